@@ -1,0 +1,13 @@
+# The libraries, the command, the headers and the package that find_package(opweld) reads.
+include(CMakePackageConfigHelpers)
+
+set(package_folder lib/cmake/opweld)
+install(TARGETS opweld opweld_runtime opweld_cli EXPORT opweld
+  ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
+install(DIRECTORY include/opweld DESTINATION include)
+install(EXPORT opweld NAMESPACE opweld:: FILE opweldTargets.cmake DESTINATION ${package_folder})
+configure_file(cmake/opweldConfig.cmake.in package/opweldConfig.cmake @ONLY)
+write_basic_package_version_file(package/opweldConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/OpweldCuda.cmake cmake/OpweldPack.cmake cmake/pack_bundle.cpp.in
+  cmake/pack_exports.map "${PROJECT_BINARY_DIR}/package/opweldConfig.cmake"
+  "${PROJECT_BINARY_DIR}/package/opweldConfigVersion.cmake" DESTINATION ${package_folder})

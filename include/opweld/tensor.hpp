@@ -1,0 +1,96 @@
+// Strided views that keep their memory alive.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opweld/view.hpp"
+
+namespace opweld {
+
+/// Where memory lives and operators run.
+struct Device {
+  enum class Kind : std::int32_t { cpu, cuda };
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  static Device cpu() { return {}; }
+  static Device cuda(int index = 0) { return {Kind::cuda, index}; }
+  bool is_cuda() const { return kind == Kind::cuda; }
+  bool operator==(const Device&) const = default;
+};
+
+/// "cpu" or "cuda:0".
+std::string to_string(const Device& device);
+
+/// A `cudaStream_t` or `CUstream`. Null is the default stream; the CPU ignores it.
+using Stream = void*;
+
+/// A run of bytes on a device.
+struct Buffer {
+  void* data = nullptr;
+  std::int64_t bytes = 0;
+  Device device;
+  std::shared_ptr<void> owner;  ///< Keeps `data` valid; empty if the caller does that.
+  bool writable = true;
+};
+
+/// A View inside a Buffer. Copies of a Tensor share its memory.
+class Tensor {
+ public:
+  /// No elements.
+  Tensor() : view_{nullptr, f32, {0}, {1}} {}
+  /// A dense view from the start of `buffer`. Throws if it would reach outside.
+  Tensor(Buffer buffer, DType dtype, const Extents& shape);
+  /// Any view; strides and offset count elements. Throws if it would reach outside.
+  Tensor(Buffer buffer, DType dtype, const Extents& shape, const Extents& strides,
+         std::int64_t offset = 0);
+
+  /// Dense host memory, not initialised.
+  static Tensor empty(DType dtype, const Extents& shape);
+  /// A dense host copy of `values`.
+  template <class T>
+  static Tensor of(const Extents& shape, const std::vector<T>& values) {
+    Tensor tensor = empty(dtype_of<T>(), shape);
+    tensor.expect_size(values.size());
+    std::copy(values.begin(), values.end(), tensor.view_.as<T>());
+    return tensor;
+  }
+
+  const View& view() const { return view_; }
+  const Buffer& buffer() const { return buffer_; }
+  void* data() const { return view_.data; }
+  DType dtype() const { return view_.dtype; }
+  const Extents& shape() const { return view_.shape; }
+  const Extents& strides() const { return view_.strides; }
+  Device device() const { return buffer_.device; }
+  /// Elements from the start of the buffer to `data()`.
+  std::int64_t offset() const;
+
+  /// A dense host copy of a host tensor, converted to `dtype`.
+  Tensor converted(DType dtype) const;
+  /// The elements of a host tensor in row-major order, converted to `T`.
+  template <class T>
+  std::vector<T> to_vector() const {
+    const Tensor dense = converted(dtype_of<T>());
+    return {dense.view_.as<T>(), dense.view_.as<T>() + dense.view_.size()};
+  }
+
+ private:
+  void expect_size(std::size_t count) const;
+
+  Buffer buffer_;
+  View view_;
+};
+
+/// As `f16[4,16,384]`.
+std::string to_string(const Tensor& tensor);
+
+/// Tensors by name.
+using Tensors = std::map<std::string, Tensor, std::less<>>;
+
+}  // namespace opweld

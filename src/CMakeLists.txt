@@ -1,0 +1,84 @@
+# opweld_runtime is what a pack links, opweld what a program links, and opweld_tools what only the
+# command and the tests need.
+
+set(generated "${PROJECT_BINARY_DIR}/generated")
+add_library(opweld_private INTERFACE)
+target_include_directories(opweld_private INTERFACE . "${PROJECT_SOURCE_DIR}/include" "${generated}")
+target_link_libraries(opweld_private INTERFACE opweld_headers)
+
+file(GLOB kernel_files CONFIGURE_DEPENDS */*.cu */*.cuh)
+set(embedded "")
+foreach(file IN LISTS kernel_files)
+  cmake_path(GET file FILENAME name)
+  list(APPEND embedded "${generated}/embedded/${name}.hpp")
+  add_custom_command(OUTPUT "${generated}/embedded/${name}.hpp" DEPENDS "${file}" VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DINPUT=${file}" "-DOUTPUT=${generated}/embedded/${name}.hpp"
+      -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake")
+endforeach()
+add_custom_target(opweld_embedded DEPENDS ${embedded})
+
+file(GLOB_RECURSE everything CONFIGURE_DEPENDS * "${PROJECT_SOURCE_DIR}/include/*")
+add_custom_command(OUTPUT "${generated}/version.cpp" DEPENDS ${everything} VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
+    "-DOUTPUT=${generated}/version.cpp" -P "${PROJECT_SOURCE_DIR}/cmake/Version.cmake")
+
+set(tool_files "/(produce|sha256|pack_kernels)\\.cpp$")
+set(cuda_files "/(driver|gpu|nvrtc|cublas)\\.cpp$")
+set(vector_widths baseline)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  list(APPEND vector_widths avx2 avx512)
+  set(avx2_options -mavx2 -mfma)
+  set(avx512_options -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
+endif()
+
+# A library of the .cpp files in some folders. A .simd.cpp file is compiled for each vector width.
+function(opweld_library target)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  set(simd_files ${files})
+  list(FILTER simd_files INCLUDE REGEX "\\.simd\\.cpp$")
+  list(FILTER files EXCLUDE REGEX "\\.simd\\.cpp$|${tool_files}")
+  if(OPWELD_CUDA)
+    list(FILTER files EXCLUDE REGEX "/without_cuda\\.cpp$")
+  else()
+    list(FILTER files EXCLUDE REGEX "${cuda_files}")
+  endif()
+  add_library(${target} STATIC ${files})
+  add_dependencies(${target} opweld_embedded)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
+  target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:opweld_private>")
+  foreach(width IN LISTS vector_widths)
+    add_library(${target}_${width} OBJECT ${simd_files})
+    target_link_libraries(${target}_${width} PRIVATE opweld_private)
+    target_compile_definitions(${target}_${width} PRIVATE OPWELD_VECTOR_WIDTH=${width})
+    # Always optimised: a function left out of line might be shared with another width's code.
+    target_compile_options(${target}_${width} PRIVATE ${${width}_options} -O3 -fno-math-errno
+      -fno-trapping-math $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${width}>)
+  endforeach()
+endfunction()
+
+opweld_library(opweld_runtime core device bundle op pointwise)
+target_sources(opweld_runtime PRIVATE "${generated}/version.cpp")
+target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+opweld_library(opweld io ops graph engine models workflow)
+target_link_libraries(opweld PUBLIC opweld_runtime)
+
+set(tool_sources ${everything})
+list(FILTER tool_sources INCLUDE REGEX "${tool_files}")
+add_library(opweld_tools STATIC ${tool_sources})
+target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL::Crypto)
+
+file(GLOB command_files CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(opweld_cli ${command_files})
+target_link_libraries(opweld_cli PRIVATE opweld_tools)
+
+set_target_properties(opweld_runtime PROPERTIES EXPORT_NAME runtime)
+set_target_properties(opweld_cli PROPERTIES
+  EXPORT_NAME cli OUTPUT_NAME opweld RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+add_library(opweld::opweld ALIAS opweld)
+add_library(opweld::runtime ALIAS opweld_runtime)
+add_executable(opweld::cli ALIAS opweld_cli)

@@ -1,0 +1,39 @@
+// Making a bundle from CUDA C++. The same input gives the same bytes, on any machine.
+#pragma once
+
+#include <set>
+
+#include "bundle/bundle.hpp"
+#include "core/file.hpp"
+
+namespace opweld {
+
+/// A kernel to instantiate.
+struct WantedKernel {
+  std::string entry;
+  std::string source;  ///< Empty for a kernel of the recipe's files.
+  auto operator<=>(const WantedKernel&) const = default;
+};
+
+struct Recipe {
+  std::vector<Path> files;
+  std::vector<Path> include_folders;
+  std::vector<std::string> defines;
+  /// The kernels for each architecture, each with who needs it.
+  std::map<int, std::map<WantedKernel, std::string>> kernels;
+  bool ptx = false;  ///< Also keep the newest architecture's PTX, for later GPUs.
+  Path toolkit;      ///< Empty to search for one.
+};
+
+struct Produced {
+  Members members;
+  std::set<Path> inputs;  ///< The files and the headers that they include.
+};
+
+Produced produce_bundle(const Recipe& recipe);
+
+/// Writes one file if `path` ends in `.bundle`, else a folder. In a folder, it replaces the images
+/// of an earlier bundle and touches nothing else.
+void write_bundle(const Path& path, const Members& members);
+
+}  // namespace opweld

@@ -1,0 +1,64 @@
+#include "core/convert.hpp"
+
+#include "core/layout.hpp"
+#include "core/text.hpp"
+
+namespace opweld {
+namespace {
+
+template <class To, class From>
+void convert_typed(const Run& to, const Run& from, std::int64_t count) {
+  // Other programs write any non-zero byte for true.
+  using Stored = std::conditional_t<std::is_same_v<From, bool>, std::uint8_t, From>;
+  auto* out = static_cast<std::byte*>(to.data);
+  const auto* in = static_cast<const std::byte*>(from.data);
+  const std::int64_t out_step = to.stride * std::int64_t{sizeof(To)};
+  const std::int64_t in_step = from.stride * std::int64_t{sizeof(From)};
+  for (std::int64_t i = 0; i < count; ++i) {
+    Stored value;
+    std::memcpy(&value, in + i * in_step, sizeof value);
+    const To result = convert_element<To>(static_cast<From>(value));
+    std::memcpy(out + i * out_step, &result, sizeof result);
+  }
+}
+
+}  // namespace
+
+void convert_run(const Run& to, const Run& from, std::int64_t count) {
+  if (count == 0) return;
+  if (to.dtype == from.dtype && to.dtype != boolean && to.stride == 1 && from.stride == 1) {
+    std::memmove(to.data, from.data, count * size_of(to.dtype));
+    return;
+  }
+  with_type(to.dtype, [&]<class To>(To) {
+    with_type(from.dtype, [&]<class From>(From) { convert_typed<To, From>(to, from, count); });
+  });
+}
+
+bool advance(Extents& index, const Extents& shape) {
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (++index[axis] < shape[axis]) return true;
+    index[axis] = 0;
+  }
+  return false;
+}
+
+void copy_elements(const View& to, const View& from) {
+  ensure(to.shape == from.shape, "a copy keeps its shape");
+  if (to.size() == 0) return;
+  if (to.is_dense() && from.is_dense()) {
+    convert_run({to.data, to.dtype}, {from.data, from.dtype}, to.size());
+    return;
+  }
+  // The last axis is never a blocked channel axis, so it has one stride in every layout.
+  Extents rows = to.shape;
+  rows[rows.size() - 1] = 1;
+  Extents index = first_index(rows);
+  do {
+    convert_run({element_at(to, to.offset(index)), to.dtype, to.strides.back()},
+                {element_at(from, from.offset(index)), from.dtype, from.strides.back()},
+                to.shape.back());
+  } while (advance(index, rows));
+}
+
+}  // namespace opweld

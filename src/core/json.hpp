@@ -1,0 +1,17 @@
+// Reading JSON that someone else wrote.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace opweld {
+
+using Json = nlohmann::json;
+
+/// Parses a JSON object. Throws an Error for anything else, or for nesting over 200 deep.
+Json parse_json_object(std::string_view text);
+
+/// JSON text, with any broken UTF-8 replaced.
+std::string json_text(const Json& json, int indent = -1);
+
+}  // namespace opweld

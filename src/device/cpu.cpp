@@ -1,0 +1,137 @@
+#include "device/cpu.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+
+#include "core/integer.hpp"
+
+namespace opweld {
+namespace {
+
+int available_processors() {
+  cpu_set_t allowed;
+  std::int64_t count =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  // A container's quota is often far below the number of processors that it can see.
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
+    count = std::min(count, ceil_divide(quota, period));
+  }
+  return static_cast<int>(count);
+}
+
+// The caller takes pieces too and waits only for pieces that were taken, so a job finishes even
+// with no workers, as in a forked child.
+class Pool {
+ public:
+  Pool() {
+    for (int i = 1; i < thread_count(); ++i) std::thread([this] { serve(); }).detach();
+  }
+
+  struct Job {
+    std::int64_t count;
+    std::int64_t piece;
+    void (*task)(void*, std::int64_t, std::int64_t);
+    void* context;
+  };
+
+  bool try_run(const Job& job) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    job_ = job;
+    const auto pieces = static_cast<int>(ceil_divide(job.count, job.piece));
+    unfinished_ = pieces;
+    untaken_ = pieces;
+    untaken_.notify_all();
+    take_pieces();
+    while (unfinished_ != 0) std::this_thread::yield();
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  void take_pieces() {
+    for (int left = untaken_; left > 0; left = untaken_) {
+      if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
+      const std::int64_t begin = (left - 1) * job_.piece;
+      job_.task(job_.context, begin, std::min(begin + job_.piece, job_.count));
+      --unfinished_;
+    }
+  }
+
+  [[noreturn]] void serve() {
+    // An engine's next step comes within microseconds; waking from sleep takes far longer.
+    constexpr std::chrono::microseconds patience(300);
+    while (true) {
+      take_pieces();
+      const auto deadline = std::chrono::steady_clock::now() + patience;
+      while (untaken_ == 0 && std::chrono::steady_clock::now() < deadline)
+        std::this_thread::yield();
+      untaken_.wait(0);
+    }
+  }
+
+  Job job_{};
+  std::atomic<bool> busy_ = false;
+  std::atomic<int> untaken_ = 0;
+  std::atomic<int> unfinished_ = 0;
+};
+
+}  // namespace
+
+VectorWidth vector_width() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    return VectorWidth::avx512;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return VectorWidth::avx2;
+#endif
+  return VectorWidth::baseline;
+}
+
+std::string instruction_sets() {
+#ifdef __x86_64__
+  std::string names = "x86-64";
+  if (__builtin_cpu_supports("avx")) names += " avx";
+  if (vector_width() >= VectorWidth::avx2) names += " avx2";
+  if (vector_width() >= VectorWidth::avx512) names += " avx512";
+  if (__builtin_cpu_supports("avx512vnni")) names += " avx512vnni";
+  if (__builtin_cpu_supports("avx512bf16")) names += " avx512bf16";
+  return names;
+#else
+  return "aarch64";
+#endif
+}
+
+int thread_count() {
+  static const int count = [] {
+    const char* text = std::getenv("OPWELD_THREADS");
+    if (text == nullptr || *text == '\0') return available_processors();
+    const std::int64_t asked = parse_integer(text).value_or(0);
+    if (asked < 1 || asked > 1024) fail("OPWELD_THREADS is {}; it must be in 1..1024", text);
+    return static_cast<int>(asked);
+  }();
+  return count;
+}
+
+void run_in_parallel(std::int64_t count, std::int64_t grain,
+                     void (*task)(void*, std::int64_t, std::int64_t), void* context) {
+  if (count <= 0) return;
+  // A few pieces for each thread even out threads that start late.
+  const std::int64_t piece = std::max(grain, ceil_divide(count, std::int64_t{4} * thread_count()));
+  if (piece < count && thread_count() > 1) {
+    // Never destroyed: its threads outlive `main`.
+    static Pool& pool = *new Pool;
+    if (pool.try_run({count, piece, task, context})) return;
+  }
+  task(context, 0, count);
+}
+
+}  // namespace opweld

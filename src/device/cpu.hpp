@@ -1,0 +1,36 @@
+// The processor: its instruction sets and its threads.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace opweld {
+
+enum class VectorWidth { baseline, avx2, avx512 };
+
+/// The widest vector code that this processor runs.
+VectorWidth vector_width();
+
+/// Calls `body.operator()<Width>()` with that width, to reach a `.simd.cpp` file's code for it.
+template <class Body>
+auto for_this_cpu(const Body& body) {
+#ifdef __x86_64__
+  if (vector_width() == VectorWidth::avx512) return body.template operator()<VectorWidth::avx512>();
+  if (vector_width() == VectorWidth::avx2) return body.template operator()<VectorWidth::avx2>();
+#endif
+  return body.template operator()<VectorWidth::baseline>();
+}
+
+/// The extensions that kernels and oneDNN choose by, as text.
+std::string instruction_sets();
+
+/// `$OPWELD_THREADS`, else the processors that this process may use.
+int thread_count();
+
+/// Calls `task(context, begin, end)` on pieces of `0..count`, none smaller than `grain` but the
+/// last, on the shared threads. `task` must not throw. If those threads are busy, the caller does
+/// it all.
+void run_in_parallel(std::int64_t count, std::int64_t grain,
+                     void (*task)(void*, std::int64_t, std::int64_t), void* context);
+
+}  // namespace opweld

@@ -1,0 +1,53 @@
+#include "opweld/device.hpp"
+
+#include "core/convert.hpp"
+#include "core/memory.hpp"
+#include "core/text.hpp"
+#include "device/gpu.hpp"
+
+namespace opweld {
+
+std::optional<Device> parse_device(std::string_view name) {
+  if (name == "auto") return std::nullopt;
+  if (name == "cpu") return Device::cpu();
+  if (name == "cuda") return Device::cuda();
+  const std::int64_t index =
+      name.starts_with("cuda:") ? parse_integer(name.substr(5)).value_or(-1) : -1;
+  if (index < 0 || index > 1023) fail("{} is not a device; use auto, cpu, cuda or cuda:N", name);
+  return Device::cuda(static_cast<int>(index));
+}
+
+Device find_device(std::string_view name) {
+  if (const std::optional<Device> device = parse_device(name)) {
+    about(formatted("the device {} is not available", name), [&] { gpu_of(*device); });
+    return *device;
+  }
+  try {
+    Gpu::count();
+  } catch (const Error&) {
+    return Device::cpu();
+  }
+  return Device::cuda();
+}
+
+Tensor allocate(DType dtype, const Extents& shape, Device device) {
+  if (!device.is_cuda()) return Tensor::empty(dtype, shape);
+  return {Gpu::open(device.index)->allocate(dense_bytes(dtype, shape)), dtype, shape};
+}
+
+Tensor copy_to(const Tensor& tensor, Device device, Stream stream) {
+  const bool from_host = !tensor.device().is_cuda();
+  if (from_host && !device.is_cuda()) return tensor.converted(tensor.dtype());
+  const Tensor source =
+      from_host && !tensor.view().is_dense() ? tensor.converted(tensor.dtype()) : tensor;
+  // Everything between its lowest and highest element travels.
+  const Reach reach = reach_of(source.shape(), source.strides());
+  const Tensor span = allocate(source.dtype(), {reach.end - reach.begin}, device);
+  const auto gpu = gpu_of(from_host ? device : source.device());
+  gpu->copy(span.data(), element_at(source.view(), reach.begin), span.buffer().bytes, stream);
+  gpu->synchronize(stream);
+  const Tensor copy(span.buffer(), source.dtype(), source.shape(), source.strides(), -reach.begin);
+  return device.is_cuda() || copy.view().is_dense() ? copy : copy.converted(copy.dtype());
+}
+
+}  // namespace opweld

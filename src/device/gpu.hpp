@@ -1,0 +1,96 @@
+// All that opweld asks of a CUDA device.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "device/target.hpp"
+
+namespace opweld {
+
+/// Owns a stream, a module or a recorded graph, and points to the driver's handle.
+using Handle = std::shared_ptr<void>;
+
+struct LaunchShape {
+  std::array<unsigned, 3> grid{1, 1, 1};
+  std::array<unsigned, 3> block{1, 1, 1};
+  unsigned cluster = 1;
+  unsigned shared_bytes = 0;
+  bool overlaps_previous = false;
+};
+
+/// A device in one context. Every call throws an Error when the driver refuses.
+class Gpu {
+ public:
+  /// Uses the caller's current context if it is on that device, else the primary one.
+  /// Throws, with the reason, if there is no such GPU.
+  static std::shared_ptr<const Gpu> open(int index);
+  /// Throws, with the reason, if there is none.
+  static int count();
+  /// The GPU that holds an address.
+  static int index_of(const void* pointer);
+  /// As 13000 for CUDA 13.0.
+  static int driver_version();
+
+  virtual ~Gpu() = default;
+
+  virtual Device device() const = 0;
+  virtual Target target() const = 0;
+  /// Tells contexts apart.
+  virtual const void* context() const = 0;
+
+  /// Makes the context current until the result dies, for libraries that use the current one.
+  class Scope {
+   public:
+    explicit Scope(const Gpu* gpu) : gpu_(gpu != nullptr && gpu->push() ? gpu : nullptr) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() {
+      if (gpu_ != nullptr) gpu_->pop();
+    }
+
+   private:
+    const Gpu* gpu_;
+  };
+
+  virtual Buffer allocate(std::int64_t bytes) const = 0;
+  /// Allocated and freed in the order of `stream`, so it can be captured. It must die first.
+  virtual Buffer allocate_on(Stream stream, std::int64_t bytes) const = 0;
+  /// Host memory that kernels can write at the same address.
+  virtual Buffer allocate_mapped(std::int64_t bytes) const = 0;
+  /// Either side may be on the host.
+  virtual void copy(void* to, const void* from, std::int64_t bytes, Stream stream) const = 0;
+  virtual void fill(void* to, unsigned char byte, std::int64_t bytes, Stream stream) const = 0;
+
+  /// A stream that does not wait for the default stream.
+  virtual Handle new_stream() const = 0;
+  virtual void synchronize(Stream stream) const = 0;
+  /// Device microseconds that what `enqueue` puts on `stream` takes.
+  virtual double time(Stream stream, const std::function<void()>& enqueue) const = 0;
+
+  /// Loads a cubin or PTX.
+  virtual Handle load(const std::string& image) const = 0;
+  /// A kernel of a module, allowed up to `shared_bytes` of dynamic shared memory.
+  virtual void* kernel(const Handle& module, const std::string& symbol, int shared_bytes) const = 0;
+  virtual void launch(void* kernel, const LaunchShape& shape, void** arguments,
+                      Stream stream) const = 0;
+
+  /// Records what `enqueue` puts on `stream`, without running it.
+  virtual Handle capture(Stream stream, const std::function<void()>& enqueue) const = 0;
+  virtual void replay(const Handle& graph, Stream stream) const = 0;
+  virtual bool is_capturing(Stream stream) const = 0;
+
+ private:
+  /// Whether the context had to be pushed.
+  virtual bool push() const = 0;
+  virtual void pop() const = 0;
+};
+
+/// Null for the CPU.
+inline std::shared_ptr<const Gpu> gpu_of(Device device) {
+  return device.is_cuda() ? Gpu::open(device.index) : nullptr;
+}
+
+}  // namespace opweld

@@ -1,0 +1,107 @@
+// Declaring operators. This is the one header that a pack's source needs.
+#pragma once
+
+#include "opweld/error.hpp"
+#include "opweld/tactic.hpp"
+
+namespace opweld {
+
+/// One input of an example. Its elements are drawn from `low..high`.
+struct ExampleInput {
+  std::string name;
+  Shape shape;  ///< Symbols are tried at several values. For a shape input, its numbers.
+  double low = -2;
+  double high = 2;
+};
+
+/// Describes one operator. It is checked when its pack is loaded.
+class Declaration {
+ public:
+  struct State;
+  explicit Declaration(State& state) : state_(state) {}
+
+  /// 1 unless stated. A pack may hold several versions of a name.
+  Declaration version(int number) const;
+  /// A sentence for `opweld inspect` and Python's `help`.
+  Declaration doc(std::string text) const;
+
+  /// An input that takes these element types; with none listed, it takes all.
+  Declaration input(std::string name, std::vector<DType> types = {}) const;
+  Declaration optional_input(std::string name, std::vector<DType> types = {}) const;
+  /// One or more tensors. It must be the last input.
+  Declaration variadic_input(std::string name, std::vector<DType> types = {}) const;
+  /// Up to 8 integers that are known on the host, and so can size an output.
+  Declaration shape_input(std::string name) const;
+
+  /// An attribute that the caller must give: a number, `std::string`, `Bytes` or `std::vector`.
+  template <class T>
+  Declaration attr(std::string name) const {
+    return add_attribute(std::move(name), T(), true);
+  }
+  /// An attribute with a default.
+  template <class T>
+  Declaration attr(std::string name, const std::type_identity_t<T>& default_value) const {
+    return add_attribute(std::move(name), default_value, false);
+  }
+
+  /// An output that the `shapes` function describes.
+  Declaration output(std::string name) const;
+  /// An output with the type and shape of an input, unless `shapes` says otherwise.
+  Declaration output_like(std::string name, std::string input) const;
+  /// An output in the memory of an input. `shapes` may give it another shape of the same volume.
+  Declaration output_in_place(std::string name, std::string input) const;
+  /// States the rules for the inputs, and describes the outputs.
+  Declaration shapes(std::function<void(Signature&)> describe) const;
+
+  /// The plain CPU body, against which `opweld check` compares every tactic.
+  Declaration cpu(std::function<void(const Call&)> body) const;
+  /// A tactic for the CPU.
+  Declaration cpu(std::string name, std::function<void(Tactic&)> describe) const;
+  /// A tactic for CUDA.
+  Declaration cuda(std::string name, std::function<void(Tactic&)> describe) const;
+  /// A tactic for every device, whose function calls `Tactic::view`.
+  Declaration view(std::function<void(Tactic&)> describe) const;
+  /// The types and layouts that the last tactic takes, one position for each input and output, as
+  /// in `"FP32|FP16, FP32|FP16"` and `"LINEAR*HWC"`. Empty `types` means all that the inputs take.
+  Declaration formats(std::string types, std::string layouts = "LINEAR") const;
+
+  /// Inputs and attributes that `opweld check` runs, and for which a pack's kernels are built.
+  Declaration example(std::vector<ExampleInput> inputs, const Attributes& attributes = {}) const;
+
+  /// For opweld's own use.
+  State& state() const { return state_; }
+
+ private:
+  Declaration add_attribute(std::string name, const Attribute& value, bool required) const;
+
+  State& state_;
+};
+
+/// Collects the operators of one namespace.
+class PackBuilder {
+ public:
+  struct State;
+  explicit PackBuilder(State& state) : state_(state) {}
+
+  /// Starts an operator.
+  Declaration op(std::string name);
+
+ private:
+  State& state_;
+};
+
+/// What OPWELD_PACK defines, for the pack's entry point to call.
+struct PackSource {
+  const char* name;
+  void (*declare)(PackBuilder&);
+};
+extern const PackSource pack_source;
+
+}  // namespace opweld
+
+/// Starts the function that declares a pack's operators: `OPWELD_PACK(demo, pack) { pack.op(...);
+/// }`
+#define OPWELD_PACK(name, builder)                                            \
+  static void opweld_declare_pack(::opweld::PackBuilder&);                    \
+  const ::opweld::PackSource opweld::pack_source{#name, opweld_declare_pack}; \
+  static void opweld_declare_pack(::opweld::PackBuilder&(builder))

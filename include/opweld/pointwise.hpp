@@ -1,0 +1,126 @@
+// Operators that are one scalar formula, applied to every element of broadcast inputs.
+#pragma once
+
+#include "opweld/declaration.hpp"
+
+namespace opweld {
+
+struct ScalarNode;
+
+/// One element in a formula. Types promote as in PyTorch; f16, bf16 and fp8 compute in f32.
+class Scalar {
+ public:
+  /// A literal, which like a Python number never widens a tensor of its own sort.
+  template <class T>
+  requires std::is_arithmetic_v<T> Scalar(T value) : Scalar(literal(value)) {}
+
+  /// The type that it has as an output.
+  DType dtype() const;
+
+ private:
+  friend struct ScalarNode;
+  explicit Scalar(std::shared_ptr<const ScalarNode> node) : node_(std::move(node)) {}
+  static Scalar literal(const Attribute& value);
+
+  std::shared_ptr<const ScalarNode> node_;
+};
+
+/// Arithmetic. `/` gives a float; `%` takes the divisor's sign. An integer divided by 0 gives 0.
+Scalar operator+(const Scalar& a, const Scalar& b);
+Scalar operator-(const Scalar& a, const Scalar& b);
+Scalar operator-(const Scalar& a);
+Scalar operator*(const Scalar& a, const Scalar& b);
+Scalar operator/(const Scalar& a, const Scalar& b);
+Scalar operator%(const Scalar& a, const Scalar& b);
+Scalar floor_divide(const Scalar& a, const Scalar& b);
+Scalar pow(const Scalar& base, const Scalar& exponent);
+Scalar abs(const Scalar& x);
+Scalar floor(const Scalar& x);
+Scalar ceil(const Scalar& x);
+/// These three pass NaN on.
+Scalar min(const Scalar& a, const Scalar& b);
+Scalar max(const Scalar& a, const Scalar& b);
+Scalar clamp(const Scalar& x, const Scalar& low, const Scalar& high);
+
+/// Comparisons, which give bools.
+Scalar operator==(const Scalar& a, const Scalar& b);
+Scalar operator!=(const Scalar& a, const Scalar& b);
+Scalar operator<(const Scalar& a, const Scalar& b);
+Scalar operator<=(const Scalar& a, const Scalar& b);
+Scalar operator>(const Scalar& a, const Scalar& b);
+Scalar operator>=(const Scalar& a, const Scalar& b);
+
+/// Bit operations on integers, and logic on bools.
+Scalar operator&(const Scalar& a, const Scalar& b);
+Scalar operator|(const Scalar& a, const Scalar& b);
+Scalar operator^(const Scalar& a, const Scalar& b);
+Scalar operator~(const Scalar& a);
+Scalar operator<<(const Scalar& a, const Scalar& b);
+Scalar operator>>(const Scalar& a, const Scalar& b);
+
+/// Functions that give a float: f32 for an integer or a bool.
+Scalar exp(const Scalar& x);
+Scalar log(const Scalar& x);
+Scalar tanh(const Scalar& x);
+Scalar erf(const Scalar& x);
+Scalar sigmoid(const Scalar& x);
+Scalar sqrt(const Scalar& x);
+Scalar rsqrt(const Scalar& x);
+Scalar sin(const Scalar& x);
+Scalar cos(const Scalar& x);
+
+/// `if_true` where `condition` is not zero.
+Scalar where(const Scalar& condition, const Scalar& if_true, const Scalar& if_false);
+/// Rounds or wraps to a type.
+Scalar cast(const Scalar& x, DType dtype);
+
+/// What a formula reads.
+class Elements {
+ public:
+  explicit Elements(const Signature& signature) : signature_(signature) {}
+
+  /// The element of an input, or the value of a number attribute, which no kernel is specialised
+  /// on.
+  Scalar operator[](std::string_view name) const;
+  /// Every input and then every number attribute, in the declared order.
+  std::vector<Scalar> all() const;
+  /// An attribute that decides what the formula is.
+  template <class T>
+  T attr(std::string_view name) const {
+    return signature_.attr<T>(name);
+  }
+
+ private:
+  const Signature& signature_;
+};
+
+/// Gives a declaration its shapes and its CPU and CUDA tactics, from a formula with one result for
+/// each output.
+Declaration pointwise(Declaration declaration,
+                      std::function<std::vector<Scalar>(const Elements&)> formula);
+
+/// The same for a function of `Elements::all()`: `[](Scalar a, Scalar b) { return a * sigmoid(b);
+/// }`
+template <class Result, class... Parameters>
+requires(std::is_same_v<std::decay_t<Parameters>, Scalar>&&...) Declaration
+    pointwise(Declaration declaration, Result (*formula)(Parameters...)) {
+  return pointwise(declaration, [formula](const Elements& elements) {
+    const std::vector<Scalar> all = elements.all();
+    if (all.size() != sizeof...(Parameters)) {
+      throw Error("its formula must take one Scalar for each input and number attribute");
+    }
+    return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return std::vector<Scalar>{formula(all[Index]...)};
+    }
+    (std::index_sequence_for<Parameters...>());
+  });
+}
+
+/// The same for a lambda that captures nothing.
+template <class Lambda>
+requires std::is_class_v<Lambda> &&(!std::is_invocable_v<Lambda, const Elements&>)Declaration
+    pointwise(Declaration declaration, Lambda formula) {
+  return pointwise(declaration, +formula);
+}
+
+}  // namespace opweld

@@ -1,0 +1,150 @@
+// The second stage of a declaration: one way to compute the outputs on a device.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "opweld/call.hpp"
+#include "opweld/signature.hpp"
+
+namespace opweld {
+
+/// One argument of a kernel. It is converted to the type of the kernel's parameter, and it is an
+/// error if it does not fit.
+class Argument {
+ public:
+  /// The numbers are stored.
+  enum class Kind : std::int32_t { integer, real, integers, tensor, workspace, size, fault };
+
+  Argument() = default;
+  /// A pointer to the first element.
+  Argument(const TensorDesc& tensor);
+  Argument(const Dim& value) : numbers_{value} {}
+  Argument(const Condition& value) : Argument(value.indicator()) {}
+  template <std::integral T>
+  Argument(T value) : Argument(Dim(value)) {}
+  template <std::floating_point T>
+  Argument(T value) : kind_(Kind::real), real_(value) {}
+  /// For a struct of 64-bit integers, such as `opweld::Extents`; the rest of it is zero.
+  Argument(Shape values) : kind_(Kind::integers), numbers_(std::move(values)) {}
+  /// A scalar attribute, or an integer array as a Shape.
+  Argument(const Attribute& attribute);
+
+ private:
+  friend struct ArgumentData;
+  Kind kind_ = Kind::integer;
+  Shape numbers_;
+  double real_ = 0;
+  int position_ = 0;
+  std::string text_;
+};
+
+/// A template argument of a kernel: an element type, an integer or a bool.
+struct TemplateArgument {
+  TemplateArgument(DType dtype) : text(dtype == boolean ? "bool" : to_string(dtype)) {}
+  template <std::integral T>
+  TemplateArgument(T value)
+      : text(std::is_same_v<T, bool> ? (value ? "true" : "false") : std::to_string(value)) {}
+
+  std::string text;
+};
+
+struct Launch;
+
+/// Sets up one launch. A launch whose grid is empty is skipped.
+class Kernel {
+ public:
+  explicit Kernel(Launch& launch) : launch_(launch) {}
+
+  Kernel grid(const Dim& x, const Dim& y = 1, const Dim& z = 1) const;
+  Kernel block(const Dim& x, const Dim& y = 1, const Dim& z = 1) const;
+  /// Dynamic shared memory, up to all that the GPU has.
+  Kernel shared_bytes(const Dim& bytes) const;
+  /// Blocks in a cluster, along x (sm_90 and later).
+  Kernel cluster(int blocks) const;
+  /// Lets it start while the previous kernel runs, where the GPU can. The kernel must call
+  /// `opweld::wait_for_previous_kernel()` before it touches anything but constants.
+  Kernel overlap_previous() const;
+  /// CUDA C++ that defines the kernel and includes nothing, in place of the pack's kernel files.
+  Kernel source(std::string_view text) const;
+
+  Kernel arg_list(const std::vector<Argument>& arguments) const;
+  template <class... T>
+  Kernel args(const T&... arguments) const {
+    return arg_list({Argument(arguments)...});
+  }
+
+ private:
+  Launch& launch_;
+};
+
+/// What a tactic can take without a copy.
+enum class Strides {
+  rows,  ///< Neighbours on the last axis are adjacent.
+  any,
+};
+
+/// What a declaration's tactic functions fill in. Tensors are dense unless it says otherwise, and
+/// whoever runs it makes the copies that this takes: for a constant, once.
+class Tactic : public Arguments {
+ public:
+  struct State;
+  explicit Tactic(State& state);
+
+  /// A data-dependent extent is at its upper bound.
+  TensorDesc output(std::string_view name) const;
+  /// 90 for sm_90; 0 on a CPU.
+  int architecture() const;
+  /// The GPU's number of multiprocessors.
+  int multiprocessors() const;
+
+  /// Takes an input, or an output whose memory the caller gave, with the strides that it has, if
+  /// they are of this sort.
+  TensorDesc accept(std::string_view name, Strides strides, std::size_t index = 0);
+  /// Has an input or output stored with its axes in this order, outermost first.
+  TensorDesc arrange(std::string_view name, const std::vector<int>& order);
+
+  /// The tactic runs only where this holds; elsewhere the next best one does.
+  void guard(const Condition& condition);
+  /// The tactic is never timed, and runs only where no other can.
+  void last_resort();
+
+  /// Reserves scratch memory, aligned to 256 bytes, and returns a pointer to it.
+  Argument workspace(const Dim& bytes);
+  /// A pointer to an `opweld::Fault`. If a kernel raises it, the next synchronisation throws
+  /// `message`, with the value that it saw in place of `{}`.
+  Argument fault(std::string message);
+  /// The largest that a data-dependent extent can be; other extents are unchanged.
+  Dim upper_bound(const Dim& extent) const;
+  /// A pointer to a data-dependent extent on the device, or a null pointer if it is not one. A
+  /// tactic that uses such an extent only through this and `upper_bound` needs no synchronisation.
+  Argument on_device(const Dim& extent) const;
+
+  /// Appends a launch of `name<arguments...>`.
+  template <class... T>
+  Kernel kernel(std::string_view name, const T&... arguments) {
+    return add_kernel(name, {TemplateArgument(arguments)...});
+  }
+  /// Appends setting `bytes` bytes of an output or of workspace to `value`.
+  void memset(const Argument& pointer, const Dim& bytes, std::uint8_t value = 0);
+
+  /// Makes the body a function.
+  void callback(std::function<void(const Call&)> body);
+  /// Makes the body a Callback, of which `make` gives one to each execution.
+  void stateful_callback(std::function<std::unique_ptr<Callback>()> make);
+  /// Promises that the callback only enqueues work on its stream, so that it can be captured.
+  void capturable();
+
+  /// Makes the only output a view of the first input, `offset` elements from its start.
+  void view(Shape strides, const Dim& offset = 0);
+
+  /// For opweld's own use.
+  State& state() const { return state_; }
+
+ private:
+  Kernel add_kernel(std::string_view name, const std::vector<TemplateArgument>& arguments);
+
+  State& state_;
+};
+
+}  // namespace opweld

@@ -1,0 +1,163 @@
+// How a Scheduler picks a step's tactics.
+#include <algorithm>
+#include <limits>
+
+#include "bundle/compile.hpp"
+#include "core/digest.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+#include "op/launch.hpp"
+#include "op/scheduler.hpp"
+
+namespace opweld {
+namespace {
+
+constexpr double never_timed = std::numeric_limits<double>::infinity();
+
+bool interchangeable(const ResolvedTactic& a, const ResolvedTactic& b) {
+  return std::equal(a.operands.begin(), a.operands.end(), b.operands.begin(), same_arrangement);
+}
+
+// The tactic at `best`, then those that take over where the guards before them fail.
+std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ranked,
+                                           std::size_t best) {
+  std::vector<ResolvedTactic> chain{ranked[best]};
+  Condition covered = ranked[best].guard;
+  for (std::size_t i = 0; i < ranked.size() && !covered.always(); ++i) {
+    const Condition wider = covered || ranked[i].guard;
+    if (!interchangeable(ranked[best], ranked[i]) ||
+        identical(wider.indicator(), covered.indicator()))
+      continue;
+    if (std::any_of(chain.begin(), chain.end(), [&](const ResolvedTactic& earlier) {
+          return identical(earlier.guard.indicator(), ranked[i].guard.indicator());
+        })) {
+      continue;
+    }
+    chain.push_back(ranked[i]);
+    covered = wider;
+  }
+  return chain;
+}
+
+// The best chain that takes every shape; if there is none, the best.
+std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked) {
+  for (std::size_t i = 0; i < ranked.size(); ++i) {
+    std::vector<ResolvedTactic> chain = with_fallbacks(ranked, i);
+    Condition covered = false;
+    for (const ResolvedTactic& tactic : chain) covered = covered || tactic.guard;
+    if (covered.always()) return chain;
+  }
+  return with_fallbacks(ranked, 0);
+}
+
+}  // namespace
+
+std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
+  std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
+  if (!task.only_tactic.empty()) {
+    std::erase_if(tactics,
+                  [&](const ResolvedTactic& tactic) { return tactic.name != task.only_tactic; });
+  }
+  if (tactics.empty()) {
+    fail("it has no tactic for {} that takes {}", target_.identity.at(0).value,
+         join(step.request.inputs, ", ",
+              [](const Operand& o) { return formatted("{}: {}", o.name, o); }));
+  }
+  if (tactics[0].body == ResolvedTactic::Body::view) return {tactics[0]};
+
+  const auto competes = [&](const ResolvedTactic& tactic) {
+    return !tactic.last_resort && tactic.guard.evaluate(typical_);
+  };
+  const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
+  std::vector<std::tuple<double, bool, std::size_t>> costs;
+  for (std::size_t i = 0; i < tactics.size(); ++i) {
+    ResolvedTactic& tactic = tactics[i];
+    if (competes(tactic) || !tuner_) compile(tactic, *task.definition, step);
+    const double cost = !competes(tactic) ? never_timed
+                        : tuner_          ? cost_of(task, step, tactic, alone)
+                                          : 0;
+    costs.emplace_back(cost, tactic.last_resort, i);
+  }
+  std::sort(costs.begin(), costs.end());
+  std::vector<ResolvedTactic> ranked;
+  for (const auto& [cost, last_resort, index] : costs) ranked.push_back(std::move(tactics[index]));
+  std::vector<ResolvedTactic> chain = best_chain(ranked);
+  for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
+  return chain;
+}
+
+double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone) {
+  Step trial = step;
+  trial.tactics = {tactic};
+  Timing timing{never_timed};
+  try {
+    timing = tuner_->time(std::move(trial), task.definition, schedule_.images, typical_, alone);
+  } catch (const Error& error) {
+    // A body may refuse made-up data and still be right for real data.
+    warn(formatted("the tactic {} could not be timed: {}", tactic.name, error.what()));
+  }
+  tactic.choice = timing.choice;
+  if (alone) return timing.microseconds;
+
+  double cost = timing.microseconds;
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+    const Operand& given = step.request.inputs[i];
+    if (!given.is_constant && !reads_in_place(given, tactic.operands[i]))
+      cost += copy_cost(given, tactic.operands[i]);
+  }
+  for (std::size_t i = 0; i < task.outputs.size(); ++i) {
+    const Operand& made = tactic.operands[task.inputs.size() + i];
+    const Task::Output& output = task.outputs[i];
+    const bool is_taken =
+        output.destination
+            ? same_arrangement(made, output.destination->operand)
+            : made.layout == Layout::linear ||
+                  std::count(output.layouts.begin(), output.layouts.end(), made.layout) > 0;
+    if (!is_taken && !made.has_values)
+      cost += copy_cost(made, dense_operand(made.dtype, made.shape));
+  }
+  return cost;
+}
+
+double Scheduler::copy_cost(const Operand& from, const Operand& to) {
+  Task task = copy_task({from, {0}}, to);
+  task.outputs.resize(1);
+  Step step = step_for(task, request_for(task));
+  step.tactics = choose(task, step);
+  std::erase_if(step.tactics,
+                [&](const ResolvedTactic& tactic) { return !tactic.guard.evaluate(typical_); });
+  step.tactics.resize(1);
+  return tuner_->time(std::move(step), task.definition, schedule_.images, typical_, false)
+      .microseconds;
+}
+
+void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, const Step& step) {
+  for (Launch& launch : tactic.launches) {
+    if (launch.is_memset() || !launch.image.empty()) continue;
+    const std::string entry = bundle_entry(launch.entry, launch.source);
+    auto& [digest, kernel] = compiled_[definition.digest() + entry];
+    if (digest.empty()) {
+      const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
+      Image image = launch.source.empty() || definition.bundle().contains(entry)
+                        ? definition.bundle().find(entry, target_.architecture, driver)
+                        : compile_cached(store_, launch.source, launch.entry, target_.architecture);
+      digest = digest_of(image.bytes);
+      kernel = image.kernels.at(0);
+      const auto is_same = [&](const StoredImage& stored) { return stored.bytes == image.bytes; };
+      if (std::none_of(schedule_.images.begin(), schedule_.images.end(), is_same)) {
+        schedule_.images.push_back({digest, std::move(image.bytes)});
+      }
+    }
+    launch.image = digest;
+    launch.kernel = kernel;
+    launch.source.clear();
+    launch.overlaps_previous &= target_.architecture >= 90;
+    about("the tactic " + tactic.name, [&] {
+      if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
+      check_arguments(launch, tactic.operands, step.sizes);
+      if (tactic.guard.evaluate(typical_)) evaluate_launch(launch, typical_, target_.shared_bytes);
+    });
+  }
+}
+
+}  // namespace opweld

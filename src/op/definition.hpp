@@ -1,0 +1,53 @@
+// An operator as everything that runs it sees it, whether it was declared here or in a pack.
+#pragma once
+
+#include "bundle/bundle.hpp"
+#include "op/resolved.hpp"
+#include "opweld/pack_abi.h"
+
+namespace opweld {
+
+/// The memory and threads for one run of a callback.
+struct Frame {
+  std::span<const View> tensors;
+  void* workspace = nullptr;
+  Stream stream = nullptr;
+  void (*parallel_for)(std::int64_t, std::int64_t, opweld_task, void*) = nullptr;
+};
+
+/// A live callback; see Callback.
+class Body {
+ public:
+  virtual ~Body() = default;
+  virtual std::vector<std::string> candidates(const Frame& frame) = 0;
+  virtual void prepare(const Frame& frame, std::string_view choice) = 0;
+  virtual void run(const Frame& frame) = 0;
+};
+
+/// Immutable. Errors do not name the operator; callers add that.
+class Definition {
+ public:
+  virtual ~Definition() = default;
+
+  virtual const Schema& schema() const = 0;
+  virtual ResolvedSignature signature(const Request& request) const = 0;
+  /// Those that take the request's types on its target, and whose guards can hold.
+  virtual std::vector<ResolvedTactic> tactics(const Request& request) const = 0;
+  /// The callback of one of those tactics. It must not outlive this.
+  virtual std::unique_ptr<Body> open(const Request& request, const std::string& tactic) const = 0;
+
+  virtual const Bundle& bundle() const = 0;
+  /// Changes whenever its code does. Empty if that cannot be told, and then nothing is cached.
+  virtual const std::string& digest() const = 0;
+
+  const std::string& name() const { return schema().id.name; }
+};
+
+using DefinitionPointer = std::shared_ptr<const Definition>;
+
+/// Runs `declare`, and checks what it declared.
+std::vector<DefinitionPointer> declare_operators(const std::string& pack_name,
+                                                 const std::function<void(PackBuilder&)>& declare,
+                                                 const std::string& digest);
+
+}  // namespace opweld

@@ -1,0 +1,54 @@
+// Running a schedule: the one place where guards are tested, arguments packed and kernels launched.
+#pragma once
+
+#include "device/gpu.hpp"
+#include "op/definition.hpp"
+#include "op/schedule.hpp"
+
+namespace opweld {
+
+/// The code that a schedule needs, loaded once. Immutable once built, so runners may share it.
+struct Code {
+  std::shared_ptr<const Gpu> gpu;  ///< Null on the CPU.
+  int max_shared_bytes = 0;
+  std::map<std::string, Handle> modules;     ///< By digest.
+  std::vector<DefinitionPointer> operators;  ///< At least those whose steps have callbacks.
+
+  void load(const StoredImage& image);
+  const Definition& definition(const OperatorId& id) const;
+};
+
+/// The view of an operand at these symbol values.
+View view_of(const Operand& operand, const Bindings& bindings, void* data);
+
+/// The state of one run at a time. The schedule and the code must outlive it.
+class Runner {
+ public:
+  Runner(const Schedule& schedule, const Code& code);
+  ~Runner();
+
+  /// Runs or enqueues every step. `regions` has each region's address. Data-dependent extents that
+  /// a step needs on the host are added to `bindings`. Allocates nothing once it has seen the
+  /// shapes.
+  void run(std::span<void* const> regions, Bindings& bindings, Stream stream);
+
+  /// Waits for `stream`, throws any fault that a kernel raised, and binds every data-dependent
+  /// extent.
+  void finish(std::span<void* const> regions, Bindings& bindings, Stream stream);
+
+  /// Whether `finish` has anything to read.
+  bool needs_finish() const { return faults_.data != nullptr || !schedule_.sizes.empty(); }
+
+ private:
+  class StepRunner;
+
+  void read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
+                 Stream stream) const;
+
+  const Schedule& schedule_;
+  const Code& code_;
+  Buffer faults_;
+  std::vector<StepRunner> steps_;
+};
+
+}  // namespace opweld

@@ -1,0 +1,109 @@
+// The part of a declaration that does not depend on any call.
+#pragma once
+
+#include "core/wire.hpp"
+#include "opweld/declaration.hpp"
+
+namespace opweld {
+
+/// "int", "float", "bool", "string", "bytes" or "i32[]".
+std::string type_name(const Attribute& attribute);
+
+constexpr Attribute::Kind last_enumerator(Attribute::Kind) { return Attribute::Kind::bytes; }
+
+struct NamedAttribute {
+  std::string name;
+  Attribute value;
+  bool required = false;  ///< In a schema: `value` gives only the type.
+
+  static auto fields(auto& a) {
+    return std::tie(a.name, a.value.kind, a.value.dtype, a.value.data, a.required);
+  }
+};
+
+struct InputSchema {
+  enum class Kind : std::int32_t { required, optional, variadic, shape };
+
+  std::string name;
+  Kind kind = Kind::required;
+  std::vector<DType> types;     ///< Empty for all.
+  std::vector<Layout> layouts;  ///< Those besides linear that some tactic takes.
+
+  static auto fields(auto& i) { return std::tie(i.name, i.kind, i.types, i.layouts); }
+};
+
+constexpr InputSchema::Kind last_enumerator(InputSchema::Kind) { return InputSchema::Kind::shape; }
+
+struct OutputSchema {
+  std::string name;
+  std::string like;  ///< The input whose type and shape it has by default.
+  bool in_place = false;
+
+  static auto fields(auto& o) { return std::tie(o.name, o.like, o.in_place); }
+};
+
+struct Example {
+  struct Input : ExampleInput {
+    static auto fields(auto& i) { return std::tie(i.name, i.shape, i.low, i.high); }
+  };
+
+  std::vector<Input> inputs;
+  std::vector<NamedAttribute> attributes;
+
+  static auto fields(auto& e) { return std::tie(e.inputs, e.attributes); }
+};
+
+struct OperatorId {
+  std::string name;  ///< With its namespace.
+  int version = 1;
+
+  static auto fields(auto& o) { return std::tie(o.name, o.version); }
+  bool operator==(const OperatorId&) const = default;
+};
+
+struct Schema {
+  OperatorId id;
+  std::string doc;
+  std::vector<InputSchema> inputs;
+  std::vector<NamedAttribute> attributes;
+  std::vector<OutputSchema> outputs;
+  std::vector<Example> examples;
+
+  /// Each throws for an unknown name.
+  std::size_t input_position(std::string_view name) const;
+  std::size_t output_position(std::string_view name) const;
+  std::size_t attribute_position(std::string_view name) const;
+
+  /// The declared input at a position among the tensors; a variadic one takes all that remain.
+  const InputSchema& input_at(std::size_t position) const;
+  /// The position of the input that an output overwrites, or -1.
+  int aliased_input(std::size_t output) const;
+  /// Whether the input at a position takes this element type.
+  bool takes(std::size_t position, DType dtype) const;
+
+  static auto fields(auto& s) {
+    return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples);
+  }
+};
+
+/// As `demo::circ_pad(x, *, pads: i32[]) -> y`.
+std::string to_string(const Schema& schema);
+
+/// Every declared attribute in order, in its declared type, from `given` or its default.
+std::vector<NamedAttribute> complete_attributes(const Schema& schema, const Attributes& given);
+
+Attributes by_name(const std::vector<NamedAttribute>& attributes);
+
+/// Throws if a name is reserved, malformed or repeated, or an alias is impossible.
+void validate(const Schema& schema);
+void validate_namespace(std::string_view name);
+
+/// What a pack says of itself.
+struct PackSchema {
+  std::string name;
+  std::vector<Schema> operators;
+
+  static auto fields(auto& p) { return std::tie(p.name, p.operators); }
+};
+
+}  // namespace opweld

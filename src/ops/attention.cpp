@@ -1,0 +1,201 @@
+#include <array>
+#include <cmath>
+
+#include "core/integer.hpp"
+#include "embedded/attention.cu.hpp"
+#include "ops/builtins.hpp"
+#include "ops/onednn.hpp"
+#include "ops/row_math.hpp"
+
+namespace opweld {
+namespace {
+
+void shapes(Signature& s) {
+  const TensorDesc q = s.input("q");
+  const TensorDesc k = s.input("k");
+  s.require(q.rank() == 4 && k.rank() == 4, "q and k must be [batch, heads, positions, size]");
+  s.require(k.shape() == Shape{q.dim(0), q.dim(1), k.dim(2), q.dim(3)} && k.dtype() == q.dtype(),
+            "k does not fit q");
+  s.require(s.input("v").shape() == k.shape() && s.input("v").dtype() == k.dtype(),
+            "v does not fit k");
+  if (const TensorDesc mask = s.input("mask")) {
+    s.require(mask.shape() == Shape{k.dim(0), k.dim(2)}, "mask must be [batch, keys] to fit k");
+  }
+}
+
+// Heads are usually views of one projection, and are merged again afterwards; neither costs a copy.
+void accept_views(Tactic& t) {
+  for (const char* name : {"q", "k", "v"}) t.accept(name, Strides::rows);
+  t.arrange("y", {0, 2, 1, 3});
+}
+
+bool is_seen(const Call& call, std::int64_t batch, std::int64_t key) {
+  return call.count("mask") == 0 ||
+         call.input("mask").get(batch * call.input("k").dim(2) + key) != 0;
+}
+
+void reference(const Call& call) {
+  const View& y = call.output("y");
+  const std::int64_t keys = call.input("k").dim(2);
+  const std::int64_t size = y.dim(3);
+  call.parallel_for(y.dim(0) * y.dim(1), 1, [&](std::int64_t begin, std::int64_t end) {
+    std::array<std::vector<float>, 3> scratch;
+    for (std::int64_t head = begin; head < end; ++head) {
+      const float* k = read_floats(call.input("k"), head * keys * size, keys * size, scratch[0]);
+      const float* v = read_floats(call.input("v"), head * keys * size, keys * size, scratch[1]);
+      for (std::int64_t at = head * y.strides[1]; at < (head + 1) * y.strides[1]; at += size) {
+        const float* q = read_floats(call.input("q"), at, size, scratch[2]);
+        std::vector<double> sums(size);
+        double peak = -HUGE_VAL;
+        double total = 0;
+        for (std::int64_t key = 0; key < keys; ++key) {
+          if (!is_seen(call, head / y.dim(1), key)) continue;
+          double score = 0;
+          for (std::int64_t i = 0; i < size; ++i) score += double{q[i]} * k[key * size + i];
+          score /= std::sqrt(size);
+          const double shrink = std::exp(peak - std::max(peak, score));
+          peak = std::max(peak, score);
+          const double weight = std::exp(score - peak);
+          total = total * shrink + weight;
+          for (std::int64_t i = 0; i < size; ++i)
+            sums[i] = sums[i] * shrink + weight * v[key * size + i];
+        }
+        for (std::int64_t i = 0; i < size; ++i) y.set(at + i, total == 0 ? 0 : sums[i] / total);
+      }
+    }
+  });
+}
+
+// One head by two products, a block of queries at a time. Keys after the last seen one are skipped.
+void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head) {
+  constexpr std::int64_t query_block = 128;
+  thread_local std::array<std::vector<float>, 4> scratch;
+  thread_local std::vector<float> bias;
+  thread_local std::vector<float> score_memory;
+  const View& y = call.output("y");
+  const std::int64_t size = y.dim(3);
+  bias.resize(call.input("k").dim(2));
+  std::int64_t keys = 0;
+  for (std::int64_t key = 0; key < std::ssize(bias); ++key) {
+    bias[key] = is_seen(call, batch, key) ? 0 : -HUGE_VALF;
+    if (bias[key] == 0) keys = key + 1;
+  }
+  const auto rows = [&](const View& view, std::int64_t first, std::int64_t count, int slot) {
+    return Floats(view, view.offset({batch, head, first, 0}), count, size, view.strides[2],
+                  scratch[slot]);
+  };
+  const Floats k = rows(call.input("k"), 0, keys, 0).load();
+  const Floats v = rows(call.input("v"), 0, keys, 1).load();
+  score_memory.resize(query_block * keys);
+  const Floats scores({score_memory.data()}, 0, query_block, keys, keys, score_memory);
+  const RowMath math = row_math();
+  for (std::int64_t first = 0; first < y.dim(2); first += query_block) {
+    const std::int64_t count = std::min(query_block, y.dim(2) - first);
+    const Floats result = rows(y, first, count, 2);
+    if (keys > 0) {
+      const auto scale = static_cast<float>(1 / std::sqrt(size));
+      multiply({count, keys, size, true, scale}, rows(call.input("q"), first, count, 3).load(), k,
+               scores);
+      for (std::int64_t i = 0; i < count; ++i)
+        math.softmax(scores.data + i * keys, bias.data(), keys);
+      multiply({count, size, keys, false}, scores, v, result);
+    }
+    for (std::int64_t i = 0; i < count && keys == 0; ++i)
+      std::fill_n(result.data + i * result.stride, size, 0);
+    result.store();
+  }
+}
+
+void with_onednn(Tactic& t) {
+  accept_views(t);
+  t.guard(use_onednn());
+  for (const char* name : {"q", "k", "v"})
+    t.guard(t.input(name).dim(2) <= 1 || t.input(name).stride(2) >= t.input(name).dim(3));
+  t.callback([](const Call& call) {
+    const std::int64_t heads = call.output("y").dim(1);
+    call.parallel_for(call.output("y").dim(0) * heads, 1,
+                      [&](std::int64_t begin, std::int64_t end) {
+                        for (std::int64_t i = begin; i < end; ++i)
+                          attend_with_onednn(call, i / heads, i % heads);
+                      });
+  });
+}
+
+DType mask_type(const Tactic& t) { return t.input("mask") ? t.input("mask").dtype() : boolean; }
+
+void launch(const Tactic& t, const Kernel& kernel, int queries_per_block) {
+  const TensorDesc q = t.input("q");
+  const TensorDesc k = t.input("k");
+  const TensorDesc v = t.input("v");
+  const TensorDesc y = t.output("y");
+  kernel.source(embedded::attention_cu)
+      .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), queries_per_block))
+      .args(q, k, v, t.input("mask"), y, q.strides(), k.strides(), v.strides(), y.strides(),
+            q.dim(1), q.dim(2), k.dim(2), q.dim(3));
+}
+
+void on_tensor_cores(Tactic& t, int warps, int keys) {
+  accept_views(t);
+  const TensorDesc q = t.input("q");
+  const Dim size = q.dim(3);
+  // Larger tiles would not fit the registers and static shared memory.
+  if (t.architecture() < 80 || q.dtype() == f32 || !size.is_constant() || size.value() == 0 ||
+      size.value() % 8 != 0 || size.value() * keys > 8192) {
+    return t.guard(false);
+  }
+  for (const TensorDesc& tensor : {q, t.input("k"), t.input("v"), t.output("y")}) {
+    t.guard(tensor.aligned(16));
+    for (int axis = 0; axis < 3; ++axis) t.guard(tensor.stride(axis) % 8 == 0);
+  }
+  launch(t,
+         t.kernel("attention_on_tensor_cores", q.dtype(), mask_type(t), size.value(), warps, keys)
+             .block(32 * warps)
+             .overlap_previous(),
+         16 * warps);
+}
+
+void in_warps(Tactic& t) {
+  constexpr int warps = 4;
+  t.last_resort();
+  accept_views(t);
+  const std::int64_t chunks =
+      std::clamp<std::int64_t>(ceil_divide(t.input("q").dim(3).max(), 32), 1, 8);
+  launch(
+      t,
+      t.kernel("attention_in_warps", t.input("q").dtype(), mask_type(t), chunks).block(32, warps),
+      warps);
+}
+
+}  // namespace
+
+void declare_attention(PackBuilder& pack) {
+  const Declaration attention = pack.op("attention")
+                                    .doc(
+                                        "softmax(q @ k.T / sqrt(size)) @ v over the keys whose "
+                                        "mask is not 0; zeros if there are none.")
+                                    .input("q", model_floats())
+                                    .input("k", model_floats())
+                                    .input("v", model_floats())
+                                    .optional_input("mask", {boolean, i32, i64})
+                                    .output_like("y", "q")
+                                    .shapes(shapes)
+                                    .cpu(reference)
+                                    .cpu("onednn", with_onednn)
+                                    .cuda("warp_per_query", in_warps);
+  for (const std::array<int, 2> tile : {std::array{2, 128}, {4, 64}, {4, 128}, {8, 64}}) {
+    attention.cuda(formatted("tensor_cores_{}x{}", 16 * tile[0], tile[1]),
+                   [tile](Tactic& t) { on_tensor_cores(t, tile[0], tile[1]); });
+  }
+  const Dim batch = some("batch", 2);
+  const Dim queries = some("queries", 140);
+  const Dim keys = some("keys", 200);
+  for (const int size : {7, 24, 64}) {
+    const Shape memory{batch, 2, keys, size};
+    std::vector<ExampleInput> inputs{
+        {"q", {batch, 2, queries, size}}, {"k", memory}, {"v", memory}};
+    if (size != 24) inputs.push_back({"mask", {batch, keys}, 0, 1});
+    attention.example(inputs);
+  }
+}
+
+}  // namespace opweld

@@ -1,0 +1,24 @@
+#include "opweld/builtins.hpp"
+
+#include "core/version.hpp"
+#include "op/definition.hpp"
+#include "ops/builtins.hpp"
+
+namespace opweld {
+
+const Pack& builtins() {
+  const auto declare = [](PackBuilder& pack) {
+    declare_attention(pack);
+    declare_elementwise(pack);
+    declare_gather(pack);
+    declare_layer_norm(pack);
+    declare_linear(pack);
+    declare_views(pack);
+  };
+  // Never destroyed: it may hold GPU code, and the driver may be gone by then.
+  static const Pack& pack =
+      *new Pack("opweld", declare_operators("opweld", declare, std::string(source_digest())));
+  return pack;
+}
+
+}  // namespace opweld

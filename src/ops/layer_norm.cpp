@@ -1,0 +1,119 @@
+#include <array>
+
+#include "core/integer.hpp"
+#include "embedded/layer_norm.cu.hpp"
+#include "ops/builtins.hpp"
+#include "ops/floats.hpp"
+#include "ops/row_math.hpp"
+
+namespace opweld {
+namespace {
+
+// More elements than this in each lane would spill from registers.
+constexpr std::int64_t max_warp_width = std::int64_t{32} * 48;
+
+Dim rows_of(const TensorDesc& tensor) {
+  return volume({tensor.shape().begin(), tensor.shape().end() - 1});
+}
+
+void shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const Shape row{x.dim(-1)};
+  for (const std::string name : {"weight", "bias", "residual"}) {
+    const TensorDesc input = s.input(name);
+    if (!input) continue;
+    s.require(input.dtype() == x.dtype(), name + " must have the type of x");
+    if (name != "residual") {
+      s.require(input.shape() == row, name + " must be as long as the last axis of x");
+      continue;
+    }
+    const int rank = std::clamp(input.rank(), 1, x.rank());
+    s.require(input.shape() == Shape(x.shape().end() - rank, x.shape().end()),
+              "residual must have the shape of x or of its last axes");
+  }
+}
+
+void on_cpu(const Call& call) {
+  const View& x = call.input("x");
+  const std::int64_t width = x.dim(-1);
+  const auto epsilon = call.attr<float>("epsilon");
+  const RowMath math = row_math();
+  const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
+  const View& y = call.output("y");
+  call.parallel_for(x.size() / width, 1 + 8192 / width, [&](std::int64_t begin, std::int64_t end) {
+    thread_local std::array<std::vector<float>, 5> scratch;
+    const float* weight = read_floats(call.input("weight"), 0, width, scratch[0]);
+    const float* bias =
+        call.count("bias") > 0 ? read_floats(call.input("bias"), 0, width, scratch[1]) : nullptr;
+    for (std::int64_t at = begin * width; at < end * width; at += width) {
+      const Floats result(y, at, 1, width, width, scratch[2]);
+      math.layer_norm(result.data, read_floats(x, at, width, scratch[3]),
+                      residual != nullptr
+                          ? read_floats(*residual, at % residual->size(), width, scratch[4])
+                          : nullptr,
+                      weight, bias, width, epsilon);
+      result.store();
+    }
+  });
+}
+
+void launch(const Tactic& t, const Kernel& kernel) {
+  const TensorDesc x = t.input("x");
+  const TensorDesc residual = t.input("residual");
+  kernel.source(embedded::layer_norm_cu)
+      .args(x, t.input("weight"), t.input("bias"), residual, t.output("y"), rows_of(x),
+            rows_of(residual ? residual : x), x.dim(-1), t.attr("epsilon"));
+}
+
+void in_warps(Tactic& t) {
+  constexpr int rows_per_block = 4;
+  const TensorDesc x = t.input("x");
+  const Dim width = x.dim(-1);
+  if (width.max() > max_warp_width || width.max() == 0) return t.guard(false);
+  // Half-width vectors, where they keep every lane busy and full ones would not.
+  std::int64_t lanes = 16 / size_of(x.dtype());
+  if ((width % (32 * lanes) != 0).always() && (width % (16 * lanes) == 0).always()) lanes /= 2;
+  t.guard(width % lanes == 0);
+  for (const TensorDesc& tensor :
+       {x, t.input("weight"), t.input("bias"), t.input("residual"), t.output("y")}) {
+    t.guard(tensor.aligned(lanes * size_of(x.dtype())));
+  }
+  const bool early =
+      t.input("weight").is_constant() && (!t.input("bias") || t.input("bias").is_constant());
+  launch(t, t.kernel("layer_norm_in_warp", x.dtype(), lanes, ceil_divide(width.max(), 32 * lanes),
+                     early)
+                .grid(select(width > 0, cdiv(rows_of(x), rows_per_block), 0))
+                .block(32, rows_per_block)
+                .overlap_previous());
+}
+
+void in_blocks(Tactic& t) {
+  t.last_resort();
+  launch(t, t.kernel("layer_norm_in_block", t.input("x").dtype())
+                .grid(rows_of(t.input("x")))
+                .block(32, 8));
+}
+
+}  // namespace
+
+void declare_layer_norm(PackBuilder& pack) {
+  const Dim rows = some("rows", 9);
+  const Dim width = some("width", 600);
+  pack.op("layer_norm")
+      .doc("Normalises the last axis of x + residual, then scales and shifts it.")
+      .input("x", model_floats())
+      .input("weight", model_floats())
+      .optional_input("bias", model_floats())
+      .optional_input("residual", model_floats())
+      .attr<float>("epsilon", 1e-5F)
+      .output_like("y", "x")
+      .shapes(shapes)
+      .cpu(on_cpu)
+      .cuda("warp_per_row", in_warps)
+      .cuda("block_per_row", in_blocks)
+      .example({{"x", {rows, width}}, {"weight", {width}}})
+      .example(
+          {{"x", {2, rows, 384}}, {"weight", {384}}, {"bias", {384}}, {"residual", {rows, 384}}});
+}
+
+}  // namespace opweld

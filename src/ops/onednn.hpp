@@ -1,0 +1,29 @@
+// oneDNN's matrix product.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ops/floats.hpp"
+
+namespace opweld {
+
+/// Its version, if it is installed.
+std::optional<std::string> onednn_version();
+
+/// Whether it is installed. If not, it warns once that the plain bodies will run.
+bool use_onednn();
+
+struct Product {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  bool b_is_transposed;  ///< Whether b is stored as [columns, depth].
+  float alpha = 1;
+  float beta = 0;
+};
+
+/// c = alpha * a * b + beta * c, on the calling thread alone.
+void multiply(const Product& product, const Floats& a, const Floats& b, const Floats& c);
+
+}  // namespace opweld

@@ -1,0 +1,66 @@
+#include "ops/row_math.hpp"
+
+#include <math.h>
+
+#include "device/batch.hpp"
+
+namespace opweld {
+namespace {
+
+__attribute__((flatten)) void softmax(float* row, const float* bias, std::int64_t count) {
+  Batch peaks(-INFINITY);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const Batch biased = load(row + i, count - i, -INFINITY) + load(bias + i, count - i);
+    peaks = xsimd::max(peaks, biased);
+    store(row + i, count - i, biased);
+  }
+  float each[lanes];
+  peaks.store_unaligned(each);
+  float peak = -INFINITY;
+  for (const float lane : each) peak = lane > peak ? lane : peak;
+  const Batch shift(peak == -INFINITY ? 0 : peak);
+  Batch sums(0);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const Batch weights = xsimd::exp(load(row + i, count - i, -INFINITY) - shift);
+    sums += weights;
+    store(row + i, count - i, weights);
+  }
+  const float sum = xsimd::hadd(sums);
+  const Batch scale(sum == 0 ? 0 : 1 / sum);
+  for (std::int64_t i = 0; i < count; i += lanes)
+    store(row + i, count - i, load(row + i, count - i) * scale);
+}
+
+__attribute__((flatten)) void layer_norm(float* y, const float* x, const float* residual,
+                                         const float* weight, const float* bias, std::int64_t count,
+                                         float epsilon) {
+  const auto or_zero = [&](const float* row, std::int64_t i) {
+    return row != nullptr ? load(row + i, count - i) : Batch(0);
+  };
+  Batch sums(0);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const Batch value = load(x + i, count - i) + or_zero(residual, i);
+    sums += value;
+    store(y + i, count - i, value);
+  }
+  const float mean = xsimd::hadd(sums) / static_cast<float>(count);
+  Batch squares(0);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const Batch centred = load(y + i, count - i, mean) - mean;
+    squares += centred * centred;
+  }
+  const float scale = 1 / sqrtf(xsimd::hadd(squares) / static_cast<float>(count) + epsilon);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    store(y + i, count - i,
+          (load(y + i, count - i) - mean) * scale * load(weight + i, count - i) + or_zero(bias, i));
+  }
+}
+
+}  // namespace
+
+template <>
+RowMath row_math_for<compiled_width>() {
+  return {softmax, layer_norm};
+}
+
+}  // namespace opweld

@@ -1,0 +1,136 @@
+// Operators that show the same memory another way, and the one that reads a shape.
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "core/layout.hpp"
+#include "ops/builtins.hpp"
+
+namespace opweld {
+namespace {
+
+using Axes = std::vector<std::int64_t>;
+
+void reshape_shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  Shape shape = s.input("shape").values();
+  const auto is_open = [](const Dim& extent) { return identical(extent, -1); };
+  s.require(std::count_if(shape.begin(), shape.end(), is_open) < 2,
+            "only one extent of shape may be -1");
+  if (const auto open = std::find_if(shape.begin(), shape.end(), is_open); open != shape.end()) {
+    const Dim known = -volume(shape);
+    s.require(known != 0, "-1 in shape has no one value beside a 0");
+    *open = x.size() / known;
+  }
+  s.require(volume(shape) == x.size(), "shape must have the volume of x");
+  s.output("y", x.dtype(), shape, x.scale());
+}
+
+void reshape_view(Tactic& t) {
+  const Shape& shape = t.output("y").shape();
+  const TensorDesc x = t.accept("x", Strides::any);
+  if (const auto strides = reshaped_strides(x.shape(), x.strides(), shape)) return t.view(*strides);
+  std::vector<int> row_major;
+  while (std::ssize(row_major) < x.rank()) row_major.push_back(static_cast<int>(row_major.size()));
+  t.arrange("x", row_major);
+  t.view(dense_strides(shape));
+}
+
+Shape permuted(const Shape& values, const Arguments& arguments) {
+  const auto order = arguments.attr<Axes>("order");
+  std::vector<bool> taken(values.size());
+  Shape result;
+  for (const std::int64_t axis : order) {
+    taken[axis_index(axis, values.size())] = true;
+    result.push_back(values[axis_index(axis, values.size())]);
+  }
+  if (order.size() != values.size() || std::count(taken.begin(), taken.end(), false) > 0) {
+    fail("order must list each of the {} axes of x once, but is [{}]", values.size(),
+         join(order, ","));
+  }
+  return result;
+}
+
+struct Slice {
+  std::size_t axis;
+  Dim start;
+  Dim stop;
+  std::int64_t step;
+
+  explicit Slice(const Arguments& arguments)
+      : axis(axis_index(arguments.attr<std::int64_t>("axis"), arguments.input("x").shape().size())),
+        step(arguments.attr<std::int64_t>("step")) {
+    const Shape& range = arguments.input("range").values();
+    if (range.size() != 2) fail("range must be [start, stop], but is {}", range);
+    if (step < 1) fail("step must be positive, but is {}", step);
+    const auto from_start = [&](const Dim& index) {
+      return select(index < 0, index + arguments.input("x").shape()[axis], index);
+    };
+    start = from_start(range[0]);
+    stop = from_start(range[1]);
+  }
+};
+
+void slice_shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const Slice slice(s);
+  Shape shape = x.shape();
+  s.require(slice.start >= 0 && slice.start <= slice.stop && slice.stop <= shape[slice.axis],
+            formatted("range must lie within axis {} of x", slice.axis));
+  shape[slice.axis] = cdiv(slice.stop - slice.start, slice.step);
+  s.output("y", x.dtype(), shape, x.scale());
+}
+
+void slice_view(Tactic& t) {
+  const Slice slice(t);
+  Shape strides = t.accept("x", Strides::any).strides();
+  const Dim stride = std::exchange(strides[slice.axis], strides[slice.axis] * slice.step);
+  t.view(strides, slice.start * stride);
+}
+
+}  // namespace
+
+void declare_views(PackBuilder& pack) {
+  const Dim n = some("n", 9);
+  pack.op("reshape")
+      .doc("The elements of x in another shape, of which one extent may be -1.")
+      .input("x")
+      .shape_input("shape")
+      .output("y")
+      .shapes(reshape_shapes)
+      .view(reshape_view)
+      .example({{"x", {n, 6}}, {"shape", {2, n, 3}}});
+
+  pack.op("transpose")
+      .doc("x with axis order[i] as axis i.")
+      .input("x")
+      .attr<Axes>("order")
+      .output("y")
+      .shapes([](Signature& s) {
+        s.output("y", s.input("x").dtype(), permuted(s.input("x").shape(), s),
+                 s.input("x").scale());
+      })
+      .view([](Tactic& t) { t.view(permuted(t.accept("x", Strides::any).strides(), t)); })
+      .example({{"x", {n, 3, 5}}}, {{"order", {2, 0, 1}}});
+
+  pack.op("slice")
+      .doc(
+          "Every step-th element of [start, stop) along an axis. Negative numbers count from the "
+          "end.")
+      .input("x")
+      .shape_input("range")
+      .attr<int>("axis")
+      .attr<int>("step", 1)
+      .output("y")
+      .shapes(slice_shapes)
+      .view(slice_view)
+      .example({{"x", {n, 7}}, {"range", {1, -1}}}, {{"axis", 1}, {"step", 2}});
+
+  pack.op("shape_of")
+      .doc("The extents of x.")
+      .input("x")
+      .output("shape")
+      .shapes([](Signature& s) { s.shape_output("shape", s.input("x").shape()); })
+      .example({{"x", {n, 7}}});
+}
+
+}  // namespace opweld

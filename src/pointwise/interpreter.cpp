@@ -1,0 +1,107 @@
+#include "pointwise/interpreter.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "pointwise/scalar_node.hpp"
+
+namespace opweld {
+namespace {
+
+// A few registers of this many elements stay in the first-level cache.
+constexpr std::int64_t block = 512;
+
+struct alignas(64) Register {
+  std::array<std::byte, block * sizeof(double)> bytes;
+};
+
+bool is_number(const Instruction& instruction) {
+  return instruction.name == "constant" || instruction.name == "scalar";
+}
+
+Run from(const Run& run, std::int64_t start) {
+  return {static_cast<std::byte*>(run.data) + start * run.stride * size_of(run.dtype), run.dtype,
+          run.stride};
+}
+
+}  // namespace
+
+Interpreter::Interpreter(Formula formula) : formula_(std::move(formula)) {
+  const std::vector<Instruction>& instructions = formula_.instructions;
+  std::vector<std::size_t> last_use(instructions.size());
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    for (const int operand : instructions[i].operands) last_use.at(operand) = i;
+  }
+  for (const int result : formula_.results) last_use.at(result) = instructions.size();
+
+  std::vector<int> unused;
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    const Instruction& instruction = instructions[i];
+    const bool is_primitive = !instruction.operands.empty() && instruction.name != "cast";
+    loops_.push_back(is_primitive
+                         ? find_loop(instruction.name,
+                                     compute_type(instructions[instruction.operands.back()].dtype))
+                         : nullptr);
+    // A number is written once, so its register is its own.
+    if (unused.empty() || is_number(instruction)) unused.push_back(register_count_++);
+    registers_.push_back(unused.back());
+    unused.pop_back();
+    for (const int operand : instruction.operands) {
+      if (is_number(instructions[operand]) || last_use[operand] != i) continue;
+      unused.push_back(registers_[operand]);
+      last_use[operand] = 0;
+    }
+  }
+}
+
+void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
+                      std::int64_t count) const {
+  const std::vector<Instruction>& instructions = formula_.instructions;
+  thread_local std::vector<Register> registers;
+  thread_local std::vector<Run> values;
+  if (std::ssize(registers) < register_count_) registers.resize(register_count_);
+  values.resize(instructions.size());
+
+  for (std::int64_t start = 0; start < count; start += block) {
+    const std::int64_t size = std::min(block, count - start);
+    const Run* input = inputs.data();
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      const Instruction& instruction = instructions[i];
+      Run& value = values[i];
+      value = {&registers[registers_[i]], compute_type(instruction.dtype)};
+      if (loops_[i] != nullptr) {
+        std::array<const void*, 3> operands{};
+        for (std::size_t j = 0; j < instruction.operands.size(); ++j)
+          operands.at(j) = values[instruction.operands[j]].data;
+        // The last result goes straight to its output, once every input has been read.
+        const bool is_last = i + 1 == instructions.size() && outputs.size() == 1;
+        if (is_last && outputs[0].stride == 1 && outputs[0].dtype == value.dtype)
+          value = from(outputs[0], start);
+        loops_[i](value.data, operands.data(), size);
+      } else if (!instruction.operands.empty()) {
+        const Run rounded{value.dtype == instruction.dtype ? value.data : registers.data(),
+                          instruction.dtype};
+        convert_run(rounded, values[instruction.operands[0]], size);
+        if (rounded.data != value.data) convert_run(value, rounded, size);
+      } else if (instruction.name == "input") {
+        const Run given = from(*input++, start);
+        // With several outputs, one might overwrite an input that another still needs.
+        const bool is_usable =
+            given.stride == 1 && given.dtype == value.dtype && value.dtype != boolean;
+        is_usable&& outputs.size() == 1 ? void(value = given) : convert_run(value, given, size);
+      } else if (start == 0) {
+        Instruction& number = const_cast<Instruction&>(instruction);
+        convert_run(
+            value, is_float(value.dtype) ? Run{&number.real, f64, 0} : Run{&number.integer, i64, 0},
+            size);
+      }
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Run target = from(outputs[i], start);
+      const Run& result = values[formula_.results[i]];
+      if (target.data != result.data) convert_run(target, result, size);
+    }
+  }
+}
+
+}  // namespace opweld

@@ -1,0 +1,28 @@
+// Evaluating a formula on the CPU, a block of elements at a time, with no compiler.
+#pragma once
+
+#include <span>
+
+#include "core/convert.hpp"
+#include "op/formula.hpp"
+#include "pointwise/loops.hpp"
+
+namespace opweld {
+
+class Interpreter {
+ public:
+  /// Throws for a primitive that it does not know.
+  explicit Interpreter(Formula formula);
+
+  /// Computes `count` elements. `inputs` follow the order of the formula's input instructions. An
+  /// output may be an input. Safe from several threads; allocates once in each.
+  void run(std::span<const Run> inputs, std::span<const Run> outputs, std::int64_t count) const;
+
+ private:
+  Formula formula_;
+  std::vector<Loop> loops_;     ///< For each instruction; null unless it is a primitive.
+  std::vector<int> registers_;  ///< For each instruction.
+  int register_count_ = 1;      ///< Register 0 is for rounding.
+};
+
+}  // namespace opweld

@@ -1,0 +1,22 @@
+// Each primitive as a loop over arrays, for the CPU.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "device/cpu.hpp"
+#include "opweld/dtype.hpp"
+
+namespace opweld {
+
+/// The result may be one of the operands.
+using Loop = void (*)(void* result, const void* const* operands, std::int64_t count);
+
+/// The loop for a primitive whose last operand has type `dtype`. Throws if there is none.
+Loop find_loop(std::string_view name, DType dtype);
+
+/// The f32 loops, compiled once for each width; null if there is none.
+template <VectorWidth Width>
+Loop find_f32_loop(const char* name);
+
+}  // namespace opweld

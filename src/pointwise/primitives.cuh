@@ -1,0 +1,192 @@
+// What each primitive of a formula computes. Both NVRTC and the host compiler read this file, so it
+// includes nothing. `T` is bool, an integer, float or double.
+
+namespace primitive {
+
+template <class T>
+constexpr bool is_real = T(0.5) != T(0) && T(0.5) != T(1);
+template <class T>
+constexpr bool is_signed = T(-1) < T(0);
+
+// Integers compute as this unsigned type, so that overflow wraps.
+template <class T, bool Real = is_real<T>, bool Long = sizeof(T) == 8>
+struct WrappingOf {
+  using Type = T;
+};
+template <class T>
+struct WrappingOf<T, false, false> {
+  using Type = unsigned;
+};
+template <class T>
+struct WrappingOf<T, false, true> {
+  using Type = unsigned long;
+};
+template <class T>
+using Wrapping = typename WrappingOf<T>::Type;
+
+template <class T>
+T add(T a, T b) {
+  return T(Wrapping<T>(a) + Wrapping<T>(b));
+}
+template <class T>
+T subtract(T a, T b) {
+  return T(Wrapping<T>(a) - Wrapping<T>(b));
+}
+template <class T>
+T negate(T a) {
+  return T(-Wrapping<T>(a));
+}
+template <class T>
+T divide(T a, T b) {
+  return a / b;
+}
+template <class T>
+T multiply(T a, T b) {
+  const Wrapping<T> product = Wrapping<T>(a) * Wrapping<T>(b);
+  return T(product);
+}
+
+template <class T>
+bool equal(T a, T b) {
+  return a == b;
+}
+template <class T>
+bool not_equal(T a, T b) {
+  return a != b;
+}
+template <class T>
+bool less(T a, T b) {
+  return a < b;
+}
+template <class T>
+bool less_equal(T a, T b) {
+  return a <= b;
+}
+
+template <class T>
+T minimum(T a, T b) {
+  return a < b || not_equal(a, a) ? a : b;
+}
+template <class T>
+T maximum(T a, T b) {
+  return a > b || not_equal(a, a) ? a : b;
+}
+template <class T>
+T where(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+template <class T>
+T absolute(T a) {
+  if constexpr (is_real<T>)
+    return fabs(a);
+  else
+    return less(a, T(0)) ? negate(a) : a;
+}
+
+template <class T>
+T floor_remainder(T a, T b) {
+  T rest = 0;
+  if constexpr (is_real<T>)
+    rest = fmod(a, b);
+  else if (b != 0 && !(is_signed<T> && b == T(-1)))
+    rest = T(a % b);
+  return rest != 0 && less(rest, T(0)) != less(b, T(0)) ? add(rest, b) : rest;
+}
+
+template <class T>
+T floor_quotient(T a, T b) {
+  if constexpr (is_real<T>) {
+    // From the exact remainder, since a / b may round up to a whole number.
+    if (b == 0) return a / b;
+    const T rest = fmod(a, b);
+    const T near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+    if (near == 0) return copysign(T(0), a / b);
+    return floor(near) + (near - floor(near) > T(0.5) ? 1 : 0);
+  } else {
+    if (b == 0) return 0;
+    if (is_signed<T> && b == T(-1)) return negate(a);
+    return T(a / b - (a % b != 0 && less(a, T(0)) != less(b, T(0)) ? 1 : 0));
+  }
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if constexpr (is_real<T>) {
+    return pow(base, exponent);
+  } else {
+    if (less(exponent, T(0)) && base != T(1) && base != T(-1)) return 0;
+    T result = 1;
+    for (auto bits = Wrapping<T>(exponent); bits != 0; bits /= 2, base = multiply(base, base)) {
+      if (bits % 2 != 0) result = multiply(result, base);
+    }
+    return result;
+  }
+}
+
+template <class T>
+T bit_and(T a, T b) {
+  return T(a & b);
+}
+template <class T>
+T bit_or(T a, T b) {
+  return T(a | b);
+}
+template <class T>
+T bit_xor(T a, T b) {
+  return T(a ^ b);
+}
+
+// A shift by the type's width or more, or by a negative count, shifts every bit out.
+template <class T>
+T shift_left(T a, T count) {
+  const Wrapping<T> shifted = Wrapping<T>(count) < 8 * sizeof(T) ? Wrapping<T>(a) << count : 0;
+  return T(shifted);
+}
+template <class T>
+T shift_right(T a, T count) {
+  return Wrapping<T>(count) < 8 * sizeof(T) ? T(a >> count) : less(a, T(0)) ? T(-1) : T(0);
+}
+
+template <class T>
+T round_down(T x) {
+  return floor(x);
+}
+template <class T>
+T round_up(T x) {
+  return ceil(x);
+}
+template <class T>
+T exponential(T x) {
+  return exp(x);
+}
+template <class T>
+T logarithm(T x) {
+  return log(x);
+}
+template <class T>
+T hyperbolic_tangent(T x) {
+  return tanh(x);
+}
+template <class T>
+T error_function(T x) {
+  return erf(x);
+}
+template <class T>
+T square_root(T x) {
+  return sqrt(x);
+}
+template <class T>
+T sine(T x) {
+  return sin(x);
+}
+template <class T>
+T cosine(T x) {
+  return cos(x);
+}
+template <class T>
+T sigmoid(T x) {
+  return T(1) / (T(1) + exp(-x));
+}
+
+}  // namespace primitive

@@ -1,0 +1,108 @@
+#include "pointwise/scalar_node.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/text.hpp"
+#include "core/wire.hpp"
+
+namespace opweld {
+namespace {
+
+using Strength = ScalarNode::Strength;
+
+constexpr int max_depth = 1000;
+
+int sort_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+bool is_unsigned(DType dtype) { return dtype >= u8 && dtype <= u64; }
+
+// The smallest type that holds both.
+DType promote(DType a, DType b) {
+  if (a == b) return a;
+  if (sort_of(a) != sort_of(b)) return sort_of(a) > sort_of(b) ? a : b;
+  if (size_of(a) > size_of(b)) std::swap(a, b);
+  if (is_float(a)) return size_of(a) < size_of(b) ? b : size_of(a) == 1 ? f16 : f32;
+  if (is_unsigned(a) == is_unsigned(b) || (is_unsigned(a) && size_of(a) < size_of(b))) return b;
+  if (size_of(b) == 8) fail("no integer type holds both {} and {}; cast one", a, b);
+  return size_of(b) == 1 ? i16 : size_of(b) == 2 ? i32 : i64;
+}
+
+class Linearizer {
+ public:
+  int add(const Scalar& scalar) {
+    const ScalarNode& node = ScalarNode::of(scalar);
+    if (const auto seen = by_node_.find(&node); seen != by_node_.end()) return seen->second;
+    Instruction instruction = node.instruction;
+    for (const Scalar& operand : node.operands) instruction.operands.push_back(add(operand));
+    const int next = static_cast<int>(formula.instructions.size());
+    // Two scalars that are equal now stay apart, so that the kernel does not depend on their
+    // values.
+    const int index = instruction.name == "scalar"
+                          ? next
+                          : by_content_.try_emplace(wire::encode(instruction), next).first->second;
+    if (index == next) formula.instructions.push_back(std::move(instruction));
+    return by_node_[&node] = index;
+  }
+
+  Formula formula;
+
+ private:
+  std::map<const ScalarNode*, int> by_node_;
+  std::map<std::string, int> by_content_;
+};
+
+}  // namespace
+
+Scalar ScalarNode::make(ScalarNode node) {
+  for (const Scalar& operand : node.operands)
+    node.depth = std::max(node.depth, of(operand).depth + 1);
+  if (node.depth > max_depth) fail("a formula is nested over {} deep", max_depth);
+  return Scalar(std::make_shared<const ScalarNode>(std::move(node)));
+}
+
+Scalar ScalarNode::input(int position, DType dtype, bool has_axes) {
+  return make({{"input", compute_type(dtype), {}, position},
+               {},
+               dtype,
+               has_axes ? Strength::tensor : Strength::rank_zero});
+}
+
+Scalar ScalarNode::number(std::string name, const Attribute& value) {
+  Instruction instruction{std::move(name), value.dtype};
+  if (is_float(value.dtype)) {
+    instruction.real = value.as<double>();
+  } else {
+    instruction.integer = value.as<std::int64_t>();
+  }
+  return make({instruction, {}, value.dtype, Strength::number});
+}
+
+Scalar Scalar::literal(const Attribute& value) { return ScalarNode::number("constant", value); }
+
+DType Scalar::dtype() const {
+  return node_->strength == Strength::number && node_->dtype == f64 ? f32 : node_->dtype;
+}
+
+DType promoted_type(const std::vector<Scalar>& scalars) {
+  std::optional<DType> result;
+  for (const Strength strength : {Strength::tensor, Strength::rank_zero, Strength::number}) {
+    std::optional<DType> level;
+    for (const Scalar& scalar : scalars) {
+      if (ScalarNode::of(scalar).strength != strength) continue;
+      // Numbers among themselves keep all their digits.
+      const DType dtype = result ? scalar.dtype() : ScalarNode::of(scalar).dtype;
+      level = promote(level.value_or(dtype), dtype);
+    }
+    if (level && (!result || sort_of(*level) > sort_of(*result))) result = level;
+  }
+  return result.value_or(f32);
+}
+
+Formula to_formula(const std::vector<Scalar>& results) {
+  Linearizer linearizer;
+  for (const Scalar& result : results) linearizer.formula.results.push_back(linearizer.add(result));
+  return std::move(linearizer.formula);
+}
+
+}  // namespace opweld

@@ -1,0 +1,3 @@
+#include "operators.hpp"
+
+OPWELD_PACK(demo, pack) { declare_masked_mean_pool(pack); }

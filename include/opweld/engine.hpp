@@ -1,0 +1,120 @@
+// Building, saving and running engines.
+#pragma once
+
+#include "opweld/graph.hpp"
+
+namespace opweld {
+
+/// The type in which a graph's f32 tensors are computed. Inputs and outputs keep their types.
+enum class Precision : std::int32_t { fp32, fp16, bf16 };
+
+/// "fp32" and so on.
+std::string to_string(Precision precision);
+Precision parse_precision(std::string_view name);
+
+struct EngineOptions {
+  /// As for `find_device`.
+  std::string device = "auto";
+  /// If not given, fp32 on a CPU and fp16 on a GPU.
+  std::optional<Precision> precision;
+  /// These take the place of the graph function's own ranges.
+  ShapeRanges shapes;
+  /// The packs whose callbacks an engine file runs.
+  std::vector<Pack> packs;
+  /// Lets f32 products on a GPU round their operands to 10 bits.
+  bool tf32 = false;
+  /// Builds even if the cache has the engine.
+  bool rebuild = false;
+};
+
+/// An input or output of an engine.
+struct TensorSpec {
+  std::string name;
+  DType dtype = f32;
+  Shape shape;
+  ShapeRange range;         ///< For a shape input, of its numbers.
+  std::vector<DType> also;  ///< Other types that an input takes.
+  bool optional = false;
+  bool is_shape = false;  ///< An input of host integers.
+};
+
+struct RunOptions {
+  /// The stream for GPU work. It has finished when `run` returns.
+  Stream stream = nullptr;
+  /// Where outputs' memory comes from, if not from opweld.
+  Allocator allocate;
+};
+
+struct LoadedEngine;
+
+/// The memory and state for one run at a time. Use one for each thread or stream.
+class Execution {
+ public:
+  Execution(Execution&&) noexcept;
+  Execution& operator=(Execution&&) noexcept;
+  ~Execution();
+
+  /// Sets the inputs' shapes; for a shape input, its numbers. If it throws, the earlier ones stay.
+  void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes);
+  /// At the current shapes. A data-dependent extent is its upper bound until `synchronize`.
+  Extents output_shape(std::string_view name) const;
+
+  /// Starts a run on the caller's dense inputs and outputs, which are on the engine's device, and
+  /// sets the shapes from them. Once warm it neither allocates nor waits. A CPU finishes at once.
+  void enqueue(const Tensors& buffers, Stream stream = nullptr);
+  /// Waits for the last `enqueue`, and throws any fault that it found, such as a bad index.
+  void synchronize();
+
+  /// Runs to the end. Inputs may be strided, and on the host; if all are, so are the outputs.
+  Tensors run(const Tensors& inputs, const RunOptions& options = {});
+
+ private:
+  friend class Engine;
+  class State;
+  explicit Execution(std::shared_ptr<const LoadedEngine> engine);
+
+  std::unique_ptr<State> state_;
+};
+
+/// A tuned graph with its weights. It is immutable: copies share it, and threads may too.
+class Engine {
+ public:
+  /// For opweld's own use.
+  explicit Engine(std::shared_ptr<const LoadedEngine> loaded);
+
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+  Device device() const;
+  Precision precision() const;
+  /// The digest of everything that went into it.
+  const std::string& key() const;
+  /// Whether opening it had to build it.
+  bool was_built() const;
+
+  /// Writes the engine file, complete or not at all.
+  void save(const std::filesystem::path& path) const;
+
+  Execution execution() const;
+  /// `Execution::run` on an execution that is not in use, or else on a new one.
+  Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
+
+  /// For opweld's own use.
+  const LoadedEngine& loaded() const { return *loaded_; }
+
+ private:
+  struct Idle;
+
+  std::shared_ptr<const LoadedEngine> loaded_;
+  std::shared_ptr<Idle> idle_;
+};
+
+/// A line for each step, with its tactic.
+std::string to_string(const Engine& engine);
+
+/// Adds inputs, operators and outputs to an empty graph.
+using GraphFunction = std::function<void(Graph&)>;
+
+/// The engine for a graph: from the cache, or else built, tuned and stored there.
+Engine open_engine(const GraphFunction& define, Weights weights, const EngineOptions& options = {});
+
+}  // namespace opweld

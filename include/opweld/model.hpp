@@ -1,0 +1,31 @@
+// Models from Hugging Face folders.
+#pragma once
+
+#include "opweld/graph.hpp"
+
+namespace opweld {
+
+class Config;
+
+/// Values by name.
+using Values = std::map<std::string, Value, std::less<>>;
+
+/// A folder with config.json and safetensors weights.
+class Model {
+ public:
+  /// Throws if its architecture is not one that opweld has.
+  explicit Model(const std::filesystem::path& folder);
+
+  const Weights& weights() const { return weights_; }
+
+  /// Adds the model's inputs and layers to a graph that has its weights. Returns its results under
+  /// transformers' names, for the caller to make outputs or to compute on.
+  Values define(Graph& graph) const;
+
+ private:
+  std::shared_ptr<const Config> config_;
+  Values (*define_)(Graph&, const Config&);
+  Weights weights_;
+};
+
+}  // namespace opweld

@@ -1,0 +1,14 @@
+// Everything that a program needs to build and run engines.
+#pragma once
+
+#include "opweld/device.hpp"
+#include "opweld/engine.hpp"
+#include "opweld/model.hpp"
+
+namespace opweld {
+
+/// The engine for a Hugging Face folder, or the one in an engine file. An engine file is code: open
+/// only what you trust.
+Engine open_engine(const std::filesystem::path& model, const EngineOptions& options = {});
+
+}  // namespace opweld

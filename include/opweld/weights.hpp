@@ -1,0 +1,30 @@
+// Tensors in files. Reading maps the file, checks every offset, and runs no code.
+#pragma once
+
+#include <filesystem>
+
+#include "opweld/tensor.hpp"
+
+namespace opweld {
+
+/// Named tensors, as a model's files hold them.
+struct Weights {
+  Tensors tensors;
+  std::map<std::string, std::string> metadata;
+  std::string source;  ///< Where they came from, for errors.
+};
+
+/// Reads a safetensors file, a sharded model's index, or a folder that holds either. The tensors
+/// are read-only views of the files.
+Weights read_weights(const std::filesystem::path& path);
+
+/// Writes host tensors as safetensors. The file appears complete or not at all.
+void write_safetensors(const std::filesystem::path& path, const Tensors& tensors,
+                       const std::map<std::string, std::string>& metadata = {});
+
+/// Reads NumPy's .npy format, in either order of axes or of bytes.
+Tensor read_npy(const std::filesystem::path& path);
+/// Writes a host tensor as .npy, which has no bf16 or fp8.
+void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+}  // namespace opweld

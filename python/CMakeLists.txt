@@ -1,0 +1,20 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_link_libraries(_core PRIVATE opweld opweld_private)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+# Outside a wheel, the module goes beside the sources, so that this folder can be imported.
+set(folder "${CMAKE_CURRENT_SOURCE_DIR}/opweld")
+if(SKBUILD)
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}")
+  install(TARGETS _core DESTINATION .)
+  install(FILES "${folder}/_core.pyi" DESTINATION .)
+endif()
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")
+nanobind_add_stub(_core_stub MODULE _core OUTPUT "${folder}/_core.pyi" PYTHON_PATH "${folder}"
+  DEPENDS _core INCLUDE_PRIVATE)

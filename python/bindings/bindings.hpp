@@ -1,0 +1,68 @@
+// The parts of the module `opweld._core`, and the conversions that they share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/text.hpp"
+#include "opweld/pack.hpp"
+
+namespace opweld::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_dims(nb::module_& module);
+void bind_tensors(nb::module_& module);
+void bind_packs(nb::module_& module);
+void bind_graphs(nb::module_& module);
+void bind_engines(nb::module_& module);
+
+Attributes to_attributes(const std::map<std::string, nb::object>& values);
+
+using PythonAllocator = std::optional<std::function<Tensor(std::string, Extents)>>;
+/// `allocate` must outlive the result.
+Allocator to_allocator(const PythonAllocator& allocate);
+
+/// Python gives a stream as an integer.
+inline Stream to_stream(std::uintptr_t stream) { return reinterpret_cast<Stream>(stream); }
+
+template <class T>
+std::string text(const T& value) {
+  return escaped(to_string(value));
+}
+
+}  // namespace opweld::python
+
+namespace nanobind::detail {
+
+/// Extents are tuples of ints.
+template <>
+struct type_caster<opweld::Extents> {
+  NB_TYPE_CASTER(opweld::Extents, io_name("collections.abc.Sequence[int]", "tuple[int, ...]"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    std::vector<std::int64_t> numbers;
+    if (!try_cast(source, numbers) || numbers.size() > opweld::max_rank) return false;
+    value = std::span<const std::int64_t>(numbers);
+    return true;
+  }
+
+  static handle from_cpp(const opweld::Extents& extents, rv_policy, cleanup_list*) noexcept {
+    PyObject* result = PyTuple_New(static_cast<Py_ssize_t>(extents.size()));
+    for (Py_ssize_t i = 0; result != nullptr && i < std::ssize(extents); ++i) {
+      PyTuple_SetItem(result, i, PyLong_FromLongLong(extents[i]));
+    }
+    return result;
+  }
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,92 @@
+#include "bindings.hpp"
+#include "op/definition.hpp"
+#include "opweld/builtins.hpp"
+#include "opweld/device.hpp"
+
+namespace opweld::python {
+namespace {
+
+template <class T>
+bool read_list(nb::handle value, Attribute& attribute, bool convert) {
+  std::vector<T> list;
+  if (!nb::try_cast(value, list, convert)) return false;
+  attribute = list;
+  return true;
+}
+
+Attribute to_attribute(nb::object value) {
+  // NumPy's and PyTorch's scalars and arrays become Python's, exactly.
+  if (nb::hasattr(value, "tolist")) value = value.attr("tolist")();
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (std::int64_t number = 0; nb::try_cast(value, number)) return number;
+  if (std::string text; nb::try_cast(value, text)) return text;
+  if (nb::bytes bytes; nb::try_cast(value, bytes)) {
+    const auto* start = static_cast<const std::byte*>(bytes.data());
+    return Bytes(start, start + bytes.size());
+  }
+  Attribute list;
+  if (read_list<bool>(value, list, false) || read_list<std::int64_t>(value, list, false) ||
+      read_list<double>(value, list, true)) {
+    return list;
+  }
+  fail("{} is not a 64-bit int, a float, a bool, a str, bytes or a flat list of numbers",
+       nb::repr(value).c_str());
+}
+
+const Schema& schema_of(const Operator& op) { return op.definition()->schema(); }
+
+std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
+  constexpr const char* kinds[] = {"required", "optional", "variadic", "shape"};
+  std::vector<std::pair<std::string, std::string>> inputs;
+  for (const InputSchema& input : schema_of(op).inputs)
+    inputs.emplace_back(input.name, kinds[static_cast<int>(input.kind)]);
+  return inputs;
+}
+
+std::vector<Tensor> call(const Operator& op, const std::vector<std::optional<Tensor>>& inputs,
+                         const std::map<std::string, nb::object>& values, std::uintptr_t stream,
+                         const PythonAllocator& allocate) {
+  const Attributes attributes = about(op.name(), [&] { return to_attributes(values); });
+  const nb::gil_scoped_release release;
+  return op(inputs, attributes, {to_stream(stream), to_allocator(allocate)});
+}
+
+}  // namespace
+
+Attributes to_attributes(const std::map<std::string, nb::object>& values) {
+  Attributes attributes;
+  for (const auto& entry : values) {
+    attributes[entry.first] =
+        about("the attribute " + entry.first, [&] { return to_attribute(entry.second); });
+  }
+  return attributes;
+}
+
+Allocator to_allocator(const PythonAllocator& allocate) {
+  if (!allocate) return nullptr;
+  return [&function = *allocate](DType dtype, const Extents& shape) {
+    return function(to_string(dtype), shape);
+  };
+}
+
+void bind_packs(nb::module_& module) {
+  nb::class_<Operator>(module, "Operator")
+      .def_prop_ro("name", &Operator::name)
+      .def_prop_ro("version", &Operator::version)
+      .def_prop_ro("signature", [](const Operator& op) { return text(schema_of(op)); })
+      .def_prop_ro("doc", [](const Operator& op) { return escaped(schema_of(op).doc); })
+      .def_prop_ro("inputs", inputs_of)
+      .def("call", call, "inputs"_a, "attributes"_a, "stream"_a, "allocate"_a.none());
+
+  nb::class_<Pack>(module, "Pack")
+      .def_prop_ro("name", &Pack::name)
+      .def_prop_ro("operators", [](const Pack& pack) { return pack.operators(); })
+      .def("op", [](const Pack& pack, std::string_view name, int version) {
+        return pack.op(name, version);
+      });
+  module.def("load_pack", load_pack, ReleasesGil());
+  module.def("builtins", [] { return builtins(); });
+}
+
+}  // namespace opweld::python

@@ -1,0 +1,181 @@
+"""Other libraries' arrays, taken and given back with no copy."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweld import _core
+from opweld._core import Error, Tensor
+
+Array = Any
+Allocate = Callable[[str, Sequence[int]], Tensor]
+
+_LONG_NAMES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "bool": "bool",
+}
+_SORTS = {"i": "int", "u": "uint", "f": "float"}
+_DLPACK_CUDA = 2
+# DLPack's and the CUDA array interface's number for the default stream.
+_DEFAULT_STREAM = 1
+
+
+def _long_name(dtype: str) -> str:
+    return _LONG_NAMES.get(dtype) or _SORTS[dtype[0]] + dtype[1:]
+
+
+class _Library:
+    """One that opweld knows nothing of. Its arrays are answered with Tensors."""
+
+    #: Makes an array like the one given; without it, results live in opweld's memory.
+    empty: Callable[[Array, str, Sequence[int]], Array] | None = None
+
+    def stream(self, array: Array) -> int:
+        return 0
+
+    def take(self, array: Array, stream: int) -> Tensor:
+        if isinstance(array, Tensor):
+            return array
+        if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CUDA:
+            return _core.import_array(array.__dlpack__(stream=stream or _DEFAULT_STREAM))
+        if hasattr(array, "__cuda_array_interface__") and not hasattr(array, "__dlpack__"):
+            return _from_cuda_interface(array, stream)
+        return _core.import_array(array)
+
+    def give(self, tensor: Tensor) -> Array:
+        return tensor
+
+
+class _NumPy(_Library):
+    def take(self, array: Array, stream: int) -> Tensor:
+        return _core.import_array(np.asarray(array))
+
+    def give(self, tensor: Tensor) -> Array:
+        if tensor.dtype in ("bf16", "f8e4m3", "f8e5m2"):
+            raise Error(f"NumPy has no {tensor.dtype}; cast the result, or pass PyTorch tensors")
+        return np.from_dlpack(tensor)
+
+
+class _Torch(_Library):
+    def stream(self, array: Array) -> int:
+        if not array.is_cuda:
+            return 0
+        return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
+
+    def take(self, array: Array, stream: int) -> Tensor:
+        if array.is_neg():
+            array = array.resolve_neg()
+        return _core.import_array(sys.modules["torch"].utils.dlpack.to_dlpack(array))
+
+    def empty(self, like: Array, dtype: str, shape: Sequence[int]) -> Array:
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], _long_name(dtype)))
+
+    def give(self, tensor: Tensor) -> Array:
+        # The work is on PyTorch's own stream, so there is nothing to wait for.
+        return sys.modules["torch"].from_dlpack(tensor.__dlpack__())
+
+
+class _CuPy(_Library):
+    def stream(self, array: Array) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
+
+    def empty(self, like: Array, dtype: str, shape: Sequence[int]) -> Array:
+        with like.device:
+            return sys.modules["cupy"].empty(shape, _long_name(dtype))
+
+    def give(self, tensor: Tensor) -> Array:
+        return sys.modules["cupy"].from_dlpack(tensor)
+
+
+class _Jax(_Library):
+    def take(self, array: Array, stream: int) -> Tensor:
+        return _core.import_array(array.block_until_ready(), writable=False)
+
+    def give(self, tensor: Tensor) -> Array:
+        return sys.modules["jax"].dlpack.from_dlpack(tensor)
+
+
+_OTHER = _Library()
+_LIBRARIES = {
+    "numpy": _NumPy(),
+    "torch": _Torch(),
+    "cupy": _CuPy(),
+    "jax": _Jax(),
+    "jaxlib": _Jax(),
+}
+
+
+def _library_of(array: Array) -> _Library:
+    for base in type(array).__mro__:
+        if library := _LIBRARIES.get(base.__module__.partition(".")[0]):
+            return library
+    return _OTHER
+
+
+def _from_cuda_interface(array: Array, stream: int) -> Tensor:
+    interface = array.__cuda_array_interface__
+    dtype = np.dtype(interface["typestr"])
+    strides = interface.get("strides")
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise Error("masked and big-endian CUDA arrays are not supported")
+    if strides is not None:
+        if any(stride % dtype.itemsize for stride in strides):
+            raise Error(f"the strides {strides} are not multiples of {dtype.itemsize} bytes")
+        strides = [stride // dtype.itemsize for stride in strides]
+    address, read_only = interface["data"]
+    tensor = _core.from_pointer(
+        address, dtype.name, interface["shape"], strides, not read_only, array
+    )
+    if interface.get("stream") not in (None, stream or _DEFAULT_STREAM):
+        _core.synchronize(tensor.device, interface["stream"])
+    return tensor
+
+
+def _is_on_gpu(array: Array) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def as_tensor(array: Array) -> Tensor:
+    """A Tensor over the memory of any DLPack or `__cuda_array_interface__` array."""
+    return _library_of(array).take(array, 0)
+
+
+class Exchange:
+    """The arrays of one call. The first on a GPU, or else the first, sets the stream and the type
+    of the results."""
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        given = list(arrays)
+        self._model = next(filter(_is_on_gpu, given), given[0] if given else np.empty(0))
+        self._library = _library_of(self._model)
+        self._known: list[tuple[Tensor, Array]] = []
+        self.stream = self._library.stream(self._model)
+
+    @property
+    def allocate(self) -> Allocate | None:
+        empty = self._library.empty
+        return empty and (lambda dtype, shape: self.take("", empty(self._model, dtype, shape)))
+
+    def take(self, name: str, array: Array) -> Tensor:
+        try:
+            tensor = _library_of(array).take(array, self.stream)
+        except (Error, BufferError) as error:
+            raise Error(f"{name}: {error}") from None
+        self._known.append((tensor, array))
+        return tensor
+
+    def give(self, result: Tensor) -> Array:
+        for tensor, array in reversed(self._known):
+            if _identity(tensor) == _identity(result):
+                return array
+        return self._library.give(result)
+
+
+def _identity(tensor: Tensor) -> object:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.strides

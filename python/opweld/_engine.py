@@ -1,0 +1,119 @@
+"""Opening and running engines."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from opweld import _core
+from opweld._arrays import Array, Exchange
+from opweld._core import Error, Graph, Tensor, TensorSpec, Weights
+from opweld._model import StrPath, locate, named_tensors
+from opweld._pack import Pack, shape_array
+
+Shape = Sequence[int]
+ShapeRange = str | Shape | tuple[Shape, Shape, Shape]
+
+
+def _take(
+    arrays: Mapping[str, Array], shape_inputs: frozenset[str]
+) -> tuple[Exchange, dict[str, Tensor]]:
+    given = {name: array for name, array in arrays.items() if array is not None}
+    exchange = Exchange(array for name, array in given.items() if name not in shape_inputs)
+    return exchange, {
+        name: exchange.take(name, shape_array(array) if name in shape_inputs else array)
+        for name, array in given.items()
+    }
+
+
+class Execution:
+    """The memory and state for one run at a time, on the caller's own buffers."""
+
+    def __init__(self, core: _core.Execution, shape_inputs: frozenset[str]) -> None:
+        self._core = core
+        self._shape_inputs = shape_inputs
+
+    def set_shapes(self, /, **shapes: Shape) -> None:
+        """Sets the inputs' shapes. If it raises, the earlier ones stay."""
+        self._core.set_shapes(shapes)
+
+    def output_shape(self, name: str) -> tuple[int, ...]:
+        """A data-dependent extent is its upper bound until `synchronize`."""
+        return self._core.output_shape(name)
+
+    def enqueue(self, buffers: Mapping[str, Array], stream: int | None = None) -> None:
+        """Starts a run on dense inputs and outputs that are on the engine's device.
+
+        The stream is the arrays' library's current one, unless it is given. Buffers that went
+        through `as_tensor` beforehand cost the least.
+        """
+        if all(type(buffer) is Tensor for buffer in buffers.values()):
+            self._core.enqueue(buffers, stream or 0)
+            return
+        exchange, tensors = _take(buffers, self._shape_inputs)
+        self._core.enqueue(tensors, exchange.stream if stream is None else stream)
+
+    def synchronize(self) -> None:
+        """Waits for the last `enqueue`, and raises any fault that it found."""
+        self._core.synchronize()
+
+
+class Engine:
+    """A tuned graph with its weights. It is immutable, and threads may share it."""
+
+    def __init__(self, core: _core.Engine) -> None:
+        self._core = core
+        self._shape_inputs = frozenset(spec.name for spec in core.inputs if spec.is_shape)
+        self.inputs: list[TensorSpec] = core.inputs
+        self.outputs: list[TensorSpec] = core.outputs
+        self.device: str = core.device
+        self.device_name: str = core.device_name
+        self.precision: str = core.precision
+        self.key: str = core.key
+        self.was_built: bool = core.was_built
+
+    def run(self, /, **inputs: Array) -> dict[str, Array]:
+        """Runs to the end, and answers in the inputs' array type: on the host if they all are."""
+        exchange, tensors = _take(inputs, self._shape_inputs)
+        outputs = self._core.run(tensors, exchange.stream, exchange.allocate)
+        return {spec.name: exchange.give(outputs[spec.name]) for spec in self.outputs}
+
+    def execution(self) -> Execution:
+        return Execution(self._core.execution(), self._shape_inputs)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the engine file, complete or not at all."""
+        self._core.save(path)
+
+    def steps(self) -> str:
+        """A line for each step, with its tactic."""
+        return self._core.steps()
+
+    def __repr__(self) -> str:
+        return f"<opweld.Engine {self.precision} on {self.device}: {self.inputs} -> {self.outputs}>"
+
+
+def open_engine(
+    model: StrPath | Callable[[Graph], None],
+    *,
+    weights: StrPath | Weights | Mapping[str, Array] | None = None,
+    device: str = "auto",
+    precision: str | None = None,
+    shapes: Mapping[str, ShapeRange] | None = None,
+    packs: Iterable[Pack | StrPath] = (),
+    tf32: bool = False,
+    rebuild: bool = False,
+) -> Engine:
+    """The engine for a Hugging Face folder, a hub id, an engine file or a graph function.
+
+    It comes from the cache, or else is built, tuned and stored there. A range in `shapes` is
+    `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
+    """
+    loaded = [pack._core if isinstance(pack, Pack) else _core.load_pack(pack) for pack in packs]
+    options = _core.EngineOptions(device, precision, dict(shapes or {}), loaded, tf32, rebuild)
+    if not callable(model):
+        if weights is not None:
+            raise Error(f"{model} has its own weights; `weights` is for a graph function")
+        return Engine(_core.open_path(locate(model), options))
+    if weights is None or isinstance(weights, Mapping):
+        weights = Weights(named_tensors(weights or {}))
+    elif not isinstance(weights, Weights):
+        weights = _core.read_weights(weights)
+    return Engine(_core.open_function(model, weights, options))

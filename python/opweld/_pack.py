@@ -1,0 +1,130 @@
+"""Packs, and their operators as Python functions."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opweld import _core
+from opweld._arrays import Exchange
+from opweld._core import Error, Value
+
+
+def shape_array(value: Any) -> Any:
+    """A shape input may be a list or a tuple."""
+    return (
+        np.array(value, None if value else np.int64) if isinstance(value, list | tuple) else value
+    )
+
+
+class Operator:
+    """Called on graph values, it adds a node; called on arrays, it runs at once."""
+
+    def __init__(self, core: _core.Operator) -> None:
+        self._core = core
+        self._inputs = core.inputs
+        self.__doc__ = f"{core.signature}\n\n{core.doc}"
+
+    @property
+    def name(self) -> str:
+        return self._core.name
+
+    @property
+    def version(self) -> int:
+        return self._core.version
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        """Returns the only output, or a tuple of them. Inputs may be given by name too."""
+        given = self._gather(list(inputs), attributes)
+        graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
+        outputs = (
+            self._run(given, attributes) if graph is None else self._add(graph, given, attributes)
+        )
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def __repr__(self) -> str:
+        return f"<opweld.Operator {self._core.signature}>"
+
+    def _gather(self, inputs: list[Any], attributes: dict[str, Any]) -> list[tuple[str, str, Any]]:
+        """Each input's name, kind and value. Those given by name are taken out of `attributes`."""
+        given = []
+        for name, kind in self._inputs:
+            if inputs and name in attributes:
+                raise Error(f"{self.name}: the input {name} is given twice")
+            value = inputs.pop(0) if inputs else attributes.pop(name, None)
+            values = [value]
+            if kind == "variadic":
+                values = [*value, *inputs] if isinstance(value, list | tuple) else [value, *inputs]
+                inputs = []
+            given += [(name, kind, each) for each in values]
+        if inputs:
+            raise Error(f"too many inputs for {self._core.signature}; give attributes by name")
+        return given
+
+    def _add(
+        self, graph: _core.Graph, given: list[tuple[str, str, Any]], attributes: dict[str, Any]
+    ) -> Sequence[Any]:
+        def to_value(kind: str, value: Any) -> Value | None:
+            if value is None or isinstance(value, Value):
+                return value
+            return graph.shape(list(value)) if kind == "shape" else graph.constant(value)
+
+        inputs = [to_value(kind, value) for _, kind, value in given]
+        return _core.add_node(graph, self._core, inputs, attributes)
+
+    def _run(self, given: list[tuple[str, str, Any]], attributes: dict[str, Any]) -> Sequence[Any]:
+        exchange = Exchange(
+            value for _, kind, value in given if value is not None and kind != "shape"
+        )
+
+        def to_tensor(name: str, kind: str, value: Any) -> _core.Tensor | None:
+            value = shape_array(value) if kind == "shape" else value
+            return None if value is None else exchange.take(f"{self.name}: {name}", value)
+
+        inputs = [to_tensor(*each) for each in given]
+        results = self._core.call(inputs, attributes, exchange.stream, exchange.allocate)
+        return [exchange.give(result) for result in results]
+
+
+class _MissingOperatorError(Error, AttributeError):
+    pass
+
+
+class Pack:
+    """The operators of one namespace: `pack.circ_pad`, or `pack["circ_pad", version]`."""
+
+    def __init__(self, core: _core.Pack) -> None:
+        self._core = core
+
+    def __getitem__(self, key: str | tuple[str, int]) -> Operator:
+        name, version = (key, 0) if isinstance(key, str) else key
+        return Operator(self._core.op(name, version))
+
+    def __getattr__(self, name: str) -> Operator:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            operator = self[name]
+        except Error as error:
+            raise _MissingOperatorError(str(error)) from None
+        setattr(self, name, operator)
+        return operator
+
+    def __iter__(self) -> Iterator[Operator]:
+        return map(Operator, self._core.operators)
+
+    def __dir__(self) -> list[str]:
+        return sorted({operator.name.partition("::")[2] for operator in self})
+
+    def __repr__(self) -> str:
+        return f"<opweld.Pack {self._core.name}: {', '.join(dir(self))}>"
+
+
+def load_pack(path: str | os.PathLike[str]) -> Pack:
+    """Loads a pack, which stays loaded. A pack is code: load only what you trust."""
+    return Pack(_core.load_pack(path))
+
+
+#: The built-in operators.
+ops = Pack(_core.builtins())

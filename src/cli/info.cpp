@@ -1,0 +1,63 @@
+#include "cli/command.hpp"
+#include "core/store.hpp"
+#include "core/version.hpp"
+#include "device/cpu.hpp"
+#include "device/gpu.hpp"
+#include "device/nvrtc.hpp"
+#include "ops/cublas.hpp"
+#include "ops/onednn.hpp"
+
+namespace opweld::cli {
+namespace {
+
+void add_device(Report& report, Device device) {
+  const std::vector<Property> identity = target_of(device).identity;
+  Json json{{"device", to_string(device)}};
+  for (const Property& property : identity) json[property.name] = property.value;
+  if (!device.is_cuda()) json["threads"] = thread_count();
+  report.json["devices"].push_back(json);
+  report.text += formatted("{:<10}{}, {} {}{}\n", device, identity[0].value, identity[1].name,
+                           identity[1].value,
+                           device.is_cuda() ? "" : formatted(", {} threads", thread_count()));
+}
+
+// `find` gives the version, or throws how to get the library.
+void add_library(Report& report, const char* name, const std::function<std::string()>& find) {
+  try {
+    const std::string found = find();
+    report.json["libraries"][name] = {{"found", true}, {"version", found}};
+    report.text += formatted("{:<10}{}\n", name, found);
+  } catch (const Error& error) {
+    report.json["libraries"][name] = {{"found", false}, {"reason", error.what()}};
+    report.text += formatted("{:<10}none: {}\n", name, error.what());
+  }
+}
+
+class Info final : public Command {
+ public:
+  Report run() override {
+    Report report{{{"version", version()}, {"cache", Store::default_folder()}},
+                  formatted("opweld    {}\ncache     {}\n", version(), Store::default_folder())};
+    add_device(report, Device::cpu());
+    add_library(report, "driver", [&] {
+      for (int i = 0; i < Gpu::count(); ++i) add_device(report, Device::cuda(i));
+      return "CUDA " + cuda_version_text(Gpu::driver_version());
+    });
+    add_library(report, "NVRTC", [] { return cuda_version_text(Nvrtc::open()->version()); });
+    add_library(report, "cuBLASLt", [] {
+      const std::int64_t number = cublas_version();
+      return formatted("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+    });
+    add_library(report, "oneDNN", [] {
+      if (const auto found = onednn_version()) return *found;
+      fail("products on the CPU are slow without it; apt install libdnnl-dev");
+    });
+    return report;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Command> info_command(Parser&) { return std::make_unique<Info>(); }
+
+}  // namespace opweld::cli

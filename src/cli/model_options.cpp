@@ -1,0 +1,81 @@
+#include "cli/model_options.hpp"
+
+#include <chrono>
+
+#include "device/target.hpp"
+
+namespace opweld::cli {
+
+ModelOptions::ModelOptions(Parser& parser) {
+  parser.required("MODEL", model_, "A Hugging Face folder or an engine file");
+  parser.option("--device", device_, "auto, cpu or cuda[:N]");
+  parser.option("--precision", precision_,
+                "fp32, fp16 or bf16 (default: fp32 on a CPU, fp16 on a GPU)");
+  parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
+  parser.option("--pack", packs_, "A pack whose callbacks an engine file runs");
+  parser.flag("--rebuild", rebuild_, "Build even if the cache has the engine");
+  parser.flag("--tf32", tf32_, "Let fp32 products on a GPU round their operands to 10 bits");
+}
+
+Engine ModelOptions::open(Report& report) const {
+  EngineOptions options{.device = device_, .tf32 = tf32_, .rebuild = rebuild_};
+  parse_option("--device", [&] { return parse_device(device_); });
+  if (!precision_.empty())
+    options.precision = parse_option("--precision", [&] { return parse_precision(precision_); });
+  for (const std::string& text : shapes_) {
+    const std::pair assignment = split_assignment("--shape", text);
+    if (options.shapes.contains(assignment.first))
+      throw UsageError("--shape gives " + assignment.first + " twice");
+    options.shapes[assignment.first] =
+        parse_option("--shape", [&] { return parse_shape_range(assignment.second); });
+  }
+  for (const std::string& pack : packs_) options.packs.push_back(load_pack(pack));
+
+  const auto start = std::chrono::steady_clock::now();
+  Engine engine = open_engine(model_, options);
+  const double seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  report.json = {{"cache", engine.was_built() ? "built" : "hit"},
+                 {"key", engine.key()},
+                 {"device", to_string(engine.device())},
+                 {"precision", to_string(engine.precision())},
+                 {"open_seconds", seconds}};
+  report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
+                          engine.was_built() ? "built" : "opened", engine.precision(),
+                          engine.device(), target_of(engine.device()).identity[0].value, seconds);
+  return engine;
+}
+
+std::pair<std::string, std::string> split_assignment(const char* option, const std::string& text) {
+  const std::size_t at = text.find('=');
+  if (at == 0 || at == std::string::npos)
+    throw UsageError(formatted("{} takes NAME=VALUE, not {}", option, text));
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+Tensors read_inputs(const std::vector<std::string>& inputs) {
+  Tensors tensors;
+  for (const std::string& input : inputs) {
+    Tensors read;
+    if (input.ends_with(".npy")) {
+      const auto [name, file] = split_assignment("--input of a .npy file", input);
+      read[name] = read_npy(file);
+    } else {
+      read = read_weights(input).tensors;
+    }
+    tensors.merge(read);
+    if (!read.empty()) throw UsageError("--input gives " + read.begin()->first + " twice");
+  }
+  return tensors;
+}
+
+Json describe(const Tensors& tensors) {
+  Json json = Json::object();
+  for (const auto& [name, tensor] : tensors) {
+    json[name] = {{"dtype", to_string(tensor.dtype())},
+                  {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())}};
+  }
+  return json;
+}
+
+}  // namespace opweld::cli

@@ -1,0 +1,41 @@
+#include "cli/model_options.hpp"
+
+namespace opweld::cli {
+namespace {
+
+class Run final : public Command {
+ public:
+  explicit Run(Parser& parser) : model_(parser) {
+    parser.option("--input", inputs_, "A safetensors file, or NAME=FILE.npy");
+    parser.option("-o,--output", output_,
+                  "The safetensors file to write, or a .npy file if there is one output");
+  }
+
+  Report run() override {
+    if (inputs_.empty()) throw UsageError("run needs --input");
+    const Tensors inputs = read_inputs(inputs_);
+    Report report;
+    const Tensors outputs = model_.open(report).run(inputs);
+    if (output_.ends_with(".npy")) {
+      if (outputs.size() != 1)
+        fail("{} holds one tensor, but there are {}; use .safetensors", output_, outputs.size());
+      write_npy(output_, outputs.begin()->second);
+    } else if (!output_.empty()) {
+      write_safetensors(output_, outputs);
+    }
+    report.json["outputs"] = describe(outputs);
+    for (const auto& [name, tensor] : outputs) report.text += formatted("{}: {}\n", name, tensor);
+    return report;
+  }
+
+ private:
+  ModelOptions model_;
+  std::vector<std::string> inputs_;
+  std::string output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command(Parser& parser) { return std::make_unique<Run>(parser); }
+
+}  // namespace opweld::cli

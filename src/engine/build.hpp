@@ -1,0 +1,26 @@
+// From a graph to a plan: passes, then tactics, then memory.
+#pragma once
+
+#include "core/store.hpp"
+#include "engine/plan.hpp"
+#include "graph/graph_data.hpp"
+
+namespace opweld {
+
+struct BuildSettings {
+  Target target;
+  /// Where tactics are timed. With none, all are compiled and checked, and the first is taken.
+  std::optional<Device> device;
+  Precision precision = Precision::fp32;
+  bool tf32 = false;
+};
+
+struct BuiltPlan {
+  Plan plan;
+  /// Makers of the constant regions' bytes, by region.
+  std::map<int, std::function<Buffer()>> constants;
+};
+
+BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);
+
+}  // namespace opweld

@@ -1,0 +1,72 @@
+#include "opweld/engine.hpp"
+
+#include <array>
+#include <mutex>
+
+#include "core/text.hpp"
+#include "engine/loaded_engine.hpp"
+
+namespace opweld {
+namespace {
+
+constexpr std::array<std::string_view, 3> precision_names{"fp32", "fp16", "bf16"};
+
+}  // namespace
+
+std::string to_string(Precision precision) {
+  return std::string(precision_names.at(static_cast<std::size_t>(precision)));
+}
+
+Precision parse_precision(std::string_view name) {
+  for (std::size_t i = 0; i < precision_names.size(); ++i) {
+    if (name == precision_names[i]) return static_cast<Precision>(i);
+  }
+  fail("{} is not a supported precision; use {}", name, join(precision_names));
+}
+
+struct Engine::Idle {
+  std::mutex mutex;
+  std::vector<Execution> executions;
+};
+
+Engine::Engine(std::shared_ptr<const LoadedEngine> loaded)
+    : loaded_(std::move(loaded)), idle_(std::make_shared<Idle>()) {}
+
+const std::vector<TensorSpec>& Engine::inputs() const { return loaded_->inputs; }
+const std::vector<TensorSpec>& Engine::outputs() const { return loaded_->outputs; }
+Device Engine::device() const { return loaded_->device; }
+Precision Engine::precision() const { return loaded_->plan().precision; }
+const std::string& Engine::key() const { return loaded_->plan().key; }
+bool Engine::was_built() const { return loaded_->was_built; }
+Execution Engine::execution() const { return Execution(loaded_); }
+
+void Engine::save(const Path& path) const {
+  NewFile file(path);
+  write_sealed([&](std::string_view bytes) { file.write(bytes); },
+               [&](const Sink& sink) { sink(text_of(loaded_->file.content)); });
+  file.commit();
+}
+
+Tensors Engine::run(const Tensors& inputs, const RunOptions& options) const {
+  std::unique_lock lock(idle_->mutex);
+  if (idle_->executions.empty()) idle_->executions.push_back(execution());
+  Execution taken = std::move(idle_->executions.back());
+  idle_->executions.pop_back();
+  lock.unlock();
+  const auto give_back = [&] {
+    lock.lock();
+    idle_->executions.push_back(std::move(taken));
+  };
+  try {
+    Tensors outputs = taken.run(inputs, options);
+    give_back();
+    return outputs;
+  } catch (const Error&) {
+    give_back();
+    throw;
+  }
+}
+
+std::string to_string(const Engine& engine) { return describe_steps(engine.loaded().plan()); }
+
+}  // namespace opweld

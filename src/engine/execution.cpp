@@ -1,0 +1,290 @@
+#include <algorithm>
+
+#include "core/convert.hpp"
+#include "core/layout.hpp"
+#include "core/memory.hpp"
+#include "core/text.hpp"
+#include "engine/replay.hpp"
+#include "engine/shapes.hpp"
+#include "op/direct_caller.hpp"
+#include "op/shape_class.hpp"
+#include "opweld/device.hpp"
+
+namespace opweld {
+namespace {
+
+// 0 for the input's own type, else 1 + the index of the alternative.
+std::size_t type_index(const Port& port, const Tensor& tensor) {
+  if (tensor.dtype() == port.operand.dtype) return 0;
+  for (std::size_t i = 0; i < port.alternatives.size(); ++i) {
+    if (port.alternatives[i].dtype == tensor.dtype()) return i + 1;
+  }
+  fail("{} must be {}{}{}, but is {}", port.name, port.operand.dtype,
+       port.alternatives.empty() ? "" : " or ",
+       join(port.alternatives, " or ", &Port::Alternative::dtype), tensor);
+}
+
+Extents given_extents(const Port& port, const Tensor& tensor) {
+  return port.operand.has_values ? shape_numbers(tensor, port.name) : tensor.shape();
+}
+
+}  // namespace
+
+class Execution::State {
+ public:
+  explicit State(std::shared_ptr<const LoadedEngine> engine)
+      : engine_(std::move(engine)),
+        plan_(engine_->plan()),
+        gpu_(engine_->code.gpu.get()),
+        arena_(allocate_bytes(plan_.arena_bytes)),
+        runner_(plan_.schedule, engine_->code),
+        given_(plan_.inputs.size()) {
+    for (std::size_t i = 0; i < plan_.offsets.size(); ++i) {
+      const Buffer& home =
+          plan_.schedule.regions[i].kind == Region::Kind::constant ? engine_->constants : arena_;
+      address_symbols_.push_back(address_symbol(static_cast<int>(i)));
+      regions_.push_back(
+          plan_.offsets[i] < 0 ? nullptr : static_cast<std::byte*>(home.data) + plan_.offsets[i]);
+    }
+    for (const Port& port : plan_.inputs) {
+      if (port.fill) fill(port);
+      type_symbols_.push_back(type_symbol(port));
+    }
+    if (gpu_ != nullptr && engine_->capture_obstacle.empty()) replay_.emplace(*gpu_);
+  }
+
+  void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
+    std::fill(given_.begin(), given_.end(), std::nullopt);
+    for (const auto& [name, shape] : shapes)
+      given_[port_index(plan_.inputs, name, "input")] = shape;
+    adopt_shapes();
+  }
+
+  Extents output_shape(std::string_view name) const {
+    const std::size_t index = port_index(plan_.outputs, name, "output");
+    if (output_shapes_.empty()) fail("set the inputs' shapes before asking for that of {}", name);
+    return has_sizes_ ? evaluate(plan_.outputs[index].operand.shape, bindings_)
+                      : output_shapes_[index];
+  }
+
+  void enqueue(const Tensors& buffers, Stream stream) {
+    read_shapes(buffers, true);
+    key_.clear();
+    for (std::size_t i = 0; i < plan_.inputs.size(); ++i)
+      bind_input(i, find(buffers, plan_.inputs[i]));
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) bind_output(i, buffers);
+    has_sizes_ = false;
+    stream_ = stream;
+    const auto run = [this](Stream on) { runner_.run(regions_, bindings_, on); };
+    if (gpu_ == nullptr) return run(stream);
+    if (!gpu_->is_capturing(stream)) return replay_ ? replay_->run(key_, stream, run) : run(stream);
+    if (!replay_) fail("this engine cannot be captured: {}", engine_->capture_obstacle);
+    run(stream);
+  }
+
+  void synchronize() {
+    if (key_.empty()) return;
+    runner_.finish(regions_, bindings_, stream_);
+    has_sizes_ = !engine_->sizes.empty();
+  }
+
+  Tensors run(const Tensors& inputs, const RunOptions& options) {
+    read_shapes(inputs, false);
+    const bool from_host = std::none_of(inputs.begin(), inputs.end(), [](const auto& entry) {
+      return entry.second.device().is_cuda();
+    });
+    const bool is_staged = from_host && gpu_ != nullptr;
+    Tensors buffers;
+    for (const auto& [name, tensor] : inputs)
+      buffers[name] =
+          prepared(plan_.inputs[port_index(plan_.inputs, name, "input")], tensor, options.stream);
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const Port& port = plan_.outputs[i];
+      buffers[port.name] = is_staged ? staging(port.name, port.operand.dtype, output_shapes_[i])
+                                     : allocate_with(options.allocate, port.operand.dtype,
+                                                     output_shapes_[i], engine_->device);
+    }
+    enqueue(buffers, options.stream);
+    synchronize();
+    Tensors outputs;
+    for (const Port& port : plan_.outputs) {
+      const Tensor result = dense_view(buffers[port.name], output_shape(port.name));
+      Tensor& output = outputs[port.name] =
+          is_staged ? allocate_with(options.allocate, result.dtype(), result.shape(), Device::cpu())
+                    : result;
+      if (is_staged)
+        gpu_->copy(output.data(), result.data(), dense_bytes(result.dtype(), result.shape()),
+                   options.stream);
+    }
+    if (is_staged) gpu_->synchronize(options.stream);
+    return outputs;
+  }
+
+ private:
+  Buffer allocate_bytes(std::int64_t bytes) const {
+    return gpu_ != nullptr ? gpu_->allocate(bytes) : allocate_host(bytes);
+  }
+
+  static const Tensor* find(const Tensors& tensors, const Port& port) {
+    const auto found = tensors.find(port.name);
+    return found == tensors.end() ? nullptr : &found->second;
+  }
+
+  // One value repeated is right for every shape.
+  void fill(const Port& port) {
+    const std::int64_t bytes = plan_.schedule.regions[port.filled].bytes.max();
+    const Buffer host = gpu_ != nullptr ? allocate_host(bytes) : Buffer{regions_[port.filled]};
+    double value = port.fill.value_or(0);
+    convert_run({host.data, port.operand.dtype}, {&value, f64, 0},
+                bytes / size_of(port.operand.dtype));
+    if (gpu_ == nullptr) return;
+    gpu_->copy(regions_[port.filled], host.data, bytes, nullptr);
+    gpu_->synchronize(nullptr);
+  }
+
+  void read_shapes(const Tensors& tensors, bool has_outputs) {
+    for (const auto& [name, tensor] : tensors) {
+      const auto is_it = [&name = name](const Port& port) { return port.name == name; };
+      if (!has_outputs || std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it))
+        port_index(plan_.inputs, name, "input");
+    }
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      const Port& port = plan_.inputs[i];
+      const Tensor* tensor = find(tensors, port);
+      if (tensor != nullptr && !port.operand.has_values) type_index(port, *tensor);
+      given_[i] = tensor != nullptr ? std::optional(given_extents(port, *tensor)) : std::nullopt;
+    }
+    adopt_shapes();
+  }
+
+  void adopt_shapes() {
+    if (given_ == shapes_ && !output_shapes_.empty()) return;
+    trial_ = bindings_;
+    bind_shapes(*engine_, given_, trial_);
+    std::swap(bindings_, trial_);
+    shapes_ = given_;
+    has_sizes_ = false;
+    output_shapes_.assign(plan_.outputs.size(), {});
+    for (std::size_t i = 0; i < output_shapes_.size(); ++i) {
+      for (const Dim& extent : plan_.outputs[i].operand.shape) {
+        output_shapes_[i].push_back(at_upper_bounds(extent, engine_->sizes).evaluate(bindings_));
+      }
+    }
+  }
+
+  void check_buffer(const Port& port, const Tensor& tensor) const {
+    if (tensor.device() != engine_->device) {
+      fail("{} is on {}, but the engine is on {}", port.name, tensor.device(), engine_->device);
+    }
+    if (!tensor.view().is_dense() || !is_aligned(tensor)) {
+      fail("{} must be dense and aligned to its elements, but is {} with strides {}", port.name,
+           tensor, tensor.strides());
+    }
+  }
+
+  void bind(int region, void* address) {
+    regions_[region] = address;
+    bindings_.set(address_symbols_[region], address_bits(address));
+    key_.push_back(reinterpret_cast<std::intptr_t>(address));
+  }
+
+  void bind_input(std::size_t index, const Tensor* tensor) {
+    const Port& port = plan_.inputs[index];
+    if (const std::optional<Extents>& shape = shapes_[index])
+      key_.insert(key_.end(), shape->begin(), shape->end());
+    if (port.operand.has_values) return;
+    const std::size_t type = tensor != nullptr ? type_index(port, *tensor) : 0;
+    if (tensor != nullptr) check_buffer(port, *tensor);
+    bindings_.set(type_symbols_[index], static_cast<std::int64_t>(type));
+    key_.push_back(tensor != nullptr ? static_cast<std::int64_t>(type) : -1);
+    if (type > 0) bind(port.alternatives[type - 1].region, tensor->data());
+    void* address = type > 0            ? regions_[port.staging]
+                    : tensor != nullptr ? tensor->data()
+                                        : regions_[port.filled];
+    bind(port.region, address);
+  }
+
+  void bind_output(std::size_t index, const Tensors& buffers) {
+    const Port& port = plan_.outputs[index];
+    const Tensor* tensor = find(buffers, port);
+    if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
+        tensor->shape() != output_shapes_[index]) {
+      fail("the output {} needs a buffer of {}{}, but {}", port.name, port.operand.dtype,
+           output_shapes_[index], tensor == nullptr ? "has none" : "has " + to_string(*tensor));
+    }
+    check_buffer(port, *tensor);
+    if (!tensor->buffer().writable) fail("the buffer of the output {} is read-only", port.name);
+    for (const auto& [name, other] : buffers) {
+      if (&other != tensor && may_overlap(other, *tensor))
+        fail("the output {} shares memory with {}", port.name, name);
+    }
+    bind(port.region, tensor->data());
+  }
+
+  // Device memory that stays at one address, so that recorded graphs are used again.
+  Tensor staging(const std::string& name, DType dtype, const Extents& shape) {
+    Buffer& buffer = staging_[name];
+    const std::int64_t bytes = dense_bytes(dtype, shape);
+    if (buffer.data == nullptr || buffer.bytes < bytes)
+      buffer = allocate_bytes(std::max(bytes, 2 * buffer.bytes));
+    return {buffer, dtype, shape};
+  }
+
+  // An input as `enqueue` needs it.
+  Tensor prepared(const Port& port, const Tensor& tensor, Stream stream) {
+    if (port.operand.has_values) return tensor;
+    if (tensor.device().is_cuda()) {
+      const bool as_it_is = tensor.view().is_dense() || tensor.device() != engine_->device;
+      const Allocator staged = [&](DType dtype, const Extents& shape) {
+        return staging(port.name, dtype, shape);
+      };
+      return as_it_is ? tensor : builtins().op("copy")({tensor}, {}, {stream, staged})[0];
+    }
+    Tensor dense =
+        tensor.view().is_dense() && is_aligned(tensor) ? tensor : tensor.converted(tensor.dtype());
+    if (gpu_ == nullptr) return dense;
+    Tensor staged = staging(port.name, dense.dtype(), dense.shape());
+    gpu_->copy(staged.data(), dense.data(), dense_bytes(dense.dtype(), dense.shape()), stream);
+    return staged;
+  }
+
+  std::shared_ptr<const LoadedEngine> engine_;
+  const Plan& plan_;
+  const Gpu* gpu_;
+  Buffer arena_;
+  Runner runner_;
+  std::optional<ReplayCache> replay_;
+  std::vector<void*> regions_;
+  std::vector<std::string> address_symbols_;  ///< For each region.
+  std::vector<std::string> type_symbols_;     ///< For each input.
+  std::map<std::string, Buffer> staging_;
+
+  GivenShapes shapes_;
+  Bindings bindings_;
+  std::vector<Extents> output_shapes_;  ///< At their upper bounds; empty until shapes are set.
+  bool has_sizes_ = false;  ///< Whether `bindings_` has the last run's data-dependent extents.
+  Stream stream_ = nullptr;
+
+  // Kept only so that their memory is used again.
+  GivenShapes given_;
+  Bindings trial_;
+  std::vector<std::int64_t> key_;
+};
+
+Execution::Execution(std::shared_ptr<const LoadedEngine> engine)
+    : state_(std::make_unique<State>(std::move(engine))) {}
+Execution::Execution(Execution&&) noexcept = default;
+Execution& Execution::operator=(Execution&&) noexcept = default;
+Execution::~Execution() = default;
+
+void Execution::set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
+  state_->set_shapes(shapes);
+}
+Extents Execution::output_shape(std::string_view name) const { return state_->output_shape(name); }
+void Execution::enqueue(const Tensors& buffers, Stream stream) { state_->enqueue(buffers, stream); }
+void Execution::synchronize() { state_->synchronize(); }
+Tensors Execution::run(const Tensors& inputs, const RunOptions& options) {
+  return state_->run(inputs, options);
+}
+
+}  // namespace opweld

@@ -1,0 +1,76 @@
+#include "engine/loaded_engine.hpp"
+
+#include <algorithm>
+
+#include "core/dim_node.hpp"
+#include "core/text.hpp"
+#include "op/plumbing.hpp"
+#include "opweld/device.hpp"
+
+namespace opweld {
+namespace {
+
+std::vector<Size> sizes_of(const Plan& plan) {
+  std::vector<Size> sizes;
+  for (const PlacedSize& placed : plan.schedule.sizes) sizes.push_back(placed.size);
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& ports) {
+  Bindings typical;
+  for (const Plan::Symbol& symbol : plan.symbols) typical.set(symbol.name, symbol.typical);
+  for (const Size& size : sizes_of(plan))
+    typical.set(symbol_name(size.symbol), size.typical.evaluate(typical));
+  std::vector<TensorSpec> specs;
+  for (const Port& port : ports) {
+    TensorSpec spec{port.name, port.operand.dtype, port.operand.shape};
+    for (const Dim& extent : port.extents()) {
+      spec.range.min.push_back(std::max<std::int64_t>(extent.min(), 0));
+      spec.range.opt.push_back(extent.evaluate(typical));
+      spec.range.max.push_back(extent.max());
+    }
+    for (const Port::Alternative& alternative : port.alternatives)
+      spec.also.push_back(alternative.dtype);
+    spec.optional = port.fill.has_value();
+    spec.is_shape = port.operand.has_values;
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+std::string describe_steps(const Plan& plan) {
+  std::string text;
+  for (const Step& step : plan.schedule.steps) {
+    const std::vector<Operand>& operands = step.tactics.at(0).operands;
+    text += formatted("{}: {} -> {}\n", step, join(step.tactics, ", else ", &ResolvedTactic::name),
+                      join(std::span(operands).last(step.aliases.size())));
+  }
+  return escaped(text);
+}
+
+LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
+                           std::vector<DefinitionPointer> operators, bool built)
+    : file(std::move(engine_file)),
+      device(on),
+      was_built(built),
+      code{gpu_of(device), plan().target.shared_bytes, {}, std::move(operators)},
+      constants(file.constants),
+      sizes(sizes_of(plan())),
+      inputs(specs_of(plan(), plan().inputs)),
+      outputs(specs_of(plan(), plan().outputs)) {
+  for (const Operator& builtin : builtins().operators())
+    code.operators.push_back(builtin.definition());
+  code.operators.push_back(reformat_operator());
+  code.operators.push_back(write_shape_operator());
+  for (const Step& step : plan().schedule.steps) {
+    if (step.has_callback()) code.definition(step.op);
+    if (capture_obstacle.empty()) capture_obstacle = step.capture_obstacle();
+  }
+  if (!code.gpu) return;
+  for (const StoredImage& image : plan().schedule.images) code.load(image);
+  constants = copy_to(Tensor(file.constants, u8, {file.constants.bytes}), device).buffer();
+}
+
+}  // namespace opweld

@@ -1,0 +1,36 @@
+// An engine on its device. A fresh build, a cache hit and a file all take this form.
+#pragma once
+
+#include "engine/engine_file.hpp"
+#include "op/runner.hpp"
+
+namespace opweld {
+
+struct LoadedEngine {
+  /// `operators` must hold those whose callbacks it runs, besides the built-in ones.
+  LoadedEngine(EngineFile file, Device device, std::vector<DefinitionPointer> operators,
+               bool was_built);
+
+  const Plan& plan() const { return file.plan; }
+
+  EngineFile file;
+  Device device;
+  bool was_built;
+  Code code;
+  Buffer constants;
+  std::vector<Size> sizes;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::string capture_obstacle;  ///< Empty if a run can be recorded in a CUDA graph.
+};
+
+/// A plan's inputs or outputs, as users see them.
+std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& ports);
+
+/// A line for each step.
+std::string describe_steps(const Plan& plan);
+
+/// Opens an engine file. Throws if it is not for this device, or contradicts an option.
+Engine open_engine_file(const Path& path, const EngineOptions& options);
+
+}  // namespace opweld

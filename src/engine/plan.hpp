@@ -1,0 +1,68 @@
+// All of an engine but its weights, as plain data.
+#pragma once
+
+#include "op/schedule.hpp"
+#include "opweld/engine.hpp"
+
+namespace opweld {
+
+constexpr Precision last_enumerator(Precision) { return Precision::bf16; }
+
+struct Port {
+  /// Another type that an input takes. It lies in `region`, and a step converts it into `staging`.
+  struct Alternative {
+    DType dtype = f32;
+    int region = -1;
+    static auto fields(auto& a) { return std::tie(a.dtype, a.region); }
+  };
+
+  std::string name;
+  Operand operand;
+  int region = -1;  ///< None for a shape input.
+  std::vector<Alternative> alternatives;
+  int staging = -1;
+  std::optional<double> fill;
+  int filled = -1;  ///< The region that holds `fill`, for when the input is omitted.
+
+  /// What `set_shapes` gives: the shape, or a shape input's numbers.
+  const Shape& extents() const { return operand.has_values ? operand.values : operand.shape; }
+
+  static auto fields(auto& p) {
+    return std::tie(p.name, p.operand, p.region, p.alternatives, p.staging, p.fill, p.filled);
+  }
+};
+
+/// The symbol that says which type an input came in: 0 for its own, else 1 + the alternative's
+/// index.
+inline std::string type_symbol(const Port& port) { return "#" + port.name; }
+
+struct Plan {
+  struct Symbol {
+    std::string name;
+    std::int64_t typical = 0;
+    static auto fields(auto& s) { return std::tie(s.name, s.typical); }
+  };
+
+  std::string key;
+  Target target;
+  Precision precision = Precision::fp32;
+  std::vector<Symbol> symbols;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Schedule schedule;
+  /// For each region, where it starts in the arena or among the constants; -1 if it is in neither.
+  std::vector<std::int64_t> offsets;
+  std::int64_t arena_bytes = 0;
+  std::int64_t constant_bytes = 0;
+
+  static auto fields(auto& p) {
+    return std::tie(p.key, p.target, p.precision, p.symbols, p.inputs, p.outputs, p.schedule,
+                    p.offsets, p.arena_bytes, p.constant_bytes);
+  }
+};
+
+/// Sets `offsets` and the two sizes, for the largest shapes. Temporaries whose steps do not overlap
+/// share memory, and constants that no step reads are left out.
+void plan_memory(Plan& plan);
+
+}  // namespace opweld

@@ -1,0 +1,58 @@
+#include "graph/fusion.hpp"
+
+#include <algorithm>
+
+namespace opweld {
+
+std::vector<ResolvedTactic> tactics_of(const GraphData& graph, const GraphData::Node& node,
+                                       const Target& target) {
+  Request request = graph.request_of(node);
+  request.target = target;
+  return node.definition->tactics(request);
+}
+
+Fusion::Fusion(GraphData& graph, const Target& target)
+    : graph_(graph),
+      target_(target),
+      readers_(graph.values.size()),
+      sources_(graph.values.size(), -1) {
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const int input : graph.nodes[i].inputs) {
+      if (input >= 0) ++readers_[input];
+    }
+    for (const int output : graph.nodes[i].outputs) sources_[output] = static_cast<int>(i);
+  }
+  for (const GraphData::Port& port : graph.outputs) ++readers_[port.value];
+}
+
+const GraphData::Node* Fusion::sole_source(int value, std::string_view builtin) const {
+  if (value < 0 || readers_[value] != 1 || sources_[value] < 0) return nullptr;
+  const GraphData::Node& source = graph_.nodes[sources_[value]];
+  return source.is(builtin) ? &source : nullptr;
+}
+
+bool Fusion::has_tuned_tactic(const GraphData::Node& node) const {
+  const std::vector<ResolvedTactic> tactics = tactics_of(graph_, node, target_);
+  return std::any_of(tactics.begin(), tactics.end(),
+                     [](const ResolvedTactic& tactic) { return !tactic.last_resort; });
+}
+
+bool Fusion::try_replace(GraphData::Node& node, GraphData::Node fused,
+                         const GraphData::Node& model) const {
+  try {
+    const ResolvedSignature signature = fused.definition->signature(graph_.request_of(fused));
+    const Operand& before = graph_.values[node.outputs[0]].operand;
+    const Operand& after = signature.outputs[0];
+    if (before.dtype != after.dtype || !identical(before.shape, after.shape) ||
+        !signature.constraints.empty())
+      return false;
+  } catch (const Error&) {
+    return false;
+  }
+  if (!has_tuned_tactic(fused) && has_tuned_tactic(model)) return false;
+  fused.outputs = node.outputs;
+  node = std::move(fused);
+  return true;
+}
+
+}  // namespace opweld

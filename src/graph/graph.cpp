@@ -1,0 +1,162 @@
+#include "opweld/graph.hpp"
+
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "core/layout.hpp"
+#include "graph/graph_data.hpp"
+#include "opweld/device.hpp"
+
+namespace opweld {
+namespace {
+
+std::string in_scope(const GraphData& graph, std::string_view name) {
+  return graph.scope.empty() || name.empty() ? graph.scope + std::string(name)
+                                             : formatted("{}.{}", graph.scope, name);
+}
+
+const Tensor& find_weight(const GraphData& graph, const std::string& name) {
+  const Weights& weights = *graph.weights;
+  const auto found = weights.tensors.find(name);
+  if (found != weights.tensors.end()) return found->second;
+  std::vector<std::string> names;
+  for (const auto& [other, tensor] : weights.tensors) names.push_back(other);
+  fail("the weight {} is missing from {}{}", name,
+       weights.source.empty() ? "the graph's weights" : weights.source, suggestion(name, names));
+}
+
+}  // namespace
+
+Graph::Graph(Weights weights, ShapeRanges shapes) : data_(std::make_shared<GraphData>()) {
+  data_->weights = std::make_shared<const Weights>(std::move(weights));
+  data_->ranges = std::move(shapes);
+}
+
+int Graph::id_of(const Value& value) const {
+  if (value && value.data_ != data_) fail("{} belongs to another graph", value);
+  return value.id_;
+}
+
+Value Graph::operator[](std::string_view input) const {
+  for (const GraphData::Port& port : data_->inputs) {
+    if (port.name == input) return {data_, port.value};
+  }
+  fail("the graph has no input {}; it has {}", input,
+       join(data_->inputs, ", ", &GraphData::Port::name));
+}
+
+bool Graph::has_weight(std::string_view name) const {
+  return data_->weights->tensors.contains(in_scope(*data_, name));
+}
+
+Value Graph::weight(std::string_view name, const Extents& shape, DType dtype) const {
+  const std::string path = in_scope(*data_, name);
+  const Tensor& tensor = find_weight(*data_, path);
+  if (tensor.shape() != shape ||
+      (tensor.dtype() != dtype && !(is_float(dtype) && is_float(tensor.dtype())))) {
+    fail("the weight {} is {}, but the model needs {}{}", path, tensor, dtype, shape);
+  }
+  const Tensor on_host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
+  return {data_, data_->add_value({path, dense_operand(dtype, to_shape(shape)), {on_host}})};
+}
+
+Value Graph::weight(std::string_view name) const {
+  const Tensor& tensor = find_weight(*data_, in_scope(*data_, name));
+  return weight(name, tensor.shape(), tensor.dtype());
+}
+
+Value Graph::constant(const Tensor& tensor) const {
+  const Operand operand = dense_operand(tensor.dtype(), to_shape(tensor.shape()));
+  return {data_, data_->add_value({"a constant", operand, {copy_to(tensor, Device::cpu())}})};
+}
+
+Value Graph::shape(const Shape& numbers) const {
+  return {data_, data_->add_value({to_string(numbers), shape_operand(numbers)})};
+}
+
+std::vector<Value> Graph::call_all(const Operator& op, const std::vector<Value>& inputs,
+                                   const Attributes& attributes) const {
+  std::vector<int> ids;
+  for (const Value& input : inputs) ids.push_back(id_of(input));
+  GraphData::Node node =
+      data_->make_node(data_->scope, op.definition(), std::move(ids), attributes);
+  data_->resolve(node);
+  std::vector<Value> outputs;
+  for (const int id : node.outputs) outputs.push_back({data_, id});
+  data_->nodes.push_back(std::move(node));
+  return outputs;
+}
+
+Value Graph::call(const Operator& op, const std::vector<Value>& inputs,
+                  const Attributes& attributes) const {
+  const std::size_t outputs = op.definition()->schema().outputs.size();
+  if (outputs != 1) fail("{} has {} outputs; use call_all", op.name(), outputs);
+  return call_all(op, inputs, attributes)[0];
+}
+
+Value Graph::call(std::string_view builtin, const std::vector<Value>& inputs,
+                  const Attributes& attributes) const {
+  return call(builtins().op(builtin), inputs, attributes);
+}
+
+void Graph::output(const std::string& name, const Value& value) const {
+  data_->check_port_name(name);
+  if (!value) fail("the output {} has no value", name);
+  data_->outputs.push_back({name, id_of(value)});
+}
+
+Graph::Scope::Scope(const Graph& graph, std::string_view name)
+    : data_(graph.data_), outer_(std::exchange(data_->scope, in_scope(*data_, name))) {}
+
+Graph::Scope::~Scope() { data_->scope = std::move(outer_); }
+
+Graph Value::graph() const {
+  if (!data_) fail("this Value is empty");
+  return {Graph::Shared(), data_};
+}
+
+DType Value::dtype() const { return graph().data().values[id_].operand.dtype; }
+
+Shape Value::shape() const { return graph().data().values[id_].operand.shape; }
+
+Dim Value::dim(int axis) const { return shape()[axis_index(axis, shape().size())]; }
+
+Value Value::reshape(const Shape& shape) const {
+  return graph().call("reshape", {*this, graph().shape(shape)});
+}
+
+Value Value::transpose(const std::vector<std::int64_t>& order) const {
+  return graph().call("transpose", {*this}, {{"order", order}});
+}
+
+Value Value::slice(int axis, const Dim& start, const Dim& stop, int step) const {
+  return graph().call("slice", {*this, graph().shape({start, stop})},
+                      {{"axis", axis}, {"step", step}});
+}
+
+Value operator+(const Value& a, const Value& b) { return a.graph().call("add", {a, b}); }
+Value operator-(const Value& a, const Value& b) { return a.graph().call("subtract", {a, b}); }
+Value operator*(const Value& a, const Value& b) { return a.graph().call("multiply", {a, b}); }
+Value operator/(const Value& a, const Value& b) { return a.graph().call("divide", {a, b}); }
+
+std::string to_string(const Value& value) {
+  return value ? to_string(value.dtype()) + to_string(value.shape()) : "omitted";
+}
+
+std::string to_string(const Graph& graph) {
+  const GraphData& data = graph.data();
+  const auto name = [&](int id) { return id < 0 ? "-" : data.values[id].name; };
+  const auto type = [&](int id) { return data.values[id].operand; };
+  std::string text;
+  for (const GraphData::Port& port : data.inputs)
+    text += formatted("input {}: {}\n", port.name, type(port.value));
+  for (const GraphData::Node& node : data.nodes) {
+    text += formatted("{} = {}({}): {}\n", node.name, node.definition->name(),
+                      join(node.inputs, ", ", name), join(node.outputs, ", ", type));
+  }
+  for (const GraphData::Port& port : data.outputs)
+    text += formatted("output {} = {}\n", port.name, name(port.value));
+  return escaped(text);
+}
+
+}  // namespace opweld

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <set>
+
+#include "core/text.hpp"
+#include "graph/fusion.hpp"
+#include "graph/passes.hpp"
+
+namespace opweld {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(GraphData& graph, DType dtype, const Target& target)
+      : graph_(graph), dtype_(dtype), target_(target) {
+    for (const GraphData::Value& value : graph.values) declared_.push_back(value.operand.dtype);
+    for (const GraphData::Node& node : graph.nodes) {
+      if (node.definition->signature(graph.request_of(node)).formula) formulas_.insert(node.name);
+    }
+  }
+
+  void run() {
+    for (GraphData::Node& node : std::exchange(graph_.nodes, {})) {
+      GraphData::Node lowered = with_inputs(node, dtype_);
+      if (!can_run(lowered)) {
+        lowered = with_inputs(node, f32);
+        if (can_run(lowered) && warned_.insert(node.definition->name()).second) {
+          warn(formatted("{} does not take {} on this device, so it computes in f32",
+                         node.definition->name(), dtype_));
+        }
+      }
+      graph_.resolve(lowered);
+      graph_.nodes.push_back(std::move(lowered));
+    }
+    for (GraphData::Port& port : graph_.outputs)
+      port.value = converted(port.value, declared_[port.value], port.name);
+  }
+
+ private:
+  GraphData::Node with_inputs(GraphData::Node node, DType floats) {
+    const auto is_number = [&](int value) {
+      return graph_.values[value].is_constant() && graph_.values[value].operand.shape.empty();
+    };
+    // A formula computes in f32 anyway, so a lone number keeps its digits there.
+    const bool keeps_numbers = formulas_.contains(node.name);
+    for (int& input : node.inputs) {
+      if (input < 0) continue;
+      const bool lowers = declared_[input] == f32 && !(keeps_numbers && is_number(input));
+      input = converted(input, lowers ? floats : declared_[input], layer_of(node));
+    }
+    return node;
+  }
+
+  bool can_run(const GraphData::Node& node) const try {
+    return !tactics_of(graph_, node, target_).empty() ||
+           node.definition->signature(graph_.request_of(node)).outputs[0].has_values;
+  } catch (const Error&) {
+    return false;
+  }
+
+  int converted(int value, DType dtype, const std::string& layer) {
+    if (graph_.values[value].operand.dtype == dtype) return value;
+    const auto [entry, is_new] = conversions_.try_emplace({value, dtype});
+    if (!is_new) return entry->second;
+    GraphData::Value constant = graph_.values[value];
+    constant.operand.dtype = dtype;
+    return entry->second = constant.is_constant()
+                               ? graph_.add_value(std::move(constant))
+                               : graph_.append(layer, "cast", {value}, {{"to", to_string(dtype)}});
+  }
+
+  GraphData& graph_;
+  DType dtype_;
+  const Target& target_;
+  std::vector<DType> declared_;  ///< Each value's type before this pass.
+  std::map<std::pair<int, DType>, int> conversions_;
+  std::set<std::string> formulas_;  ///< The pointwise nodes.
+  std::set<std::string> warned_;
+};
+
+}  // namespace
+
+void lower_precision(GraphData& graph, DType dtype, const Target& target) {
+  Lowering(graph, dtype, target).run();
+  prune(graph);
+}
+
+void allow_tf32(GraphData& graph) {
+  for (GraphData::Node& node : graph.nodes) {
+    if (node.is("linear")) node.attributes["tf32"] = true;
+  }
+}
+
+}  // namespace opweld

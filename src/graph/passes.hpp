@@ -1,0 +1,27 @@
+// Rewrites of a graph. Each keeps the values of its outputs, up to rounding.
+#pragma once
+
+#include "graph/graph_data.hpp"
+
+namespace opweld {
+
+/// Removes the nodes that no output depends on.
+void prune(GraphData& graph);
+
+/// Computes the graph's f32 tensors in `dtype`. An operator that cannot stays in f32, with a
+/// warning.
+void lower_precision(GraphData& graph, DType dtype, const Target& target);
+
+/// Lets f32 products round their operands.
+void allow_tf32(GraphData& graph);
+
+/// Moves a bias and an activation into the product before them.
+void fuse_linear_epilogues(GraphData& graph, const Target& target);
+
+/// Makes products of one input, such as attention's query, key and value, one wider product.
+void pack_linears(GraphData& graph);
+
+/// Moves an addition into the layer norm after it.
+void fuse_residual_norms(GraphData& graph, const Target& target);
+
+}  // namespace opweld

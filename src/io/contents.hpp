@@ -1,0 +1,25 @@
+// What the file formats share.
+#pragma once
+
+#include "core/file.hpp"
+#include "opweld/weights.hpp"
+
+namespace opweld {
+
+inline constexpr std::int64_t max_header_bytes = 100'000'000;
+inline constexpr std::size_t max_tensors = 1'000'000;
+
+/// The parsers, on bytes. Their errors do not name the file.
+Weights parse_safetensors(const Buffer& file);
+Tensor parse_npy(const Buffer& file);
+
+/// Throws, by name, for what a failed download leaves: a Git LFS pointer, a web page or nothing.
+void refuse_failed_download(std::string_view bytes);
+
+/// A view of a file's bytes, or a copy if they are not aligned to their elements.
+Tensor aligned(const Tensor& tensor);
+
+/// Writes a host tensor's elements in row-major order.
+void write_elements(NewFile& file, const Tensor& tensor);
+
+}  // namespace opweld

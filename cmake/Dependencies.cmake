@@ -24,6 +24,12 @@ if(NOT OpenSSL_FOUND)
   string(APPEND opweld_missing " libssl-dev")
 endif()
 
+find_library(OPWELD_MINIZIP libminizip.a)
+find_library(OPWELD_ZLIB libz.a)
+if(NOT OPWELD_MINIZIP OR NOT OPWELD_ZLIB)
+  string(APPEND opweld_missing " libminizip-dev zlib1g-dev")
+endif()
+
 if(OPWELD_TESTS)
   find_package(GTest QUIET CONFIG)
   if(NOT TARGET GTest::gmock)

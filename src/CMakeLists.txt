@@ -22,7 +22,7 @@ add_custom_command(OUTPUT "${generated}/version.cpp" DEPENDS ${everything} VERBA
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
     "-DOUTPUT=${generated}/version.cpp" -P "${PROJECT_SOURCE_DIR}/cmake/Version.cmake")
 
-set(tool_files "/(produce|sha256|pack_kernels)\\.cpp$")
+set(tool_files "(bundle/(inspect|produce|sha256)|io/zip|workflow/(inspect_path|pack_kernels))\\.cpp$")
 set(cuda_files "/(driver|gpu|nvrtc|cublas)\\.cpp$")
 set(vector_widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -70,7 +70,8 @@ target_link_libraries(opweld PUBLIC opweld_runtime)
 set(tool_sources ${everything})
 list(FILTER tool_sources INCLUDE REGEX "${tool_files}")
 add_library(opweld_tools STATIC ${tool_sources})
-target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL::Crypto)
+target_link_libraries(opweld_tools PUBLIC opweld opweld_private 
+  PRIVATE OpenSSL::Crypto "${OPWELD_MINIZIP}" "${OPWELD_ZLIB}")
 
 file(GLOB command_files CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(opweld_cli ${command_files})

@@ -4,4 +4,9 @@
 
 #include <opweld/declaration.hpp>
 
+void declare_add_scalar(opweld::PackBuilder& pack);
+void declare_circ_pad(opweld::PackBuilder& pack);
+void declare_inplace_add(opweld::PackBuilder& pack);
 void declare_masked_mean_pool(opweld::PackBuilder& pack);
+void declare_non_zero(opweld::PackBuilder& pack);
+void declare_normalize_channels(opweld::PackBuilder& pack);

@@ -36,6 +36,7 @@ struct Manifest {
 
   std::string opweld_version;
   int nvrtc_version = 0;
+  std::vector<std::string> operators;  ///< The signatures in the pack that it was made for.
   std::vector<Source> sources;
   std::vector<Entry> images;
   std::string digest;  ///< The SHA-256 of `text()` with this left empty.

@@ -39,6 +39,7 @@ Elf::Elf(std::string_view bytes) {
     return read_at<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
   };
   const auto content = [&](const Elf64_Shdr& section) {
+    // From here on, a cubin's section types only reserve memory, or are ones that are not read.
     const bool stored = section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOPROC + 7;
     return stored ? checked_part(bytes, section.sh_offset, section.sh_size) : std::string_view();
   };
@@ -47,12 +48,16 @@ Elf::Elf(std::string_view bytes) {
     const std::string_view data = content(section);
     sections.push_back(
         {string_at(content(entry(header.e_shstrndx)), section.sh_name), data, section.sh_size});
-    if (section.sh_type != SHT_SYMTAB || !symbols.empty()) continue;
+    const bool is_dynamic = section.sh_type == SHT_DYNSYM;
+    if (!is_dynamic && (section.sh_type != SHT_SYMTAB || !symbols.empty())) continue;
     const std::string_view names = content(entry(section.sh_link));
     for (std::size_t at = 0; at < data.size(); at += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(data, at);
-      symbols.push_back({string_at(names, symbol.st_name), symbol.st_shndx, symbol.st_value,
-                         symbol.st_size, symbol.st_other});
+      const std::string_view name = string_at(names, symbol.st_name);
+      if (!is_dynamic)
+        symbols.push_back(
+            {name, symbol.st_shndx, symbol.st_value, symbol.st_size, symbol.st_other});
+      if (is_dynamic && symbol.st_shndx != SHN_UNDEF) exports.push_back(name);
     }
   }
 }

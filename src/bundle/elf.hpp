@@ -45,6 +45,7 @@ struct Elf {
   std::uint32_t flags = 0;
   std::vector<Section> sections;
   std::vector<Symbol> symbols;
+  std::vector<std::string_view> exports;  ///< What a shared library defines for others.
 };
 
 }  // namespace opweld

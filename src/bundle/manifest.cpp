@@ -28,11 +28,10 @@ KernelFacts kernel_of(const Json& json) {
 }  // namespace
 
 std::string Manifest::text() const {
-  Json json{{"format", bundle_format},
-            {"tools", {{"opweld", opweld_version}, {"nvrtc", nvrtc_version}}},
-            {"sources", Json::array()},
-            {"images", Json::array()},
-            {"digest", digest}};
+  Json json{
+      {"format", bundle_format}, {"tools", {{"opweld", opweld_version}, {"nvrtc", nvrtc_version}}},
+      {"operators", operators},  {"sources", Json::array()},
+      {"images", Json::array()}, {"digest", digest}};
   for (const Source& source : sources) {
     json["sources"].push_back({{"name", source.name}, {"sha256", source.sha256}});
   }
@@ -55,6 +54,7 @@ Manifest Manifest::parse(std::string_view text) try {
          json_text(json.at("format")), bundle_format);
   }
   Manifest manifest{json.at("tools").at("opweld"), json.at("tools").at("nvrtc")};
+  manifest.operators = json.at("operators");
   manifest.digest = json.at("digest");
   for (const Json& source : json.at("sources")) {
     manifest.sources.push_back({source.at("name"), source.at("sha256")});

@@ -61,6 +61,7 @@ class Producer {
   explicit Producer(const Recipe& recipe)
       : recipe_(recipe), toolkit_(find_toolkit(recipe.toolkit)) {
     manifest_.opweld_version = version();
+    manifest_.operators = recipe.operators;
     manifest_.nvrtc_version = toolkit_.nvrtc->version();
     for (const Path& file : recipe.files) units_.push_back(read_unit(file));
   }

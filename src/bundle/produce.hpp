@@ -21,8 +21,9 @@ struct Recipe {
   std::vector<std::string> defines;
   /// The kernels for each architecture, each with who needs it.
   std::map<int, std::map<WantedKernel, std::string>> kernels;
-  bool ptx = false;  ///< Also keep the newest architecture's PTX, for later GPUs.
-  Path toolkit;      ///< Empty to search for one.
+  std::vector<std::string> operators;  ///< For the manifest.
+  bool ptx = false;                    ///< Also keep the newest architecture's PTX, for later GPUs.
+  Path toolkit;                        ///< Empty to search for one.
 };
 
 struct Produced {

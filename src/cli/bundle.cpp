@@ -1,4 +1,5 @@
 #include "cli/command.hpp"
+#include "op/definition.hpp"
 #include "workflow/pack_kernels.hpp"
 
 namespace opweld::cli {
@@ -55,8 +56,12 @@ class BundleCommand final : public Command {
     const std::vector<int> architectures =
         parse_option("--architectures", [&] { return parse_architectures(architectures_); });
     std::optional<PackKernels> launched;
-    if (!pack_.empty())
-      recipe_.kernels = launched.emplace(load_pack(pack_), architectures).wanted();
+    if (!pack_.empty()) {
+      const Pack pack = load_pack(pack_);
+      recipe_.kernels = launched.emplace(pack, architectures).wanted();
+      for (const Operator& op : pack.operators())
+        recipe_.operators.push_back(to_string(op.definition()->schema()));
+    }
     for (const int architecture : architectures) {
       for (const std::string& kernel : kernels_)
         recipe_.kernels[architecture][{canonical_entry(kernel)}] = "--kernel";

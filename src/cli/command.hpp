@@ -40,6 +40,9 @@ class Command {
   virtual Report run() = 0;
 };
 
+/// Rows of cells, with the columns lined up.
+std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
+
 /// Runs `parse`, and turns its Error into a UsageError about an option.
 template <class Parse>
 auto parse_option(const char* option, const Parse& parse) try {
@@ -51,7 +54,9 @@ auto parse_option(const char* option, const Parse& parse) try {
 std::unique_ptr<Command> bench_command(Parser& parser);
 std::unique_ptr<Command> build_command(Parser& parser);
 std::unique_ptr<Command> bundle_command(Parser& parser);
+std::unique_ptr<Command> check_command(Parser& parser);
 std::unique_ptr<Command> info_command(Parser& parser);
+std::unique_ptr<Command> inspect_command(Parser& parser);
 std::unique_ptr<Command> run_command(Parser& parser);
 
 }  // namespace opweld::cli

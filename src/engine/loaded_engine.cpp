@@ -55,7 +55,7 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     : file(std::move(engine_file)),
       device(on),
       was_built(built),
-      code{gpu_of(device), plan().target.shared_bytes, {}, std::move(operators)},
+      code(load_code(plan().schedule, device, plan().target, std::move(operators))),
       constants(file.constants),
       sizes(sizes_of(plan())),
       inputs(specs_of(plan(), plan().inputs)),
@@ -68,9 +68,8 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     if (step.has_callback()) code.definition(step.op);
     if (capture_obstacle.empty()) capture_obstacle = step.capture_obstacle();
   }
-  if (!code.gpu) return;
-  for (const StoredImage& image : plan().schedule.images) code.load(image);
-  constants = copy_to(Tensor(file.constants, u8, {file.constants.bytes}), device).buffer();
+  if (code.gpu)
+    constants = copy_to(Tensor(file.constants, u8, {file.constants.bytes}), device).buffer();
 }
 
 }  // namespace opweld

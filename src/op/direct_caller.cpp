@@ -91,8 +91,7 @@ class DirectCaller::Prepared {
     }
     scheduler.add(std::move(task));
     schedule_ = scheduler.finish();
-    code_ = {gpu_of(device), target.shared_bytes, {}, scheduler.callback_operators()};
-    for (const StoredImage& image : schedule_.images) code_.load(image);
+    code_ = load_code(schedule_, device, target, scheduler.callback_operators());
     for (const PlacedSize& placed : schedule_.sizes) sizes_.push_back(placed.size);
   }
 

@@ -71,6 +71,13 @@ const Definition& Code::definition(const OperatorId& id) const {
   fail("it runs code of {} (version {}); pass the pack that declares it", id.name, id.version);
 }
 
+Code load_code(const Schedule& schedule, Device device, const Target& target,
+               std::vector<DefinitionPointer> operators) {
+  Code code{gpu_of(device), target.shared_bytes, {}, std::move(operators)};
+  for (const StoredImage& image : schedule.images) code.load(image);
+  return code;
+}
+
 View view_of(const Operand& operand, const Bindings& bindings, void* data) {
   return {data,
           operand.dtype,

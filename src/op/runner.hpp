@@ -18,6 +18,10 @@ struct Code {
   const Definition& definition(const OperatorId& id) const;
 };
 
+/// Loads a schedule's images on a device.
+Code load_code(const Schedule& schedule, Device device, const Target& target,
+               std::vector<DefinitionPointer> operators);
+
 /// The view of an operand at these symbol values.
 View view_of(const Operand& operand, const Bindings& bindings, void* data);
 

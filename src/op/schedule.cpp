@@ -2,9 +2,14 @@
 
 #include <algorithm>
 
+#include "core/memory.hpp"
 #include "core/text.hpp"
 
 namespace opweld {
+
+Dim unknown_address(int region, DType dtype) {
+  return Dim::symbol(address_symbol(region), 0, buffer_alignment - 1, size_of(dtype));
+}
 
 bool Step::has_callback() const {
   return std::any_of(tactics.begin(), tactics.end(), [](const ResolvedTactic& tactic) {

@@ -25,6 +25,9 @@ constexpr Region::Kind last_enumerator(Region::Kind) { return Region::Kind::exte
 /// The symbol whose value is the `address_bits` of an external region.
 inline std::string address_symbol(int region) { return "&" + std::to_string(region); }
 
+/// That symbol, for a region of these elements.
+Dim unknown_address(int region, DType dtype);
+
 struct Location {
   int region = -1;  ///< None for an omitted input or a shape.
   Dim offset;       ///< In bytes.

@@ -55,7 +55,7 @@ Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& s
 }
 
 int Scheduler::add_region(Region::Kind kind, const Dim& bytes) {
-  schedule_.regions.push_back({kind, at_upper_bounds(bytes, sizes_)});
+  schedule_.regions.push_back({kind, bytes});
   return static_cast<int>(schedule_.regions.size()) - 1;
 }
 
@@ -64,8 +64,7 @@ Placed Scheduler::place(Operand operand, Region::Kind kind) {
   operand.is_constant = kind == Region::Kind::constant;
   operand.address = 0;
   if (kind == Region::Kind::external) {
-    operand.address =
-        Dim::symbol(address_symbol(region), 0, buffer_alignment - 1, size_of(operand.dtype));
+    operand.address = unknown_address(region, operand.dtype);
     typical_.set(address_symbol(region), 0);
   }
   return {std::move(operand), {region}};
@@ -280,6 +279,7 @@ Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std
 }
 
 Schedule Scheduler::finish() {
+  for (Region& region : schedule_.regions) region.bytes = at_upper_bounds(region.bytes, sizes_);
   std::set<std::string> launched;
   for (const Step& step : schedule_.steps) {
     for (const ResolvedTactic& tactic : step.tactics) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "op/schedule.hpp"
 
 namespace opweld {
 namespace {
@@ -85,6 +86,15 @@ std::vector<Case> cases_of(const Definition& definition, const Example& example,
       if (refusal != nullptr && refusal->empty()) *refusal = error.what();
     }
   return cases;
+}
+
+Request with_unknown_addresses(const Definition& definition, Request request) {
+  request.destinations = definition.signature(request).outputs;
+  int region = 0;
+  for (auto* operands : {&request.inputs, &request.destinations}) {
+    for (Operand& operand : *operands) operand.address = unknown_address(region++, operand.dtype);
+  }
+  return request;
 }
 
 std::vector<Example> guessed_examples(const Schema& schema,

@@ -21,6 +21,9 @@ enum class TypeCoverage {
 std::vector<Case> cases_of(const Definition& definition, const Example& example,
                            TypeCoverage coverage, std::string* refusal = nullptr);
 
+/// The request for tensors that may lie anywhere, so that no guard on an address is decided.
+Request with_unknown_addresses(const Definition& definition, Request request);
+
 /// Examples in which every input has the same shape, of each rank up to `rank`.
 std::vector<Example> guessed_examples(const Schema& schema,
                                       const std::vector<NamedAttribute>& attributes,

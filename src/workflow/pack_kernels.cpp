@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/memory.hpp"
 #include "core/text.hpp"
 #include "op/launch.hpp"
 #include "workflow/cases.hpp"
@@ -98,15 +97,7 @@ void PackKernels::add_operator(const Definition& definition) {
 }
 
 void PackKernels::add_uses(const Definition& definition, Request request) {
-  // Addresses are unknown, so that the kernels on both sides of a guard are built.
-  request.destinations = definition.signature(request).outputs;
-  int region = 0;
-  for (auto* operands : {&request.inputs, &request.destinations}) {
-    for (Operand& operand : *operands) {
-      operand.address =
-          Dim::symbol(address_symbol(region++), 0, buffer_alignment - 1, size_of(operand.dtype));
-    }
-  }
+  request = with_unknown_addresses(definition, std::move(request));
   for (const int architecture : architectures_) {
     request.target = cuda_target(architecture);
     for (const ResolvedTactic& tactic : definition.tactics(request)) {

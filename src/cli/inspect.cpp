@@ -1,0 +1,135 @@
+#include "cli/model_options.hpp"
+#include "device/nvrtc.hpp"
+#include "engine/loaded_engine.hpp"
+#include "workflow/inspect_path.hpp"
+
+namespace opweld::cli {
+namespace {
+
+Report describe_code(const Inspection& item) {
+  const Manifest& manifest = item.manifest;
+  Report report{parse_json_object(manifest.text()), "", item.problems.empty()};
+  if (manifest.digest.empty()) report.json = {{"images", report.json["images"]}};
+  report.json.update({{"kind", item.kind}, {"problems", Json::array()}, {"ok", report.ok}});
+  if (item.kind == "pack") {
+    report.json["hosts"] = item.hosts;
+    report.text += formatted("hosts: {}\n", join(item.hosts));
+  }
+  if (!manifest.digest.empty()) {
+    report.text +=
+        formatted("built by opweld {} with NVRTC {}\ndigest: {}\n", manifest.opweld_version,
+                  cuda_version_text(manifest.nvrtc_version), manifest.digest);
+  }
+  for (const std::string& signature : manifest.operators) report.text += signature + "\n";
+  std::vector<std::vector<std::string>> table{
+      {"target", "kernel", "registers", "shared", "parameters"}};
+  for (const Manifest::Entry& image : manifest.images) {
+    for (const KernelFacts& kernel : image.kernels) {
+      table.push_back({formatted("sm_{}{}", image.architecture, image.is_ptx ? " PTX" : ""),
+                       kernel.entry, std::to_string(kernel.registers),
+                       std::to_string(kernel.shared_bytes), join(kernel.parameters)});
+    }
+  }
+  if (table.size() > 1) report.text += aligned_table(table);
+  for (const Problem& problem : item.problems) {
+    report.json["problems"].push_back(
+        {{"kind", to_string(problem.kind)}, {"file", problem.file}, {"detail", problem.detail}});
+    report.text += formatted("{}: {}: {}\n", problem.kind, problem.file, problem.detail);
+  }
+  return report;
+}
+
+Report describe_wheel(const std::map<std::string, Inspection>& items) {
+  Report report{{{"kind", "wheel"}}};
+  for (const auto& [name, item] : items) {
+    const Report part = describe_code(item);
+    report.json["members"][name] = part.json;
+    report.text += formatted("\n{}: {}\n{}", name, item.kind, part.text);
+    report.ok &= part.ok;
+  }
+  report.json["ok"] = report.ok;
+  return report;
+}
+
+Report describe_engine(const Plan& plan) {
+  Report report{
+      {{"kind", "engine"},
+       {"key", plan.key},
+       {"precision", to_string(plan.precision)},
+       {"arena_bytes", plan.arena_bytes},
+       {"constant_bytes", plan.constant_bytes}},
+      formatted("key: {}\nprecision: {}\nmemory: {} bytes of constants, {} for each execution\n",
+                plan.key, plan.precision, plan.constant_bytes, plan.arena_bytes)};
+  for (const Property& property : plan.target.identity) {
+    report.json["device"][property.name] = property.value;
+    report.text += formatted("device {}: {}\n", property.name, property.value);
+  }
+  for (const std::string side : {"input", "output"}) {
+    for (const TensorSpec& spec : specs_of(plan, side == "input" ? plan.inputs : plan.outputs)) {
+      const auto list = [](const Extents& shape) {
+        return std::vector(shape.begin(), shape.end());
+      };
+      report.json[side + "s"][spec.name] = {
+          {"dtype", to_string(spec.dtype)}, {"shape", to_string(spec.shape)},
+          {"optional", spec.optional},      {"min", list(spec.range.min)},
+          {"opt", list(spec.range.opt)},    {"max", list(spec.range.max)}};
+      report.text +=
+          formatted("{} {}: {}{}, from {} to {}{}\n", side, spec.name, spec.dtype, spec.shape,
+                    spec.range.min, spec.range.max, spec.optional ? ", optional" : "");
+    }
+  }
+  for (const Step& step : plan.schedule.steps) {
+    report.json["steps"].push_back(
+        {{"name", step.name}, {"operator", step.op.name}, {"tactic", step.tactics.at(0).name}});
+  }
+  report.text += describe_steps(plan);
+  return report;
+}
+
+Report describe_weights(const Weights& weights) {
+  Report report{{{"kind", "weights"},
+                 {"tensors", describe(weights.tensors)},
+                 {"metadata", weights.metadata}}};
+  for (const auto& [key, value] : weights.metadata)
+    report.text += formatted("{} = {}\n", key, value);
+  for (const auto& [name, tensor] : weights.tensors)
+    report.text += formatted("{}: {}\n", name, tensor);
+  return report;
+}
+
+class Inspect final : public Command {
+ public:
+  explicit Inspect(Parser& parser) {
+    parser.required("FILE", file_, "An engine, pack, bundle, cubin, wheel or weights");
+  }
+
+  Report run() override {
+    Report report = describe_file();
+    report.text =
+        formatted("{}: {}\n{}", file_, report.json["kind"].get<std::string>(), report.text);
+    return report;
+  }
+
+ private:
+  Report describe_file() const {
+    const std::map<std::string, Inspection> items = inspect_code(file_);
+    if (!items.empty())
+      return items.size() == 1 && items.contains("") ? describe_code(items.at(""))
+                                                     : describe_wheel(items);
+    if (file_.ends_with(".npy")) return describe_weights({{{Path(file_).stem(), read_npy(file_)}}});
+    std::error_code ignored;
+    if (is_regular_file(Path(file_), ignored) && is_engine_file(text_of(map_file(file_))))
+      return describe_engine(read_engine_file(file_).plan);
+    return describe_weights(read_weights(file_));
+  }
+
+  std::string file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> inspect_command(Parser& parser) {
+  return std::make_unique<Inspect>(parser);
+}
+
+}  // namespace opweld::cli

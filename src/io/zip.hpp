@@ -1,0 +1,37 @@
+// Reading zip archives, such as wheels. Nothing is unpacked to disk.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace opweld {
+
+inline bool is_zip(std::string_view bytes) {
+  return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6");
+}
+
+/// Errors do not name the file.
+class Zip {
+ public:
+  struct Member {
+    std::string name;
+    std::uint64_t bytes = 0;
+    std::uint64_t position = 0;  ///< Of its entry in the directory.
+  };
+
+  explicit Zip(const Path& path);
+
+  /// As listed, so names may repeat or be hostile.
+  const std::vector<Member>& members() const { return members_; }
+  /// Throws if its length or checksum is not what the directory says.
+  std::string read(const Member& member) const;
+
+ private:
+  std::shared_ptr<void> handle_;
+  std::vector<Member> members_;
+};
+
+}  // namespace opweld

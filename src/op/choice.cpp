@@ -155,7 +155,9 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
     about("the tactic " + tactic.name, [&] {
       if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
       check_arguments(launch, tactic.operands, step.sizes);
-      if (tactic.guard.evaluate(typical_)) evaluate_launch(launch, typical_, target_.shared_bytes);
+      if (!tactic.guard.evaluate(typical_)) return;
+      if (evaluate_launch(launch, typical_, target_.shared_bytes).grid[0] > 0)
+        check_numbers(launch, typical_);
     });
   }
 }

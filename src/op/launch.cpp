@@ -123,6 +123,15 @@ LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int 
   return shape;
 }
 
+void check_numbers(const Launch& launch, const Bindings& bindings) {
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    if (launch.arguments[i].kind > Kind::real) continue;
+    std::int64_t slot = 0;
+    about(formatted("argument {} of {}", i + 1, launch.entry),
+          [&] { pack_number(launch.arguments[i], launch.kernel.parameters[i], bindings, &slot); });
+  }
+}
+
 void pack_number(const ArgumentData& argument, const Parameter& parameter, const Bindings& bindings,
                  void* slot) {
   if (argument.kind == Kind::real) return store_number(argument.real, parameter, slot);

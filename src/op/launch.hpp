@@ -13,6 +13,9 @@ void check_arguments(const Launch& launch, const std::vector<Operand>& operands,
 /// The grid, block and shared memory. Throws if the GPU or the kernel would not take them.
 LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int max_shared_bytes);
 
+/// Throws if a number does not fit its parameter at these symbol values.
+void check_numbers(const Launch& launch, const Bindings& bindings);
+
 /// Writes a number argument as its parameter's type. Throws if it does not fit.
 void pack_number(const ArgumentData& argument, const Parameter& parameter, const Bindings& bindings,
                  void* slot);

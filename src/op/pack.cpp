@@ -49,8 +49,8 @@ const Operator& Pack::op(std::string_view name, int version) const {
   if (!versions.empty()) fail("{} has no version {}; it has {}", wanted, version, join(versions));
   std::vector<std::string> names;
   for (const Operator& candidate : operators_) names.push_back(candidate.name());
-  fail("there is no operator {}{}; the pack has {}", wanted,
-       suggestion(wanted.substr(wanted.find("::")), names), join(names));
+  fail("there is no operator {}{}; the pack has {}", wanted, suggestion(wanted, names),
+       join(names));
 }
 
 }  // namespace opweld

@@ -51,7 +51,7 @@ bool mentions_size(const Shape& dims, const Size& size) {
 Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& store,
                      Bindings typical)
     : target_(std::move(target)), store_(store), typical_(std::move(typical)) {
-  if (device) tuner_.emplace(*device, store);
+  if (device) tuner_.emplace(*device, target_, store);
 }
 
 int Scheduler::add_region(Region::Kind kind, const Dim& bytes) {

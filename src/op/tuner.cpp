@@ -57,9 +57,9 @@ double measure(const Gpu* gpu, Stream stream, bool capturable, const std::functi
   return best;
 }
 
-Tuner::Tuner(Device device, const Store& store)
+Tuner::Tuner(Device device, Target target, const Store& store)
     : device_(device),
-      target_(target_of(device)),
+      target_(std::move(target)),
       store_(store),
       code_{gpu_of(device), target_.shared_bytes},
       stream_(code_.gpu ? code_.gpu->new_stream() : nullptr) {}

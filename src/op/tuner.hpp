@@ -19,7 +19,7 @@ double measure(const Gpu* gpu, Stream stream, bool capturable, const std::functi
 
 class Tuner {
  public:
-  Tuner(Device device, const Store& store);
+  Tuner(Device device, Target target, const Store& store);
 
   /// Times the only tactic of `step`, and each candidate of its callback, on made-up data at these
   /// symbol values. With `only_to_choose`, a tactic that has no candidates is not run.

@@ -1,0 +1,143 @@
+#include <thread>
+
+#include "engine/loaded_engine.hpp"
+#include "support/support.hpp"
+
+namespace opweld::test {
+namespace {
+
+class Engines : public OnDevice {
+ protected:
+  static Engine doubler() {
+    return build([](Graph& g) {
+      const Value x = g.input("x", f32, {{"n", 1, 4, 100}});
+      g.output("y", x + x * g.input("scale", f32, {x.dim(0)}, {{i32}, 1}));
+    });
+  }
+};
+INSTANTIATE_ON_DEVICES(Engines);
+
+TEST_P(Engines, RunAnyShapeInRangeWithOptionalAndConvertedInputs) {
+  const Engine engine = doubler();
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_THAT(values_of(engine.run({{"x", counting({3})}}).at("y")), ElementsAre(0, 2, 4));
+    EXPECT_THAT(
+        values_of(engine.run({{"x", counting({3})}, {"scale", counting({3}, i32)}}).at("y")),
+        ElementsAre(0, 2, 6));
+    EXPECT_EQ(values_of(engine.run({{"x", put(counting({100}))}}).at("y")).back(), 198);
+  }
+}
+
+TEST_P(Engines, NameWhatIsWrongWithTheirInputs) {
+  Execution execution = doubler().execution();
+  execution.set_shapes({{"x", {7}}});
+  EXPECT_REFUSED(execution.run({{"x", counting({101})}}),
+                 "x is [101], outside the engine's range of [1] to [100]");
+  EXPECT_REFUSED(execution.run({{"x", counting({2, 2})}}), "x is [2,2], but the engine takes [n]");
+  EXPECT_REFUSED(execution.run({{"x", counting({2}, i64)}}), "x must be f32, but is i64[2]");
+  EXPECT_REFUSED(execution.run({{"x", counting({2})}, {"scale", counting({3})}}),
+                 "scale is [3], but must be [n], and n is 2 in x");
+  EXPECT_REFUSED(execution.run({{"z", counting({2})}}),
+                 "the engine has no input z; it has x, scale");
+  EXPECT_REFUSED(execution.run({}), "the input x is missing");
+  EXPECT_EQ(to_string(execution.output_shape("y")), "[7]");
+  const Tensor x = put(counting({2}));
+  EXPECT_REFUSED(execution.enqueue({{"x", x}, {"y", put(counting({3}))}}),
+                 "the output y needs a buffer of f32[2], but has f32[3]");
+  EXPECT_REFUSED(execution.enqueue({{"x", x}, {"y", x}}), "the output y shares memory with x");
+}
+
+TEST_P(Engines, AWarmEnqueueAllocatesNothing) {
+  Execution execution = doubler().execution();
+  const Tensors buffers{{"x", put(counting({3}))}, {"y", put(counting({3}))}};
+  for (int i = 0; i < 3; ++i) execution.enqueue(buffers);
+  const std::int64_t before = allocation_count();
+  execution.enqueue(buffers);
+  EXPECT_EQ(allocation_count(), before);
+  execution.synchronize();
+  EXPECT_THAT(values_of(buffers.at("y")), ElementsAre(0, 2, 4));
+}
+
+TEST_P(Engines, ThreadsShareOne) {
+  const Engine engine = doubler();
+  std::vector<std::thread> threads;
+  for (const std::int64_t n : {5, 50, 100}) {
+    threads.emplace_back([&engine, n] {
+      for (int i = 0; i < 20; ++i)
+        EXPECT_EQ(values_of(engine.run({{"x", counting({n})}}).at("y")).back(), 2 * (n - 1));
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST_P(Engines, ViewsCopyOnlyWhereStridesDoNotAllow) {
+  const auto with_view = [](const std::function<Value(const Value&)>& view) {
+    return build([&](Graph& g) {
+      g.output("y", g.call("relu", {view(g.input("x", f32, {{"n", 1, 2, 4}, 6}))}));
+    });
+  };
+  const Engine viewed = with_view([](const Value& x) {
+    return x.slice(1, 2, 6).reshape({-1, 2, 2}).transpose({2, 0, 1});
+  });
+  EXPECT_EQ(viewed.loaded().plan().schedule.steps.size(), 1);
+  EXPECT_THAT(values_of(viewed.run({{"x", counting({2, 6})}}).at("y")),
+              ElementsAre(2, 4, 8, 10, 3, 5, 9, 11));
+  const Engine copied = with_view([](const Value& x) {
+    return x.slice(1, 0, 6, 4).transpose({1, 0}).reshape({-1});
+  });
+  EXPECT_EQ(copied.loaded().plan().schedule.steps.size(), 2);
+  EXPECT_THAT(values_of(copied.run({{"x", counting({2, 6})}}).at("y")), ElementsAre(0, 6, 4, 10));
+}
+
+TEST_P(Engines, AnInputAConstantOrOneValueTwiceMayBeOutputs) {
+  const Tensors outputs =
+      build([](Graph& g) {
+        const Value x = g.input("x", f32, {2});
+        const Value sum = x + x;
+        for (const auto& [name, value] :
+             Values{{"a", x}, {"b", g.constant(counting({2}))}, {"c", sum}, {"d", sum}})
+          g.output(name, value);
+      }).run({{"x", floats({2}, {5, 6})}});
+  EXPECT_THAT(values_of(outputs.at("a")), ElementsAre(5, 6));
+  EXPECT_THAT(values_of(outputs.at("b")), ElementsAre(0, 1));
+  EXPECT_THAT(values_of(outputs.at("c")), ElementsAre(10, 12));
+  EXPECT_THAT(values_of(outputs.at("d")), ElementsAre(10, 12));
+}
+
+TEST_P(Engines, TemporariesShareOneArena) {
+  const Engine engine = build([](Graph& g) {
+    Value x = g.input("x", f32, {{"n", 1, 4, 1024}});
+    for (int i = 0; i < 20; ++i) x = g.call(demo_pack().op("add_scalar"), {x});
+    g.output("y", x);
+  });
+  EXPECT_EQ(engine.loaded().plan().arena_bytes, 2 * 4096);
+  EXPECT_THAT(values_of(engine.run({{"x", counting({2})}}).at("y")), ElementsAre(20, 21));
+}
+
+TEST_P(Engines, ABadIndexIsReportedOnceAndReadsNothing) {
+  const Engine engine = build(
+      [](Graph& g) {
+        g.output("y", g.call("gather", {g.weight("table"), g.input("ids", i64, {2})}));
+      },
+      {{"table", counting({3, 4})}});
+  for (const std::int64_t index : {std::int64_t{3}, std::int64_t{-1}, std::int64_t{1} << 40}) {
+    EXPECT_REFUSED(
+        engine.run({{"ids", integers({2}, {0, index})}}),
+        formatted(
+            "the index {} is outside the table, which has 3 rows (table is table, indices is ids)",
+            index));
+    EXPECT_EQ(values_of(engine.run({{"ids", integers({2}, {0, 2})}}).at("y")).back(), 11);
+  }
+}
+
+TEST_P(Engines, AConstraintThatDependsOnShapesIsCheckedForEachRun) {
+  const Engine engine = build([](Graph& g) {
+    g.output("y", g.input("x", f32, {{"n", 1, 4, 9}}).reshape({2, -1}));
+  });
+  EXPECT_EQ(to_string(engine.run({{"x", counting({6})}}).at("y")), "f32[2,3]");
+  EXPECT_REFUSED(engine.run({{"x", counting({5})}}),
+                 "shape must have the volume of x: shape is [2,-1], x is f32[5]");
+}
+
+}  // namespace
+}  // namespace opweld::test

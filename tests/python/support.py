@@ -1,0 +1,72 @@
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import opweld
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build"
+DEMO_PACK = BUILD / "examples/ops/libdemo_ops.so"
+
+
+def command(*arguments, status=0, **options):
+    """Runs `opweld ... --json`, checks its exit status, and returns the object that it printed."""
+    result = subprocess.run(
+        [BUILD / "opweld", *map(str, arguments), "--json"],
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return json.loads(result.stdout)
+
+
+needs_nvrtc = pytest.mark.skipif(
+    not command("info")["libraries"]["NVRTC"]["found"], reason="NVRTC is not installed"
+)
+
+
+@contextmanager
+def refused(*texts):
+    with pytest.raises(opweld.Error) as caught:
+        yield
+    for text in texts:
+        assert text in str(caught.value)
+
+
+def relative_error(found, expected):
+    found, expected = (torch.as_tensor(x).double().cpu() for x in (found, expected))
+    assert found.shape == expected.shape
+    return float((found - expected).norm() / expected.norm())
+
+
+def padded_batch(rows, length, vocabulary):
+    """The first row is full, and the others are padded at random lengths."""
+    generator = torch.Generator().manual_seed(rows * 1000 + length)
+    lengths = torch.randint(1, length + 1, (rows, 1), generator=generator)
+    lengths[0] = length
+    mask = (torch.arange(length) < lengths).long()
+    return {
+        "input_ids": torch.randint(vocabulary, (rows, length), generator=generator) * mask,
+        "attention_mask": mask,
+        "token_type_ids": torch.randint(2, (rows, length), generator=generator),
+    }
+
+
+def save_small_bert(folder, kind=transformers.BertModel, shard_bytes=1 << 30, **settings):
+    """Saves a model whose every weight is random, and returns its encoder."""
+    torch.manual_seed(0)
+    defaults = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+    config = transformers.BertConfig(
+        vocab_size=50, num_hidden_layers=2, max_position_embeddings=40, **defaults | settings
+    )
+    model = kind(config).eval().requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        parameter.normal_(1 if "LayerNorm.weight" in name else 0, config.hidden_size**-0.5)
+    model.save_pretrained(folder, max_shard_size=shard_bytes)
+    return model.base_model

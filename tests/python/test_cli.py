@@ -1,0 +1,117 @@
+import os
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+from support import BUILD, command, padded_batch, relative_error, save_small_bert
+
+
+@pytest.fixture
+def bert(tmp_path):
+    return tmp_path / "a modèle", save_small_bert(tmp_path / "a modèle")
+
+
+def test_run_builds_once_and_writes_the_outputs(bert, tmp_path, device):
+    folder, reference = bert
+    inputs = padded_batch(1, 9, 50)
+    save_file(inputs, tmp_path / "in.safetensors")
+    run = [
+        "run",
+        folder,
+        "--input",
+        tmp_path / "in.safetensors",
+        "--output",
+        tmp_path / "out.safetensors",
+    ]
+    run += ["--device", device, "--precision", "fp32", "--shape", "input_ids=1x1:1x9:3x11"]
+    reports = [command(*run), command(*run), command(*run, "--rebuild")]
+    assert [report["cache"] for report in reports] == ["built", "hit", "built"]
+    assert len({report["key"] for report in reports}) == 1
+    found = load_file(tmp_path / "out.safetensors")["last_hidden_state"]
+    assert relative_error(found, reference(**inputs).last_hidden_state) < 1e-5
+
+
+@pytest.mark.parametrize("stored", [np.asarray, np.asfortranarray, lambda x: x.astype(">i4")])
+def test_an_engine_file_runs_on_npy_files(bert, tmp_path, stored):
+    folder, reference = bert
+    ids = padded_batch(2, 5, 50)["input_ids"]
+    np.save(tmp_path / "ids.npy", stored(ids.numpy()))
+    command("build", folder, "--device", "cpu", "-o", tmp_path / "a.engine")
+    command(
+        "run",
+        tmp_path / "a.engine",
+        "--input",
+        f"input_ids={tmp_path}/ids.npy",
+        "-o",
+        tmp_path / "y.npy",
+    )
+    assert relative_error(np.load(tmp_path / "y.npy"), reference(ids).last_hidden_state) < 1e-5
+    assert command("inspect", tmp_path / "a.engine")["inputs"]["input_ids"]["max"] == [64, 40]
+
+
+def test_bench_times_the_shape_asked_for(bert, device):
+    report = command("bench", bert[0], "--at", "input_ids=2x7", "--device", device)
+    assert report["inputs"]["input_ids"]["shape"] == [2, 7]
+    assert 0 < report["min_us"] <= report["median_us"] <= report["p90_us"]
+
+
+def test_a_missing_gpu_is_an_error_and_auto_takes_the_cpu(bert):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    error = command("build", bert[0], "--device", "cuda", status=1, env=hidden)["error"]
+    assert error.startswith("the device cuda is not available: ")
+    assert command("build", bert[0], env=hidden)["device"] == "cpu"
+    info = command("info", env=hidden)
+    assert [device["device"] for device in info["devices"]] == ["cpu"]
+    assert info["libraries"]["driver"]["reason"] in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run"], "MODEL is required"),
+        (["run", "model"], "run needs --input"),
+        (["build", "model", "--shape", "1x2"], "--shape takes NAME=VALUE"),
+        (["build", "model", "--shape", "x=1x2:3"], "write MIN:OPT:MAX"),
+        (["build", "model", "--device", "tpu"], "tpu is not a device"),
+        (["build", "model", "--precision", "fp4"], "use fp32, fp16, bf16"),
+    ],
+)
+def test_wrong_usage_exits_with_2(arguments, message):
+    assert message in command(*arguments, status=2)["error"]
+
+
+def test_a_failed_run_leaves_the_output_file_alone(bert, tmp_path):
+    np.save(tmp_path / "ids.npy", np.array([[99]]))
+    (tmp_path / "out").write_text("earlier")
+    report = command(
+        "run", bert[0], "--input", f"input_ids={tmp_path}/ids.npy", "-o", tmp_path / "out", status=1
+    )
+    assert "the index 99 is outside" in report["error"]
+    assert (tmp_path / "out").read_text() == "earlier"
+
+
+def test_check_prints_a_table_and_a_command_that_replays_each_failure():
+    check = [
+        BUILD / "opweld",
+        "check",
+        BUILD / "tests/libbroken_ops.so",
+        "--device",
+        "cpu",
+        "--seed",
+        "7",
+    ]
+    result = subprocess.run(check, capture_output=True, text=True)
+    lines = result.stdout.splitlines()
+    assert (result.returncode, lines[0].split()) == (
+        1,
+        ["operator", "tactic", "types", "runs", "error", "us"],
+    )
+    replays = [
+        (lines[i - 1], line) for i, line in enumerate(lines) if line.startswith("  opweld check")
+    ]
+    assert len(replays) == 5
+    for failure, replay in replays:
+        [row] = command(*shlex.split(replay)[1:], status=1)["rows"]
+        assert failure.endswith(row["failure"])

@@ -1,0 +1,76 @@
+"""The main job, with the real weights. OPWELD_TEST_MODEL names a folder to use in place of the hub."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from support import ROOT, padded_batch, relative_error
+
+import opweld
+
+MODEL = os.environ.get("OPWELD_TEST_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return opweld.Model(MODEL)
+
+
+@pytest.fixture(scope="module")
+def reference(model, device):
+    loaded = transformers.AutoModel.from_pretrained(model.folder, dtype=torch.float32)
+    return loaded.eval().requires_grad_(False).to(device)
+
+
+@pytest.fixture(scope="module")
+def engine(model, demo, device):
+    def define(graph):
+        hidden = model.define(graph)["last_hidden_state"]
+        graph.output("hidden", hidden)
+        graph.output("embedding", demo.masked_mean_pool(hidden, graph["attention_mask"]))
+
+    return opweld.open_engine(define, weights=model.weights, device=device)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (1, 128), (3, 77), (17, 300), (64, 128), (64, 512)], ids=str
+)
+def test_one_engine_matches_transformers_on_padded_batches(engine, reference, device, shape):
+    inputs = {name: x.to(device) for name, x in padded_batch(*shape, 30522).items()}
+    hidden = reference(**inputs).last_hidden_state
+    mask = inputs["attention_mask"]
+    embedding = torch.nn.functional.normalize((hidden * mask[..., None]).sum(1) / mask.sum(1, True))
+    # On a GPU, later runs are replayed.
+    for _ in range(4 if device == "cuda" else 1):
+        outputs = engine.run(**inputs)
+        errors = (
+            relative_error(outputs["hidden"][mask.bool()], hidden[mask.bool()]),
+            relative_error(outputs["embedding"], embedding),
+        )
+        assert all(error < (5e-3 if device == "cuda" else 1e-4) for error in errors), errors
+        del outputs
+    print(f"relative errors of hidden states and embeddings: {errors[0]:.1e} {errors[1]:.1e}")
+
+
+def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
+    steps = [line for line in engine.steps().splitlines() if line.startswith("encoder.layer.2")]
+    found = [(line.split("(opweld::")[1].split(")")[0], line.split("): ")[1]) for line in steps]
+    assert [op for op, _ in found] == [
+        *("linear", "attention", "linear", "layer_norm"),
+        *("linear", "linear", "layer_norm"),
+    ]
+    tuned = {"linear": "onednn", "attention": "onednn", "layer_norm": "reference"}
+    if device == "cuda":
+        tuned = {"linear": "cublaslt", "attention": "tensor_cores", "layer_norm": "warp_per_row"}
+    assert all(tactic.startswith(tuned[op]) for op, tactic in found), found
+
+
+def test_the_demo_ranks_the_related_sentence_first(device):
+    texts = ["a small dog", "interest rates rose", "a puppy"]
+    arguments = [ROOT / "examples/search.py", "--model", MODEL, "--device", device, *texts]
+    lines = subprocess.check_output([sys.executable, *arguments], text=True).splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["device", "engine", "latency"]
+    assert [line.split(maxsplit=1)[1] for line in lines[4:]] == ["a puppy", "interest rates rose"]

@@ -17,4 +17,4 @@ if(SKBUILD)
 endif()
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")
 nanobind_add_stub(_core_stub MODULE _core OUTPUT "${folder}/_core.pyi" PYTHON_PATH "${folder}"
-  DEPENDS _core INCLUDE_PRIVATE)
+  DEPENDS _core stub_patterns.txt PATTERN_FILE "${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt")

@@ -8,34 +8,37 @@ __global__ __launch_bounds__(1024) void masked_mean_pool(const T* x, const Mask*
     T lanes[Lanes];
   };
   __shared__ float partial[16][Lanes][64 + 4];
+  __shared__ int partial_counts[16];
   __shared__ float warp_squares[32];
   const int thread = threadIdx.y * 64 + threadIdx.x;
   const long row = blockIdx.x;
   opweld::wait_for_previous_kernel();
   opweld::release_next_kernel();
 
-  int count = 0;
-  for (int first = 0; first < tokens; first += 1024) {
-    count +=
-        __syncthreads_count(first + thread < tokens && mask[row * tokens + first + thread] != 0);
-  }
   float squares = 0;
   for (int first = 0; first < width; first += 64 * Lanes) {
     const int column = first + threadIdx.x * Lanes;
     float sums[Lanes] = {};
-#pragma unroll 4
+    int count = 0;
+#pragma unroll 8
     for (long token = row * tokens + threadIdx.y; token < (row + 1) * tokens && column < width;
          token += 16) {
       const Vector vector = *reinterpret_cast<const Vector*>(x + token * width + column);
       const bool seen = mask[token] != 0;
+      count += seen;
       for (int i = 0; i < Lanes; ++i) sums[i] += seen ? float(vector.lanes[i]) : 0;
     }
     for (int i = 0; i < Lanes; ++i) partial[threadIdx.y][i][threadIdx.x] = sums[i];
+    if (threadIdx.x == 0) partial_counts[threadIdx.y] = count;
     __syncthreads();
     if (thread < 64 * Lanes && first + thread < width) {
       float sum = 0;
-      for (int i = 0; i < 16; ++i) sum += partial[i][thread % Lanes][thread / Lanes];
-      const float mean = means[row * width + first + thread] = sum / max(count, 1);
+      int total = 0;
+      for (int i = 0; i < 16; ++i) {
+        sum += partial[i][thread % Lanes][thread / Lanes];
+        total += partial_counts[i];
+      }
+      const float mean = means[row * width + first + thread] = sum / max(total, 1);
       squares += mean * mean;
     }
     __syncthreads();

@@ -1,4 +1,4 @@
-// Each of these declares one operator, in the file of its name. Its kernels are in the .cu beside
+// Each of these declares one operator, in the file of its name. Any kernels are in the .cu beside
 // it.
 #pragma once
 
@@ -10,3 +10,4 @@ void declare_inplace_add(opweld::PackBuilder& pack);
 void declare_masked_mean_pool(opweld::PackBuilder& pack);
 void declare_non_zero(opweld::PackBuilder& pack);
 void declare_normalize_channels(opweld::PackBuilder& pack);
+void declare_swiglu(opweld::PackBuilder& pack);

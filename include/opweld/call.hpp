@@ -45,6 +45,9 @@ class Call {
     });
   }
 
+  /// For opweld's own use.
+  const State& state() const { return state_; }
+
  private:
   void run_pieces(std::int64_t count, std::int64_t grain, const void* body,
                   void (*invoke)(const void*, std::int64_t, std::int64_t)) const;

@@ -35,13 +35,13 @@ class Declaration {
 
   /// An attribute that the caller must give: a number, `std::string`, `Bytes` or `std::vector`.
   template <class T>
-  Declaration attr(std::string name) const {
-    return add_attribute(std::move(name), T(), true);
+  Declaration attr(const std::string& name) const {
+    return add_attribute(name, T(), true);
   }
   /// An attribute with a default.
   template <class T>
-  Declaration attr(std::string name, const std::type_identity_t<T>& default_value) const {
-    return add_attribute(std::move(name), default_value, false);
+  Declaration attr(const std::string& name, const std::type_identity_t<T>& default_value) const {
+    return add_attribute(name, default_value, false);
   }
 
   /// An output that the `shapes` function describes.

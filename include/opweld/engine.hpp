@@ -34,6 +34,7 @@ struct TensorSpec {
   Shape shape;
   ShapeRange range;         ///< For a shape input, of its numbers.
   std::vector<DType> also;  ///< Other types that an input takes.
+  double scale = 1;         ///< What one step of an int8 element is worth.
   bool optional = false;
   bool is_shape = false;  ///< An input of host integers.
 };

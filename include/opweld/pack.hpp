@@ -14,7 +14,7 @@ class Definition;
 class DirectCaller;
 class PackBuilder;
 
-/// Gives dense memory for an output, on the device of the call.
+/// Gives dense memory for an output, aligned to 16 bytes, on the device of the call.
 using Allocator = std::function<Tensor(DType, const Extents&)>;
 
 struct CallOptions {
@@ -22,6 +22,8 @@ struct CallOptions {
   Stream stream = nullptr;
   /// Where outputs' memory comes from, if not from opweld.
   Allocator allocate;
+  /// Memory for any of the outputs, with any strides. It may overlap the inputs.
+  std::vector<std::optional<Tensor>> outputs;
   /// Where an operator with no tensor input runs.
   Device device;
 };
@@ -36,8 +38,9 @@ class Operator {
   int version() const;
 
   /// Runs it on the inputs' device, tuning once for each class of shapes. Pass `std::nullopt` for
-  /// an omitted input. An in-place output is its input, changed. GPU work is only enqueued, unless
-  /// an output's size or a fault has to be read.
+  /// an omitted input. An in-place output is its input, changed; a pointwise operator's has its
+  /// inputs' order of axes. GPU work is only enqueued, unless an output's size or a fault has to be
+  /// read.
   std::vector<Tensor> operator()(const std::vector<std::optional<Tensor>>& inputs,
                                  const Attributes& attributes = {},
                                  const CallOptions& options = {}) const;

@@ -50,6 +50,7 @@ typedef struct opweld_frame {
   void* workspace;
   void* stream;
   void (*parallel_for)(int64_t count, int64_t grain, opweld_task task, void* context);
+  const int64_t* numbers; /* One for each that the tactic lists. */
 } opweld_frame;
 
 /* `op` is a position in the list that `describe` gives. Every function may be called from any

@@ -79,20 +79,34 @@ class Elements {
  public:
   explicit Elements(const Signature& signature) : signature_(signature) {}
 
-  /// The element of an input, or the value of a number attribute, which no kernel is specialised
-  /// on.
+  /// The element of an input, or the value of an attribute that is a number or a bool.
   Scalar operator[](std::string_view name) const;
   /// Every input and then every number attribute, in the declared order.
   std::vector<Scalar> all() const;
-  /// An attribute that decides what the formula is.
+  /// An attribute that decides what the formula is. An int or a float cannot: it is passed at run
+  /// time.
   template <class T>
   T attr(std::string_view name) const {
-    return signature_.attr<T>(name);
+    return fixed_attribute(name).as<T>();
   }
 
  private:
+  const Attribute& fixed_attribute(std::string_view name) const;
+
   const Signature& signature_;
 };
+
+/// How a result's type follows from the inputs', as in PyTorch.
+enum class Promotion {
+  standard,      ///< The type to which the inputs promote.
+  int_to_float,  ///< That, but f32 for an integer or a bool.
+  always_bool,
+  bool_to_long,  ///< That, but i64 for a bool.
+};
+
+/// The type in which a rule computes on these inputs. Its result has that type too, unless it is
+/// `always_bool`. Without a rule, each operation of a formula promotes its own operands.
+DType promote(Promotion rule, const std::vector<Scalar>& inputs);
 
 /// Gives a declaration its shapes and its CPU and CUDA tactics, from a formula with one result for
 /// each output.

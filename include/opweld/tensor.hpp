@@ -39,6 +39,31 @@ struct Buffer {
   bool writable = true;
 };
 
+class Tensor;
+
+/// An address inside a Buffer, with an element type. It keeps the buffer alive.
+class Pointer {
+ public:
+  /// `offset` counts elements. Throws if it is outside the buffer.
+  Pointer(Buffer buffer, DType dtype, std::int64_t offset = 0);
+
+  void* data() const;
+  DType dtype() const { return dtype_; }
+  std::int64_t offset() const { return offset_; }
+  const Buffer& buffer() const { return buffer_; }
+
+  Pointer operator+(std::int64_t elements) const;
+  /// The same address as another type. Throws if it is not aligned for that.
+  Pointer reinterpret(DType dtype) const;
+  /// Any view from here. Throws if it would reach outside the buffer.
+  Tensor view(const Extents& shape, const Extents& strides) const;
+
+ private:
+  Buffer buffer_;
+  DType dtype_;
+  std::int64_t offset_;
+};
+
 /// A View inside a Buffer. Copies of a Tensor share its memory.
 class Tensor {
  public:
@@ -70,6 +95,20 @@ class Tensor {
   Device device() const { return buffer_.device; }
   /// Elements from the start of the buffer to `data()`.
   std::int64_t offset() const;
+
+  /// The first element.
+  Pointer pointer() const { return {buffer_, dtype(), offset()}; }
+
+  /// Other views of the same memory. Negative axes count from the end.
+  Tensor flip(int axis) const;
+  Tensor permute(const Extents& order) const;
+  /// From `start` up to but not including `stop`, which for a negative step may be -1.
+  Tensor slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
+  Tensor broadcast_to(const Extents& shape) const;
+  /// Throws if the strides do not allow it.
+  Tensor reshape(const Extents& shape) const;
+  /// The same bytes as another type. For another size, the last axis must be contiguous.
+  Tensor reinterpret(DType dtype) const;
 
   /// A dense host copy of a host tensor, converted to `dtype`.
   Tensor converted(DType dtype) const;

@@ -11,6 +11,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/dtype_names.hpp"
 #include "core/text.hpp"
 #include "opweld/pack.hpp"
 
@@ -22,10 +23,17 @@ using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_dims(nb::module_& module);
 void bind_tensors(nb::module_& module);
+void bind_arrays(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_formulas(nb::module_& module);
+void bind_quick_calls(nb::module_& module);
 void bind_packs(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
 
+/// `opweld.as_tensor`.
+Tensor as_tensor(nb::handle array);
+
+Attribute to_attribute(nb::handle value);
 Attributes to_attributes(const std::map<std::string, nb::object>& values);
 
 using PythonAllocator = std::optional<std::function<Tensor(std::string, Extents)>>;

@@ -42,11 +42,12 @@ void bind_engines(nb::module_& module) {
 
   nb::class_<TensorSpec>(module, "TensorSpec", "An input or output of an engine.")
       .def_ro("name", &TensorSpec::name)
-      .def_prop_ro("dtype", [](const TensorSpec& spec) { return to_string(spec.dtype); })
+      .def_prop_ro("dtype", [](const TensorSpec& spec) { return long_name(spec.dtype); })
       .def_ro("shape", &TensorSpec::shape)
       .def_prop_ro("min", [](const TensorSpec& spec) { return spec.range.min; })
       .def_prop_ro("opt", [](const TensorSpec& spec) { return spec.range.opt; })
       .def_prop_ro("max", [](const TensorSpec& spec) { return spec.range.max; })
+      .def_ro("scale", &TensorSpec::scale)
       .def_ro("optional", &TensorSpec::optional)
       .def_ro("is_shape", &TensorSpec::is_shape)
       .def("__repr__", [](const TensorSpec& spec) {

@@ -73,7 +73,7 @@ void bind_graphs(nb::module_& module) {
                           "What a graph function adds inputs, operators and outputs to.");
   nb::class_<Value> value(module, "Value", "A tensor in a graph.");
   value.def_prop_ro("graph", &Value::graph)
-      .def_prop_ro("dtype", [](const Value& self) { return to_string(self.dtype()); })
+      .def_prop_ro("dtype", [](const Value& self) { return long_name(self.dtype()); })
       .def_prop_ro("shape", &Value::shape)
       .def(
           "reshape",
@@ -123,14 +123,11 @@ void bind_graphs(nb::module_& module) {
              std::string_view dtype) {
             return shape ? self.weight(name, *shape, parse_dtype(dtype)) : self.weight(name);
           },
-          "name"_a, "shape"_a = nb::none(), "dtype"_a = "f32",
+          "name"_a, "shape"_a = nb::none(), "dtype"_a = "float32",
           "A weight of this shape, converted to `dtype`; with no shape, the weight as it is.")
       .def(
           "constant",
-          [](const Graph& self, nb::handle array) {
-            return self.constant(
-                nb::cast<Tensor>(nb::module_::import_("opweld").attr("as_tensor")(array)));
-          },
+          [](const Graph& self, nb::handle array) { return self.constant(as_tensor(array)); },
           "array"_a)
       .def(
           "shape",

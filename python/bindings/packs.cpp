@@ -14,9 +14,33 @@ bool read_list(nb::handle value, Attribute& attribute, bool convert) {
   return true;
 }
 
-Attribute to_attribute(nb::object value) {
+const Schema& schema_of(const Operator& op) { return op.definition()->schema(); }
+
+std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
+  constexpr const char* kinds[] = {"required", "optional", "variadic", "shape"};
+  std::vector<std::pair<std::string, std::string>> inputs;
+  for (const InputSchema& input : schema_of(op).inputs)
+    inputs.emplace_back(input.name, kinds[static_cast<int>(input.kind)]);
+  return inputs;
+}
+
+std::vector<Tensor> call(const Operator& op, const std::vector<std::optional<Tensor>>& inputs,
+                         const std::map<std::string, nb::object>& values,
+                         const std::vector<std::optional<Tensor>>& outputs, std::uintptr_t stream,
+                         const PythonAllocator& allocate) {
+  const Attributes attributes = about(op.name(), [&] { return to_attributes(values); });
+  const nb::gil_scoped_release release;
+  return op(inputs, attributes, {to_stream(stream), to_allocator(allocate), outputs});
+}
+
+}  // namespace
+
+Attribute to_attribute(nb::handle given) {
+  if (PyFloat_CheckExact(given.ptr()) != 0) return nb::cast<double>(given);
+  nb::object value = nb::borrow(given);
   // NumPy's and PyTorch's scalars and arrays become Python's, exactly.
-  if (nb::hasattr(value, "tolist")) value = value.attr("tolist")();
+  if (PyLong_Check(value.ptr()) == 0 && nb::hasattr(value, "tolist"))
+    value = value.attr("tolist")();
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (std::int64_t number = 0; nb::try_cast(value, number)) return number;
@@ -34,26 +58,6 @@ Attribute to_attribute(nb::object value) {
        nb::repr(value).c_str());
 }
 
-const Schema& schema_of(const Operator& op) { return op.definition()->schema(); }
-
-std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
-  constexpr const char* kinds[] = {"required", "optional", "variadic", "shape"};
-  std::vector<std::pair<std::string, std::string>> inputs;
-  for (const InputSchema& input : schema_of(op).inputs)
-    inputs.emplace_back(input.name, kinds[static_cast<int>(input.kind)]);
-  return inputs;
-}
-
-std::vector<Tensor> call(const Operator& op, const std::vector<std::optional<Tensor>>& inputs,
-                         const std::map<std::string, nb::object>& values, std::uintptr_t stream,
-                         const PythonAllocator& allocate) {
-  const Attributes attributes = about(op.name(), [&] { return to_attributes(values); });
-  const nb::gil_scoped_release release;
-  return op(inputs, attributes, {to_stream(stream), to_allocator(allocate)});
-}
-
-}  // namespace
-
 Attributes to_attributes(const std::map<std::string, nb::object>& values) {
   Attributes attributes;
   for (const auto& entry : values) {
@@ -66,7 +70,7 @@ Attributes to_attributes(const std::map<std::string, nb::object>& values) {
 Allocator to_allocator(const PythonAllocator& allocate) {
   if (!allocate) return nullptr;
   return [&function = *allocate](DType dtype, const Extents& shape) {
-    return function(to_string(dtype), shape);
+    return function(std::string(long_name(dtype)), shape);
   };
 }
 
@@ -77,7 +81,7 @@ void bind_packs(nb::module_& module) {
       .def_prop_ro("signature", [](const Operator& op) { return text(schema_of(op)); })
       .def_prop_ro("doc", [](const Operator& op) { return escaped(schema_of(op).doc); })
       .def_prop_ro("inputs", inputs_of)
-      .def("call", call, "inputs"_a, "attributes"_a, "stream"_a, "allocate"_a.none());
+      .def("call", call, "inputs"_a, "attributes"_a, "outputs"_a, "stream"_a, "allocate"_a.none());
 
   nb::class_<Pack>(module, "Pack")
       .def_prop_ro("name", &Pack::name)

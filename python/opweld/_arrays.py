@@ -12,20 +12,9 @@ from opweld._core import Error, Tensor
 Array = Any
 Allocate = Callable[[str, Sequence[int]], Tensor]
 
-_LONG_NAMES = {
-    "bf16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-    "bool": "bool",
-}
-_SORTS = {"i": "int", "u": "uint", "f": "float"}
 _DLPACK_CUDA = 2
 # DLPack's and the CUDA array interface's number for the default stream.
 _DEFAULT_STREAM = 1
-
-
-def _long_name(dtype: str) -> str:
-    return _LONG_NAMES.get(dtype) or _SORTS[dtype[0]] + dtype[1:]
 
 
 class _Library:
@@ -52,12 +41,10 @@ class _Library:
 
 class _NumPy(_Library):
     def take(self, array: Array, stream: int) -> Tensor:
-        return _core.import_array(np.asarray(array))
+        return _core.import_array(np.asarray(array), writable=isinstance(array, np.ndarray))
 
     def give(self, tensor: Tensor) -> Array:
-        if tensor.dtype in ("bf16", "f8e4m3", "f8e5m2"):
-            raise Error(f"NumPy has no {tensor.dtype}; cast the result, or pass PyTorch tensors")
-        return np.from_dlpack(tensor)
+        return np.asarray(tensor)
 
 
 class _Torch(_Library):
@@ -67,12 +54,14 @@ class _Torch(_Library):
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
 
     def take(self, array: Array, stream: int) -> Tensor:
-        if array.is_neg():
-            array = array.resolve_neg()
+        if array.is_neg() or array.is_conj():
+            return _core.import_array(array.detach().resolve_neg().resolve_conj(), writable=False)
+        if stream != self.stream(array):
+            return super().take(array.detach(), stream)
         return _core.import_array(sys.modules["torch"].utils.dlpack.to_dlpack(array))
 
     def empty(self, like: Array, dtype: str, shape: Sequence[int]) -> Array:
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], _long_name(dtype)))
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
 
     def give(self, tensor: Tensor) -> Array:
         # The work is on PyTorch's own stream, so there is nothing to wait for.
@@ -85,7 +74,7 @@ class _CuPy(_Library):
 
     def empty(self, like: Array, dtype: str, shape: Sequence[int]) -> Array:
         with like.device:
-            return sys.modules["cupy"].empty(shape, _long_name(dtype))
+            return sys.modules["cupy"].empty(shape, dtype)
 
     def give(self, tensor: Tensor) -> Array:
         return sys.modules["cupy"].from_dlpack(tensor)
@@ -141,18 +130,22 @@ def _is_on_gpu(array: Array) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
+def _precedence(array: Array) -> tuple[bool, bool]:
+    return not _is_on_gpu(array), isinstance(array, Tensor)
+
+
 def as_tensor(array: Array) -> Tensor:
     """A Tensor over the memory of any DLPack or `__cuda_array_interface__` array."""
     return _library_of(array).take(array, 0)
 
 
 class Exchange:
-    """The arrays of one call. The first on a GPU, or else the first, sets the stream and the type
-    of the results."""
+    """The arrays of one call. The first sets the stream and the type of the results; those on a
+    GPU come before others, and other libraries' before Tensors."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         given = list(arrays)
-        self._model = next(filter(_is_on_gpu, given), given[0] if given else np.empty(0))
+        self._model = min(given, key=_precedence) if given else np.empty(0)
         self._library = _library_of(self._model)
         self._known: list[tuple[Tensor, Array]] = []
         self.stream = self._library.stream(self._model)

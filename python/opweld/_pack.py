@@ -21,9 +21,10 @@ def shape_array(value: Any) -> Any:
 class Operator:
     """Called on graph values, it adds a node; called on arrays, it runs at once."""
 
-    def __init__(self, core: _core.Operator) -> None:
+    def __init__(self, core: _core.Operator, positional: Sequence[str] = ()) -> None:
         self._core = core
         self._inputs = core.inputs
+        self._quick = _core.QuickCall(core, positional or [name for name, _ in self._inputs]).call
         self.__doc__ = f"{core.signature}\n\n{core.doc}"
 
     @property
@@ -34,14 +35,24 @@ class Operator:
     def version(self) -> int:
         return self._core.version
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
-        """Returns the only output, or a tuple of them. Inputs may be given by name too."""
-        given = self._gather(list(inputs), attributes)
+    def __call__(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
+        """Returns the only output, or a tuple of them. Inputs may be given by name too.
+
+        `out` is memory for the output, or a sequence with an array or None for each.
+        """
+        result = self._quick(inputs, attributes, out)
+        return self._call_generally(list(inputs), out, attributes) if result is None else result
+
+    def _call_generally(self, inputs: list[Any], out: Any, attributes: dict[str, Any]) -> Any:
+        given = self._gather(inputs, attributes)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
-        outputs = (
-            self._run(given, attributes) if graph is None else self._add(graph, given, attributes)
+        if graph is not None and out is not None:
+            raise Error(f"{self.name}: a graph places its own tensors, so it takes no `out`")
+        outs = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+        results = (
+            self._add(graph, given, attributes) if graph else self._run(given, outs, attributes)
         )
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
         return f"<opweld.Operator {self._core.signature}>"
@@ -73,17 +84,19 @@ class Operator:
         inputs = [to_value(kind, value) for _, kind, value in given]
         return _core.add_node(graph, self._core, inputs, attributes)
 
-    def _run(self, given: list[tuple[str, str, Any]], attributes: dict[str, Any]) -> Sequence[Any]:
-        exchange = Exchange(
-            value for _, kind, value in given if value is not None and kind != "shape"
-        )
+    def _run(
+        self, given: list[tuple[str, str, Any]], outs: list[Any], attributes: dict[str, Any]
+    ) -> Sequence[Any]:
+        arrays = [value for _, kind, value in given if kind != "shape"] + outs
+        exchange = Exchange(array for array in arrays if array is not None)
 
         def to_tensor(name: str, kind: str, value: Any) -> _core.Tensor | None:
             value = shape_array(value) if kind == "shape" else value
             return None if value is None else exchange.take(f"{self.name}: {name}", value)
 
         inputs = [to_tensor(*each) for each in given]
-        results = self._core.call(inputs, attributes, exchange.stream, exchange.allocate)
+        outputs = [to_tensor("out", "", array) for array in outs]
+        results = self._core.call(inputs, attributes, outputs, exchange.stream, exchange.allocate)
         return [exchange.give(result) for result in results]
 
 

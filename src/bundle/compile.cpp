@@ -73,6 +73,10 @@ CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prel
   return {std::move(image), std::move(compiled.ptx)};
 }
 
+bool can_compile() try { return Nvrtc::open() != nullptr; } catch (const Error&) {
+  return false;
+}
+
 Image compile_cached(const Store& store, const std::string& source, const std::string& entry,
                      int architecture) {
   static const auto nvrtc = Nvrtc::open();

@@ -21,6 +21,9 @@ struct CompiledKernels {
 CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prelude prelude,
                                 int architecture);
 
+/// Whether NVRTC is there for `compile_cached`.
+bool can_compile();
+
 /// One kernel of a header-free source, through the store.
 Image compile_cached(const Store& store, const std::string& source, const std::string& entry,
                      int architecture);

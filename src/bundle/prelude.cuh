@@ -63,14 +63,33 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   const T& operator[](int i) const { return lanes[i]; }
 };
 
+// Moved as words: left to itself, the compiler splits a vector of small elements.
+template <int Bytes>
+struct alignas(Bytes < 16 ? Bytes : 16) Words {
+  unsigned words[Bytes / 4];
+};
+
 template <int N, class T>
 Vector<T, N> load(const T* from) {
-  return *reinterpret_cast<const Vector<T, N>*>(from);
+  if constexpr (sizeof(T) * N < 4) {
+    return *reinterpret_cast<const Vector<T, N>*>(from);
+  } else {
+    const auto words = *reinterpret_cast<const Words<sizeof(T) * N>*>(from);
+    Vector<T, N> vector;
+    memcpy(&vector, &words, sizeof vector);
+    return vector;
+  }
 }
 
 template <int N, class T>
-void store(T* to, const Vector<T, N>& value) {
-  *reinterpret_cast<Vector<T, N>*>(to) = value;
+void store(T* to, const Vector<T, N>& vector) {
+  if constexpr (sizeof(T) * N < 4) {
+    *reinterpret_cast<Vector<T, N>*>(to) = vector;
+  } else {
+    Words<sizeof(T) * N> words;
+    memcpy(&words, &vector, sizeof vector);
+    *reinterpret_cast<Words<sizeof(T) * N>*>(to) = words;
+  }
 }
 
 // Over each group of `Lanes` neighbouring lanes; every lane of the warp must call it.

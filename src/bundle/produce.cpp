@@ -1,6 +1,8 @@
 #include "bundle/produce.hpp"
 
 #include <algorithm>
+#include <sstream>
+#include <utility>
 
 #include "bundle/compile.hpp"
 #include "bundle/sha256.hpp"
@@ -46,14 +48,19 @@ std::map<std::string, std::string> standard_headers() {
   return headers;
 }
 
-// The name in an `#include` line, or nothing.
-std::string included_name(std::string line) {
-  std::erase_if(line, [](char letter) { return letter == '\t' || letter == '\r'; });
-  if (!split(line, '#')[0].empty() || line.find("include") == std::string::npos) return "";
-  const std::size_t open = line.find_first_of("\"<");
+// Where the name lies in an `#include` line; empty for another line.
+std::pair<std::size_t, std::size_t> included_name(const std::string& line) {
+  const auto skip_spaces = [&](std::size_t at) {
+    return std::min(line.find_first_not_of(" \t", at), line.size());
+  };
+  const std::size_t hash = skip_spaces(0);
+  if (line[hash] != '#' || line.compare(skip_spaces(hash + 1), 7, "include") != 0) return {};
+  const std::size_t open = skip_spaces(skip_spaces(hash + 1) + 7);
   const std::size_t close = line.find_first_of("\">", open + 1);
-  if (open == std::string::npos || close == std::string::npos) return "";
-  return line.substr(open + 1, close - open - 1);
+  if ((line[open] != '"' && line[open] != '<') || close == std::string::npos) {
+    fail("a header must be named in quotes or brackets, so that it can be tracked: {}", line);
+  }
+  return {open + 1, close - open - 1};
 }
 
 class Producer {
@@ -78,38 +85,48 @@ class Producer {
   struct Unit {
     Nvrtc::Program program;
     std::string all_text;
+    std::map<Path, std::string> names;  ///< Two headers may be spelled alike, so each gets its own.
   };
 
   Unit read_unit(const Path& file) {
     Unit unit{{.name = file.filename(), .headers = standard_headers()}};
-    unit.program.text = read_source(unit, file, unit.program.name);
+    unit.program.text = read_source(unit, file);
     unit.program.options = {"-I" + toolkit_.include.string(),
                             "-I" + (toolkit_.include / "cccl").string()};
     for (const std::string& define : recipe_.defines) unit.program.options.push_back("-D" + define);
     return unit;
   }
 
-  std::string read_source(Unit& unit, const Path& file, const std::string& name) {
+  std::string read_source(Unit& unit, const Path& file) {
     std::string text = read_file(file);
     if (produced_.inputs.insert(weakly_canonical(file)).second) {
-      manifest_.sources.push_back(
-          {Path(name).is_absolute() ? file.filename().string() : name, sha256(text)});
+      manifest_.sources.push_back({file.filename(), sha256(text)});
     }
     if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
     unit.all_text += text;
     std::vector<Path> folders = recipe_.include_folders;
     folders.insert(folders.begin(), file.parent_path());
-    for (const std::string& line : split(text, '\n')) {
-      const std::string header = included_name(line);
-      const auto folder = std::find_if(folders.begin(), folders.end(), [&](const Path& candidate) {
-        std::error_code ignored;
-        return is_regular_file(candidate / header, ignored);
-      });
-      if (header.empty() || folder == folders.end()) continue;
-      if (!unit.program.headers.emplace(header, "").second) continue;
-      unit.program.headers[header] = read_source(unit, *folder / header, header);
+    std::istringstream lines(std::exchange(text, ""));
+    for (std::string line; std::getline(lines, line); text += line + "\n") {
+      const auto [at, length] = about(file, [&] { return included_name(line); });
+      const std::string header = line.substr(at, length);
+      for (const Path& folder : folders) {
+        if (std::error_code ignored; header.empty() || !is_regular_file(folder / header, ignored))
+          continue;
+        line.replace(at, length, add_header(unit, folder / header));
+        break;
+      }
     }
     return text;
+  }
+
+  std::string add_header(Unit& unit, const Path& file) {
+    const auto [entry, is_new] = unit.names.try_emplace(weakly_canonical(file), file.filename());
+    if (!is_new) return entry->second;
+    std::string& name = entry->second;
+    while (!unit.program.headers.emplace(name, "").second) name.insert(0, "other_");
+    unit.program.headers[name] = read_source(unit, file);
+    return name;
   }
 
   void compile_for(int architecture, const std::map<WantedKernel, std::string>& kernels) {

@@ -12,7 +12,9 @@ namespace opweld {
 struct WantedKernel {
   std::string entry;
   std::string source;  ///< Empty for a kernel of the recipe's files.
-  auto operator<=>(const WantedKernel&) const = default;
+  bool operator<(const WantedKernel& other) const {
+    return std::tie(entry, source) < std::tie(other.entry, other.source);
+  }
 };
 
 struct Recipe {

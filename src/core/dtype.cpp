@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/dtype_names.hpp"
 #include "core/text.hpp"
 
 namespace opweld {
@@ -43,6 +44,8 @@ bool is_integer(DType dtype) { return dtype >= i8 && dtype <= u64; }
 std::string to_string(DType dtype) {
   return std::string(names.at(static_cast<std::size_t>(dtype)).ours);
 }
+
+std::string_view long_name(DType dtype) { return names.at(static_cast<std::size_t>(dtype)).numpy; }
 
 DType parse_dtype(std::string_view name) {
   for (std::size_t i = 0; i < names.size(); ++i) {

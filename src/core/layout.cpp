@@ -82,6 +82,17 @@ Shape ordered_strides(const Shape& shape, const std::vector<int>& order) {
   return strides;
 }
 
+std::vector<int> axis_order(const Shape& strides) {
+  const auto size = [&](int axis) {
+    const Dim magnitude = strides[axis].max() < 0 ? -strides[axis] : strides[axis];
+    return std::pair(magnitude.max(), magnitude.min());
+  };
+  std::vector<int> order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return size(a) > size(b); });
+  return order;
+}
+
 Shape layout_strides(const Shape& shape, Layout layout) {
   if (layout == Layout::linear) return dense_strides(shape);
   const LayoutFacts& facts = facts_of(layout);
@@ -108,6 +119,13 @@ bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
     if (shape[axis].max() > 1 && !identical(a[axis], b[axis])) return false;
   }
   return true;
+}
+
+Shape broadcast_strides(const Shape& shape, const Shape& strides, std::size_t rank) {
+  Shape result(rank - shape.size(), 0);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    result.push_back(identical(shape[axis], 1) ? 0 : strides[axis]);
+  return result;
 }
 
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,

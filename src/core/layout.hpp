@@ -1,6 +1,7 @@
 // Where each element of a symbolic tensor lies.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -26,6 +27,9 @@ Extents dense_strides(const Extents& shape);
 /// Gapless strides with the axes stored in `order`, outermost first.
 Shape ordered_strides(const Shape& shape, const std::vector<int>& order);
 
+/// The axes from outermost to innermost, by the size of these strides.
+std::vector<int> axis_order(const Shape& strides);
+
 /// The strides of a layout. Throws if the rank is too small for it.
 Shape layout_strides(const Shape& shape, Layout layout);
 
@@ -35,11 +39,18 @@ Dim stored_volume(const Shape& shape, Layout layout);
 /// Whether both sets of strides put every element in the same place.
 bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
 
+/// The strides of a tensor that is repeated to a higher rank, and along its extents of 1.
+Shape broadcast_strides(const Shape& shape, const Shape& strides, std::size_t rank);
+
 /// The strides that show the same elements in another shape, if any do.
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
                                       const Shape& target);
 
 Extents evaluate(const Shape& shape, const Bindings& bindings);
+
+inline bool is_constant(const Shape& dims) {
+  return std::all_of(dims.begin(), dims.end(), [](const Dim& dim) { return dim.is_constant(); });
+}
 
 inline Shape to_shape(const Extents& extents) { return {extents.begin(), extents.end()}; }
 

@@ -1,5 +1,7 @@
 #include "core/memory.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -11,7 +13,12 @@ namespace opweld {
 
 Buffer allocate_host(std::int64_t bytes) {
   const std::int64_t padded = round_up(std::max<std::int64_t>(bytes, 1), buffer_alignment);
-  void* data = std::aligned_alloc(buffer_alignment, padded);
+  // Large pages take far fewer faults to touch for the first time.
+  constexpr std::int64_t page = 2 << 20;
+  const bool is_large = padded >= 4 * page;
+  void* data = is_large ? std::aligned_alloc(page, round_up(padded, page))
+                        : std::aligned_alloc(buffer_alignment, padded);
+  if (is_large && data != nullptr) ::madvise(data, padded / page * page, MADV_HUGEPAGE);
   if (data == nullptr) fail("out of memory: could not allocate {} bytes on the host", bytes);
   return {data, bytes, Device::cpu(), std::shared_ptr<void>(data, std::free)};
 }

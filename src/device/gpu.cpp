@@ -29,7 +29,6 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
       : index_(index), device_(device), context_(context) {}
 
   Device device() const override { return Device::cuda(index_); }
-  const void* context() const override { return context_; }
 
   Target target() const override {
     std::array<char, 256> name{};
@@ -267,6 +266,12 @@ int Gpu::count() {
   Driver::get().check(Driver::get().cuDeviceGetCount(&count), "count the GPUs");
   if (count == 0) fail("the NVIDIA driver sees no GPU");
   return count;
+}
+
+const void* Gpu::current_context() {
+  CUcontext context = nullptr;
+  Driver::get().check(Driver::get().cuCtxGetCurrent(&context), "query the current context");
+  return context;
 }
 
 int Gpu::index_of(const void* pointer) {

@@ -29,6 +29,8 @@ class Gpu {
   static std::shared_ptr<const Gpu> open(int index);
   /// Throws, with the reason, if there is none.
   static int count();
+  /// The calling thread's context, which may be null.
+  static const void* current_context();
   /// The GPU that holds an address.
   static int index_of(const void* pointer);
   /// As 13000 for CUDA 13.0.
@@ -38,8 +40,6 @@ class Gpu {
 
   virtual Device device() const = 0;
   virtual Target target() const = 0;
-  /// Tells contexts apart.
-  virtual const void* context() const = 0;
 
   /// Makes the context current until the result dies, for libraries that use the current one.
   class Scope {

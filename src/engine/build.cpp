@@ -13,6 +13,7 @@ using Kind = Region::Kind;
 
 void run_passes(GraphData& graph, const BuildSettings& settings) {
   prune(graph);
+  fold_constants(graph);
   if (settings.precision != Precision::fp32) {
     lower_precision(graph, settings.precision == Precision::fp16 ? f16 : bf16, settings.target);
   }
@@ -20,6 +21,7 @@ void run_passes(GraphData& graph, const BuildSettings& settings) {
   fuse_linear_epilogues(graph, settings.target);
   pack_linears(graph);
   fuse_residual_norms(graph, settings.target);
+  fuse_pointwise(graph, settings.target);
 }
 
 // Gives the scheduler a graph's nodes, with what only the whole graph can tell: who reads each

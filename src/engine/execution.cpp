@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
-#include "op/direct_caller.hpp"
+#include "op/prepared_call.hpp"
 #include "op/shape_class.hpp"
 #include "opweld/device.hpp"
 
@@ -234,11 +234,10 @@ class Execution::State {
   Tensor prepared(const Port& port, const Tensor& tensor, Stream stream) {
     if (port.operand.has_values) return tensor;
     if (tensor.device().is_cuda()) {
-      const bool as_it_is = tensor.view().is_dense() || tensor.device() != engine_->device;
-      const Allocator staged = [&](DType dtype, const Extents& shape) {
-        return staging(port.name, dtype, shape);
-      };
-      return as_it_is ? tensor : builtins().op("copy")({tensor}, {}, {stream, staged})[0];
+      if (tensor.view().is_dense() || tensor.device() != engine_->device) return tensor;
+      Tensor staged = staging(port.name, tensor.dtype(), tensor.shape());
+      copy_into(staged, tensor, stream);
+      return staged;
     }
     Tensor dense =
         tensor.view().is_dense() && is_aligned(tensor) ? tensor : tensor.converted(tensor.dtype());

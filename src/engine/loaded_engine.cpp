@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "op/plumbing.hpp"
 #include "opweld/device.hpp"
+#include "pointwise/fused.hpp"
 
 namespace opweld {
 namespace {
@@ -33,6 +34,7 @@ std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& port
     }
     for (const Port::Alternative& alternative : port.alternatives)
       spec.also.push_back(alternative.dtype);
+    spec.scale = port.operand.scale;
     spec.optional = port.fill.has_value();
     spec.is_shape = port.operand.has_values;
     specs.push_back(std::move(spec));
@@ -62,6 +64,7 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
       outputs(specs_of(plan(), plan().outputs)) {
   for (const Operator& builtin : builtins().operators())
     code.operators.push_back(builtin.definition());
+  code.operators.insert(code.operators.end(), fused_operators().begin(), fused_operators().end());
   code.operators.push_back(reformat_operator());
   code.operators.push_back(write_shape_operator());
   for (const Step& step : plan().schedule.steps) {

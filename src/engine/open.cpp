@@ -11,6 +11,7 @@
 #include "ops/cublas.hpp"
 #include "ops/onednn.hpp"
 #include "opweld/device.hpp"
+#include "pointwise/fused.hpp"
 
 namespace opweld {
 namespace {
@@ -48,6 +49,8 @@ void check_complete(const GraphData& graph) {
 std::vector<DefinitionPointer> operators_of(const GraphData& graph) {
   std::vector<DefinitionPointer> operators;
   for (const GraphData::Node& node : graph.nodes) {
+    // A formula is all that there is to a pointwise operator, and the graph's digest holds it.
+    if (is_fusible(node.definition->schema())) continue;
     const auto same =
         std::find_if(operators.begin(), operators.end(), [&](const DefinitionPointer& other) {
           return other->schema().id == node.definition->schema().id;
@@ -84,6 +87,32 @@ void check_target(const Target& built, Device device) {
     if (built.identity[i] == found.identity[i]) continue;
     fail("it was built for a GPU whose {} is {}, but that of {} is {}; build it again here",
          built.identity[i].name, built.identity[i].value, device, found.identity[i].value);
+  }
+}
+
+// The code of a callback may have changed since memory was planned for it.
+void check_callbacks(const Step& step, const Code& code) {
+  if (!step.has_callback()) return;
+  const std::vector<ResolvedTactic> current = code.definition(step.op).tactics(step.request);
+  const auto needs = [](const ResolvedTactic& tactic) {
+    return wire::encode(ResolvedTactic{.name = tactic.name,
+                                       .operands = tactic.operands,
+                                       .guard = tactic.guard,
+                                       .workspace = tactic.workspace,
+                                       .body = tactic.body,
+                                       .numbers = tactic.numbers});
+  };
+  for (const ResolvedTactic& saved : step.tactics) {
+    const auto is_same = [&](const ResolvedTactic& tactic) {
+      return needs(tactic) == needs(saved);
+    };
+    if (saved.body != ResolvedTactic::Body::callback ||
+        std::any_of(current.begin(), current.end(), is_same))
+      continue;
+    fail(
+        "the tactic {} of {} is not here, or needs other memory than when the engine was built; "
+        "build it again",
+        saved.name, step);
   }
 }
 
@@ -142,8 +171,10 @@ Engine open_engine_file(const Path& path, const EngineOptions& options) {
     for (const Pack& pack : options.packs) {
       for (const Operator& op : pack.operators()) operators.push_back(op.definition());
     }
-    return Engine(
-        std::make_shared<LoadedEngine>(std::move(file), device, std::move(operators), false));
+    const auto loaded =
+        std::make_shared<LoadedEngine>(std::move(file), device, std::move(operators), false);
+    for (const Step& step : loaded->plan().schedule.steps) check_callbacks(step, loaded->code);
+    return Engine(loaded);
   });
 }
 

@@ -11,6 +11,12 @@ std::vector<ResolvedTactic> tactics_of(const GraphData& graph, const GraphData::
   return node.definition->tactics(request);
 }
 
+bool is_view(const GraphData& graph, const GraphData::Node& node, const Target& target) {
+  if (node.definition->schema().is_pointwise) return false;
+  const std::vector<ResolvedTactic> tactics = tactics_of(graph, node, target);
+  return !tactics.empty() && tactics[0].body == ResolvedTactic::Body::view;
+}
+
 Fusion::Fusion(GraphData& graph, const Target& target)
     : graph_(graph),
       target_(target),

@@ -30,4 +30,7 @@ class Fusion {
 std::vector<ResolvedTactic> tactics_of(const GraphData& graph, const GraphData::Node& node,
                                        const Target& target);
 
+/// Whether a node only shows its first input another way.
+bool is_view(const GraphData& graph, const GraphData::Node& node, const Target& target);
+
 }  // namespace opweld

@@ -1,5 +1,7 @@
 #include "graph/graph_data.hpp"
 
+#include <algorithm>
+
 #include "core/convert.hpp"
 #include "core/digest.hpp"
 #include "core/file.hpp"
@@ -11,6 +13,20 @@ namespace opweld {
 namespace {
 
 constexpr std::size_t max_nodes = 1'000'000;
+
+void warn_of_overflow(const std::string& name, const Tensor& source, const Tensor& narrowed) {
+  const auto* halves = narrowed.view().as<Half>();
+  const auto infinite = std::count_if(halves, halves + narrowed.view().size(), [](Half half) {
+    return (half.bits & 0x7fffU) == Half(INFINITY).bits;
+  });
+  if (infinite == 0) return;
+  const std::vector<double> values = source.to_vector<double>();
+  if (infinite >
+      std::count_if(values.begin(), values.end(), [](double value) { return std::isinf(value); })) {
+    warn(formatted("{} has values too large for f16, which become infinite; use bf16 or fp32",
+                   name));
+  }
+}
 
 }  // namespace
 
@@ -82,8 +98,9 @@ Buffer materialize(const GraphData::Value& constant) {
   Buffer buffer = allocate_host(bytes);
   std::int64_t offset = 0;
   for (const Tensor& part : constant.parts) {
-    copy_elements(Tensor(buffer, dtype, part.shape(), dense_strides(part.shape()), offset).view(),
-                  part.view());
+    const Tensor place(buffer, dtype, part.shape(), dense_strides(part.shape()), offset);
+    copy_elements(place.view(), part.view());
+    if (dtype == f16 && part.dtype() != f16) warn_of_overflow(constant.name, part, place);
     offset += part.view().size();
   }
   return buffer;
@@ -103,6 +120,8 @@ std::string digest_of(const GraphData& graph) {
     hasher.add(node.name)
         .add(wire::encode(node.definition->schema().id))
         .add(node.definition->digest());
+    if (node.definition->schema().is_pointwise)
+      hasher.add(wire::encode(node.definition->signature(graph.request_of(node))));
     hasher.add(join(node.inputs)).add(join(node.outputs));
     for (const auto& [name, value] : node.attributes)
       hasher.add(wire::encode(NamedAttribute{name, value}));

@@ -73,6 +73,22 @@ class Ranges {
   const ShapeRange* given_ = nullptr;
 };
 
+// An integer that wrapped on its way in could become a valid index.
+void check_conversions(const InputOptions& options, DType dtype) {
+  if (is_float(dtype)) return;
+  const auto is_signed = [](DType type) { return type >= i8 && type <= i64; };
+  for (const DType other : options.also) {
+    const bool fits = other == dtype || other == boolean ||
+                      (is_integer(other) && size_of(other) < size_of(dtype) &&
+                       (is_signed(dtype) || !is_signed(other)));
+    if (!fits)
+      fail("{} cannot hold every {}; declare the wider type, and list the narrower", dtype, other);
+  }
+  const Tensor stored = Tensor::of<double>({}, {options.fill.value_or(0)}).converted(dtype);
+  if (stored.view().get(0) != options.fill.value_or(0))
+    fail("the fill {} does not fit {}", *options.fill, dtype);
+}
+
 template <class MakeOperand>
 int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& axes,
               const MakeOperand& make_operand) {
@@ -80,6 +96,7 @@ int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& a
   Ranges ranges(graph, port.name);
   const Operand operand = about("the input " + port.name, [&] {
     Operand made = make_operand(ranges.shape_of(axes));
+    check_conversions(port.options, made.dtype);
     made.scale = port.options.scale;
     if (stored_bytes(made).max() == Dim::unbounded) fail("its largest size overflows 64 bits");
     if (port.options.fill && std::ssize(ranges.axes) > std::ssize(graph.axes)) {

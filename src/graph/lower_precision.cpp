@@ -13,9 +13,7 @@ class Lowering {
   Lowering(GraphData& graph, DType dtype, const Target& target)
       : graph_(graph), dtype_(dtype), target_(target) {
     for (const GraphData::Value& value : graph.values) declared_.push_back(value.operand.dtype);
-    for (const GraphData::Node& node : graph.nodes) {
-      if (node.definition->signature(graph.request_of(node)).formula) formulas_.insert(node.name);
-    }
+    for (const GraphData::Node& node : graph.nodes) roles_[node.name] = role_of(node);
   }
 
   void run() {
@@ -36,15 +34,30 @@ class Lowering {
   }
 
  private:
+  enum class Role {
+    arithmetic,
+    view,   ///< It shows its input in whatever type that now has.
+    exact,  ///< A cast, or a count or comparison, which narrowing would change.
+  };
+
+  Role role_of(const GraphData::Node& node) const {
+    if (is_view(graph_, node, target_)) return Role::view;
+    const bool gives_f32 = std::any_of(node.outputs.begin(), node.outputs.end(),
+                                       [&](int value) { return declared_[value] == f32; });
+    return gives_f32 && !node.is("cast") ? Role::arithmetic : Role::exact;
+  }
+
   GraphData::Node with_inputs(GraphData::Node node, DType floats) {
+    const Role role = roles_.at(node.name);
     const auto is_number = [&](int value) {
       return graph_.values[value].is_constant() && graph_.values[value].operand.shape.empty();
     };
     // A formula computes in f32 anyway, so a lone number keeps its digits there.
-    const bool keeps_numbers = formulas_.contains(node.name);
+    const bool keeps_numbers = node.definition->schema().is_pointwise;
     for (int& input : node.inputs) {
-      if (input < 0) continue;
-      const bool lowers = declared_[input] == f32 && !(keeps_numbers && is_number(input));
+      if (input < 0 || (role == Role::view && !graph_.values[input].is_constant())) continue;
+      const bool lowers =
+          role != Role::exact && declared_[input] == f32 && !(keeps_numbers && is_number(input));
       input = converted(input, lowers ? floats : declared_[input], layer_of(node));
     }
     return node;
@@ -73,7 +86,7 @@ class Lowering {
   const Target& target_;
   std::vector<DType> declared_;  ///< Each value's type before this pass.
   std::map<std::pair<int, DType>, int> conversions_;
-  std::set<std::string> formulas_;  ///< The pointwise nodes.
+  std::map<std::string, Role> roles_;
   std::set<std::string> warned_;
 };
 

@@ -8,6 +8,9 @@ namespace opweld {
 /// Removes the nodes that no output depends on.
 void prune(GraphData& graph);
 
+/// Replaces the nodes that read only constants by their results, computed on the CPU.
+void fold_constants(GraphData& graph);
+
 /// Computes the graph's f32 tensors in `dtype`. An operator that cannot stays in f32, with a
 /// warning.
 void lower_precision(GraphData& graph, DType dtype, const Target& target);
@@ -23,5 +26,9 @@ void pack_linears(GraphData& graph);
 
 /// Moves an addition into the layer norm after it.
 void fuse_residual_norms(GraphData& graph, const Target& target);
+
+/// Makes each pointwise node a formula that needs no pack, and joins chains of them and of the
+/// views between them into one.
+void fuse_pointwise(GraphData& graph, const Target& target);
 
 }  // namespace opweld

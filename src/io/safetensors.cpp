@@ -37,7 +37,6 @@ struct Span {
   std::int64_t begin;
   std::int64_t end;
   std::string_view name;
-  auto operator<=>(const Span&) const = default;
 };
 
 Tensor read_entry(const Json& entry, const Buffer& data, Span& span) {
@@ -63,7 +62,9 @@ Tensor read_entry(const Json& entry, const Buffer& data, Span& span) {
 }
 
 void check_coverage(std::vector<Span> spans, std::int64_t bytes) {
-  std::sort(spans.begin(), spans.end());
+  std::sort(spans.begin(), spans.end(), [](const Span& a, const Span& b) {
+    return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
+  });
   std::int64_t covered = 0;
   for (const Span& span : spans) {
     if (span.begin != covered) {

@@ -38,6 +38,12 @@ std::string type_name(const Attribute& attribute) {
   return attribute.dtype == boolean ? "bool" : is_float(attribute.dtype) ? "float" : "int";
 }
 
+std::int64_t bits_of(const Attribute& scalar) {
+  std::int64_t bits = 0;
+  scalar.data.copy(reinterpret_cast<char*>(&bits), sizeof bits);
+  return bits;
+}
+
 Attribute Attribute::converted(Kind to_kind, DType to_dtype) const {
   if (kind == Kind::scalar && element_count(*this) != 1) fail("it has no value");
   if (data.size() % size_of(dtype) != 0)

@@ -50,6 +50,18 @@ std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked
   return with_fallbacks(ranked, 0);
 }
 
+// Where there is no compiler, a pack still has the tactics whose kernels it carries.
+void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
+  const auto needs_compiler = [&](const ResolvedTactic& tactic) {
+    return std::any_of(tactic.launches.begin(), tactic.launches.end(), [&](const Launch& launch) {
+      return !launch.source.empty() && !bundle.contains(bundle_entry(launch.entry, launch.source));
+    });
+  };
+  const auto count = std::count_if(tactics.begin(), tactics.end(), needs_compiler);
+  if (count > 0 && count < std::ssize(tactics) && !can_compile())
+    std::erase_if(tactics, needs_compiler);
+}
+
 }  // namespace
 
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
@@ -58,6 +70,7 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
     std::erase_if(tactics,
                   [&](const ResolvedTactic& tactic) { return tactic.name != task.only_tactic; });
   }
+  keep_runnable(tactics, task.definition->bundle());
   if (tactics.empty()) {
     fail("it has no tactic for {} that takes {}", target_.identity.at(0).value,
          join(step.request.inputs, ", ",

@@ -119,6 +119,7 @@ class DeclaredOperator final : public Definition {
       if (other->name == tactic.name && other->device == tactic.device)
         fail("it is declared twice");
     }
+    state_.schema.tactics.push_back({tactic.name, tactic.device});
     if (tactic.name.empty() || !tactic.describe) fail("it needs a name and a function");
     const std::size_t inputs = schema().inputs.size();
     const std::size_t positions = inputs + schema().outputs.size();
@@ -192,7 +193,7 @@ class DeclaredOperator final : public Definition {
       operand.layout = layouts[declared_position(state.request, i)];
       if (operand.shape.size() < facts_of(operand.layout).min_rank) return false;
       operand.strides = layout_strides(operand.shape, operand.layout);
-      if (i < inputs && !reads_in_place(given, operand)) operand.address = 0;
+      if (i < inputs) follow_input(operand, given);
     }
     for (std::size_t i = 0; i < schema().outputs.size(); ++i) {
       const int position = schema().aliased_input(i);

@@ -13,6 +13,7 @@ struct Frame {
   void* workspace = nullptr;
   Stream stream = nullptr;
   void (*parallel_for)(std::int64_t, std::int64_t, opweld_task, void*) = nullptr;
+  const std::int64_t* numbers = nullptr;  ///< The values of the tactic's `numbers`.
 };
 
 /// A live callback; see Callback.

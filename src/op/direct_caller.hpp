@@ -4,31 +4,27 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "op/definition.hpp"
-#include "opweld/pack.hpp"
+#include "op/prepared_call.hpp"
 
 namespace opweld {
-
-/// A dense tensor from the caller's allocator if there is one, else from ours.
-Tensor allocate_with(const Allocator& allocator, DType dtype, const Extents& shape, Device device);
 
 class DirectCaller {
  public:
   explicit DirectCaller(DefinitionPointer definition);
-  ~DirectCaller();
 
   const DefinitionPointer& definition() const { return definition_; }
 
   /// See Operator.
-  std::vector<Tensor> call(const std::vector<std::optional<Tensor>>& inputs,
-                           const Attributes& attributes, const CallOptions& options);
+  std::vector<Tensor> call(const Given& inputs, const Attributes& attributes,
+                           const CallOptions& options);
 
  private:
-  class Prepared;
+  std::vector<Tensor> call_through_copies(const Given& inputs, const Attributes& attributes,
+                                          const CallOptions& options, Device device);
 
   DefinitionPointer definition_;
   std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<Prepared>> prepared_;
+  std::unordered_map<std::string, std::shared_ptr<PreparedCall>> prepared_;
 };
 
 }  // namespace opweld

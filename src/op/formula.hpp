@@ -10,8 +10,8 @@
 namespace opweld {
 
 struct Instruction {
-  /// "input" (number `integer`), "constant", "scalar" (a constant that kernels take as an
-  /// argument), "cast", or the name of a primitive.
+  /// "input" (the tensor at position `integer`), "scalar" (the attribute at position `integer`),
+  /// "constant", "cast", or the name of a primitive.
   std::string name;
   DType dtype = f32;          ///< Of the result. The small floats are held as f32.
   std::vector<int> operands;  ///< Earlier instructions.

@@ -42,7 +42,7 @@ struct OpenCallback {
   Frame frame_of(const opweld_frame& frame) {
     views.resize(frame.tensor_count);
     for (std::size_t i = 0; i < views.size(); ++i) views[i] = from_abi(frame.tensors[i]);
-    return {views, frame.workspace, frame.stream, frame.parallel_for};
+    return {views, frame.workspace, frame.stream, frame.parallel_for, frame.numbers};
   }
 };
 

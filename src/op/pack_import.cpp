@@ -45,7 +45,8 @@ class PackBody final : public Body {
   const opweld_frame* convert(const Frame& frame) {
     views_.resize(frame.tensors.size());
     for (std::size_t i = 0; i < views_.size(); ++i) views_[i] = to_abi(frame.tensors[i]);
-    frame_ = {views_.data(), views_.size(), frame.workspace, frame.stream, frame.parallel_for};
+    frame_ = {views_.data(), views_.size(),      frame.workspace,
+              frame.stream,  frame.parallel_for, frame.numbers};
     return &frame_;
   }
 

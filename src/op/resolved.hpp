@@ -43,6 +43,9 @@ bool same_arrangement(const Operand& a, const Operand& b);
 /// Whether a body that expects `wanted` can read `given` with no copy.
 bool reads_in_place(const Operand& given, const Operand& wanted);
 
+/// Sets the address and constness that a body finds for an input: those given, or those of a copy.
+void follow_input(Operand& wanted, const Operand& given);
+
 /// Bytes in it, if it has no gaps.
 Dim stored_bytes(const Operand& operand);
 
@@ -56,7 +59,7 @@ struct Size {
   static auto fields(auto& s) { return std::tie(s.symbol, s.upper, s.typical, s.output); }
 };
 
-/// `dim` with each of these extents at its upper bound.
+/// The most that `dim` can be, whatever these extents turn out to be.
 Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes);
 
 struct Request {
@@ -67,10 +70,16 @@ struct Request {
   Target target;                      ///< This and what follows are for tactics only.
   std::vector<Operand> destinations;  ///< Present for each output whose memory is given.
 
+  bool binds_scalars = false;  ///< Run-time scalars are the values of their `scalar_symbol`s.
+
   static auto fields(auto& r) {
-    return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations);
+    return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations,
+                    r.binds_scalars);
   }
 };
+
+/// The symbol whose value is the 64 bits of the attribute at a position.
+inline std::string scalar_symbol(std::size_t attribute) { return "$" + std::to_string(attribute); }
 
 /// Checks the inputs and attributes against the schema, and fills in what was omitted.
 Request make_request(const Schema& schema, std::vector<Operand> inputs,
@@ -145,10 +154,11 @@ struct ResolvedTactic {
   bool capturable = false;  ///< For a callback.
   std::string choice;       ///< A callback's fastest candidate.
   Dim view_offset;
+  Shape numbers;  ///< Evaluated for a callback at each run.
 
   static auto fields(auto& t) {
     return std::tie(t.name, t.operands, t.guard, t.last_resort, t.workspace, t.body, t.launches,
-                    t.fault, t.capturable, t.choice, t.view_offset);
+                    t.fault, t.capturable, t.choice, t.view_offset, t.numbers);
   }
 };
 

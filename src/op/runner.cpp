@@ -55,6 +55,7 @@ struct LoadedTactic {
   std::unique_ptr<Body> body;
   std::vector<View> views;
   std::vector<Extents> values;  ///< What the views of shape inputs point to.
+  std::vector<std::int64_t> numbers;
   bool prepared = false;
 };
 
@@ -98,6 +99,7 @@ class Runner::StepRunner {
       loaded.body = code.definition(step.op).open(step.request, tactic.name);
       loaded.views.resize(pointers_.size());
       loaded.values.resize(pointers_.size());
+      loaded.numbers.resize(tactic.numbers.size());
     }
   }
   StepRunner(StepRunner&&) = default;
@@ -177,7 +179,10 @@ class Runner::StepRunner {
       has_work |= i + step_.aliases.size() >= pointers_.size() && view.size() > 0;
     }
     if (!has_work) return;
-    const Frame frame{loaded.views, workspace(place), place.stream, run_in_parallel};
+    for (std::size_t i = 0; i < loaded.numbers.size(); ++i)
+      loaded.numbers[i] = tactic.numbers[i].evaluate(place.bindings);
+    const Frame frame{loaded.views, workspace(place), place.stream, run_in_parallel,
+                      loaded.numbers.data()};
     if (!loaded.prepared) loaded.body->prepare(frame, tactic.choice);
     loaded.prepared = true;
     loaded.body->run(frame);
@@ -258,9 +263,19 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
       for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
       steps_[i].run({regions, bindings, stream});
     } catch (const Error& error) {
+      abandon(stream);
       fail_in(step, error.what());
     }
   }
+}
+
+// Leaves nothing in flight and no fault raised, so that the next run starts clean.
+void Runner::abandon(Stream stream) try {
+  if (!code_.gpu || code_.gpu->is_capturing(stream)) return;
+  code_.gpu->synchronize(stream);
+  for (StepRunner& step : steps_) step.take_fault();
+} catch (const Error&) {
+  // The error that stopped the run is the one to report.
 }
 
 void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream stream) {

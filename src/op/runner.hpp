@@ -46,6 +46,7 @@ class Runner {
  private:
   class StepRunner;
 
+  void abandon(Stream stream);
   void read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
                  Stream stream) const;
 

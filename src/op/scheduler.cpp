@@ -19,8 +19,11 @@ Shape evaluated_dims(const Step& step) {
   Shape dims;
   const auto add = [&](const Shape& more) { dims.insert(dims.end(), more.begin(), more.end()); };
   for (const Location& location : step.locations) dims.push_back(location.offset);
-  for (const Constraint& constraint : step.constraints)
+  for (const Constraint& constraint : step.constraints) {
     dims.push_back(constraint.holds.indicator());
+    for (const Operand& shown : constraint.shown)
+      add(shown.has_values ? shown.values : shown.shape);
+  }
   const bool in_place =
       std::any_of(step.aliases.begin(), step.aliases.end(), [](int i) { return i >= 0; });
   for (const ResolvedTactic& tactic : step.tactics) {
@@ -87,6 +90,7 @@ Request Scheduler::request_for(const Task& task) const {
   Request request = make_request(task.definition->schema(), std::move(operands), task.attributes);
   request.scope = task.name;
   request.target = target_;
+  request.binds_scalars = task.binds_scalars;
   std::copy_if(sizes_.begin(), sizes_.end(), std::back_inserter(request.sizes),
                [&](const Size& size) { return mentions_size(dims, size); });
   for (const Task::Output& output : task.outputs) {
@@ -156,6 +160,7 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
                                     const ResolvedSignature& signature) {
   std::vector<Placed> outputs;
   for (const Operand& output : signature.outputs) outputs.push_back({output});
+  if (step.tactics.empty() || step.tactics[0].body == ResolvedTactic::Body::view) emit_check(step);
   if (step.tactics.empty()) return outputs;
   const ResolvedTactic& tactic = step.tactics[0];
   const std::size_t inputs = task.inputs.size();
@@ -207,6 +212,17 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
   }
   schedule_.steps.push_back(std::move(step));
   return outputs;
+}
+
+// An operator that runs nothing still has its data-dependent constraints checked.
+void Scheduler::emit_check(const Step& step) {
+  if (step.constraints.empty()) return;
+  Step check{.name = step.name,
+             .op = step.op,
+             .tactics = {{.name = "check"}},
+             .constraints = step.constraints};
+  await_sizes(check);
+  schedule_.steps.push_back(std::move(check));
 }
 
 Placed Scheduler::place_output(const Task& task, const Step& step, std::size_t index,
@@ -263,7 +279,8 @@ void Scheduler::copy(const Placed& from, const Placed& to, const std::string& na
 Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std::string& name) {
   if (value.location.region >= 0 && reads_in_place(value.operand, wanted)) return value;
   const auto constant = constants_.find(value.location.region);
-  const bool is_fixed = value.location.offset.is_constant() && stored_bytes(wanted).is_constant();
+  const bool is_fixed = value.location.offset.is_constant() && is_constant(value.operand.shape) &&
+                        is_constant(value.operand.strides);
   if (constant != constants_.end() && is_fixed) {
     return place_constant(wanted, [value, wanted, make = constant->second] {
       const Buffer source = make();

@@ -15,7 +15,7 @@ struct Placed {
 /// One operator to add.
 struct Task {
   struct Output {
-    /// Where it must end up, if anywhere: a linear tensor.
+    /// Where it must end up, if anywhere.
     std::optional<Placed> destination;
     /// The layouts besides linear that all its readers take, and so cost no copy.
     std::vector<Layout> layouts;
@@ -29,7 +29,8 @@ struct Task {
   std::vector<int> expendable;  ///< Regions that an in-place operator may change.
   Condition runs = true;
   std::string sources;
-  std::string only_tactic;  ///< If not empty, no other tactic is considered.
+  bool binds_scalars = false;  ///< See Request.
+  std::string only_tactic;     ///< If not empty, no other tactic is considered.
 };
 
 class Scheduler {
@@ -71,6 +72,7 @@ class Scheduler {
   Placed arranged(const Placed& value, const Operand& wanted, const std::string& name);
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
   std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);
+  void emit_check(const Step& step);
   void await_sizes(Step& step);
   int add_region(Region::Kind kind, const Dim& bytes);
 

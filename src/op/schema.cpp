@@ -74,6 +74,11 @@ int Schema::aliased_input(std::size_t output) const {
   return outputs[output].in_place ? static_cast<int>(input_position(outputs[output].like)) : -1;
 }
 
+bool Schema::is_run_time_scalar(std::size_t attribute) const {
+  const Attribute& value = attributes.at(attribute).value;
+  return is_pointwise && value.kind == Attribute::Kind::scalar && value.dtype != boolean;
+}
+
 bool Schema::takes(std::size_t position, DType dtype) const {
   const std::vector<DType>& types = input_at(position).types;
   return types.empty() || std::count(types.begin(), types.end(), dtype) > 0;

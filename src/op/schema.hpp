@@ -9,6 +9,9 @@ namespace opweld {
 /// "int", "float", "bool", "string", "bytes" or "i32[]".
 std::string type_name(const Attribute& attribute);
 
+/// The 64 bits of an int or a float.
+std::int64_t bits_of(const Attribute& scalar);
+
 constexpr Attribute::Kind last_enumerator(Attribute::Kind) { return Attribute::Kind::bytes; }
 
 struct NamedAttribute {
@@ -53,6 +56,13 @@ struct Example {
   static auto fields(auto& e) { return std::tie(e.inputs, e.attributes); }
 };
 
+struct TacticName {
+  std::string name;
+  std::optional<Device::Kind> device;  ///< None for every device.
+
+  static auto fields(auto& t) { return std::tie(t.name, t.device); }
+};
+
 struct OperatorId {
   std::string name;  ///< With its namespace.
   int version = 1;
@@ -68,6 +78,8 @@ struct Schema {
   std::vector<NamedAttribute> attributes;
   std::vector<OutputSchema> outputs;
   std::vector<Example> examples;
+  bool is_pointwise = false;
+  std::vector<TacticName> tactics;
 
   /// Each throws for an unknown name.
   std::size_t input_position(std::string_view name) const;
@@ -78,11 +90,14 @@ struct Schema {
   const InputSchema& input_at(std::size_t position) const;
   /// The position of the input that an output overwrites, or -1.
   int aliased_input(std::size_t output) const;
+  /// Whether an attribute is a formula's int or float, on whose value no tactic depends.
+  bool is_run_time_scalar(std::size_t attribute) const;
   /// Whether the input at a position takes this element type.
   bool takes(std::size_t position, DType dtype) const;
 
   static auto fields(auto& s) {
-    return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples);
+    return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples, s.is_pointwise,
+                    s.tactics);
   }
 };
 

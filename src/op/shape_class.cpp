@@ -21,10 +21,6 @@ std::uint64_t magnitude(std::int64_t value) {
 
 std::string number_name(std::size_t index) { return "n" + std::to_string(index); }
 
-bool is_shape(const Schema& schema, std::size_t position) {
-  return schema.input_at(position).kind == InputSchema::Kind::shape;
-}
-
 // The axis whose whole extent one step of `axis` spans, give or take a sign; or -1.
 int inner_axis(const Tensor& tensor, std::size_t axis) {
   for (std::size_t other = tensor.shape().size(); other-- > 0;) {
@@ -62,18 +58,21 @@ Extents shape_numbers(const Tensor& tensor, const std::string& name) {
   return numbers;
 }
 
-ShapeClass::ShapeClass(const Schema& schema, const std::vector<std::optional<Tensor>>& inputs)
-    : schema_(schema), inputs_(inputs) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    key_ += inputs[i] ? '[' : '-';
-    if (!inputs[i]) continue;
-    const Tensor& tensor = *inputs[i];
-    if (is_shape(schema, i)) {
+ShapeClass::ShapeClass(const Schema& schema, const Given& inputs, const Given& outputs)
+    : schema_(schema), inputs_(inputs), outputs_(outputs) {
+  key_.reserve(128);
+  key_ += static_cast<char>(inputs.size());
+  for (std::size_t i = 0; i < size(); ++i) {
+    key_ += tensor_at(i) ? '[' : '-';
+    if (!tensor_at(i)) continue;
+    const Tensor& tensor = *tensor_at(i);
+    if (is_shape(i)) {
       for (const std::int64_t value : shape_numbers(tensor, schema.input_at(i).name))
         add_number(value);
       continue;
     }
     key_ += static_cast<char>(tensor.dtype());
+    key_ += address_bits(tensor.data()) % class_multiple == 0 ? 'a' : 'u';
     for (const std::int64_t extent : tensor.shape()) add_number(extent);
     if (tensor.view().is_dense()) continue;
     for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
@@ -84,6 +83,10 @@ ShapeClass::ShapeClass(const Schema& schema, const std::vector<std::optional<Ten
   }
 }
 
+bool ShapeClass::is_shape(std::size_t i) const {
+  return i < inputs_.size() && schema_.input_at(i).kind == InputSchema::Kind::shape;
+}
+
 void ShapeClass::add_number(std::int64_t value) {
   if (stays_constant(value)) {
     key_ += {'=', static_cast<char>(value)};
@@ -92,18 +95,19 @@ void ShapeClass::add_number(std::int64_t value) {
   const auto index = static_cast<std::uint16_t>(std::find(numbers_.begin(), numbers_.end(), value) -
                                                 numbers_.begin());
   if (index == numbers_.size()) numbers_.push_back(value);
-  key_ += {value < 0 ? 'm' : 'p', static_cast<char>(std::bit_width(magnitude(value)))};
+  key_ += {value < 0 ? 'm' : 'p', value % class_multiple == 0 ? 'a' : 'u',
+           static_cast<char>(std::bit_width(magnitude(value)))};
   key_ += bytes_of(index);
 }
 
 template <class Number>
 std::vector<Operand> ShapeClass::describe(const Number& number) const {
-  std::vector<Operand> operands(inputs_.size(), absent_operand());
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    if (!inputs_[i]) continue;
-    const Tensor& tensor = *inputs_[i];
+  std::vector<Operand> operands(size(), absent_operand());
+  for (std::size_t i = 0; i < size(); ++i) {
+    if (!tensor_at(i)) continue;
+    const Tensor& tensor = *tensor_at(i);
     Shape shape;
-    if (is_shape(schema_, i)) {
+    if (is_shape(i)) {
       for (const std::int64_t value : tensor.to_vector<std::int64_t>())
         shape.push_back(number(value));
       operands[i] = shape_operand(shape);
@@ -125,8 +129,9 @@ std::vector<Operand> ShapeClass::operands() const {
         std::min(std::bit_floor(magnitude(value)), std::uint64_t{1} << 62U));
     const std::string name =
         number_name(std::find(numbers_.begin(), numbers_.end(), value) - numbers_.begin());
-    return value < 0 ? Dim::symbol(name, 1 - low - low, -low)
-                     : Dim::symbol(name, low, low - 1 + low);
+    const std::int64_t multiple = value % class_multiple == 0 ? class_multiple : 1;
+    return value < 0 ? Dim::symbol(name, 1 - low - low, -low, multiple)
+                     : Dim::symbol(name, low, low - 1 + low, multiple);
   });
 }
 

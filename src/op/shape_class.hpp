@@ -1,5 +1,5 @@
-// The calls that one tuned schedule serves: the same types, ranks and order of strides, the same
-// extents equal, and each extent within the same power of two.
+// The calls that one tuned schedule serves: the same types, ranks and order of strides; the same
+// extents equal, each within the same power of two; the same ones, and addresses, multiples of 16.
 #pragma once
 
 #include "op/resolved.hpp"
@@ -7,16 +7,21 @@
 
 namespace opweld {
 
+using Given = std::vector<std::optional<Tensor>>;
+
+/// What a class knows of the alignment of addresses and extents.
+inline constexpr std::int64_t class_multiple = 16;
+
 class ShapeClass {
  public:
   /// Shape inputs, as the schema lists them, must be integer vectors on the host.
-  ShapeClass(const Schema& schema, const std::vector<std::optional<Tensor>>& inputs);
+  ShapeClass(const Schema& schema, const Given& inputs, const Given& outputs);
 
   /// Equal for calls of one class.
-  const std::string& key() const { return key_; }
-  /// The class's symbolic inputs.
+  std::string take_key() { return std::move(key_); }
+  /// The class's symbolic inputs, and then the outputs that were given.
   std::vector<Operand> operands() const;
-  /// This call's own inputs, with constant shapes.
+  /// The same for this call alone, with constant shapes.
   std::vector<Operand> exact_operands() const;
   /// Sets the symbols of `operands` to this call's values.
   void bind(Bindings& bindings) const;
@@ -25,9 +30,15 @@ class ShapeClass {
   template <class Number>
   std::vector<Operand> describe(const Number& number) const;
   void add_number(std::int64_t value);
+  std::size_t size() const { return inputs_.size() + outputs_.size(); }
+  const std::optional<Tensor>& tensor_at(std::size_t i) const {
+    return i < inputs_.size() ? inputs_[i] : outputs_[i - inputs_.size()];
+  }
+  bool is_shape(std::size_t i) const;
 
   const Schema& schema_;
-  const std::vector<std::optional<Tensor>>& inputs_;
+  const Given& inputs_;
+  const Given& outputs_;
   std::vector<std::int64_t> numbers_;  ///< The distinct ones that become symbols.
   std::string key_;
 };

@@ -122,7 +122,7 @@ Dim Signature::size_output(std::string_view name, const Dim& upper, const Dim& t
   const std::string symbol =
       request_.scope.empty() ? std::string(name) : formatted("{}.{}", request_.scope, name);
   // The range is never a single value, which would make the symbol a constant.
-  state_.result.sizes.push_back({Dim::symbol(symbol, 0, std::max<std::int64_t>(bound.max(), 1)),
+  state_.result.sizes.push_back({Dim::symbol(symbol, 0, std::max<std::int64_t>(upper.max(), 1)),
                                  bound, min(typical, upper),
                                  static_cast<int>(schema_.output_position(name))});
   return state_.result.sizes.back().symbol;

@@ -114,7 +114,7 @@ TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t in
   if (given.present && operand.layout == Layout::linear && !facts_of(given.layout).blocked &&
       identical(given.shape, operand.shape) && (has_rows || strides == Strides::any)) {
     operand.strides = given.strides;
-    operand.address = given.address;
+    follow_input(operand, given);
   }
   return {operand, static_cast<int>(position)};
 }
@@ -125,8 +125,10 @@ TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order)
   operand.layout = Layout::linear;
   operand.strides = ordered_strides(operand.shape, order);
   if (position < request_.inputs.size()) {
-    const Operand& given = request_.inputs[position];
-    operand.address = reads_in_place(given, operand) ? given.address : 0;
+    follow_input(operand, request_.inputs[position]);
+  } else if (!identical(operand.shape,
+                        state_.signature.outputs[position - request_.inputs.size()].shape)) {
+    fail("the shape of {} depends on the data, so it cannot be arranged", name);
   }
   return {operand, static_cast<int>(position)};
 }

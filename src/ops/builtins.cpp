@@ -3,6 +3,7 @@
 #include "core/version.hpp"
 #include "op/definition.hpp"
 #include "ops/builtins.hpp"
+#include "opweld/device.hpp"
 
 namespace opweld {
 
@@ -19,6 +20,17 @@ const Pack& builtins() {
   static const Pack& pack =
       *new Pack("opweld", declare_operators("opweld", declare, std::string(source_digest())));
   return pack;
+}
+
+Tensor clone(const Tensor& tensor, Stream stream) {
+  Tensor copy = allocate(tensor.dtype(), tensor.shape(), tensor.device());
+  copy_into(copy, tensor, stream);
+  return copy;
+}
+
+void copy_into(const Tensor& to, const Tensor& from, Stream stream) {
+  builtins().op("cast")({from.broadcast_to(to.shape())}, {{"to", to_string(to.dtype())}},
+                        {.stream = stream, .outputs = {to}});
 }
 
 }  // namespace opweld

@@ -7,7 +7,8 @@
 
 #include "core/digest.hpp"
 #include "core/text.hpp"
-#include "device/driver.hpp"
+#include "device/gpu.hpp"
+#include "device/library.hpp"
 
 namespace opweld {
 namespace {
@@ -32,9 +33,8 @@ struct Cublas {
   // The current context's handle. Making one is slow, and it is safe to share.
   cublasLtHandle_t handle() const {
     static std::mutex mutex;
-    static std::map<CUcontext, cublasLtHandle_t> handles;
-    CUcontext context = nullptr;
-    Driver::get().check(Driver::get().cuCtxGetCurrent(&context), "query the current context");
+    static std::map<const void*, cublasLtHandle_t> handles;
+    const void* context = Gpu::current_context();
     const std::lock_guard lock(mutex);
     if (handles[context] == nullptr) check(cublasLtCreate(&handles[context]));
     return handles[context];

@@ -31,13 +31,14 @@ constexpr std::array<Activation, 3> absorbable{{
 void unary(PackBuilder& pack, std::string_view name, std::string_view doc, Unary formula,
            double low = -4) {
   pointwise(pack.op(std::string(name)).doc(std::string(doc)).input("x").output("y"), formula)
-      .example({{"x", {some("rows", 5), some("columns", 70)}, low, 4}});
+      .example({{"x", {2, some("rows", 70), some("columns", 70)}, low, 4}});
 }
 
 void binary(PackBuilder& pack, const char* name, const char* doc, Binary formula, double low = -4) {
   const Dim columns = some("columns", 70);
   pointwise(pack.op(name).doc(doc).input("a").input("b").output("y"), formula)
-      .example({{"a", {some("rows", 5), columns}, low, 4}, {"b", {columns}, low, 4}});
+      .example({{"a", {some("rows", 70), columns}, low, 4}, {"b", {columns}, low, 4}})
+      .example({{"a", {columns}, low, 4}, {"b", {columns}, low, 4}});
 }
 
 }  // namespace

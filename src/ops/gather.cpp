@@ -31,7 +31,7 @@ void shapes(Signature& s) {
   Shape shape = table.outer;
   for (const Shape& part : {s.input("indices").shape(), table.inner})
     shape.insert(shape.end(), part.begin(), part.end());
-  s.output("y", s.input("table").dtype(), shape);
+  s.output("y", s.input("table").dtype(), shape, s.input("table").scale());
 }
 
 void on_cpu(const Call& call) {

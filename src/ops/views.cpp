@@ -87,6 +87,17 @@ void slice_view(Tactic& t) {
   t.view(strides, slice.start * stride);
 }
 
+void broadcast_shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const Shape& shape = s.input("shape").values();
+  s.require(x.shape().size() <= shape.size(), "x has more axes than shape");
+  for (int axis = -x.rank(); axis < 0; ++axis) {
+    s.require(identical(x.dim(axis), 1) || x.dim(axis) == shape.end()[axis],
+              "x does not broadcast to shape");
+  }
+  s.output("y", x.dtype(), shape, x.scale());
+}
+
 }  // namespace
 
 void declare_views(PackBuilder& pack) {
@@ -124,6 +135,33 @@ void declare_views(PackBuilder& pack) {
       .shapes(slice_shapes)
       .view(slice_view)
       .example({{"x", {n, 7}}, {"range", {1, -1}}}, {{"axis", 1}, {"step", 2}});
+
+  pack.op("broadcast")
+      .doc("x repeated to a shape, by NumPy's rule.")
+      .input("x")
+      .shape_input("shape")
+      .output("y")
+      .shapes(broadcast_shapes)
+      .view([](Tactic& t) {
+        const TensorDesc x = t.accept("x", Strides::any);
+        t.view(broadcast_strides(x.shape(), x.strides(), t.output("y").shape().size()));
+      })
+      .example({{"x", {n, 1}}, {"shape", {2, n, 3}}});
+
+  pack.op("flip")
+      .doc("x with one axis reversed.")
+      .input("x")
+      .attr<int>("axis")
+      .output_like("y", "x")
+      .shapes([](Signature& s) { s.input("x").dim(s.attr<int>("axis")); })
+      .view([](Tactic& t) {
+        const TensorDesc x = t.accept("x", Strides::any);
+        const int axis = t.attr<int>("axis");
+        Shape strides = x.strides();
+        strides[axis_index(axis, strides.size())] = -x.stride(axis);
+        t.view(strides, max(x.dim(axis) - 1, 0) * x.stride(axis));
+      })
+      .example({{"x", {n, 16}}}, {{"axis", -1}});
 
   pack.op("shape_of")
       .doc("The extents of x.")

@@ -4,6 +4,7 @@
 #include "op/builders.hpp"
 #include "pointwise/interpreter.hpp"
 #include "pointwise/iteration.hpp"
+#include "pointwise/scalar_node.hpp"
 #include "pointwise/tactics.hpp"
 
 namespace opweld {
@@ -54,7 +55,8 @@ class FormulaCallback final : public Callback {
           runs[i] = {element_at(view, offset_of(begin, strides_[i])), view.dtype,
                      strides_[i].back()};
         }
-        interpreter_.run(std::span(runs).first(inputs_), std::span(runs).subspan(inputs_), count);
+        interpreter_.run(std::span(runs).first(inputs_), std::span(runs).subspan(inputs_), count,
+                         call.state().frame.numbers);
         begin += count;
       }
     });
@@ -87,7 +89,8 @@ class FormulaCallback final : public Callback {
 void add_cpu_tactics(const Declaration& declaration) {
   declaration.cpu(std::string(reference_tactic), [](Tactic& t) {
     const Iteration iteration = plan_iteration(t);
-    const Tactic::State& state = t.state();
+    Tactic::State& state = t.state();
+    state.result.numbers = scalar_bits(state.signature.formula.value(), state.request);
     t.stateful_callback(
         [iteration, formula = state.signature.formula.value(),
          order = axis_order(state.result.operands[state.request.inputs.size()].strides)] {

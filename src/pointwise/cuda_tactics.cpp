@@ -1,130 +1,297 @@
+// The shapes of kernel that a formula gets. Strides decide among them, so none is timed.
 #include <algorithm>
-#include <bit>
+#include <numeric>
 
 #include "core/text.hpp"
-#include "embedded/pointwise.cuh.hpp"
-#include "embedded/primitives.cuh.hpp"
-#include "op/builders.hpp"
-#include "pointwise/iteration.hpp"
-#include "pointwise/loops.hpp"
-#include "pointwise/scalar_node.hpp"
+#include "pointwise/kernel_source.hpp"
 #include "pointwise/tactics.hpp"
 
 namespace opweld {
 namespace {
 
-constexpr int threads = 128;
+using Axes = std::vector<std::size_t>;
 
-std::string type(DType dtype) { return TemplateArgument(dtype).text; }
+constexpr int threads = 256;
+constexpr std::int64_t max_group = 4;
+constexpr std::int64_t min_tile_extent = 12;
+constexpr std::int64_t max_tile_bytes = 48 << 10;
 
-class Generator {
- public:
-  explicit Generator(Tactic& tactic) : tactic_(tactic), iteration_(plan_iteration(tactic)) {}
+// Elements in the widest tensor's 16-byte access.
+std::int64_t lanes_of(const Iteration& iteration) {
+  std::int64_t widest = 1;
+  for (const Iteration::Tensor& tensor : iteration.tensors())
+    widest = std::max(widest, size_of(tensor.dtype));
+  return 16 / widest;
+}
 
-  void rows(bool vectorised) {
-    const std::vector<Iteration::Tensor> tensors = iteration_.tensors();
-    std::int64_t widest = 1;
-    for (const auto& tensor : tensors) widest = std::max(widest, size_of(tensor.dtype));
-    const std::int64_t lanes = vectorised ? 16 / widest : 1;
-    Shape shape = iteration_.shape;
-    tactic_.guard(shape.back() % lanes == 0);
-    shape.back() = shape.back() / lanes;
-    std::string body =
-        formatted("  i64 rest = i64(blockIdx.x) * {} + threadIdx.x;\n  if (rest >= {}) return;\n",
-                  threads, number(volume(shape)));
-    for (std::size_t axis = shape.size(); axis-- > 1;) {
-      body +=
-          formatted("  const i64 i{0} = rest % {1};\n  rest /= {1};\n", axis, number(shape[axis]));
-    }
-    body += "  const i64 i0 = rest;\n  wait_for_previous_kernel();\n  release_next_kernel();\n";
-    std::string stores;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const auto& tensor = tensors[i];
-      const bool is_input = i < iteration_.inputs.size();
-      const TensorDesc desc(tactic_.state().result.operands[tensor.position], tensor.position);
-      parameters_.push_back(
-          formatted("{}{}* p{}", is_input ? "const " : "", type(tensor.dtype), i));
-      arguments_.emplace_back(desc);
-      std::string address = formatted("p{}", i);
-      const bool whole = identical(tensor.strides.back(), 1);
-      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        const Dim stride = tensor.strides[axis] * (axis + 1 == shape.size() ? lanes : 1);
-        address += formatted(" + i{} * {}", axis, number(stride));
-        if (whole) tactic_.guard(stride % lanes == 0);
-      }
-      if (whole) tactic_.guard(desc.aligned(lanes * size_of(tensor.dtype)));
-      const std::string step = number(tensor.strides.back());
-      if (is_input) {
-        body += whole
-                    ? formatted("  const auto t{} = load<{}>({});\n", i, lanes, address)
-                    : formatted("  const auto t{} = read<{}>({}, {});\n", i, lanes, address, step);
-      } else {
-        body += formatted("  Vector<{}, {}> t{};\n", type(tensor.dtype), lanes, i);
-        stores += whole ? formatted("  store({}, t{});\n", address, i)
-                        : formatted("  write({}, {}, t{});\n", address, step, i);
-      }
-    }
-    body += formatted("#pragma unroll\n  for (int lane = 0; lane < {}; ++lane) {{\n{}  }}\n{}",
-                      lanes, formula(), stores);
-    tactic_.kernel("pointwise")
-        .source(formatted("{}{}\n__global__ void pointwise({}) {{\n{}}}\n",
-                          embedded::primitives_cuh, embedded::pointwise_cuh, join(parameters_),
-                          body))
-        .grid(cdiv(volume(shape), threads))
-        .block(threads)
-        .overlap_previous()
-        .arg_list(arguments_);
+bool is_unit(const Dim& stride) { return identical(stride, 1) || identical(stride, -1); }
+
+Axes axes_without(std::size_t rank, const Axes& left_out) {
+  Axes axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  for (const std::size_t axis : left_out) std::erase(axes, axis);
+  return axes;
+}
+
+bool is_dense(const Iteration& iteration) {
+  const std::vector<Iteration::Tensor> tensors = iteration.tensors();
+  return std::all_of(tensors.begin(), tensors.end(), [](const Iteration::Tensor& tensor) {
+    return identical(tensor.strides, Shape{1});
+  });
+}
+
+// Statements for each tensor, or for only the inputs or the outputs.
+template <class Statement>
+std::string for_tensors(const KernelSource& kernel, std::optional<bool> inputs,
+                        const Statement& statement) {
+  std::string text;
+  for (std::size_t i = 0; i < kernel.tensors().size(); ++i) {
+    if (inputs.value_or(kernel.is_input(i)) == kernel.is_input(i))
+      text += "    " + statement(i) + "\n";
   }
+  return text;
+}
 
- private:
-  std::string number(const Dim& dim) {
-    if (dim.is_constant()) return formatted("{}L", dim);
-    arguments_.emplace_back(dim);
-    parameters_.push_back(formatted("i64 n{}", arguments_.size()));
-    return formatted("n{}", arguments_.size());
-  }
+std::string unrolled(std::string_view index, std::int64_t count, const std::string& body) {
+  return formatted("#pragma unroll\n  for (int {0} = 0; {0} < {1}; ++{0}) {{\n{2}  }}\n", index,
+                   count, body);
+}
 
-  std::string formula() {
-    const Formula& formula = tactic_.state().signature.formula.value();
-    std::string text;
-    for (std::size_t i = 0; i < formula.instructions.size(); ++i) {
-      const Instruction& in = formula.instructions[i];
-      std::string value;
-      if (in.name == "input") {
-        value = formatted("t{}[lane]", iteration_.input_index(in.integer));
-      } else if (in.name == "cast") {
-        value = formatted("convert<{}>(v{})", type(in.dtype), in.operands[0]);
-      } else if (in.operands.empty()) {
-        arguments_.push_back(is_float(in.dtype) ? Argument(in.real) : Argument(in.integer));
-        parameters_.push_back(formatted("{} s{}", is_float(in.dtype) ? "f64" : "i64", i));
-        value = formatted("s{}", i);
-      } else {
-        value = formatted("primitive::{}(v{})", in.name, join(in.operands, ", v"));
-      }
-      text += formatted("    const auto v{} = convert<{}>({});\n", i, type(compute_type(in.dtype)),
-                        value);
+// Contiguous tensors of any length. A thread takes a vector; the last also takes what is left over.
+// The text does not depend on the shapes, so a pack can carry it.
+void dense(Tactic& t) {
+  const Iteration iteration = plan_iteration(t);
+  if (!is_dense(iteration)) return t.guard(false);
+  const std::int64_t lanes = lanes_of(iteration);
+  KernelSource kernel(t, iteration, true);
+  const std::string count = kernel.parameter("i64", iteration.shape[0]);
+  std::string body = formatted(
+      "  Index i = (Index(blockIdx.x) * {} + threadIdx.x) * {};\n  if (i + {} <= {}) {{\n", threads,
+      lanes, lanes, count);
+  body += for_tensors(kernel, {}, [&](std::size_t i) {
+    kernel.guard_vectors(i, lanes, 0, {});
+    return formatted("Vector<{}, {}> t{}{};", kernel.type(i), lanes, i,
+                     kernel.is_input(i) ? formatted(" = load<{}>(p{} + i)", lanes, i) : "");
+  });
+  body += unrolled("lane", lanes, kernel.compute("t{0}[lane]"));
+  body += for_tensors(kernel, false,
+                      [](std::size_t i) { return formatted("store(p{0} + i, t{0});", i); });
+  body += formatted("    return;\n  }}\n#pragma unroll 1\n  for (; i < {}; ++i) {}", count,
+                    kernel.compute("p{0}[i]"));
+  kernel.launch(body, cdiv(iteration.shape[0], lanes * threads), threads);
+}
+
+// Any rank and strides, an element to a thread. A pack can carry this one too.
+void any_strides(Tactic& t) {
+  const Iteration iteration = plan_iteration(t);
+  KernelSource kernel(t, iteration, true);
+  std::string body =
+      formatted("  const Index i = Index(blockIdx.x) * {} + threadIdx.x;\n  if (i >= {}) return;\n",
+                threads, kernel.parameter("i64", volume(iteration.shape)));
+  const std::string rank = kernel.parameter("int", iteration.shape.size());
+  body += formatted("  const Extents index = unravel(i, {}, {});\n", rank,
+                    kernel.parameter("Extents", iteration.shape));
+  body += for_tensors(kernel, {}, [&](std::size_t i) {
+    return formatted("p{} += dot(index, {});", i,
+                     kernel.parameter("Extents", kernel.tensors()[i].strides));
+  });
+  kernel.launch(body + kernel.compute("*p{0}"), cdiv(volume(iteration.shape), threads), threads);
+}
+
+// A short axis, such as an image's colours, whose elements alternate along `along` in some tensor.
+struct Interleaving {
+  std::size_t along;
+  std::optional<std::size_t> group;
+};
+
+Interleaving find_interleaving(const Iteration& iteration) {
+  const std::size_t last = iteration.shape.size() - 1;
+  for (std::size_t group = 0; group <= last && last > 0; ++group) {
+    const Dim& extent = iteration.shape[group];
+    const std::size_t along = group == last ? last - 1 : last;
+    for (const Iteration::Tensor& tensor : iteration.tensors()) {
+      const bool alternates =
+          is_unit(tensor.strides[group]) && identical(tensor.strides[along], extent);
+      if (alternates && extent.is_constant() && extent.value() > 1 && extent.value() <= max_group)
+        return {along, group};
     }
-    for (std::size_t i = 0; i < formula.results.size(); ++i) {
-      text += formatted("    t{}[lane] = convert<{}>(v{});\n", iteration_.inputs.size() + i,
-                        type(iteration_.outputs[i].dtype), formula.results[i]);
-    }
-    return text;
   }
+  return {last};
+}
 
-  Tactic& tactic_;
-  Iteration iteration_;
-  std::vector<std::string> parameters_;
-  std::vector<Argument> arguments_;
+// A thread takes `lanes` neighbours along one axis, in one access where their stride is 1 or -1,
+// and all of an interleaved axis. It does that for a few places, reading all before it writes any.
+void rows(Tactic& t, const Iteration& iteration, std::int64_t lanes) {
+  const Interleaving axes =
+      lanes > 1 ? find_interleaving(iteration) : Interleaving{iteration.shape.size() - 1};
+  const std::int64_t group = axes.group ? iteration.shape[*axes.group].value() : 1;
+  const std::int64_t places = lanes == 1 ? 4 : group > 1 ? 1 : 2;
+  Axes walked = axes_without(iteration.shape.size(), {axes.along, axes.group.value_or(axes.along)});
+  const Axes outer = walked;
+  walked.push_back(axes.along);
+  Shape extents = iteration.shape;
+  t.guard(extents[axes.along] % lanes == 0);
+  extents[axes.along] = extents[axes.along] / lanes;
+  const Dim count = volume(extents) / group;
+
+  KernelSource kernel(t, iteration);
+  const auto access = [&](std::size_t i) {
+    const Shape& strides = kernel.tensors()[i].strides;
+    const Dim& step = strides[axes.along];
+    const Dim group_step = axes.group ? strides[*axes.group] : 0;
+    const std::string start = formatted("(t{}[place], {}", i, kernel.address(i, walked));
+    const std::string verb = kernel.is_input(i) ? "read" : "write";
+    if (is_unit(group_step) && identical(step, group)) {
+      kernel.guard_vectors(i, lanes, min(group_step * (group - 1), 0), outer);
+      return formatted("{}_interleaved<{}>{});", verb, group_step, start);
+    }
+    const bool is_whole = is_unit(step) && lanes > 1;
+    if (is_whole)
+      kernel.guard_vectors(i, lanes, min(step * (lanes - 1), 0),
+                           axes_without(strides.size(), {axes.along}));
+    return formatted("{}<{}>{}, {}, {});", verb, is_whole ? step : 0, start, kernel.number(step),
+                     kernel.number(group_step));
+  };
+  std::string locate = formatted(
+      "    Index rest = (Index(blockIdx.x) * {} + place) * {} + threadIdx.x;\n    if (rest >= {}) "
+      "continue;\n",
+      places, threads, kernel.number(count));
+  locate += kernel.split_index(walked, extents) + formatted("    i{} *= {};\n", axes.along, lanes);
+  std::string body = for_tensors(kernel, {}, [&](std::size_t i) {
+    return formatted("Vector<{}, {}> t{}[{}][{}];", kernel.type(i), lanes, i, places, group);
+  });
+  body += unrolled("place", places, locate + for_tensors(kernel, true, access));
+  locate += unrolled("member", group,
+                     unrolled("lane", lanes, kernel.compute("t{0}[place][member][lane]")));
+  body += unrolled("place", places, locate + for_tensors(kernel, false, access));
+  kernel.launch(body, cdiv(count, places * threads), threads);
+}
+
+// The axis along which some input is contiguous, though the output is contiguous along the last.
+std::optional<std::size_t> transposed_axis(const Iteration& iteration) {
+  const std::size_t last = iteration.shape.size() - 1;
+  for (const Iteration::Tensor& input : iteration.inputs) {
+    if (is_unit(input.strides[last]) || identical(input.strides[last], 0)) continue;
+    for (std::size_t axis = 0; axis < last; ++axis) {
+      const bool is_large =
+          std::min(iteration.shape[axis].max(), iteration.shape[last].max()) >= min_tile_extent;
+      if (is_large && is_unit(input.strides[axis])) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+// A block takes a square tile of that axis (its rows) and the last (its columns). Transposed inputs
+// are read down the rows into shared memory, and taken from there along the columns.
+void tiles(Tactic& t, bool vectorised) {
+  const Iteration iteration = plan_iteration(t);
+  const std::optional<std::size_t> found = transposed_axis(iteration);
+  if (!found) return t.guard(false);
+  const std::size_t down = *found;
+  const std::size_t across = iteration.shape.size() - 1;
+  const std::int64_t lanes = vectorised ? lanes_of(iteration) : 1;
+  const std::int64_t side = std::clamp<std::int64_t>(16 * lanes, 32, lanes == 16 ? 128 : 64);
+  const std::int64_t places = side * side / lanes / threads;
+  t.guard(iteration.shape[down] % lanes == 0 && iteration.shape[across] % lanes == 0);
+  Shape extents = iteration.shape;
+  for (const std::size_t axis : {down, across}) extents[axis] = cdiv(extents[axis], side);
+  Axes walked = axes_without(extents.size(), {down, across});
+  walked.insert(walked.end(), {down, across});
+
+  KernelSource kernel(t, iteration);
+  const auto is_staged = [&](std::size_t i) {
+    const Shape& strides = kernel.tensors()[i].strides;
+    return kernel.is_input(i) && is_unit(strides[down]) && !is_unit(strides[across]) &&
+           !identical(strides[across], 0);
+  };
+  const auto access = [&](std::size_t i) {
+    const std::size_t axis = is_staged(i) ? down : across;
+    const Dim& step = kernel.tensors()[i].strides[axis];
+    const bool is_whole = is_unit(step) && lanes > 1;
+    if (is_whole)
+      kernel.guard_vectors(i, lanes, min(step * (lanes - 1), 0),
+                           axes_without(extents.size(), {axis}));
+    return formatted("{}<{}>(t{}[place], {}, {}, 0);", kernel.is_input(i) ? "read" : "write",
+                     is_whole ? step : 0, i, kernel.address(i, walked), kernel.number(step));
+  };
+  // A thread's vector lies along `inner`.
+  const auto at_each_place = [&](std::size_t outer, std::size_t inner,
+                                 const std::string& statements) {
+    const std::string rows_left = kernel.number(iteration.shape[outer]);
+    return unrolled("place", places,
+                    formatted("    const int line = (place * {0} + threadIdx.x) / {1}, start = "
+                              "(place * {0} + threadIdx.x) % {1} * {2};\n"
+                              "    const Index i{3} = first{3} + line, i{4} = first{4} + start;\n  "
+                              "  if (i{3} >= {5} || i{4} >= {6}) continue;\n{7}",
+                              threads, side / lanes, lanes, outer, inner, rows_left,
+                              kernel.number(iteration.shape[inner]), statements));
+  };
+  const auto for_staged = [&](bool staged, const auto& statement) {
+    return for_tensors(kernel, true,
+                       [&](std::size_t i) { return is_staged(i) == staged ? statement(i) : ""; });
+  };
+
+  std::int64_t shared_bytes = 0;
+  std::string body = "  Index rest = blockIdx.x;\n" + kernel.split_index(walked, extents);
+  body += formatted("  const Index first{0} = i{0} * {2}, first{1} = i{1} * {2};\n", down, across,
+                    side);
+  body += for_tensors(kernel, {}, [&](std::size_t i) {
+    return formatted("Vector<{}, {}> t{}[{}][1];", kernel.type(i), lanes, i, places);
+  });
+  body += for_staged(true, [&](std::size_t i) {
+    shared_bytes += side * side * size_of(kernel.tensors()[i].dtype);
+    return formatted("__shared__ Tile<{}, {}, {}> tile{};", kernel.type(i), lanes, side, i);
+  });
+  t.guard(shared_bytes <= max_tile_bytes);
+  body += at_each_place(across, down, for_staged(true, access));
+  body += at_each_place(down, across, for_staged(false, access));
+  body += at_each_place(across, down, for_staged(true, [](std::size_t i) {
+                          return formatted("tile{0}.put(line, start, t{0}[place][0]);", i);
+                        }));
+  std::string finish = for_staged(true, [](std::size_t i) {
+    return formatted("t{0}[place][0] = tile{0}.get(line, start);", i);
+  });
+  finish += unrolled("lane", lanes, kernel.compute("t{0}[place][0][lane]"));
+  body += "  __syncthreads();\n" +
+          at_each_place(down, across, finish + for_tensors(kernel, false, access));
+  kernel.launch(body, volume(extents), threads);
+}
+
+void vectors(Tactic& t) {
+  const Iteration iteration = plan_iteration(t);
+  if (is_dense(iteration) || transposed_axis(iteration)) return t.guard(false);
+  rows(t, iteration, lanes_of(iteration));
+}
+
+struct Form {
+  const char* name;
+  void (*describe)(Tactic&);
+  bool is_specialised = true;
+};
+
+constexpr Form best_first[] = {
+    {"dense", dense, false},
+    {"vectors", vectors},
+    {"vector_tiles", [](Tactic& t) { tiles(t, true); }},
+    {"tiles", [](Tactic& t) { tiles(t, false); }},
+    {"elements", [](Tactic& t) { rows(t, plan_iteration(t), 1); }},
+    {"any_strides", any_strides, false},
 };
 
 }  // namespace
 
+bool serves_any_shape(std::string_view tactic) {
+  return std::none_of(std::begin(best_first), std::end(best_first),
+                      [&](const Form& form) { return form.name == tactic && form.is_specialised; });
+}
+
 void add_cuda_tactics(const Declaration& declaration) {
-  declaration.cuda("vectors", [](Tactic& t) { Generator(t).rows(true); });
-  declaration.cuda("elements", [](Tactic& t) {
-    t.last_resort();
-    Generator(t).rows(false);
-  });
+  for (const Form& form : best_first) {
+    declaration.cuda(form.name, [describe = form.describe](Tactic& t) {
+      t.last_resort();
+      describe(t);
+    });
+  }
 }
 
 }  // namespace opweld

@@ -21,7 +21,26 @@ Batch batch_sin(const Batch& x) { return xsimd::sin(x); }
 Batch batch_cos(const Batch& x) { return xsimd::cos(x); }
 Batch batch_sigmoid(const Batch& x) { return Batch(1) / (Batch(1) + xsimd::exp(-x)); }
 
+template <class To, class From>
+__attribute__((flatten)) void cast_loop(void* result, const void* const* operands,
+                                        std::int64_t count) {
+  const auto* from = static_cast<const From*>(operands[0]);
+  for (std::int64_t i = 0; i < count; ++i)
+    static_cast<To*>(result)[i] = To(static_cast<float>(from[i]));
+}
+
 }  // namespace
+
+template <>
+Loop find_f32_cast<compiled_width>(DType to, DType from) {
+  if (to == f32 && from == f16) return cast_loop<float, Half>;
+  if (to == f32 && from == bf16) return cast_loop<float, BFloat16>;
+  if (to == f32 && from == u8) return cast_loop<float, std::uint8_t>;
+  if (to == f32 && from == i32) return cast_loop<float, std::int32_t>;
+  if (to == f16 && from == f32) return cast_loop<Half, float>;
+  if (to == bf16 && from == f32) return cast_loop<BFloat16, float>;
+  return nullptr;
+}
 
 template <>
 Loop find_f32_loop<compiled_width>(const char* name) {

@@ -15,8 +15,11 @@ struct alignas(64) Register {
   std::array<std::byte, block * sizeof(double)> bytes;
 };
 
-bool is_number(const Instruction& instruction) {
-  return instruction.name == "constant" || instruction.name == "scalar";
+void convert(const Run& to, const Run& from, std::int64_t count) {
+  const Loop loop =
+      to.stride == 1 && from.stride == 1 ? find_cast_loop(to.dtype, from.dtype) : nullptr;
+  const void* operand = from.data;
+  loop != nullptr ? loop(to.data, &operand, count) : convert_run(to, from, count);
 }
 
 Run from(const Run& run, std::int64_t start) {
@@ -42,20 +45,23 @@ Interpreter::Interpreter(Formula formula) : formula_(std::move(formula)) {
                          ? find_loop(instruction.name,
                                      compute_type(instructions[instruction.operands.back()].dtype))
                          : nullptr);
-    // A number is written once, so its register is its own.
-    if (unused.empty() || is_number(instruction)) unused.push_back(register_count_++);
+    // A number, or a cast of one, is written once, so its register is its own.
+    is_fixed_.push_back(instruction.name == "cast"
+                            ? is_fixed_[instruction.operands.at(0)]
+                            : instruction.name == "constant" || instruction.name == "scalar");
+    if (unused.empty() || is_fixed_[i]) unused.push_back(register_count_++);
     registers_.push_back(unused.back());
     unused.pop_back();
     for (const int operand : instruction.operands) {
-      if (is_number(instructions[operand]) || last_use[operand] != i) continue;
+      if (is_fixed_[operand] || last_use[operand] != i) continue;
       unused.push_back(registers_[operand]);
       last_use[operand] = 0;
     }
   }
 }
 
-void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
-                      std::int64_t count) const {
+void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs, std::int64_t count,
+                      const std::int64_t* scalars) const {
   const std::vector<Instruction>& instructions = formula_.instructions;
   thread_local std::vector<Register> registers;
   thread_local std::vector<Run> values;
@@ -81,25 +87,24 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
       } else if (!instruction.operands.empty()) {
         const Run rounded{value.dtype == instruction.dtype ? value.data : registers.data(),
                           instruction.dtype};
-        convert_run(rounded, values[instruction.operands[0]], size);
-        if (rounded.data != value.data) convert_run(value, rounded, size);
+        if (start > 0 && is_fixed_[i]) continue;
+        convert(rounded, values[instruction.operands[0]], size);
+        if (rounded.data != value.data) convert(value, rounded, size);
       } else if (instruction.name == "input") {
         const Run given = from(*input++, start);
         // With several outputs, one might overwrite an input that another still needs.
         const bool is_usable =
             given.stride == 1 && given.dtype == value.dtype && value.dtype != boolean;
-        is_usable&& outputs.size() == 1 ? void(value = given) : convert_run(value, given, size);
+        is_usable&& outputs.size() == 1 ? void(value = given) : convert(value, given, size);
       } else if (start == 0) {
-        Instruction& number = const_cast<Instruction&>(instruction);
-        convert_run(
-            value, is_float(value.dtype) ? Run{&number.real, f64, 0} : Run{&number.integer, i64, 0},
-            size);
+        std::int64_t bits = instruction.name == "scalar" ? *scalars++ : constant_bits(instruction);
+        convert_run(value, {&bits, is_float(value.dtype) ? f64 : i64, 0}, size);
       }
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Run target = from(outputs[i], start);
       const Run& result = values[formula_.results[i]];
-      if (target.data != result.data) convert_run(target, result, size);
+      if (target.data != result.data) convert(target, result, size);
     }
   }
 }

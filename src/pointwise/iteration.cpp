@@ -1,24 +1,9 @@
 #include "pointwise/iteration.hpp"
 
-#include <algorithm>
-#include <numeric>
-
-#include "core/text.hpp"
+#include "core/layout.hpp"
 #include "op/builders.hpp"
 
 namespace opweld {
-namespace {
-
-Shape broadcast_strides(const Operand& operand, std::size_t rank) {
-  Shape strides(rank - operand.shape.size(), 0);
-  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
-    strides.push_back(identical(operand.shape[axis], 1) ? 0 : operand.strides[axis]);
-  }
-  return strides;
-}
-
-}  // namespace
-
 Shape broadcast_shape(Signature& signature) {
   Shape shape;
   for (const Operand& input : signature.state().request.inputs) {
@@ -36,26 +21,10 @@ Shape broadcast_shape(Signature& signature) {
   return shape;
 }
 
-std::vector<int> axis_order(const Shape& strides) {
-  const auto size = [&](int axis) {
-    const Dim magnitude = strides[axis].max() < 0 ? -strides[axis] : strides[axis];
-    return std::pair(magnitude.max(), magnitude.min());
-  };
-  std::vector<int> order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return size(a) > size(b); });
-  return order;
-}
-
 std::vector<Iteration::Tensor> Iteration::tensors() const {
   std::vector<Tensor> all = inputs;
   all.insert(all.end(), outputs.begin(), outputs.end());
   return all;
-}
-
-std::size_t Iteration::input_index(std::int64_t position) const {
-  const auto is_it = [&](const Tensor& tensor) { return tensor.position == position; };
-  return std::find_if(inputs.begin(), inputs.end(), is_it) - inputs.begin();
 }
 
 Iteration plan_iteration(Tactic& tactic) {
@@ -77,7 +46,8 @@ Iteration plan_iteration(Tactic& tactic) {
   std::vector<Shape> given;
   std::vector<Shape> merged(positions.size());
   for (const int position : positions)
-    given.push_back(broadcast_strides(operands[position], shape.size()));
+    given.push_back(
+        broadcast_strides(operands[position].shape, operands[position].strides, shape.size()));
   for (const int axis : axis_order(operands[inputs].strides)) {
     if (identical(shape[axis], 1)) continue;
     bool continues = !iteration.shape.empty();

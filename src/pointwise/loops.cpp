@@ -18,4 +18,10 @@ Loop find_loop(std::string_view name, DType dtype) {
   return found;
 }
 
+Loop find_cast_loop(DType to, DType from) {
+  static const auto find = for_this_cpu(
+      []<VectorWidth Width>() -> Loop (*)(DType, DType) { return &find_f32_cast<Width>; });
+  return find(to, from);
+}
+
 }  // namespace opweld

@@ -15,8 +15,13 @@ using Loop = void (*)(void* result, const void* const* operands, std::int64_t co
 /// The loop for a primitive whose last operand has type `dtype`. Throws if there is none.
 Loop find_loop(std::string_view name, DType dtype);
 
+/// A vectorised conversion between f32 and a narrower type; null if there is none.
+Loop find_cast_loop(DType to, DType from);
+
 /// The f32 loops, compiled once for each width; null if there is none.
 template <VectorWidth Width>
 Loop find_f32_loop(const char* name);
+template <VectorWidth Width>
+Loop find_f32_cast(DType to, DType from);
 
 }  // namespace opweld

@@ -22,10 +22,21 @@ Scalar element_of(const Request& request, std::size_t position) {
 
 Scalar Elements::operator[](std::string_view name) const {
   const Request& request = signature_.state().request;
-  for (const NamedAttribute& attribute : request.attributes) {
-    if (attribute.name == name) return ScalarNode::number("scalar", attribute.value);
+  for (std::size_t i = 0; i < request.attributes.size(); ++i) {
+    const Attribute& value = request.attributes[i].value;
+    if (request.attributes[i].name != name) continue;
+    return signature_.state().schema.is_run_time_scalar(i) ? ScalarNode::attribute(i, value.dtype)
+                                                           : Scalar(value.as<bool>());
   }
   return element_of(request, signature_.state().schema.input_position(name));
+}
+
+const Attribute& Elements::fixed_attribute(std::string_view name) const {
+  const Schema& schema = signature_.state().schema;
+  if (schema.is_run_time_scalar(schema.attribute_position(name))) {
+    fail("{0} is passed at run time, so it cannot decide the formula; use elements[\"{0}\"]", name);
+  }
+  return signature_.attr(name);
 }
 
 std::vector<Scalar> Elements::all() const {
@@ -38,23 +49,37 @@ std::vector<Scalar> Elements::all() const {
   return scalars;
 }
 
-Declaration pointwise(Declaration declaration,
-                      std::function<std::vector<Scalar>(const Elements&)> formula) {
-  if (declaration.state().schema.outputs.empty()) declaration.output("result");
-  declaration.shapes([formula = std::move(formula)](Signature& s) {
-    const Shape shape = broadcast_shape(s);
-    const std::vector<Scalar> results = formula(Elements(s));
-    const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
-    if (results.size() != outputs.size()) {
-      fail("its formula has {} results for {} outputs", results.size(), outputs.size());
-    }
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      s.output(outputs[i].name, results[i].dtype(), shape);
-    s.state().result.formula = to_formula(results);
-  });
+void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& types) {
+  const Shape shape = broadcast_shape(s);
+  const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
+  const std::vector<Operand>& given = s.state().request.destinations;
+  if (types.size() != outputs.size())
+    fail("its formula has {} results for {} outputs", types.size(), outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const DType stored = i < given.size() && given[i].present ? given[i].dtype : types[i];
+    if (!casts_safely(types[i], stored))
+      fail("the result is {}, which cannot safely be stored as {}", types[i], stored);
+    s.output(outputs[i].name, stored, shape);
+  }
+  s.state().result.formula = std::move(formula);
+}
+
+Declaration add_formula_tactics(Declaration declaration) {
+  declaration.state().schema.is_pointwise = true;
   add_cpu_tactics(declaration);
   add_cuda_tactics(declaration);
   return declaration;
+}
+
+Declaration pointwise(Declaration declaration,
+                      std::function<std::vector<Scalar>(const Elements&)> formula) {
+  if (declaration.state().schema.outputs.empty()) declaration.output("result");
+  return add_formula_tactics(declaration.shapes([formula = std::move(formula)](Signature& s) {
+    const std::vector<Scalar> results = formula(Elements(s));
+    std::vector<DType> types;
+    for (const Scalar& result : results) types.push_back(result.dtype());
+    describe_outputs(s, to_formula(results), types);
+  }));
 }
 
 }  // namespace opweld

@@ -22,33 +22,105 @@ To convert(From value) {
   }
 }
 
-// `N` elements that are `Step` apart; where that is 1 or -1, in one access.
-template <int N, int Step, class T>
-Vector<T, N> read(const T* first) {
-  Vector<T, N> result;
-  if constexpr (Step == 1) {
-    result = load<N>(first);
-  } else if constexpr (Step == -1) {
-    const Vector<T, N> reversed = load<N>(first - (N - 1));
+// Removes the innermost index from a flat one.
+inline Index take(Index& rest, Index extent) {
+  const Index flat = rest;
+  // Unsigned division is the quicker, and neither is negative.
+  rest = sizeof(Index) == 4 ? Index(u32(flat) / u32(extent)) : Index(u64(flat) / u64(extent));
+  return flat - rest * extent;
+}
+
+inline Extents unravel(Index flat, int rank, const Extents& shape) {
+  Extents index{};
 #pragma unroll
-    for (int i = 0; i < N; ++i) result[i] = reversed[N - 1 - i];
-  } else {
-#pragma unroll
-    for (int i = 0; i < N; ++i) result[i] = first[i * Step];
+  for (int axis = 7; axis > 0; --axis) {
+    if (axis < rank) index.values[axis] = take(flat, shape[axis]);
   }
-  return result;
+  index.values[0] = flat;
+  return index;
 }
 
-template <int N, class T, class Index>
-Vector<T, N> read(const T* first, Index step) {
+inline i64 dot(const Extents& index, const Extents& strides) {
+  i64 sum = 0;
+#pragma unroll
+  for (int axis = 0; axis < 8; ++axis) sum += index[axis] * strides[axis];
+  return sum;
+}
+
+template <class T, int N>
+Vector<T, N> reversed(const Vector<T, N>& vector) {
   Vector<T, N> result;
 #pragma unroll
-  for (int i = 0; i < N; ++i) result[i] = first[i * step];
+  for (int i = 0; i < N; ++i) result[i] = vector[N - 1 - i];
   return result;
 }
 
-template <int N, class T, class Index>
-void write(T* first, Index step, const Vector<T, N>& values) {
+// `Group` vectors, `group_step` apart, whose elements are `step` apart. `Unit` is that step if it
+// is 1 or -1 and the vectors are aligned, and then each is one access; otherwise it is 0.
+template <int Unit, class T, int N, int Group>
+void read(Vector<T, N> (&to)[Group], const T* first, Index step, Index group_step) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) first[i * step] = values[i];
+  for (int g = 0; g < Group; ++g, first += group_step) {
+    if (Unit == 1) to[g] = load<N>(first);
+    if (Unit == -1) to[g] = reversed(load<N>(first - (N - 1)));
+#pragma unroll
+    for (int i = 0; i < (Unit == 0 ? N : 0); ++i) to[g][i] = first[i * step];
+  }
 }
+
+template <int Unit, class T, int N, int Group>
+void write(const Vector<T, N> (&from)[Group], T* first, Index step, Index group_step) {
+#pragma unroll
+  for (int g = 0; g < Group; ++g, first += group_step) {
+    if (Unit == 1) store(first, from[g]);
+    if (Unit == -1) store(first - (N - 1), reversed(from[g]));
+#pragma unroll
+    for (int i = 0; i < (Unit == 0 ? N : 0); ++i) first[i * step] = from[g][i];
+  }
+}
+
+// The same where the vectors' elements alternate in memory, in rising (1) or falling (-1) order.
+template <int Order, class T, int N, int Group>
+void read_interleaved(Vector<T, N> (&to)[Group], const T* first) {
+#pragma unroll
+  for (int g = 0; g < Group; ++g) {
+    const Vector<T, N> part = load<N>(first + g * N - (Order < 0 ? Group - 1 : 0));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const int member = (g * N + i) % Group;
+      to[Order < 0 ? Group - 1 - member : member][(g * N + i) / Group] = part[i];
+    }
+  }
+}
+
+template <int Order, class T, int N, int Group>
+void write_interleaved(const Vector<T, N> (&from)[Group], T* first) {
+#pragma unroll
+  for (int g = 0; g < Group; ++g) {
+    Vector<T, N> part;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const int member = (g * N + i) % Group;
+      part[i] = from[Order < 0 ? Group - 1 - member : member][(g * N + i) / Group];
+    }
+    store(first + g * N - (Order < 0 ? Group - 1 : 0), part);
+  }
+}
+
+// A square that is put in by columns and taken out by rows. Each run of `N` columns has its vectors
+// in another order, so that neither meets a bank conflict.
+template <class T, int N, int Side>
+struct Tile {
+  Vector<T, N> columns[Side][Side / N];
+
+  void put(int column, int first_row, const Vector<T, N>& vector) {
+    columns[column][first_row / N ^ column / N] = vector;
+  }
+  Vector<T, N> get(int row, int first_column) const {
+    Vector<T, N> vector;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      vector[i] = columns[first_column + i][row / N ^ first_column / N][row % N];
+    return vector;
+  }
+};

@@ -1,7 +1,6 @@
 // The operations on Scalars: each picks its type, and names the primitive that computes it.
 #include <algorithm>
 
-#include "core/convert.hpp"
 #include "core/text.hpp"
 #include "pointwise/scalar_node.hpp"
 
@@ -12,24 +11,6 @@ using Strength = ScalarNode::Strength;
 using Scalars = std::vector<Scalar>;
 
 bool is_number(const Scalar& x) { return ScalarNode::of(x).strength == Strength::number; }
-
-// `x` as an operand of an operation on `dtype`. A number is not rounded to a small float.
-Scalar as_operand(const Scalar& x, DType dtype) {
-  ScalarNode node = ScalarNode::of(x);
-  const DType held = compute_type(dtype);
-  if (node.dtype == dtype || (held == f32 && compute_type(node.dtype) == f32)) return x;
-  if (!is_number(x) || !node.operands.empty()) return cast(x, is_number(x) ? held : dtype);
-  Instruction& number = node.instruction;
-  if (is_float(held) && !is_float(node.dtype))
-    number.real = static_cast<double>(std::exchange(number.integer, 0));
-  if (is_integer(held)) {
-    number.integer = with_type(held, [&]<class T>(T) {
-      return convert_element<std::int64_t>(convert_element<T>(number.integer));
-    });
-  }
-  node.dtype = number.dtype = held;
-  return ScalarNode::make(std::move(node));
-}
 
 Scalar apply(const char* name, const Scalars& operands, DType computed, DType result) {
   ScalarNode node{{name, compute_type(result)}, {}, result, Strength::number};
@@ -81,6 +62,13 @@ std::optional<double> literal_value(const Scalar& x) {
 }
 
 }  // namespace
+
+Scalar as_operand(const Scalar& x, DType dtype) {
+  const DType given = ScalarNode::of(x).dtype;
+  const DType held = compute_type(dtype);
+  if (given == dtype || (held == f32 && compute_type(given) == f32)) return x;
+  return cast(x, is_number(x) ? held : dtype);
+}
 
 Scalar operator+(const Scalar& a, const Scalar& b) { return on_any("add", {a, b}); }
 Scalar operator-(const Scalar& a, const Scalar& b) { return on_numbers("subtract", "-", {a, b}); }

@@ -1,6 +1,7 @@
 #include "pointwise/scalar_node.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "core/text.hpp"
@@ -18,7 +19,7 @@ int sort_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 
 bool is_unsigned(DType dtype) { return dtype >= u8 && dtype <= u64; }
 
 // The smallest type that holds both.
-DType promote(DType a, DType b) {
+DType common_type(DType a, DType b) {
   if (a == b) return a;
   if (sort_of(a) != sort_of(b)) return sort_of(a) > sort_of(b) ? a : b;
   if (size_of(a) > size_of(b)) std::swap(a, b);
@@ -36,11 +37,7 @@ class Linearizer {
     Instruction instruction = node.instruction;
     for (const Scalar& operand : node.operands) instruction.operands.push_back(add(operand));
     const int next = static_cast<int>(formula.instructions.size());
-    // Two scalars that are equal now stay apart, so that the kernel does not depend on their
-    // values.
-    const int index = instruction.name == "scalar"
-                          ? next
-                          : by_content_.try_emplace(wire::encode(instruction), next).first->second;
+    const int index = by_content_.try_emplace(wire::encode(instruction), next).first->second;
     if (index == next) formula.instructions.push_back(std::move(instruction));
     return by_node_[&node] = index;
   }
@@ -68,17 +65,35 @@ Scalar ScalarNode::input(int position, DType dtype, bool has_axes) {
                has_axes ? Strength::tensor : Strength::rank_zero});
 }
 
-Scalar ScalarNode::number(std::string name, const Attribute& value) {
-  Instruction instruction{std::move(name), value.dtype};
+Scalar ScalarNode::attribute(std::size_t position, DType dtype) {
+  return make(
+      {{"scalar", dtype, {}, static_cast<std::int64_t>(position)}, {}, dtype, Strength::number});
+}
+
+Scalar Scalar::literal(const Attribute& value) {
+  Instruction instruction{"constant", value.dtype};
   if (is_float(value.dtype)) {
     instruction.real = value.as<double>();
   } else {
     instruction.integer = value.as<std::int64_t>();
   }
-  return make({instruction, {}, value.dtype, Strength::number});
+  return ScalarNode::make({instruction, {}, value.dtype, Strength::number});
 }
 
-Scalar Scalar::literal(const Attribute& value) { return ScalarNode::number("constant", value); }
+std::int64_t constant_bits(const Instruction& constant) {
+  return is_float(constant.dtype) ? std::bit_cast<std::int64_t>(constant.real) : constant.integer;
+}
+
+Shape scalar_bits(const Formula& formula, const Request& request) {
+  Shape bits;
+  for (const Instruction& step : formula.instructions) {
+    if (step.name != "scalar") continue;
+    bits.push_back(request.binds_scalars ? Dim::symbol(scalar_symbol(step.integer),
+                                                       std::numeric_limits<std::int64_t>::min())
+                                         : Dim(bits_of(request.attributes.at(step.integer).value)));
+  }
+  return bits;
+}
 
 DType Scalar::dtype() const {
   return node_->strength == Strength::number && node_->dtype == f64 ? f32 : node_->dtype;
@@ -92,12 +107,20 @@ DType promoted_type(const std::vector<Scalar>& scalars) {
       if (ScalarNode::of(scalar).strength != strength) continue;
       // Numbers among themselves keep all their digits.
       const DType dtype = result ? scalar.dtype() : ScalarNode::of(scalar).dtype;
-      level = promote(level.value_or(dtype), dtype);
+      level = common_type(level.value_or(dtype), dtype);
     }
     if (level && (!result || sort_of(*level) > sort_of(*result))) result = level;
   }
   return result.value_or(f32);
 }
+
+DType promote(Promotion rule, const std::vector<Scalar>& inputs) {
+  const DType dtype = promoted_type(inputs);
+  if (rule == Promotion::int_to_float && !is_float(dtype)) return f32;
+  return rule == Promotion::bool_to_long && dtype == boolean ? i64 : dtype;
+}
+
+bool casts_safely(DType from, DType to) { return sort_of(from) <= sort_of(to); }
 
 Formula to_formula(const std::vector<Scalar>& results) {
   Linearizer linearizer;

@@ -1,7 +1,7 @@
 // The inside of a Scalar, and its conversion to a Formula.
 #pragma once
 
-#include "op/formula.hpp"
+#include "op/resolved.hpp"
 #include "opweld/pointwise.hpp"
 
 namespace opweld {
@@ -20,8 +20,8 @@ struct ScalarNode {
   static Scalar make(ScalarNode node);
   /// The element of the input at `position`.
   static Scalar input(int position, DType dtype, bool has_axes);
-  /// A "constant" or a "scalar".
-  static Scalar number(std::string name, const Attribute& value);
+  /// The attribute at `position`, which is an i64 or an f64.
+  static Scalar attribute(std::size_t position, DType dtype);
 };
 
 /// The type in which values of `dtype` are held and computed.
@@ -29,6 +29,19 @@ inline DType compute_type(DType dtype) { return is_float(dtype) && dtype != f64 
 
 /// PyTorch's `result_type`.
 DType promoted_type(const std::vector<Scalar>& scalars);
+
+/// `x` as an operand of an operation on `dtype`. A number is not rounded to a small float.
+Scalar as_operand(const Scalar& x, DType dtype);
+
+/// Whether PyTorch would store one type in the other: never a float in an integer, or either in a
+/// bool.
+bool casts_safely(DType from, DType to);
+
+/// A "constant" as the bits of an i64 or an f64.
+std::int64_t constant_bits(const Instruction& constant);
+
+/// The same for each "scalar" of a formula, in order.
+Shape scalar_bits(const Formula& formula, const Request& request);
 
 /// Each distinct value once, in an order in which they can be computed.
 Formula to_formula(const std::vector<Scalar>& results);

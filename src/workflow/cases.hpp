@@ -9,6 +9,7 @@ struct Case {
   Request request;
   /// For each input of the request, the example's range of elements.
   std::vector<std::pair<double, double>> ranges;
+  std::string suffix;  ///< Tells it from the dense case of the same example.
 };
 
 enum class TypeCoverage {

@@ -1,6 +1,7 @@
 #include "workflow/check.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "core/convert.hpp"
@@ -249,6 +250,29 @@ class CaseChecker {
   std::map<const CheckRow*, bool> is_timed_;
 };
 
+// The f16 and f32 cases again, with two axes of the inputs swapped in memory: the last two of the
+// first input, or the two before the last of all, which keeps rows whole.
+std::vector<Case> with_strided_cases(std::vector<Case> cases) {
+  for (const Case& dense : std::vector(cases)) {
+    const std::vector<Operand>& inputs = dense.request.inputs;
+    if (inputs.empty() || (inputs[0].dtype != f16 && inputs[0].dtype != f32)) continue;
+    for (std::size_t depth = 2; depth <= std::min<std::size_t>(inputs[0].shape.size(), 3);
+         ++depth) {
+      Case& strided = cases.emplace_back(dense);
+      strided.suffix = depth == 2 ? "t" : "r";
+      for (Operand& input :
+           std::span(strided.request.inputs).first(depth == 2 ? 1 : inputs.size())) {
+        std::vector<int> order(input.shape.size());
+        std::iota(order.begin(), order.end(), 0);
+        if (order.size() >= depth)
+          std::swap(order[order.size() - depth], order[order.size() - depth + 1]);
+        input.strides = ordered_strides(input.shape, order);
+      }
+    }
+  }
+  return cases;
+}
+
 bool may_match(const std::string& name, const std::string& only) {
   return name.starts_with(only) || only.starts_with(name + "/");
 }
@@ -266,8 +290,8 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
   std::string refusal;
   bool is_reached = false;
   for (std::size_t i = 0; i < examples.size(); ++i) {
-    const std::vector<Case> cases =
-        cases_of(*op.definition(), examples[i], TypeCoverage::in_step, &refusal);
+    const std::vector<Case> cases = with_strided_cases(
+        cases_of(*op.definition(), examples[i], TypeCoverage::in_step, &refusal));
     if (cases.empty() && !schema.examples.empty())
       rows.push_back({name, "-", "-", 0, 0, 0, "it refuses its own example: " + refusal, name});
     for (const Case& each : cases) {
@@ -277,7 +301,8 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
       });
       CaseChecker checker(op.definition(), each, options, store);
       for (const std::string& tactic : checker.tactics(options.device)) {
-        const std::string case_name = formatted("{}/{}/{}/{}", name, tactic, types, i);
+        const std::string case_name =
+            formatted("{}/{}/{}/{}{}", name, tactic, types, i, each.suffix);
         if (!may_match(case_name, options.only)) continue;
         CheckRow& row =
             found.try_emplace({tactic, types}, CheckRow{name, tactic, types}).first->second;
@@ -287,6 +312,17 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
   }
   if (!is_reached && schema.examples.empty())
     rows.push_back({name, "-", "-", 0, 0, 0, "it needs an example(): " + refusal, name});
+  for (const TacticName& tactic : schema.tactics) {
+    const auto is_its = [&](const auto& entry) {
+      return entry.first.first == tactic.name || entry.first.first.starts_with(tactic.name + "[");
+    };
+    if (tactic.device != options.device.kind || !options.only.empty() || schema.is_pointwise ||
+        std::any_of(found.begin(), found.end(), is_its))
+      continue;
+    warn(formatted(
+        "the tactic {} of {} was not checked: it takes none of the examples on this device",
+        tactic.name, name));
+  }
   for (auto& [key, row] : found) {
     if (row.runs == 0 && row.failure.empty()) {
       row.failure = "its guard held for no sample; add an example() that it takes";

@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "op/launch.hpp"
+#include "pointwise/tactics.hpp"
 #include "workflow/cases.hpp"
 
 namespace opweld {
@@ -101,6 +102,7 @@ void PackKernels::add_uses(const Definition& definition, Request request) {
   for (const int architecture : architectures_) {
     request.target = cuda_target(architecture);
     for (const ResolvedTactic& tactic : definition.tactics(request)) {
+      if (definition.schema().is_pointwise && !serves_any_shape(tactic.name)) continue;
       const std::string user = formatted("the tactic {} of {}", tactic.name, definition.name());
       for (const Launch& launch : tactic.launches) {
         if (!launch.is_memset()) uses_.push_back({user, architecture, launch, tactic.operands});

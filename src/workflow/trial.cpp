@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/convert.hpp"
 #include "core/file.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
@@ -25,6 +26,7 @@ struct Trial::Memory {
   std::vector<Tensor> blocks;
   std::vector<std::int64_t> starts;
   std::vector<void*> regions;
+  std::map<std::size_t, std::string> inputs;  ///< Their blocks, as they must stay.
 
   std::int64_t size(std::size_t region) const {
     return blocks[region].shape()[0] - starts[region] - guard_bytes;
@@ -85,7 +87,9 @@ Trial::Memory Trial::allocate_memory(const Setup& setup) const {
     const Tensor host = Tensor::empty(u8, {start + bytes + guard_bytes});
     std::memset(host.data(), setup.poison, host.buffer().bytes);
     if (i < inputs_ && setup.inputs[i].view().size() > 0) {
-      std::memcpy(host.view().as<std::uint8_t>() + start, setup.inputs[i].data(), bytes);
+      copy_elements(view_of(ports_[i], memory.bindings, host.view().as<std::uint8_t>() + start),
+                    setup.inputs[i].view());
+      memory.inputs[i] = text_of(host.buffer());
     }
     memory.blocks.push_back(code_.gpu ? copy_to(host, device_, stream_.get()) : host);
     memory.starts.push_back(start);
@@ -124,8 +128,7 @@ void Trial::check_bounds(const Memory& memory, const Setup& setup) const {
            region_name(i));
     if (after != std::string_view::npos)
       fail("overrun: it wrote {} bytes past the end of {}", after + 1, region_name(i));
-    if (i < inputs_ && setup.inputs[i].view().size() > 0 &&
-        bytes.substr(memory.starts[i], memory.size(i)) != text_of(setup.inputs[i].buffer())) {
+    if (memory.inputs.contains(i) && bytes != memory.inputs.at(i)) {
       fail("it changed the input {}", region_name(i));
     }
   }

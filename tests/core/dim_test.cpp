@@ -114,7 +114,7 @@ class Generator {
       return between(0, 2) > 0 ? symbols_[between(0, 2)]
                                : Sampled{number, std::vector(points, static_cast<double>(number))};
     }
-    const Sampled a = expression(depth - 1);
+    Sampled a = expression(depth - 1);
     const Sampled b = expression(depth - 1);
     const std::int64_t kind = between(0, 13);
     if (kind >= 3 && kind <= 5 && identical(b.dim, 0)) return a;

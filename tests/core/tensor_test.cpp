@@ -30,6 +30,20 @@ TEST(Tensors, CannotReachOutsideTheirBuffer) {
   EXPECT_REFUSED(Tensor::empty(f32, {1, 1, 1, 1, 1, 1, 1, 1, 1}), "at most 8 axes");
 }
 
+TEST(Tensors, GiveViewsOfTheirMemory) {
+  const Tensor x = counting({2, 3});
+  EXPECT_THAT(values_of(x.flip(-1).permute({1, 0})), ElementsAre(2, 5, 1, 4, 0, 3));
+  EXPECT_THAT(values_of(x.slice(1, 2, -1, -2).slice(0, 1, 2).broadcast_to({2, 2})),
+              ElementsAre(5, 3, 5, 3));
+  EXPECT_THAT(values_of((x.pointer() + 1).reinterpret(u16).view({2}, {1})), ElementsAre(0, 0x3f80));
+  EXPECT_EQ(to_string(x.reinterpret(u8)), "u8[2,12]");
+  EXPECT_REFUSED(x.reinterpret(f64), "is not made of whole rows of f64");
+  EXPECT_REFUSED((x.pointer() + 1).reinterpret(f64), "is not aligned for f64");
+  EXPECT_REFUSED(x.pointer() + 7, "element 7 of f32 is outside a buffer of 24 bytes");
+  EXPECT_REFUSED(x.flip(1).reshape({6}), "cannot be viewed as [6]");
+  EXPECT_REFUSED(x.slice(1, 0, 4), "0:4:1 is not a slice of axis 1");
+}
+
 TEST(Tensors, KnowWhetherTheyOverlapThemselves) {
   EXPECT_TRUE(overlaps_itself({nullptr, f32, {2, 3}, {0, 1}}));
   EXPECT_TRUE(overlaps_itself({nullptr, f32, {3, 3}, {4, 2}}));

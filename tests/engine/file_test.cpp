@@ -51,6 +51,25 @@ TEST_P(SavedEngines, NeedTheirPackOnlyForCallbacks) {
                  "an fp32 engine that is already built");
 }
 
+TEST(SavedEngine, IsRefusedWithACallbackThatNowNeedsMoreMemory) {
+  const auto pack_with = [](int bytes) {
+    return Pack("test", [=](PackBuilder& pack) {
+      pack.op("op").input("x").output_like("y", "x").cpu("scratch", [=](Tactic& t) {
+        t.workspace(bytes);
+        t.callback([](const Call&) {});
+      });
+    });
+  };
+  const Path file = scratch_folder() / "a.engine";
+  open_engine(
+      [&](Graph& g) { g.output("y", g.call(pack_with(4).op("op"), {g.input("x", f32, {1})})); }, {},
+      {"cpu"})
+      .save(file);
+  open_engine(file, {.packs = {pack_with(4)}});
+  EXPECT_REFUSED(open_engine(file, {.packs = {pack_with(4000)}}),
+                 "needs other memory than when the engine was built");
+}
+
 TEST_P(SavedEngines, AreRefusedWhenDamaged) {
   const Path file = scratch_folder() / "a.engine";
   padder(9, 1, 2).save(file);

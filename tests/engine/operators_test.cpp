@@ -31,11 +31,12 @@ TEST_P(InEngines, InPlaceReusesMemoryThatNobodyNeeds) {
 
 TEST_P(InEngines, InPlaceCopiesFirstIfItsInputIsStillNeeded) {
   const Engine engine = build([](Graph& g) {
-    const Value kept = g.call("relu", {g.input("x", f32, {2})});
-    const Value view = kept.reshape({2, 1});
+    const Value kept = g.call("relu", {g.input("x", f32, {{"n", 1, 2, 2}})});
+    const Value view = kept.reshape({-1, 1});
     const Value changed =
-        add_in_place(kept, 10) + add_in_place(g.constant(floats({2}, {100, 200})), 0.5);
-    g.output("y", changed.reshape({2, 1}) + view);
+        add_in_place(kept, 10) +
+        add_in_place(g.constant(floats({2}, {100, 200})).slice(0, 0, kept.dim(0)), 0.5);
+    g.output("y", changed.reshape({-1, 1}) + view);
   });
   for (int round = 0; round < 2; ++round)
     EXPECT_THAT(values_of(engine.run({{"x", floats({2}, {1, 2})}}).at("y")),
@@ -57,6 +58,29 @@ TEST_P(InEngines, LaterOperatorsConsumeADataDependentShape) {
   EXPECT_THAT(values_of(some.at("shape")), ElementsAre(3));
   EXPECT_THAT(values_of(some.at("again")), ElementsAre(1, 2));
   EXPECT_EQ(to_string(engine.run({{"x", floats({2}, {0, 0})}}).at("y")), "f32[0]");
+}
+
+TEST_P(InEngines, AnExtentThatShrinksAsACountGrowsHasRoom) {
+  const Engine engine = build([](Graph& g) {
+    const Value x = g.input("x", f32, {8});
+    const Dim count = non_zero(x).dim(0);
+    g.output("rest", g.call("relu", {x.slice(0, count, 8)}));
+    g.output("some", x.slice(0, 0, count % 4));
+    g.output("again", non_zero(x.slice(0, count, 8)));
+  });
+  const Tensors outputs = engine.run({{"x", floats({8}, {0, 0, 0, 0, 0, 0, 0, 7})}});
+  EXPECT_THAT(values_of(outputs.at("rest")), ElementsAre(0, 0, 0, 0, 0, 0, 7));
+  EXPECT_THAT(values_of(outputs.at("some")), ElementsAre(0));
+  EXPECT_THAT(values_of(outputs.at("again")), ElementsAre(6));
+}
+
+TEST_P(InEngines, AViewChecksItsConstraintsOnADataDependentSize) {
+  const Engine engine = build([](Graph& g) {
+    g.output("y", g.constant(counting({2})).slice(0, 0, non_zero(g.input("x", f32, {4})).dim(0)));
+  });
+  EXPECT_REFUSED(engine.run({{"x", counting({4})}}),
+                 "range must lie within axis 0 of x: range is [0,3], x is f32[2]");
+  EXPECT_THAT(values_of(engine.run({{"x", floats({4}, {1, 0, 1, 0})}}).at("y")), ElementsAre(0, 1));
 }
 
 TEST_P(InEngines, ASizeThatStaysOnTheDeviceIsCapturedAndReplayed) {
@@ -190,7 +214,7 @@ TEST_P(InEngines, EveryLayoutIsReformattedToAndFromWithZerosInItsPadding) {
 
 TEST(Constants, AreRepackedOnceWhenTheEngineIsBuilt) {
   const Pack pack("test", [](PackBuilder& builder) {
-    builder.op("raw").input("w").output_like("y", "w").cpu("transposed", [](Tactic& t) {
+    builder.op("raw").input("w").input("x").output_like("y", "w").cpu("transposed", [](Tactic& t) {
       t.arrange("w", {1, 0});
       t.callback(
           [](const Call& call) { std::memcpy(call.output("y").data, call.input("w").data, 24); });
@@ -198,11 +222,12 @@ TEST(Constants, AreRepackedOnceWhenTheEngineIsBuilt) {
   });
   const Engine engine = open_engine(
       [&](Graph& g) {
-        g.output("y", g.call(pack.op("raw"), {g.constant(counting({2, 3}))}));
+        g.output("y",
+                 g.call(pack.op("raw"), {g.constant(counting({2, 3})), g.input("x", f32, {})}));
       },
       {}, {"cpu"});
   EXPECT_EQ(engine.loaded().plan().schedule.steps.size(), 1);
-  EXPECT_THAT(values_of(engine.run({}).at("y")), ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_THAT(values_of(engine.run({{"x", counting({})}}).at("y")), ElementsAre(0, 3, 1, 4, 2, 5));
 }
 
 }  // namespace

@@ -38,6 +38,8 @@ TEST(Graphs, TakeTheCallersRangesInPlaceOfTheirOwn) {
   EXPECT_REFUSED(graph.input("y", f32, {1, 5}), "axis 1 cannot be 6:6:6, since it is 5");
   EXPECT_REFUSED(graph.input("z", f32, {{"n", 3, 2, 8}}), "needs 0 <= min <= opt <= max");
   EXPECT_REFUSED(graph.input("x", f32, {1}), "already has an input or output called x");
+  EXPECT_REFUSED(graph.input("z", i32, {1}, {{i64}}), "i32 cannot hold every i64");
+  EXPECT_REFUSED(graph.input("z", u8, {1}, {{}, 300}), "the fill 300 does not fit u8");
   EXPECT_REFUSED(parse_shape_range("1x1:8"), "write MIN:OPT:MAX");
 }
 
@@ -73,8 +75,8 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
       names += line.starts_with("opweld::") ? line.substr(8, line.find(')') - 8) + " " : "";
     return names;
   };
-  EXPECT_EQ(operators(fused), "linear multiply linear layer_norm ");
-  EXPECT_EQ(operators(plain), "linear copy linear multiply linear add relu add layer_norm ");
+  EXPECT_EQ(operators(fused), "linear fused linear layer_norm ");
+  EXPECT_EQ(operators(plain), "linear fused linear fused linear fused fused fused layer_norm ");
   const Tensors inputs{{"x", noise({7, 16}, 4)}};
   EXPECT_THAT(values_of(fused.run(inputs).at("y")),
               testing::Pointwise(testing::DoubleNear(1e-5), values_of(plain.run(inputs).at("y"))));
@@ -89,6 +91,41 @@ TEST_P(Passes, ALowerPrecisionKeepsTheTypesOfInputsAndOutputs) {
   EXPECT_EQ(to_string(y), "f32[7,16]");
   EXPECT_THAT(values_of(y),
               testing::Pointwise(testing::DoubleNear(1e-2), values_of(full.run(inputs).at("y"))));
+}
+
+TEST_P(Passes, ALowerPrecisionLeavesCastsViewsAndCountsExact) {
+  const Tensors outputs = build(
+                              [](Graph& g) {
+                                const Value x = g.input("x", f32, {2});
+                                g.output("view", x.reshape({2, 1}));
+                                g.output("cast", g.call("cast", {x}, {{"to", "i32"}}));
+                                g.output("count", g.call_all(demo_pack().op("non_zero"), {x})[1]);
+                              },
+                              {}, Precision::fp16)
+                              .run({{"x", floats({2}, {0x1p-40F, 100'001})}});
+  EXPECT_THAT(values_of(outputs.at("view")), ElementsAre(0x1p-40, 100'001));
+  EXPECT_THAT(values_of(outputs.at("cast")), ElementsAre(0, 100'001));
+  EXPECT_THAT(values_of(outputs.at("count")), ElementsAre(2));
+}
+
+TEST_P(Passes, AWeightThatOverflowsThePrecisionIsNamed) {
+  testing::internal::CaptureStderr();
+  build([](Graph& g) { g.output("y", g.input("x", f32, {1}) * g.weight("large")); },
+        {{"large", floats({1}, {1e6})}}, Precision::fp16);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              HasSubstr("large has values too large for f16"));
+}
+
+TEST_P(Passes, ConstantsAreFolded) {
+  const Engine engine = build(
+      [](Graph& g) {
+        const Value padded =
+            g.call(demo_pack().op("circ_pad"), {g.weight("w") + g.weight("w")}, {{"pads", {1, 0}}});
+        g.output("y", g.input("x", f32, {3}) + g.call(demo_pack().op("inplace_add"), {padded}));
+      },
+      {{"w", floats({2}, {1, 2})}});
+  EXPECT_EQ(split(to_string(engine), '\n').size(), 2);
+  EXPECT_THAT(values_of(engine.run({{"x", counting({3})}}).at("y")), ElementsAre(5, 4, 7));
 }
 
 TEST_P(Passes, AnOperatorThatLacksThePrecisionSaysSo) {

@@ -12,15 +12,15 @@ TEST(PackAbi, HasPinnedSizesAndOffsets) {
   EXPECT_EQ(OPWELD_ABI_VERSION, 1);
   EXPECT_THAT((std::array{sizeof(opweld_bytes), sizeof(opweld_reply), sizeof(opweld_view),
                           sizeof(opweld_frame), sizeof(opweld_pack_api)}),
-              ElementsAre(16, 16, 152, 40, 88));
+              ElementsAre(16, 16, 152, 48, 88));
   using V = opweld_view;
   EXPECT_THAT((std::array{offsetof(V, dtype), offsetof(V, layout), offsetof(V, rank),
                           offsetof(V, scale), offsetof(V, shape), offsetof(V, strides)}),
               ElementsAre(8, 12, 16, 20, 24, 88));
   using F = opweld_frame;
   EXPECT_THAT((std::array{offsetof(F, tensor_count), offsetof(F, workspace), offsetof(F, stream),
-                          offsetof(F, parallel_for)}),
-              ElementsAre(8, 16, 24, 32));
+                          offsetof(F, parallel_for), offsetof(F, numbers)}),
+              ElementsAre(8, 16, 24, 32, 40));
   using A = opweld_pack_api;
   EXPECT_THAT((std::array{offsetof(A, size), offsetof(A, bundle), offsetof(A, describe),
                           offsetof(A, signature), offsetof(A, tactics), offsetof(A, open),
@@ -51,10 +51,12 @@ TEST(PackAbi, HasPinnedMessages) {
                       {{"x", InputSchema::Kind::variadic, {i8}, {Layout::chw4}}},
                       {attribute},
                       {{"y", "x", true}},
-                      {{{{{"x", {n}, -1, 3}}}, {attribute}}}};
+                      {{{{{"x", {n}, -1, 3}}}, {attribute}}},
+                      true,
+                      {{"t", Device::Kind::cuda}}};
   const Request request{
-      {x},   {attribute}, "scope", {size}, {Device::Kind::cuda, 90, 132, 1000, {{"name", "gpu"}}},
-      {x, x}};
+      {x},    {attribute}, "scope", {size}, {Device::Kind::cuda, 90, 132, 1000, {{"name", "gpu"}}},
+      {x, x}, true};
   const ResolvedSignature signature{
       {x}, {{n > 4, "message", {x}}}, {size}, Formula{{{"add", i32, {0, 1}, 5, 0.25}}, {2}}};
   const Launch launch{"entry", "source",
@@ -63,11 +65,11 @@ TEST(PackAbi, HasPinnedMessages) {
                       true,    {{Argument::Kind::size, {9}, 1.5, 3, "text"}},
                       "image", {"entry", "symbol", {{4, Parameter::Kind::number, u8}}, 20, 30, 40}};
   const ResolvedTactic tactic{"tactic", {x},     n == 8, true,     100, ResolvedTactic::Body::view,
-                              {launch}, "fault", false,  "choice", 6};
-  EXPECT_EQ(digest_of(wire::encode(PackSchema{"a", {schema}})), "7fa86b00ea0db3ca23c02cf95bd729c3");
-  EXPECT_EQ(digest_of(wire::encode(request)), "9a5fdb93b46cb6713fad457c0def0572");
+                              {launch}, "fault", false,  "choice", 6,   {n, 5}};
+  EXPECT_EQ(digest_of(wire::encode(PackSchema{"a", {schema}})), "54025fbea0f8daefe2fd9b726a7f7068");
+  EXPECT_EQ(digest_of(wire::encode(request)), "f487d0ad4e89970b2680a742c977d5ae");
   EXPECT_EQ(digest_of(wire::encode(signature)), "db6fbd1f51e7de1bcd902f00d76301b6");
-  EXPECT_EQ(digest_of(wire::encode(tactic)), "d896c8ad88030f31fbd912739cac90a0");
+  EXPECT_EQ(digest_of(wire::encode(tactic)), "0fe5e31a4187ba3939100df570734d8d");
 }
 
 TEST(Packs, TwoLiveInOneProcess) {

@@ -124,9 +124,9 @@ TEST(Tuning, HappensOnceForEachClassOfShapes) {
   });
   pack.op("op")({counting({100})});
   const int once = resolved;
-  for (const std::int64_t n : {64, 100, 127}) pack.op("op")({counting({n})});
+  for (const std::int64_t n : {65, 100, 127}) pack.op("op")({counting({n})});
   EXPECT_EQ(resolved, once);
-  pack.op("op")({counting({128})});
+  pack.op("op")({counting({129})});
   EXPECT_EQ(resolved, 2 * once);
 }
 

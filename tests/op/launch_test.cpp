@@ -1,4 +1,5 @@
 // Launch lists are compiled and checked with no GPU, and run against one that only records.
+#include "bundle/compile.hpp"
 #include "op/scheduler.hpp"
 #include "support/recording_gpu.hpp"
 #include "support/support.hpp"
@@ -18,7 +19,7 @@ __global__ void elements() {}
 class Launches : public testing::Test {
  protected:
   void SetUp() override {
-    if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
+    if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   }
 
   // Schedules an operator of one f32[n] input, whose regions are 0 and 1.

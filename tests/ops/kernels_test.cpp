@@ -1,3 +1,4 @@
+#include "bundle/compile.hpp"
 #include "core/dim_node.hpp"
 #include "op/plumbing.hpp"
 #include "op/scheduler.hpp"
@@ -27,7 +28,7 @@ INSTANTIATE_TEST_SUITE_P(, BuiltinKernels, testing::Values(80, 86, 89, 90, 100, 
                          testing::PrintToStringParamName());
 
 TEST_P(BuiltinKernels, CompileWithNoGpu) {
-  if (!has_nvrtc()) GTEST_SKIP() << "NVRTC is not installed";
+  if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   std::size_t turn = GetParam();
   for (const Operator& op : builtins().operators()) {
     SCOPED_TRACE(op.name());
@@ -43,8 +44,10 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
       if (&example == op.definition()->schema().examples.data())
         compile(op.definition(), cases[++turn % cases.size()].request, GetParam());
     }
-    const bool has_no_kernel = op.name() == "opweld::reshape" || op.name() == "opweld::transpose" ||
-                               op.name() == "opweld::slice" || op.name() == "opweld::shape_of";
+    const bool has_no_kernel = op.name() == "opweld::reshape" || op.name() == "opweld::flip" ||
+                               op.name() == "opweld::broadcast" ||
+                               op.name() == "opweld::transpose" || op.name() == "opweld::slice" ||
+                               op.name() == "opweld::shape_of";
     EXPECT_EQ(images == 0, has_no_kernel);
   }
   EXPECT_EQ(compile(reformat_operator(), {{dense_operand(f16, {2, 3}), shape_operand({1, 2})}},

@@ -182,3 +182,28 @@ def test_a_pack_is_read_alone_or_in_a_wheel_without_being_loaded(tmp_path):
     assert {image["architecture"] for image in report["images"]} == {80, 86, 89, 90, 100, 120}
     wheel = make_wheel(tmp_path / "a.whl", [("a/a.so", bytes(foreign))])
     assert command("inspect", wheel)["members"] == {"a/a.so": report}
+
+
+def test_headers_of_one_name_stay_apart_and_all_are_tracked(tmp_path):
+    for name, value in (("a", 111), ("b", 222)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.cuh").write_text(f"constexpr int {name} = {value};")
+        (tmp_path / name / "top.cuh").write_text('#include "config.cuh"')
+    source = tmp_path / "k.cu"
+    kernel = "__global__ void k(int* x) { *x = a + b; }"
+    source.write_text(f'#include "a/top.cuh"\n#include "b/top.cuh"\n{kernel}')
+    bundle = [
+        "bundle",
+        source,
+        "--kernel",
+        "k",
+        "--architectures",
+        90,
+        "--ptx",
+        "-o",
+        tmp_path / "out",
+    ]
+    assert len(command(*bundle)["sources"]) == 5
+    assert "333" in (tmp_path / "out/k.sm_90.ptx").read_text()
+    source.write_text(f'#define TOP "a/top.cuh"\n#include TOP\n{kernel}')
+    assert "must be named in quotes or brackets" in command(*bundle, status=1)["error"]

@@ -1,4 +1,4 @@
-"""The main job, with the real weights. OPWELD_TEST_MODEL names a folder to use in place of the hub."""
+"""The main job, with the real weights. OPWELD_TEST_MODEL names a folder to use for the hub's."""
 
 import os
 import subprocess

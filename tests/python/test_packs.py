@@ -108,7 +108,9 @@ def test_the_example_builds_from_nvidias_wheels_with_the_system_toolkit_hidden(p
     script += [shlex.join(["cmake", "--build", str(source / "out")])]
     shell("unshare", "-rm", "sh", "-ec", "\n".join(script), VIRTUAL_ENV=sys.prefix)
     assert f"--toolkit {WHEELS}" in (source / "out/build.ninja").read_text()
-    assert len(command("inspect", source / "out/libdemo_ops.so")["images"]) == 30
+    assert len(command("inspect", source / "out/libdemo_ops.so")["images"]) == len(
+        command("inspect", DEMO_PACK)["images"]
+    )
     assert_example_works(source / "out/libdemo_ops.so")
 
 
@@ -131,11 +133,13 @@ def test_a_pack_follows_its_headers_and_names_what_is_missing(prefix, tmp_path):
 
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc/value.cuh").write_text("#define VALUE 1\n")
-    kernel = '#include "value.cuh"\ntemplate <class T> __global__ void fill(T* y) { *y = VALUE + OFFSET; static_assert(sizeof(T) == 4); }'
+    kernel = '#include "value.cuh"\ntemplate <class T> __global__ void fill(T* y)'
+    kernel += "{ *y = VALUE + OFFSET; static_assert(sizeof(T) == 4); }"
     (tmp_path / "op.cu").write_text(kernel)
     (tmp_path / "op.cpp").touch()
     text = "opweld_add_pack(mine SOURCES op.cpp KERNELS op.cu ARCHITECTURES 90)\n"
-    text += "target_include_directories(mine PRIVATE inc)\ntarget_compile_definitions(mine PRIVATE OFFSET=2)"
+    text += "target_include_directories(mine PRIVATE inc)\n"
+    text += "target_compile_definitions(mine PRIVATE OFFSET=2)"
     configure(prefix, tmp_path, text)
     build()
     before = command("inspect", tmp_path / "out/libmine.so")["images"]
@@ -183,7 +187,8 @@ print(opweld.open_engine(define, device="cpu").key)"""
             "unknown arguments: QUIET",
         ),
         (
-            "set(CUDAToolkit_ROOT /nowhere)\nopweld_find_cuda(OUT_INCLUDE_DIR a OUT_DRIVER_LIBRARY b)",
+            "set(CUDAToolkit_ROOT /nowhere)\n"
+            "opweld_find_cuda(OUT_INCLUDE_DIR a OUT_DRIVER_LIBRARY b)",
             "in: /nowhere",
         ),
         ("opweld_add_pack(p SOURCES a.cpp HOSTS caffe)", "the host caffe is not available"),
@@ -218,7 +223,8 @@ def test_a_pack_that_links_the_driver_builds_where_there_is_none(prefix, tmp_pat
         '  pack.op("op").input("x").output_like("y", "x").cuda("driver", [](opweld::Tactic& t) {\n'
         "    t.callback([](const opweld::Call&) { cuCtxSynchronize(); }); }); }"
     )
-    text = "opweld_find_cuda(OUT_INCLUDE_DIR a OUT_DRIVER_LIBRARY b)\nopweld_add_pack(mine SOURCES op.cpp)\n"
+    text = "opweld_find_cuda(OUT_INCLUDE_DIR a OUT_DRIVER_LIBRARY b)\n"
+    text += "opweld_add_pack(mine SOURCES op.cpp)\n"
     if not Path("/usr/local/cuda/lib64/stubs/libcuda.so").exists():
         pytest.skip("there is no stub of the driver to link")
     configure(prefix, tmp_path, text + "target_link_libraries(mine PRIVATE opweld::cuda_driver)")

@@ -56,6 +56,9 @@ def test_what_cannot_be_taken_is_named(demo):
         ops.copy(np.ones(2, np.complex64))
     with refused("x is changed in place, but it is read-only"):
         demo.inplace_add(np.frombuffer(b"1234", np.float32))
+    for copied in (np.float32(1), torch.tensor([2j]).conj().imag):
+        with refused("x is changed in place, but it is read-only"):
+            demo.inplace_add(copied)
     with refused("too many inputs for demo::add_scalar"):
         demo.add_scalar(np.ones(1, np.float32), 2.0)
     with refused("the attribute pads: {} is not"):
@@ -117,7 +120,8 @@ def test_cupy_and_the_cuda_array_interface_are_taken(demo, device):
 
 
 def test_safetensors_agree_with_the_reference_library(tmp_path):
-    names = "bool int8 int16 int32 int64 uint8 float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2"
+    names = "bool int8 int16 int32 int64 uint8 float16 bfloat16 float32 float64"
+    names += " float8_e4m3fn float8_e5m2"
     tensors = {
         name: torch.arange(6).reshape(2, 3).to(getattr(torch, name)) for name in names.split()
     }

@@ -24,7 +24,6 @@ class RecordingGpu final : public Gpu {
 
   Device device() const override { return Device::cuda(); }
   Target target() const override { return cuda_target(90); }
-  const void* context() const override { return this; }
   Buffer allocate(std::int64_t bytes) const override { return allocate_host(bytes); }
   Buffer allocate_on(Stream, std::int64_t bytes) const override { return allocate_host(bytes); }
   Buffer allocate_mapped(std::int64_t bytes) const override { return allocate_host(bytes); }

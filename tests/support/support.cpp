@@ -3,8 +3,6 @@
 #include <cstdlib>
 #include <random>
 
-#include "device/nvrtc.hpp"
-
 namespace {
 
 thread_local std::int64_t allocations = 0;
@@ -66,10 +64,6 @@ const Pack& demo_pack() {
 const Pack& broken_pack() {
   static const Pack pack = load_pack(beside_program("libbroken_ops.so"));
   return pack;
-}
-
-bool has_nvrtc() {
-  return refusal_of([] { Nvrtc::open(); }) == "nothing was refused";
 }
 
 std::vector<Device> devices() {

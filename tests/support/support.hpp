@@ -31,9 +31,6 @@ const Pack& demo_pack();
 const Pack& broken_pack();
 Path demo_pack_path();
 
-/// Whether NVRTC can be loaded.
-bool has_nvrtc();
-
 /// The CPU and, if OPWELD_TEST_GPU is set, a GPU.
 std::vector<Device> devices();
 

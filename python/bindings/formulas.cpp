@@ -1,0 +1,117 @@
+#include "bindings.hpp"
+#include "op/definition.hpp"
+#include "pointwise/scalar_node.hpp"
+
+namespace opweld::python {
+namespace {
+
+using Unary = Scalar (*)(const Scalar&);
+using Binary = Scalar (*)(const Scalar&, const Scalar&);
+using Trace = std::function<std::vector<Scalar>(std::vector<Scalar>)>;
+
+void bind_binary(nb::class_<Scalar>& scalar, const std::string& name, Binary operation) {
+  scalar.def(formatted("__{}__", name).c_str(), operation, nb::is_operator());
+  scalar.def(
+      formatted("__r{}__", name).c_str(),
+      [operation](const Scalar& b, const Scalar& a) { return operation(a, b); }, nb::is_operator());
+}
+
+// A refusal that crossed Python on its way out is still just its message.
+std::vector<Scalar> run_trace(const Trace& trace, std::vector<Scalar> arguments) try {
+  return trace(std::move(arguments));
+} catch (const nb::python_error& error) {
+  const nb::gil_scoped_acquire gil;
+  const bool is_ours = error.matches(nb::module_::import_("opweld").attr("Error"));
+  throw Error(is_ours ? nb::str(error.value()).c_str() : error.what());
+}
+
+// Each parameter is a "tensor", an "int", a "float" or a "bool".
+Operator make_operator(const std::string& name,
+                       const std::vector<std::pair<std::string, std::string>>& parameters,
+                       int outputs, const Trace& trace) {
+  return Pack("python",
+              [&](PackBuilder& pack) {
+                const Declaration op = pack.op(name);
+                for (const auto& [parameter, kind] : parameters) {
+                  kind == "tensor"  ? op.input(parameter)
+                  : kind == "int"   ? op.attr<std::int64_t>(parameter)
+                  : kind == "float" ? op.attr<double>(parameter)
+                                    : op.attr<bool>(parameter);
+                }
+                for (int i = 0; i < outputs; ++i)
+                  op.output(outputs == 1 ? "out" : formatted("out{}", i));
+                pointwise(op, [parameters, trace](const Elements& elements) {
+                  std::vector<Scalar> arguments;
+                  for (const auto& parameter : parameters)
+                    arguments.push_back(elements[parameter.first]);
+                  return run_trace(trace, std::move(arguments));
+                });
+              })
+      .op(name);
+}
+
+}  // namespace
+
+void bind_formulas(nb::module_& module) {
+  nb::class_<Scalar> scalar(module, "Scalar", "One element in a formula.");
+  scalar.def(nb::init_implicit<bool>())
+      .def(nb::init_implicit<std::int64_t>())
+      .def(nb::init_implicit<double>())
+      .def_prop_ro("dtype", [](const Scalar& self) { return long_name(self.dtype()); })
+      .def(
+          "to",
+          [](const Scalar& self, std::string_view dtype) { return cast(self, parse_dtype(dtype)); },
+          "dtype"_a, "Rounds or wraps to a type.")
+      .def("__bool__",
+           [](const Scalar&) -> bool {
+             fail("a formula cannot branch on an element; use opweld.where, &, | and ~");
+           })
+      .def("__neg__", Unary(operator-))
+      .def("__invert__", Unary(operator~))
+      .def("__abs__", Unary(abs));
+  const std::pair<const char*, Binary> arithmetic[] = {
+      {"add", operator+ },
+       {"sub", operator- },
+        {"mul", operator* },
+         {"truediv", operator/ }, {"floordiv", floor_divide},
+          {"mod", operator% }, {"pow", pow},
+           {"and", operator& },
+            {"or", operator| },
+             {"xor", operator^ }, {"lshift", operator<< }, {"rshift", operator>> } };
+  for (const auto& [name, operation] : arithmetic) bind_binary(scalar, name, operation);
+  const std::pair<const char*, Binary> comparisons[] = {
+      {"__eq__", operator== },
+       {"__ne__", operator!= },
+        {"__lt__", operator<},
+         {"__le__", operator<= }, {"__gt__", operator> }, {"__ge__", operator>= } };
+  for (const auto& [name, operation] : comparisons) scalar.def(name, operation, nb::is_operator());
+
+  const std::pair<const char*, Unary> functions[] = {
+      {"abs", abs},   {"floor", floor}, {"ceil", ceil}, {"exp", exp},
+      {"log", log},   {"tanh", tanh},   {"erf", erf},   {"sigmoid", sigmoid},
+      {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"sin", sin},   {"cos", cos}};
+  for (const auto& [name, function] : functions)
+    module.def(name, function, "x"_a, "Of an element in a formula.");
+  module.def("pow", Binary(pow), "base"_a, "exponent"_a);
+  module.def("minimum", Binary(min), "a"_a, "b"_a);
+  module.def("maximum", Binary(max), "a"_a, "b"_a);
+  module.def("clamp", clamp, "x"_a, "low"_a, "high"_a);
+  module.def("where", where, "condition"_a, "if_true"_a, "if_false"_a);
+
+  nb::enum_<Promotion>(module, "Promotion")
+      .value("default", Promotion::standard)
+      .value("int_to_float", Promotion::int_to_float)
+      .value("always_bool", Promotion::always_bool)
+      .value("bool_to_long", Promotion::bool_to_long);
+  module.def("promote", [](Promotion rule, const std::vector<Scalar>& inputs) {
+    return long_name(promote(rule, inputs));
+  });
+  module.def("as_operand", [](const Scalar& x, std::string_view dtype) {
+    return as_operand(x, parse_dtype(dtype));
+  });
+  module.def("example_element",
+             [](std::string_view dtype) { return ScalarNode::input(0, parse_dtype(dtype), true); });
+  module.def("formula_operator", make_operator);
+}
+
+}  // namespace opweld::python

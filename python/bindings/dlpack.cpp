@@ -1,5 +1,7 @@
 #include "dlpack.hpp"
 
+#include <algorithm>
+
 namespace opweld::python {
 
 using Code = nb::dlpack::dtype_code;
@@ -20,9 +22,11 @@ nb::dlpack::device to_dlpack(Device device) {
 }
 
 DType from_dlpack(nb::dlpack::dtype dtype) {
-  for (std::size_t i = 0; i < std::tuple_size_v<ElementTypes>; ++i) {
-    if (to_dlpack(static_cast<DType>(i)) == dtype) return static_cast<DType>(i);
-  }
+  static const auto known =
+      std::apply([](auto... zero) { return std::array{to_dlpack(dtype_of<decltype(zero)>())...}; },
+                 ElementTypes());
+  if (const auto* found = std::find(known.begin(), known.end(), dtype); found != known.end())
+    return static_cast<DType>(found - known.begin());
   if (dtype.code == static_cast<std::uint8_t>(Code::Complex))
     fail("complex numbers are not supported; pass the real and imaginary parts");
   fail("its element type (DLPack code {}, {} bits) is not supported", int{dtype.code},

@@ -1,5 +1,8 @@
 // Calling an operator on arrays whose type has DLPack's C exchange API, as PyTorch's has from 2.10.
 // No Python code runs, and no capsule is made.
+#include <algorithm>
+#include <deque>
+
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "dlpack.hpp"
@@ -52,72 +55,98 @@ Tensor to_tensor(const nb::dlpack::dltensor& array) {
                from_dlpack(array.device), nullptr);
 }
 
+// PyTorch negates lazily, and DLPack cannot say so. Only the imaginary part of a complex tensor is
+// ever so, and its strides are even.
+bool is_lazily_negated(nb::handle array, const Tensor& tensor) {
+  for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] % 2 != 0) return false;
+  }
+  return is_float(tensor.dtype()) && nb::hasattr(array, "is_neg") &&
+         nb::cast<bool>(array.attr("is_neg")());
+}
+
+// An operator for positional arguments of certain Python types.
 class QuickCall {
  public:
-  /// `parameters` are the inputs and attributes that positional arguments stand for.
-  QuickCall(Operator op, const std::vector<std::string>& parameters) : op_(std::move(op)) {
+  /// `parameters` are the inputs and attributes that the arguments stand for.
+  QuickCall(Operator op, const std::vector<std::string>& parameters, const nb::tuple& arguments)
+      : op_(std::move(op)) {
     const Schema& schema = op_.definition()->schema();
-    for (const std::string& name : parameters) {
-      const auto is_it = [&](const InputSchema& input) { return input.name == name; };
-      attributes_.push_back(std::any_of(schema.inputs.begin(), schema.inputs.end(), is_it) ? ""
-                                                                                           : name);
-    }
     const auto is_special = [](const InputSchema& input) {
       return input.kind > InputSchema::Kind::optional;
     };
-    is_possible_ = std::none_of(schema.inputs.begin(), schema.inputs.end(), is_special) &&
-                   std::none_of(schema.outputs.begin(), schema.outputs.end(),
-                                [](const OutputSchema& output) { return output.in_place; });
+    bool is_possible = std::none_of(schema.inputs.begin(), schema.inputs.end(), is_special) &&
+                       std::none_of(schema.outputs.begin(), schema.outputs.end(),
+                                    [](const OutputSchema& output) { return output.in_place; });
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      types_.push_back(nb::borrow(nb::handle(arguments[i]).type()));
+      const auto is_it = [&](const InputSchema& input) { return input.name == parameters[i]; };
+      const bool is_input =
+          i >= parameters.size() || std::any_of(schema.inputs.begin(), schema.inputs.end(), is_it);
+      attributes_.push_back(is_input ? "" : parameters[i]);
+      if (is_input && !array_type_.is_valid()) array_type_ = types_.back();
+      is_possible &= !is_input || array_type_.is(types_.back());
+    }
+    if (is_possible && array_type_.is_valid()) api_ = api_of(array_type_);
   }
 
-  /// None if these arguments need the general way.
-  nb::object call(const nb::tuple& arguments, const nb::dict& keywords, nb::handle out) {
-    if (!is_possible_ || arguments.size() > attributes_.size()) return nb::none();
+  bool is_for(const nb::tuple& arguments) const {
+    if (arguments.size() != types_.size()) return false;
+    for (std::size_t i = 0; i < types_.size(); ++i) {
+      if (!types_[i].is(nb::handle(arguments[i]).type())) return false;
+    }
+    return true;
+  }
+
+  /// Nothing if these arguments need the general way. `keywords` may be null.
+  nb::object call(const nb::tuple& arguments, nb::handle keywords) const {
+    if (api_ == nullptr) return {};
     std::vector<std::optional<Tensor>> inputs;
     Attributes attributes;
     CallOptions options;
+    nb::handle out = Py_None;
     inputs.reserve(arguments.size());
-    nb::handle type;
     try {
       for (std::size_t i = 0; i < arguments.size(); ++i) {
         if (!attributes_[i].empty()) {
           attributes.emplace(attributes_[i], to_attribute(arguments[i]));
-        } else if (!borrow(arguments[i], type, inputs)) {
-          return nb::none();
+        } else if (!borrow(arguments[i], inputs)) {
+          return {};
         }
       }
-      for (const auto& [name, value] : keywords) {
-        if (PyLong_Check(value.ptr()) == 0 && PyFloat_Check(value.ptr()) == 0) return nb::none();
-        attributes.emplace(nb::cast<std::string>(name), to_attribute(value));
-      }
-      if (inputs.empty() || (!out.is_none() && !borrow(out, type, options.outputs)))
-        return nb::none();
+      if (keywords.is_valid() && !read_keywords(nb::borrow<nb::dict>(keywords), attributes, out))
+        return {};
+      if (!out.is_none() && !borrow(out, options.outputs)) return {};
     } catch (const Error&) {
       // The general way says which argument is wrong.
-      return nb::none();
+      return {};
     }
     return run(*api_, inputs, attributes, options, out);
   }
 
  private:
-  bool borrow(nb::handle array, nb::handle& type, std::vector<std::optional<Tensor>>& tensors) {
-    if (type.is_valid() && !type.is(array.type())) return false;
-    type = array.type();
-    if (!type.is(type_)) {
-      api_ = api_of(type);
-      type_ = nb::borrow(type);
-      // PyTorch negates lazily, and DLPack cannot say so.
-      is_negated_ = nb::getattr(type, "is_neg", nb::none());
+  bool read_keywords(const nb::dict& keywords, Attributes& attributes, nb::handle& out) const {
+    const std::vector<NamedAttribute>& declared = op_.definition()->schema().attributes;
+    for (const auto& [key, value] : keywords) {
+      const auto name = nb::cast<std::string>(key);
+      const auto is_it = [&](const NamedAttribute& attribute) { return attribute.name == name; };
+      if (name == "out") {
+        out = value;
+      } else if (std::none_of(declared.begin(), declared.end(), is_it) ||
+                 !attributes.emplace(name, to_attribute(value)).second) {
+        return false;
+      }
     }
+    return true;
+  }
+
+  bool borrow(nb::handle array, std::vector<std::optional<Tensor>>& tensors) const {
     nb::dlpack::dltensor borrowed;
-    if (api_ == nullptr || (!is_negated_.is_none() && is_negated_(array).ptr() == Py_True))
-      return false;
-    if (api_->borrow_from_python(array.ptr(), &borrowed) != 0) {
+    if (!array_type_.is(array.type()) || api_->borrow_from_python(array.ptr(), &borrowed) != 0) {
       PyErr_Clear();
       return false;
     }
-    tensors.emplace_back(to_tensor(borrowed));
-    return true;
+    return !is_lazily_negated(array, *tensors.emplace_back(to_tensor(borrowed)));
   }
 
   nb::object run(const ExchangeApi& api, const std::vector<std::optional<Tensor>>& inputs,
@@ -179,20 +208,49 @@ class QuickCall {
   }
 
   Operator op_;
+  std::vector<nb::object> types_;
   std::vector<std::string> attributes_;  ///< For each position; empty for an input.
-  bool is_possible_;
-  // What is known of the last type of array seen.
-  nb::object type_;
-  const ExchangeApi* api_ = nullptr;
-  nb::object is_negated_;
+  nb::object array_type_;
+  const ExchangeApi* api_ = nullptr;  ///< Null if there is no quick way.
 };
+
+// The base of Python's operators. A call goes the quick way if it has learnt one, and else to the
+// subclass's `_call`.
+struct Callable {
+  std::deque<QuickCall> known;
+};
+
+PyObject* call_slot(PyObject* self, PyObject* tuple, PyObject* keywords) noexcept try {
+  const auto arguments = nb::borrow<nb::tuple>(tuple);
+  for (const QuickCall& quick : nb::inst_ptr<Callable>(self)->known) {
+    if (!quick.is_for(arguments)) continue;
+    if (nb::object result = quick.call(arguments, keywords); result.is_valid())
+      return result.release().ptr();
+    break;
+  }
+  return PyObject_Call(nb::getattr(self, "_call").ptr(), tuple, keywords);
+} catch (nb::python_error& error) {
+  error.restore();
+  return nullptr;
+} catch (const std::exception& error) {
+  const char* type = dynamic_cast<const Error*>(&error) != nullptr ? "Error" : "InternalError";
+  PyErr_SetString(nb::module_::import_("opweld").attr(type).ptr(), error.what());
+  return nullptr;
+}
 
 }  // namespace
 
 void bind_quick_calls(nb::module_& module) {
-  nb::class_<QuickCall>(module, "QuickCall")
-      .def(nb::init<Operator, const std::vector<std::string>&>())
-      .def("call", &QuickCall::call, nb::arg(), nb::arg(), nb::arg().none());
+  static const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)},
+                                      {0, nullptr}};
+  nb::class_<Callable>(module, "QuickCallable", nb::type_slots(slots))
+      .def(nb::init<>())
+      .def("learn", [](Callable& self, const Operator& op,
+                       const std::vector<std::string>& parameters, const nb::tuple& arguments) {
+        const auto is_it = [&](const QuickCall& quick) { return quick.is_for(arguments); };
+        if (std::none_of(self.known.begin(), self.known.end(), is_it))
+          self.known.emplace_back(op, parameters, arguments);
+      });
 }
 
 }  // namespace opweld::python

@@ -69,6 +69,12 @@ class _Torch(_Library):
 
 
 class _CuPy(_Library):
+    def take(self, array: Array, stream: int) -> Tensor:
+        # CuPy's DLPack export garbles negative strides.
+        if any(stride < 0 for stride in array.strides):
+            return _from_cuda_interface(array, stream)
+        return super().take(array, stream)
+
     def stream(self, array: Array) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
 

@@ -18,13 +18,17 @@ def shape_array(value: Any) -> Any:
     )
 
 
-class Operator:
-    """Called on graph values, it adds a node; called on arrays, it runs at once."""
+class Operator(_core.QuickCallable):
+    """Called on graph values, it adds a node; called on arrays, it runs at once.
 
-    def __init__(self, core: _core.Operator, positional: Sequence[str] = ()) -> None:
+    It returns the only output, or a tuple of them. Inputs may be given by name too. `out` is memory
+    for the output, or a sequence with an array or None for each.
+    """
+
+    def __init__(self, core: _core.Operator) -> None:
+        super().__init__()
         self._core = core
         self._inputs = core.inputs
-        self._quick = _core.QuickCall(core, positional or [name for name, _ in self._inputs]).call
         self.__doc__ = f"{core.signature}\n\n{core.doc}"
 
     @property
@@ -35,16 +39,9 @@ class Operator:
     def version(self) -> int:
         return self._core.version
 
-    def __call__(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
-        """Returns the only output, or a tuple of them. Inputs may be given by name too.
-
-        `out` is memory for the output, or a sequence with an array or None for each.
-        """
-        result = self._quick(inputs, attributes, out)
-        return self._call_generally(list(inputs), out, attributes) if result is None else result
-
-    def _call_generally(self, inputs: list[Any], out: Any, attributes: dict[str, Any]) -> Any:
-        given = self._gather(inputs, attributes)
+    def _call(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
+        given = self._gather(list(inputs), attributes)
+        self.learn(self._core, [name for name, _ in self._inputs], inputs)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
         if graph is not None and out is not None:
             raise Error(f"{self.name}: a graph places its own tensors, so it takes no `out`")

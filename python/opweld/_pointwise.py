@@ -34,7 +34,7 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-class Pointwise:
+class Pointwise(_core.QuickCallable):
     """A formula as an operator for any shapes, strides and types.
 
     On arrays it runs at once, into `out` if that is given; on graph values it adds a node.
@@ -42,6 +42,7 @@ class Pointwise:
     """
 
     def __init__(self, formula: Formula, promotion: Rules) -> None:
+        super().__init__()
         names = [promotion] if isinstance(promotion, str) else list(promotion or [])
         if unknown := [name for name in names if name not in Promotion.__members__]:
             raise Error(f"{unknown[0]} is not a promotion; use {', '.join(Promotion.__members__)}")
@@ -50,31 +51,22 @@ class Pointwise:
         self._name = _identifier(getattr(formula, "__name__", "formula"))
         self._signature = inspect.signature(formula)
         self._names = list(self._signature.parameters)
-        self._count = len(self._names)
         for parameter in self._signature.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise Error(f"{self._name}: a formula names each of its parameters")
         self._by_kinds: dict[tuple[str, ...], Operator] = {}
-        self._by_types: dict[tuple[type, ...], Callable[..., Any]] = {}
         functools.update_wrapper(self, formula)
 
-    def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        if keywords or len(arguments) != self._count:
-            arguments = self._bind(arguments, keywords)
-        types = tuple(map(type, arguments))
-        quick = self._by_types.get(types)
-        if quick is not None and (result := quick(arguments, {}, out)) is not None:
-            return result
-        if Scalar in types:
+    def _call(self, /, *given: Any, out: Any = None, **keywords: Any) -> Any:
+        arguments = self._bind(given, keywords)
+        if any(isinstance(argument, Scalar) for argument in arguments):
             return self._formula_of(*arguments)
         kinds = tuple(map(_kind, arguments))
         if kinds not in self._by_kinds:
             self._by_kinds[kinds] = self._declare(kinds, arguments)
         operator = self._by_kinds[kinds]
-        self._by_types[types] = operator._quick
-        return operator._call_generally(
-            [], out, dict(zip(self._parameters(), arguments, strict=True))
-        )
+        self.learn(operator._core, self._parameters(), arguments)
+        return operator._call(out=out, **dict(zip(self._parameters(), arguments, strict=True)))
 
     def _parameters(self) -> list[str]:
         """The parameters' names, but none that an operator reserves."""
@@ -134,7 +126,7 @@ class Pointwise:
         core = _core.formula_operator(
             self._name, list(zip(names, kinds, strict=True)), outputs, self._trace
         )
-        return Operator(core, names)
+        return Operator(core)
 
 
 @overload

@@ -34,7 +34,9 @@ constexpr std::array<Names, std::tuple_size_v<ElementTypes>> names{{
 }  // namespace
 
 std::int64_t size_of(DType dtype) {
-  return with_type(dtype, [](auto zero) { return std::int64_t{sizeof(zero)}; });
+  static constexpr auto sizes = std::apply(
+      [](auto... zero) { return std::array{std::int64_t{sizeof(zero)}...}; }, ElementTypes());
+  return sizes[static_cast<std::size_t>(dtype)];
 }
 
 bool is_float(DType dtype) { return dtype >= f16; }

@@ -207,6 +207,18 @@ def test_the_kinds_of_promotion(promotion, expected):
         assert (total.dtype, total[0], flag.dtype) == (dtype, 1 if dtype == "bool" else 2, "bool")
 
 
+def test_a_warm_call_keeps_every_rule(device, demo):
+    x = torch.tensor([1 + 2j, 3 + 4j], device=device)
+    for _ in range(2):
+        assert ops.add(x.real, x.conj().imag).tolist() == [-1, -1]
+        assert demo.add_scalar(x.real, value=2).tolist() == [3, 5]
+        assert demo.non_zero(x.real - 1)[0].tolist() == [[1]]
+        with refused("the shapes do not broadcast"):
+            ops.add(x.real, torch.ones(3, device=device))
+        with refused("opweld::add: a: complex numbers are not supported"):
+            ops.add(x, x)
+
+
 def test_half_precision_computes_in_f32(device):
     x = torch.full([3], 300, dtype=torch.float16, device=device)
     assert opweld.pointwise(lambda x: x * x / 300)(x).tolist() == [300] * 3

@@ -1,10 +1,13 @@
 import operator
+import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
-from support import refused
+from support import DEMO_PACK, refused
 
 import opweld
 from opweld import ops
@@ -346,6 +349,25 @@ def test_a_chain_with_views_and_a_packs_operator_is_one_kernel_that_needs_no_pac
     planes = (image / 255 - torch.tensor([1, 2, 3]) * 0.1).flip(3).permute(0, 3, 1, 2)
     expected = torch.nn.functional.silu(planes) ** 2 * 2
     torch.testing.assert_close(engine.run(image=image)["y"], expected[:, :, 1:5])
+
+
+def test_a_packs_formula_runs_where_there_is_no_compiler(device, tmp_path):
+    if device != "cuda":
+        pytest.skip("the CPU never needs one")
+    # A library that is not NVRTC stands in front of the real one.
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libnvrtc.so.13").symlink_to(DEMO_PACK)
+    program = f"""import numpy as np, opweld
+swiglu = opweld.load_pack({str(DEMO_PACK)!r}).swiglu
+x = opweld.as_tensor(np.array([100, 200, 300], np.float32)).to("cuda")
+print(*(np.asarray(swiglu(x, y).to("cpu")).tolist() for y in (x, x[::-1])))
+opweld.ops.add(x, x)"""
+    environment = os.environ | {"CUDAToolkit_ROOT": str(tmp_path)}
+    result = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, env=environment
+    )
+    assert result.stdout == "[10000.0, 40000.0, 90000.0] [30000.0, 40000.0, 30000.0]\n"
+    assert "it has no nvrtcVersion" in result.stderr
 
 
 def test_an_engine_with_a_changed_formula_is_not_taken_from_the_cache():

@@ -75,7 +75,7 @@ def test_snippets_are_cut_from_code_that_runs_and_links_resolve(page):
         r"```(?:cpp|cuda|python|cmake)\n(.*?)```", page.read_text(), re.DOTALL
     ):
         assert words(snippet) in code
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for link in re.findall(r"\[[^\]]+\]\((?!http)([\w./]+)[)#]", page.read_text()):
         assert (page.parent / link).exists()
 
 

@@ -102,13 +102,8 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
 double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone) {
   Step trial = step;
   trial.tactics = {tactic};
-  Timing timing{never_timed};
-  try {
-    timing = tuner_->time(std::move(trial), task.definition, schedule_.images, typical_, alone);
-  } catch (const Error& error) {
-    // A body may refuse made-up data and still be right for real data.
-    warn(formatted("the tactic {} could not be timed: {}", tactic.name, error.what()));
-  }
+  const Timing timing =
+      tuner_->time(std::move(trial), task.definition, schedule_.images, typical_, alone);
   tactic.choice = timing.choice;
   if (alone) return timing.microseconds;
 

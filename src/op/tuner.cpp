@@ -96,7 +96,8 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
     if (std::any_of(tactic.launches.begin(), tactic.launches.end(), is_used)) code_.load(image);
   }
   const Timing best = time_candidates(std::move(step), std::move(candidates), typical);
-  if (is_stored) store_.put("timings", key, [&](const Sink& sink) { sink(wire::encode(best)); });
+  if (is_stored && std::isfinite(best.microseconds))
+    store_.put("timings", key, [&](const Sink& sink) { sink(wire::encode(best)); });
   return known_[key] = best;
 }
 
@@ -124,18 +125,23 @@ Timing Tuner::time_candidates(Step step, std::vector<std::string> candidates, Bi
   Schedule schedule{.steps = {std::move(step)}};
   const bool capturable = schedule.steps[0].capture_obstacle().empty();
   std::optional<Timing> best;
-  std::exception_ptr refusal;
+  std::string refusal;
   for (std::string& candidate : candidates) try {
       schedule.steps[0].tactics[0].choice = candidate;
       Runner runner(schedule, code_);
       const double time = measure(code_.gpu.get(), stream_.get(), capturable,
                                   [&] { runner.run(regions, bindings, stream_.get()); });
       if (!best || time < best->microseconds) best = {time, std::move(candidate)};
-    } catch (const Error&) {
-      refusal = std::current_exception();
+    } catch (const Error& error) {
+      // This throws if it is the device that has failed, and not the candidate.
+      if (code_.gpu) code_.gpu->synchronize(stream_.get());
+      refusal = error.what();
     }
-  if (!best) std::rethrow_exception(refusal);
-  return *best;
+  if (best) return *best;
+  // A body may refuse made-up data and still be right for real data.
+  warn(formatted("the tactic {} could not be timed: {}", schedule.steps[0].tactics[0].name,
+                 refusal));
+  return {HUGE_VAL};
 }
 
 // Gives the step regions of its own: inputs in shared noise, the rest in new memory.

@@ -75,6 +75,12 @@ TEST_F(Timings, FromAnotherDeviceOrOfAnUnknownChoiceAreIgnored) {
   EXPECT_GT(runs, 0);
 }
 
+TEST_F(Timings, ATacticThatRefusesMadeUpDataComesLastWithAWarning) {
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(choose({{"a", {"no number"}}, {"b", {"1"}}}), "b 1");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("the tactic a could not be timed"));
+}
+
 // The steps for an operator whose CHW32 tactic is free, and whose linear one takes this long.
 std::string steps_with_layout_choice(const std::vector<Axis>& shape, int linear_milliseconds) {
   const Pack pack("test", [&](PackBuilder& builder) {

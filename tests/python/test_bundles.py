@@ -108,7 +108,7 @@ def test_a_cubins_architecture_is_read_under_both_elf_abis(original, tmp_path):
     cubin = bytearray((original / "scale.sm_90.cubin").read_bytes())
     assert command("inspect", original / "scale.sm_90.cubin")["images"][0]["architecture"] == 90
     # The ABI version and flags that CUDA 12's ptxas writes for sm_86.
-    cubin[8], cubin[48:52] = 7, struct.pack("<I", 0x560556)
+    cubin[8], cubin[48:52] = 7, struct.pack("<I", 0x4B0556)
     (tmp_path / "old.cubin").write_bytes(cubin)
     assert command("inspect", tmp_path / "old.cubin")["images"][0]["architecture"] == 86
 

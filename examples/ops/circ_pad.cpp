@@ -52,8 +52,9 @@ void launch(Tactic& t, const Dim& run, int threads) {
   const TensorDesc x = t.input("x");
   const TensorDesc y = t.output("y");
   Shape before;
-  for (int axis = 0; axis < x.rank(); ++axis)
+  for (int axis = 0; axis < x.rank(); ++axis) {
     before.emplace_back(padding(t.attr<Pads>("pads"), x.rank(), axis, 0));
+  }
   t.kernel("circ_pad", x.dtype())
       .grid(cdiv(y.size() / max(run, 1), 256 / threads))
       .block(threads, 256 / threads)

@@ -11,8 +11,9 @@ void on_cpu(const Call& call) {
   std::int64_t count = 0;
   for (std::int64_t i = 0, size = x.size(); i < size; ++i) {
     if (x.get(i) == 0) continue;
-    for (std::size_t axis = 0; axis < x.shape.size(); ++axis)
+    for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
       *next++ = i / x.strides[axis] % x.shape[axis];
+    }
     ++count;
   }
   *call.output("count").as<std::int64_t>() = count;

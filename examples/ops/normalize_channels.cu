@@ -6,8 +6,9 @@ __global__ void normalize_planes(const T* x, T* y, float* length, long pixels, i
   if (pixel >= pixels) return;
   const long first = pixel / plane * channels * plane + pixel % plane;
   float squares = 0;
-  for (int c = 0; c < channels; ++c)
+  for (int c = 0; c < channels; ++c) {
     squares += float(x[first + c * plane]) * float(x[first + c * plane]);
+  }
   length[pixel] = sqrtf(squares);
   const float scale = 1 / fmaxf(sqrtf(squares), 1e-12f);
   for (int c = 0; c < channels; ++c) y[first + c * plane] = T(float(x[first + c * plane]) * scale);

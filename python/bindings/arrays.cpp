@@ -22,10 +22,12 @@ Tensor adopt_array(Array array, bool writable) {
 }
 
 Tensor import_array(nb::handle source, bool writable) {
-  if (nb::ndarray<> array; writable && nb::try_cast(source, array, false))
+  if (nb::ndarray<> array; writable && nb::try_cast(source, array, false)) {
     return adopt_array(std::move(array), true);
-  if (nb::ndarray<nb::ro> array; nb::try_cast(source, array, false))
+  }
+  if (nb::ndarray<nb::ro> array; nb::try_cast(source, array, false)) {
     return adopt_array(std::move(array), false);
+  }
   fail("{} is not an array of numbers that DLPack or the buffer protocol can share",
        nb::inst_name(source).c_str());
 }
@@ -46,8 +48,9 @@ Tensor from_pointer(std::uintptr_t address, std::string_view dtype, const Extent
 Extents exported_strides(const Tensor& tensor) {
   Extents strides = tensor.strides();
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape()[axis] <= 1 || tensor.view().size() == 0)
+    if (tensor.shape()[axis] <= 1 || tensor.view().size() == 0) {
       strides[axis] = std::abs(strides[axis]);
+    }
   }
   return strides;
 }
@@ -85,8 +88,9 @@ nb::object export_capsule(nb::pointer_and_handle<Tensor> self, const nb::kwargs&
 // NumPy's array interface, and CUDA's.
 nb::dict array_interface(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
-  if (dtype == bf16 || dtype > f64)
+  if (dtype == bf16 || dtype > f64) {
     fail("NumPy and the array interfaces have no {}; cast it, or use DLPack", long_name(dtype));
+  }
   Extents bytes = exported_strides(tensor);
   for (std::size_t axis = 0; axis < bytes.size(); ++axis) bytes[axis] *= size_of(dtype);
   const bool has_address = tensor.view().size() > 0 || !tensor.device().is_cuda();
@@ -114,13 +118,15 @@ void bind_arrays(nb::module_& module, nb::class_<Tensor>& tensor) {
            })
       .def_prop_ro("__array_interface__",
                    [](const Tensor& self) {
-                     if (self.device().is_cuda())
+                     if (self.device().is_cuda()) {
                        fail("{} is on {}; NumPy needs its .to('cpu')", self, self.device());
+                     }
                      return array_interface(self);
                    })
       .def_prop_ro("__cuda_array_interface__", [](const Tensor& self) {
-        if (!self.device().is_cuda())
+        if (!self.device().is_cuda()) {
           throw nb::attribute_error("a Tensor on the CPU has no __cuda_array_interface__");
+        }
         return array_interface(self);
       });
   module.def("import_array", import_array, "source"_a.none(), "writable"_a = true);

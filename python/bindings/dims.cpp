@@ -22,8 +22,9 @@ void bind_comparison(nb::class_<Dim>& dim, const char* name, Operation operation
 
 Bindings to_bindings(const nb::kwargs& values) {
   Bindings bindings;
-  for (const auto& [name, value] : values)
+  for (const auto& [name, value] : values) {
     bindings.set(nb::cast<std::string_view>(name), nb::cast<std::int64_t>(value));
+  }
   return bindings;
 }
 

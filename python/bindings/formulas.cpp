@@ -38,12 +38,14 @@ Operator make_operator(const std::string& name,
                   : kind == "float" ? op.attr<double>(parameter)
                                     : op.attr<bool>(parameter);
                 }
-                for (int i = 0; i < outputs; ++i)
+                for (int i = 0; i < outputs; ++i) {
                   op.output(outputs == 1 ? "out" : formatted("out{}", i));
+                }
                 pointwise(op, [parameters, trace](const Elements& elements) {
                   std::vector<Scalar> arguments;
-                  for (const auto& parameter : parameters)
+                  for (const auto& parameter : parameters) {
                     arguments.push_back(elements[parameter.first]);
+                  }
                   return run_trace(trace, std::move(arguments));
                 });
               })
@@ -90,8 +92,9 @@ void bind_formulas(nb::module_& module) {
       {"abs", abs},   {"floor", floor}, {"ceil", ceil}, {"exp", exp},
       {"log", log},   {"tanh", tanh},   {"erf", erf},   {"sigmoid", sigmoid},
       {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"sin", sin},   {"cos", cos}};
-  for (const auto& [name, function] : functions)
+  for (const auto& [name, function] : functions) {
     module.def(name, function, "x"_a, "Of an element in a formula.");
+  }
   module.def("pow", Binary(pow), "base"_a, "exponent"_a);
   module.def("minimum", Binary(min), "a"_a, "b"_a);
   module.def("maximum", Binary(max), "a"_a, "b"_a);

@@ -14,8 +14,9 @@ using Term = std::variant<Value, std::int64_t, double>;
 
 Shape to_dims(const Numbers& numbers) {
   Shape shape;
-  for (const auto& number : numbers)
+  for (const auto& number : numbers) {
     shape.push_back(std::visit([](const auto& value) { return Dim(value); }, number));
+  }
   return shape;
 }
 
@@ -42,8 +43,9 @@ Value add_input(const Graph& graph, const std::string& name, std::string_view dt
 // A number becomes a constant of rank 0, which widens no tensor of its own sort.
 Value to_value(const Term& term, const Value& other) {
   if (const auto* value = std::get_if<Value>(&term)) return *value;
-  if (const auto* integer = std::get_if<std::int64_t>(&term))
+  if (const auto* integer = std::get_if<std::int64_t>(&term)) {
     return other.graph().constant(Tensor::of<std::int64_t>({}, {*integer}));
+  }
   return other.graph().constant(
       Tensor::of<double>({}, {std::get<double>(term)}).converted(other.dtype() == f64 ? f64 : f32));
 }

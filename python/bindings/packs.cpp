@@ -19,8 +19,9 @@ const Schema& schema_of(const Operator& op) { return op.definition()->schema(); 
 std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
   constexpr const char* kinds[] = {"required", "optional", "variadic", "shape"};
   std::vector<std::pair<std::string, std::string>> inputs;
-  for (const InputSchema& input : schema_of(op).inputs)
+  for (const InputSchema& input : schema_of(op).inputs) {
     inputs.emplace_back(input.name, kinds[static_cast<int>(input.kind)]);
+  }
   return inputs;
 }
 
@@ -39,8 +40,9 @@ Attribute to_attribute(nb::handle given) {
   if (PyFloat_CheckExact(given.ptr()) != 0) return nb::cast<double>(given);
   nb::object value = nb::borrow(given);
   // NumPy's and PyTorch's scalars and arrays become Python's, exactly.
-  if (PyLong_Check(value.ptr()) == 0 && nb::hasattr(value, "tolist"))
+  if (PyLong_Check(value.ptr()) == 0 && nb::hasattr(value, "tolist")) {
     value = value.attr("tolist")();
+  }
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (std::int64_t number = 0; nb::try_cast(value, number)) return number;

@@ -114,8 +114,9 @@ class QuickCall {
           return {};
         }
       }
-      if (keywords.is_valid() && !read_keywords(nb::borrow<nb::dict>(keywords), attributes, out))
+      if (keywords.is_valid() && !read_keywords(nb::borrow<nb::dict>(keywords), attributes, out)) {
         return {};
+      }
       if (!out.is_none() && !borrow(out, options.outputs)) return {};
     } catch (const Error&) {
       // The general way says which argument is wrong.
@@ -224,8 +225,9 @@ PyObject* call_slot(PyObject* self, PyObject* tuple, PyObject* keywords) noexcep
   const auto arguments = nb::borrow<nb::tuple>(tuple);
   for (const QuickCall& quick : nb::inst_ptr<Callable>(self)->known) {
     if (!quick.is_for(arguments)) continue;
-    if (nb::object result = quick.call(arguments, keywords); result.is_valid())
+    if (nb::object result = quick.call(arguments, keywords); result.is_valid()) {
       return result.release().ptr();
+    }
     break;
   }
   return PyObject_Call(nb::getattr(self, "_call").ptr(), tuple, keywords);
@@ -248,8 +250,9 @@ void bind_quick_calls(nb::module_& module) {
       .def("learn", [](Callable& self, const Operator& op,
                        const std::vector<std::string>& parameters, const nb::tuple& arguments) {
         const auto is_it = [&](const QuickCall& quick) { return quick.is_for(arguments); };
-        if (std::none_of(self.known.begin(), self.known.end(), is_it))
+        if (std::none_of(self.known.begin(), self.known.end(), is_it)) {
           self.known.emplace_back(op, parameters, arguments);
+        }
       });
 }
 

@@ -29,8 +29,9 @@ Tensor index(Tensor tensor, nb::handle key) {
       nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
   int left = 0;
   for (const nb::handle part : parts) left += part.is_none() || part.is(nb::ellipsis()) ? 0 : 1;
-  if (std::cmp_greater(left, tensor.shape().size()))
+  if (std::cmp_greater(left, tensor.shape().size())) {
     fail("{} indices are too many for {}", left, tensor);
+  }
   int axis = 0;
   for (const nb::handle part : parts) {
     std::int64_t at = 0;
@@ -45,8 +46,9 @@ Tensor index(Tensor tensor, nb::handle key) {
       --left;
     } else if (!nb::isinstance<nb::bool_>(part) && nb::try_cast(part, at)) {
       const std::int64_t extent = tensor.shape()[axis];
-      if (at < -extent || at >= extent)
+      if (at < -extent || at >= extent) {
         fail("the index {} is outside axis {} of {}", at, axis, tensor);
+      }
       tensor = with_unit_axis(
           tensor.slice(axis, floor_remainder(at, extent), floor_remainder(at, extent) + 1), axis,
           false);

@@ -87,8 +87,9 @@ Image Bundle::find(const std::string& entry, int architecture, int driver_versio
   for (const Manifest::Entry& image : manifest_.images) {
     if (kernel_in(image, entry) == nullptr) continue;
     held.insert(formatted("{}sm_{}", image.is_ptx ? "PTX for " : "", image.architecture));
-    if (runs_on(image, architecture) && (best == nullptr || rank(image) > rank(*best)))
+    if (runs_on(image, architecture) && (best == nullptr || rank(image) > rank(*best))) {
       best = &image;
+    }
   }
   if (held.empty()) {
     fail(

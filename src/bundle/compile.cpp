@@ -64,8 +64,9 @@ CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prel
     const auto kernel = std::find_if(found.begin(), found.end(), [&](const KernelFacts& facts) {
       return facts.symbol == compiled.symbols[i];
     });
-    if (kernel == found.end())
+    if (kernel == found.end()) {
       fail("{} in {} is not a __global__ function", entries[i], program.name);
+    }
     image.kernels.push_back(*kernel);
     image.kernels.back().entry = entries[i];
     add_types(image.kernels.back(), cubin_variable(elf, formatted("opweld_codes_{}", i)));

@@ -54,9 +54,10 @@ Elf::Elf(std::string_view bytes) {
     for (std::size_t at = 0; at < data.size(); at += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(data, at);
       const std::string_view name = string_at(names, symbol.st_name);
-      if (!is_dynamic)
+      if (!is_dynamic) {
         symbols.push_back(
             {name, symbol.st_shndx, symbol.st_value, symbol.st_size, symbol.st_other});
+      }
       if (is_dynamic && symbol.st_shndx != SHN_UNDEF) exports.push_back(name);
     }
   }

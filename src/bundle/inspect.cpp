@@ -43,8 +43,9 @@ std::string kernel_mismatch(const Manifest::Entry& entry, const std::vector<Kern
 
 std::optional<Problem> check_image(const Manifest::Entry& entry, const Members& members) try {
   const auto member = members.find(entry.file);
-  if (member == members.end())
+  if (member == members.end()) {
     return Problem{Kind::missing, entry.file, "the manifest lists it, but it is not there"};
+  }
   const std::string& bytes = member->second;
   const int architecture = entry.is_ptx ? ptx_architecture(bytes) : cubin_architecture(Elf(bytes));
   if (architecture != entry.architecture) {
@@ -89,8 +90,9 @@ Inspection inspect_bundle(const Members& members) {
     problems.push_back({Kind::mismatched, manifest_name, "its digest is not that of its contents"});
   }
   for (const Manifest::Entry& entry : inspection.manifest.images) {
-    if (const std::optional<Problem> problem = check_image(entry, members))
+    if (const std::optional<Problem> problem = check_image(entry, members)) {
       problems.push_back(*problem);
+    }
   }
   return inspection;
 }

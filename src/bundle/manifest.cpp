@@ -64,8 +64,9 @@ Manifest Manifest::parse(std::string_view text) try {
                 image.at("kind") == "ptx"};
     check_member_path(entry.file);
     for (const Entry& other : manifest.images) {
-      if (other.file == entry.file)
+      if (other.file == entry.file) {
         fail("{} lists the duplicate member {}", manifest_name, entry.file);
+      }
     }
     for (const Json& kernel : image.at("kernels")) entry.kernels.push_back(kernel_of(kernel));
     manifest.images.push_back(std::move(entry));

@@ -111,8 +111,9 @@ class Producer {
       const auto [at, length] = about(file, [&] { return included_name(line); });
       const std::string header = line.substr(at, length);
       for (const Path& folder : folders) {
-        if (std::error_code ignored; header.empty() || !is_regular_file(folder / header, ignored))
+        if (std::error_code ignored; header.empty() || !is_regular_file(folder / header, ignored)) {
           continue;
+        }
         line.replace(at, length, add_header(unit, folder / header));
         break;
       }
@@ -199,8 +200,9 @@ class Producer {
       manifest_.images.push_back({file, sha256(bytes), cubin.architecture, is_ptx, cubin.kernels});
     };
     add_file(cubin.bytes, false);
-    if (recipe_.ptx && cubin.architecture == recipe_.kernels.rbegin()->first)
+    if (recipe_.ptx && cubin.architecture == recipe_.kernels.rbegin()->first) {
       add_file(compiled.ptx, true);
+    }
   }
 
   const Recipe& recipe_;

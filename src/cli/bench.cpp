@@ -12,8 +12,9 @@ using Clock = std::chrono::steady_clock;
 
 // Floats in -1..1. Integers are 1, which is a token, a mask and a count.
 Tensor made_up(const TensorSpec& spec, const Extents& shape) {
-  if (spec.is_shape)
+  if (spec.is_shape) {
     return Tensor::of<std::int64_t>({std::ssize(shape)}, {shape.begin(), shape.end()});
+  }
   Tensor tensor = Tensor::empty(spec.dtype, shape);
   std::minstd_rand random(1);
   const std::int64_t count = volume(shape);
@@ -66,8 +67,9 @@ class Bench final : public Command {
     // A shape out of range is refused before memory is taken for it.
     if (inputs.empty()) execution.set_shapes(shapes);
     for (const TensorSpec& spec : engine.inputs()) {
-      if (const auto shape = shapes.extract(spec.name))
+      if (const auto shape = shapes.extract(spec.name)) {
         inputs.emplace(spec.name, made_up(spec, shape.mapped()));
+      }
     }
     if (!shapes.empty()) fail("--at names {}, which is not an input", shapes.begin()->first);
 

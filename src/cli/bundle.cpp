@@ -10,8 +10,9 @@ std::vector<int> parse_architectures(const std::string& text) {
   for (const std::string& part : split(text, ',')) {
     const std::int64_t number =
         parse_integer(part.starts_with("sm_") ? part.substr(3) : part).value_or(0);
-    if (number < 75 || number > 999)
+    if (number < 75 || number > 999) {
       fail("{} is not an architecture from sm_75 on; write 80,90,120", part);
+    }
     architectures.push_back(static_cast<int>(number));
   }
   return architectures;
@@ -59,12 +60,14 @@ class BundleCommand final : public Command {
     if (!pack_.empty()) {
       const Pack pack = load_pack(pack_);
       recipe_.kernels = launched.emplace(pack, architectures).wanted();
-      for (const Operator& op : pack.operators())
+      for (const Operator& op : pack.operators()) {
         recipe_.operators.push_back(to_string(op.definition()->schema()));
+      }
     }
     for (const int architecture : architectures) {
-      for (const std::string& kernel : kernels_)
+      for (const std::string& kernel : kernels_) {
         recipe_.kernels[architecture][{canonical_entry(kernel)}] = "--kernel";
+      }
     }
     recipe_.files.assign(files_.begin(), files_.end());
     recipe_.include_folders.assign(includes_.begin(), includes_.end());

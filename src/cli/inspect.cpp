@@ -90,10 +90,12 @@ Report describe_weights(const Weights& weights) {
   Report report{{{"kind", "weights"},
                  {"tensors", describe(weights.tensors)},
                  {"metadata", weights.metadata}}};
-  for (const auto& [key, value] : weights.metadata)
+  for (const auto& [key, value] : weights.metadata) {
     report.text += formatted("{} = {}\n", key, value);
-  for (const auto& [name, tensor] : weights.tensors)
+  }
+  for (const auto& [name, tensor] : weights.tensors) {
     report.text += formatted("{}: {}\n", name, tensor);
+  }
   return report;
 }
 
@@ -113,13 +115,15 @@ class Inspect final : public Command {
  private:
   Report describe_file() const {
     const std::map<std::string, Inspection> items = inspect_code(file_);
-    if (!items.empty())
+    if (!items.empty()) {
       return items.size() == 1 && items.contains("") ? describe_code(items.at(""))
                                                      : describe_wheel(items);
+    }
     if (file_.ends_with(".npy")) return describe_weights({{{Path(file_).stem(), read_npy(file_)}}});
     std::error_code ignored;
-    if (is_regular_file(Path(file_), ignored) && is_engine_file(text_of(map_file(file_))))
+    if (is_regular_file(Path(file_), ignored) && is_engine_file(text_of(map_file(file_)))) {
       return describe_engine(read_engine_file(file_).plan);
+    }
     return describe_weights(read_weights(file_));
   }
 

@@ -20,12 +20,14 @@ ModelOptions::ModelOptions(Parser& parser) {
 Engine ModelOptions::open(Report& report) const {
   EngineOptions options{.device = device_, .tf32 = tf32_, .rebuild = rebuild_};
   parse_option("--device", [&] { return parse_device(device_); });
-  if (!precision_.empty())
+  if (!precision_.empty()) {
     options.precision = parse_option("--precision", [&] { return parse_precision(precision_); });
+  }
   for (const std::string& text : shapes_) {
     const std::pair assignment = split_assignment("--shape", text);
-    if (options.shapes.contains(assignment.first))
+    if (options.shapes.contains(assignment.first)) {
       throw UsageError("--shape gives " + assignment.first + " twice");
+    }
     options.shapes[assignment.first] =
         parse_option("--shape", [&] { return parse_shape_range(assignment.second); });
   }
@@ -48,8 +50,9 @@ Engine ModelOptions::open(Report& report) const {
 
 std::pair<std::string, std::string> split_assignment(const char* option, const std::string& text) {
   const std::size_t at = text.find('=');
-  if (at == 0 || at == std::string::npos)
+  if (at == 0 || at == std::string::npos) {
     throw UsageError(formatted("{} takes NAME=VALUE, not {}", option, text));
+  }
   return {text.substr(0, at), text.substr(at + 1)};
 }
 

@@ -17,8 +17,9 @@ class Run final : public Command {
     Report report;
     const Tensors outputs = model_.open(report).run(inputs);
     if (output_.ends_with(".npy")) {
-      if (outputs.size() != 1)
+      if (outputs.size() != 1) {
         fail("{} holds one tensor, but there are {}; use .safetensors", output_, outputs.size());
+      }
       write_npy(output_, outputs.begin()->second);
     } else if (!output_.empty()) {
       write_safetensors(output_, outputs);

@@ -193,8 +193,9 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.value(), b.value());
   const Terms left = terms_of(a);
   const Terms right = terms_of(b);
-  if (left.size() * right.size() > max_terms)
+  if (left.size() * right.size() > max_terms) {
     fail("a shape expression has over {} terms", max_terms);
+  }
   Terms terms;
   for (const Term& x : left) {
     for (const Term& y : right) {

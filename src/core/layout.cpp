@@ -52,8 +52,9 @@ Layout parse_layout(std::string_view name) {
 
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
-  for (std::size_t axis = shape.size(); axis-- > 1;)
+  for (std::size_t axis = shape.size(); axis-- > 1;) {
     strides[axis - 1] = strides[axis] * shape[axis];
+  }
   return strides;
 }
 
@@ -123,8 +124,9 @@ bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
 
 Shape broadcast_strides(const Shape& shape, const Shape& strides, std::size_t rank) {
   Shape result(rank - shape.size(), 0);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     result.push_back(identical(shape[axis], 1) ? 0 : strides[axis]);
+  }
   return result;
 }
 

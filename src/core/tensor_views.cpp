@@ -22,8 +22,9 @@ Pointer Pointer::operator+(std::int64_t elements) const {
 }
 
 Pointer Pointer::reinterpret(DType dtype) const {
-  if (address_bits(data()) % size_of(dtype) != 0)
+  if (address_bits(data()) % size_of(dtype) != 0) {
     fail("the address of element {} of {} is not aligned for {}", offset_, dtype_, dtype);
+  }
   // The buffer may start between two elements of the new type.
   const std::int64_t bytes = offset_ * size_of(dtype_);
   const std::int64_t skipped = bytes % size_of(dtype);
@@ -46,8 +47,9 @@ Tensor Tensor::permute(const Extents& order) const {
     new_shape.push_back(shape()[index]);
     new_strides.push_back(strides()[index]);
   }
-  if (order.size() != shape().size() || taken + 1 != 1U << order.size())
+  if (order.size() != shape().size() || taken + 1 != 1U << order.size()) {
     fail("{} is not an order of the axes of {}", order, *this);
+  }
   return pointer().view(new_shape, new_strides);
 }
 
@@ -81,8 +83,9 @@ Tensor Tensor::reshape(const Extents& new_shape) const {
   if (view_.is_dense()) return dense_view(*this, new_shape);
   const std::optional<Shape> new_strides =
       reshaped_strides(to_shape(shape()), to_shape(strides()), to_shape(new_shape));
-  if (!new_strides)
+  if (!new_strides) {
     fail("{} with strides {} cannot be viewed as {}; clone it first", *this, strides(), new_shape);
+  }
   return pointer().view(new_shape, evaluate(*new_strides, {}));
 }
 
@@ -96,10 +99,12 @@ Tensor Tensor::reinterpret(DType new_type) const {
   if (size_of(new_type) != size_of(dtype())) {
     bool fits = !shape().empty() && (strides().back() == 1 || shape().back() <= 1) &&
                 rescale(other.shape[shape().size() - 1]);
-    for (std::size_t axis = 0; fits && axis + 1 < shape().size(); ++axis)
+    for (std::size_t axis = 0; fits && axis + 1 < shape().size(); ++axis) {
       fits = rescale(other.strides[axis]) || shape()[axis] <= 1;
-    if (!fits)
+    }
+    if (!fits) {
       fail("{} with strides {} is not made of whole rows of {}", *this, strides(), new_type);
+    }
     other.strides[shape().size() - 1] = 1;
   }
   return pointer().reinterpret(new_type).view(other.shape, other.strides);

@@ -19,8 +19,9 @@ std::int64_t volume(const Extents& shape) {
   std::int64_t count = 1;
   for (const std::int64_t extent : shape) {
     if (extent < 0) fail("the shape {} has a negative extent", shape);
-    if (__builtin_mul_overflow(count, extent, &count))
+    if (__builtin_mul_overflow(count, extent, &count)) {
       fail("the shape {} overflows 64 bits", shape);
+    }
   }
   return count;
 }

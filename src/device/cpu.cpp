@@ -71,8 +71,9 @@ class Pool {
     while (true) {
       take_pieces();
       const auto deadline = std::chrono::steady_clock::now() + patience;
-      while (untaken_ == 0 && std::chrono::steady_clock::now() < deadline)
+      while (untaken_ == 0 && std::chrono::steady_clock::now() < deadline) {
         std::this_thread::yield();
+      }
       untaken_.wait(0);
     }
   }

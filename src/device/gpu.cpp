@@ -289,8 +289,9 @@ int Gpu::driver_version() {
 }
 
 std::shared_ptr<const Gpu> Gpu::open(int index) {
-  if (index < 0 || index >= count())
+  if (index < 0 || index >= count()) {
     fail("there is no cuda:{}; the last is cuda:{}", index, count() - 1);
+  }
   const Driver& cuda = Driver::get();
   CUdevice device = 0;
   cuda.check(cuda.cuDeviceGet(&device, index), "find the GPU");

@@ -36,16 +36,18 @@ class Lowering {
     scheduler_.copy_with(builtins().op("copy").definition());
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
       for (std::size_t position = 0; position < graph.nodes[i].inputs.size(); ++position) {
-        if (const int value = graph.nodes[i].inputs[position]; value >= 0)
+        if (const int value = graph.nodes[i].inputs[position]; value >= 0) {
           readers_[value].emplace_back(i, position);
+        }
       }
     }
   }
 
   BuiltPlan run(Plan plan) {
     for (const GraphData::Port& input : graph_.inputs) plan.inputs.push_back(add_input(input));
-    for (const GraphData::Port& output : graph_.outputs)
+    for (const GraphData::Port& output : graph_.outputs) {
       first_output_.emplace(output.value, output.name);
+    }
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) add_node(i);
     for (const GraphData::Port& output : graph_.outputs) plan.outputs.push_back(add_output(output));
     plan.schedule = scheduler_.finish();
@@ -115,8 +117,9 @@ class Lowering {
       sources.push_back(formatted("{} is {}", node.definition->schema().input_at(i).name,
                                   graph_.values[node.inputs[i]].name));
       if (scheduler_.schedule().regions[region].kind == Kind::temporary &&
-          needed_until_[region] <= index)
+          needed_until_[region] <= index) {
         task.expendable.push_back(region);
+      }
     }
     task.sources = join(sources);
     for (const int value : node.outputs) {
@@ -165,8 +168,9 @@ class Lowering {
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
   run_passes(graph, settings);
   Plan plan{.target = settings.target, .precision = settings.precision};
-  for (const auto& [name, typical] : graph.typical.values())
+  for (const auto& [name, typical] : graph.typical.values()) {
     plan.symbols.push_back({name, typical});
+  }
   return Lowering(graph, settings, store).run(std::move(plan));
 }
 

@@ -61,12 +61,14 @@ void write_engine(const BuiltPlan& built, const Sink& sink) {
 
 EngineFile read_engine(Buffer content) {
   const Header header = read_header(content);
-  if (header.plan_bytes < 0 || header.plan_bytes > content.bytes - header_bytes)
+  if (header.plan_bytes < 0 || header.plan_bytes > content.bytes - header_bytes) {
     fail("it is cut short");
+  }
   Plan plan = wire::decode<Plan>(text_of(content).substr(header_bytes, header.plan_bytes));
   const std::int64_t start = round_up(header_bytes + header.plan_bytes, buffer_alignment);
-  if (start > content.bytes || plan.constant_bytes != content.bytes - start)
+  if (start > content.bytes || plan.constant_bytes != content.bytes - start) {
     fail("it is cut short");
+  }
   Buffer constants = part_of(content, start, plan.constant_bytes);
   return {std::move(content), std::move(plan), std::move(constants)};
 }

@@ -55,8 +55,9 @@ class Execution::State {
 
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
     std::fill(given_.begin(), given_.end(), std::nullopt);
-    for (const auto& [name, shape] : shapes)
+    for (const auto& [name, shape] : shapes) {
       given_[port_index(plan_.inputs, name, "input")] = shape;
+    }
     adopt_shapes();
   }
 
@@ -70,8 +71,9 @@ class Execution::State {
   void enqueue(const Tensors& buffers, Stream stream) {
     read_shapes(buffers, true);
     key_.clear();
-    for (std::size_t i = 0; i < plan_.inputs.size(); ++i)
+    for (std::size_t i = 0; i < plan_.inputs.size(); ++i) {
       bind_input(i, find(buffers, plan_.inputs[i]));
+    }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) bind_output(i, buffers);
     has_sizes_ = false;
     stream_ = stream;
@@ -95,9 +97,10 @@ class Execution::State {
     });
     const bool is_staged = from_host && gpu_ != nullptr;
     Tensors buffers;
-    for (const auto& [name, tensor] : inputs)
+    for (const auto& [name, tensor] : inputs) {
       buffers[name] =
           prepared(plan_.inputs[port_index(plan_.inputs, name, "input")], tensor, options.stream);
+    }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
       const Port& port = plan_.outputs[i];
       buffers[port.name] = is_staged ? staging(port.name, port.operand.dtype, output_shapes_[i])
@@ -112,9 +115,10 @@ class Execution::State {
       Tensor& output = outputs[port.name] =
           is_staged ? allocate_with(options.allocate, result.dtype(), result.shape(), Device::cpu())
                     : result;
-      if (is_staged)
+      if (is_staged) {
         gpu_->copy(output.data(), result.data(), dense_bytes(result.dtype(), result.shape()),
                    options.stream);
+      }
     }
     if (is_staged) gpu_->synchronize(options.stream);
     return outputs;
@@ -145,8 +149,9 @@ class Execution::State {
   void read_shapes(const Tensors& tensors, bool has_outputs) {
     for (const auto& [name, tensor] : tensors) {
       const auto is_it = [&name = name](const Port& port) { return port.name == name; };
-      if (!has_outputs || std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it))
+      if (!has_outputs || std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it)) {
         port_index(plan_.inputs, name, "input");
+      }
     }
     for (std::size_t i = 0; i < given_.size(); ++i) {
       const Port& port = plan_.inputs[i];
@@ -190,8 +195,9 @@ class Execution::State {
 
   void bind_input(std::size_t index, const Tensor* tensor) {
     const Port& port = plan_.inputs[index];
-    if (const std::optional<Extents>& shape = shapes_[index])
+    if (const std::optional<Extents>& shape = shapes_[index]) {
       key_.insert(key_.end(), shape->begin(), shape->end());
+    }
     if (port.operand.has_values) return;
     const std::size_t type = tensor != nullptr ? type_index(port, *tensor) : 0;
     if (tensor != nullptr) check_buffer(port, *tensor);
@@ -215,8 +221,9 @@ class Execution::State {
     check_buffer(port, *tensor);
     if (!tensor->buffer().writable) fail("the buffer of the output {} is read-only", port.name);
     for (const auto& [name, other] : buffers) {
-      if (&other != tensor && may_overlap(other, *tensor))
+      if (&other != tensor && may_overlap(other, *tensor)) {
         fail("the output {} shares memory with {}", port.name, name);
+      }
     }
     bind(port.region, tensor->data());
   }
@@ -225,8 +232,9 @@ class Execution::State {
   Tensor staging(const std::string& name, DType dtype, const Extents& shape) {
     Buffer& buffer = staging_[name];
     const std::int64_t bytes = dense_bytes(dtype, shape);
-    if (buffer.data == nullptr || buffer.bytes < bytes)
+    if (buffer.data == nullptr || buffer.bytes < bytes) {
       buffer = allocate_bytes(std::max(bytes, 2 * buffer.bytes));
+    }
     return {buffer, dtype, shape};
   }
 

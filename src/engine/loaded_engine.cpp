@@ -22,8 +22,9 @@ std::vector<Size> sizes_of(const Plan& plan) {
 std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& ports) {
   Bindings typical;
   for (const Plan::Symbol& symbol : plan.symbols) typical.set(symbol.name, symbol.typical);
-  for (const Size& size : sizes_of(plan))
+  for (const Size& size : sizes_of(plan)) {
     typical.set(symbol_name(size.symbol), size.typical.evaluate(typical));
+  }
   std::vector<TensorSpec> specs;
   for (const Port& port : ports) {
     TensorSpec spec{port.name, port.operand.dtype, port.operand.shape};
@@ -32,8 +33,9 @@ std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& port
       spec.range.opt.push_back(extent.evaluate(typical));
       spec.range.max.push_back(extent.max());
     }
-    for (const Port::Alternative& alternative : port.alternatives)
+    for (const Port::Alternative& alternative : port.alternatives) {
       spec.also.push_back(alternative.dtype);
+    }
     spec.scale = port.operand.scale;
     spec.optional = port.fill.has_value();
     spec.is_shape = port.operand.has_values;
@@ -62,8 +64,9 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
       sizes(sizes_of(plan())),
       inputs(specs_of(plan(), plan().inputs)),
       outputs(specs_of(plan(), plan().outputs)) {
-  for (const Operator& builtin : builtins().operators())
+  for (const Operator& builtin : builtins().operators()) {
     code.operators.push_back(builtin.definition());
+  }
   code.operators.insert(code.operators.end(), fused_operators().begin(), fused_operators().end());
   code.operators.push_back(reformat_operator());
   code.operators.push_back(write_shape_operator());
@@ -71,8 +74,9 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     if (step.has_callback()) code.definition(step.op);
     if (capture_obstacle.empty()) capture_obstacle = step.capture_obstacle();
   }
-  if (code.gpu)
+  if (code.gpu) {
     constants = copy_to(Tensor(file.constants, u8, {file.constants.bytes}), device).buffer();
+  }
 }
 
 }  // namespace opweld

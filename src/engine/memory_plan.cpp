@@ -18,8 +18,9 @@ class Arena {
     }
     // With none, the arena grows, from a gap at its end if it has one.
     if (best == gaps_.end() && !gaps_.empty() &&
-        gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
+        gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
       --best;
+    }
     const std::int64_t offset = best == gaps_.end() ? size_ : best->first;
     if (best != gaps_.end()) {
       if (best->second > bytes) gaps_[offset + bytes] = best->second - bytes;
@@ -62,8 +63,9 @@ void plan_memory(Plan& plan) {
   const std::vector<Region>& regions = plan.schedule.regions;
   const auto bytes = [&](int region) {
     const std::int64_t largest = regions[region].bytes.max();
-    if (largest == Dim::unbounded)
+    if (largest == Dim::unbounded) {
       fail("a tensor of {} bytes overflows 64 bits", regions[region].bytes);
+    }
     return round_up(std::max<std::int64_t>(largest, 1), buffer_alignment);
   };
   plan.offsets.assign(regions.size(), -1);
@@ -74,8 +76,9 @@ void plan_memory(Plan& plan) {
 
   Arena arena;
   for (int region = 0; region < std::ssize(regions); ++region) {
-    if (regions[region].kind == Region::Kind::persistent)
+    if (regions[region].kind == Region::Kind::persistent) {
       plan.offsets[region] = arena.take(bytes(region));
+    }
     if (regions[region].kind != Region::Kind::constant || last_reader[region] == nullptr) continue;
     plan.offsets[region] =
         std::exchange(plan.constant_bytes, checked_add(plan.constant_bytes, bytes(region)));

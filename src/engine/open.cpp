@@ -107,8 +107,9 @@ void check_callbacks(const Step& step, const Code& code) {
       return needs(tactic) == needs(saved);
     };
     if (saved.body != ResolvedTactic::Body::callback ||
-        std::any_of(current.begin(), current.end(), is_same))
+        std::any_of(current.begin(), current.end(), is_same)) {
       continue;
+    }
     fail(
         "the tactic {} of {} is not here, or needs other memory than when the engine was built; "
         "build it again",

@@ -32,8 +32,9 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
     }
     const Extents& given = *shapes[i];
     const Shape& wanted = port.extents();
-    if (given.size() != wanted.size())
+    if (given.size() != wanted.size()) {
       fail("{} is {}, but the engine takes {}", port.name, given, wanted);
+    }
     for (std::size_t axis = 0; axis < given.size(); ++axis) {
       const Dim& extent = wanted[axis];
       const Port* setter = extent.is_constant() ? nullptr : setter_of(plan, shapes, i, axis);
@@ -44,8 +45,9 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
             "this shape",
             port.name, given, range.min, range.max);
       }
-      if (setter == nullptr && !symbol_name(extent).empty())
+      if (setter == nullptr && !symbol_name(extent).empty()) {
         bindings.set(symbol_name(extent), given[axis]);
+      }
       if (extent.evaluate(bindings) == given[axis]) continue;
       fail("{} is {}, but must be {}, and {} is {}{}", port.name, given, wanted, extent,
            extent.evaluate(bindings), setter != nullptr ? " in " + setter->name : "");

@@ -15,8 +15,9 @@ bool is_foldable(const GraphData& graph, const GraphData::Node& node) {
   for (const int input : node.inputs) {
     if (input < 0) continue;
     const GraphData::Value& value = graph.values[input];
-    if (!value.is_constant() && !(value.operand.has_values && is_constant(value.operand.values)))
+    if (!value.is_constant() && !(value.operand.has_values && is_constant(value.operand.values))) {
       return false;
+    }
     // A direct call has no way to pass a scale.
     if (value.operand.scale != 1) return false;
     growth -= volume(value.operand.shape).value();
@@ -34,8 +35,9 @@ std::optional<Tensor> tensor_of(const GraphData& graph, int input) {
   if (input < 0) return std::nullopt;
   const Operand& operand = graph.values[input].operand;
   const Extents shape = evaluate(operand.shape, {});
-  if (!operand.has_values)
+  if (!operand.has_values) {
     return Tensor(materialize(graph.values[input]), operand.dtype, shape).converted(operand.dtype);
+  }
   const Extents numbers = evaluate(operand.values, {});
   return Tensor::of<std::int64_t>(shape, {numbers.begin(), numbers.end()});
 }

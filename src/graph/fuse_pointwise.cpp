@@ -152,8 +152,9 @@ class Composition {
   std::vector<int> append(const Node& node, const FusedFormula& part) {
     // An input that the formula does not read still gives it a shape.
     for (const int input : node.inputs) {
-      if (!values_.contains(input) && std::count(inputs.begin(), inputs.end(), input) == 0)
+      if (!values_.contains(input) && std::count(inputs.begin(), inputs.end(), input) == 0) {
         inputs.push_back(input);
+      }
     }
     std::vector<int> moved;
     for (Instruction step : part.formula.instructions) {
@@ -171,10 +172,11 @@ class Composition {
     for (std::size_t i = 0; i < part.types.size(); ++i) {
       results.push_back(moved[part.formula.results[i]]);
       // Rounded as it would be if it were stored, so that fusing changes no result.
-      if (is_first_)
+      if (is_first_) {
         values_[node.outputs[i]] = part.types[i] == instructions_[results[i]].dtype
                                        ? results[i]
                                        : add({"cast", part.types[i], {results[i]}});
+      }
     }
     is_first_ = false;
     return results;
@@ -191,8 +193,9 @@ void join_formulas(GraphData& graph) {
   for (const GraphData::Port& port : graph.outputs) readers[port.value].insert(nullptr);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     std::set<Node*> all;
-    for (const int output : node->outputs)
+    for (const int output : node->outputs) {
       all.insert(readers[output].begin(), readers[output].end());
+    }
     Node* owner = &*node;
     Node* reader = all.size() == 1 ? *all.begin() : nullptr;
     if (reader != nullptr && is_fused(*node) && is_fused(*reader) &&

@@ -50,8 +50,9 @@ bool Fusion::try_replace(GraphData::Node& node, GraphData::Node fused,
     const Operand& before = graph_.values[node.outputs[0]].operand;
     const Operand& after = signature.outputs[0];
     if (before.dtype != after.dtype || !identical(before.shape, after.shape) ||
-        !signature.constraints.empty())
+        !signature.constraints.empty()) {
       return false;
+    }
   } catch (const Error&) {
     return false;
   }

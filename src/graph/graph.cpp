@@ -148,14 +148,16 @@ std::string to_string(const Graph& graph) {
   const auto name = [&](int id) { return id < 0 ? "-" : data.values[id].name; };
   const auto type = [&](int id) { return data.values[id].operand; };
   std::string text;
-  for (const GraphData::Port& port : data.inputs)
+  for (const GraphData::Port& port : data.inputs) {
     text += formatted("input {}: {}\n", port.name, type(port.value));
+  }
   for (const GraphData::Node& node : data.nodes) {
     text += formatted("{} = {}({}): {}\n", node.name, node.definition->name(),
                       join(node.inputs, ", ", name), join(node.outputs, ", ", type));
   }
-  for (const GraphData::Port& port : data.outputs)
+  for (const GraphData::Port& port : data.outputs) {
     text += formatted("output {} = {}\n", port.name, name(port.value));
+  }
   return escaped(text);
 }
 

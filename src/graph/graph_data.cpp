@@ -53,8 +53,9 @@ GraphData::Node GraphData::make_node(const std::string& layer, DefinitionPointer
 
 Request GraphData::request_of(const Node& node) const {
   std::vector<Operand> operands;
-  for (const int input : node.inputs)
+  for (const int input : node.inputs) {
     operands.push_back(input < 0 ? absent_operand() : values[input].operand);
+  }
   Request request = make_request(node.definition->schema(), std::move(operands), node.attributes);
   request.scope = node.name;
   return request;
@@ -120,11 +121,13 @@ std::string digest_of(const GraphData& graph) {
     hasher.add(node.name)
         .add(wire::encode(node.definition->schema().id))
         .add(node.definition->digest());
-    if (node.definition->schema().is_pointwise)
+    if (node.definition->schema().is_pointwise) {
       hasher.add(wire::encode(node.definition->signature(graph.request_of(node))));
+    }
     hasher.add(join(node.inputs)).add(join(node.outputs));
-    for (const auto& [name, value] : node.attributes)
+    for (const auto& [name, value] : node.attributes) {
       hasher.add(wire::encode(NamedAttribute{name, value}));
+    }
   }
   for (const auto* ports : {&graph.inputs, &graph.outputs}) {
     hasher.add(std::ssize(*ports));

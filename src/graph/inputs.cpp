@@ -13,15 +13,17 @@ class Ranges {
  public:
   Ranges(const GraphData& graph, const std::string& input)
       : axes(graph.axes), typical(graph.typical) {
-    if (const auto found = graph.ranges.find(input); found != graph.ranges.end())
+    if (const auto found = graph.ranges.find(input); found != graph.ranges.end()) {
       given_ = &found->second;
+    }
   }
 
   Shape shape_of(std::vector<Axis> declared) {
     for (std::size_t i = 0; given_ != nullptr && i < 3; ++i) {
       const Extents& shape = i == 0 ? given_->min : i == 1 ? given_->opt : given_->max;
-      if (shape.size() != declared.size())
+      if (shape.size() != declared.size()) {
         fail("it has {} axes, but its range has {}", declared.size(), shape);
+      }
     }
     Shape shape;
     for (std::size_t i = 0; i < declared.size(); ++i) {
@@ -50,8 +52,9 @@ class Ranges {
     if (const auto known = axes.find(declared.name); known != axes.end()) {
       const Axis& first = known->second;
       if (std::tie(first.min, first.opt, first.max) ==
-          std::tie(declared.min, declared.opt, declared.max))
+          std::tie(declared.min, declared.opt, declared.max)) {
         return first.extent;
+      }
       fail("{} was declared as {}:{}:{} before", first.name, first.min, first.opt, first.max);
     }
     if (declared.name.find_first_of("&./#") != std::string::npos) {
@@ -81,12 +84,14 @@ void check_conversions(const InputOptions& options, DType dtype) {
     const bool fits = other == dtype || other == boolean ||
                       (is_integer(other) && size_of(other) < size_of(dtype) &&
                        (is_signed(dtype) || !is_signed(other)));
-    if (!fits)
+    if (!fits) {
       fail("{} cannot hold every {}; declare the wider type, and list the narrower", dtype, other);
+    }
   }
   const Tensor stored = Tensor::of<double>({}, {options.fill.value_or(0)}).converted(dtype);
-  if (stored.view().get(0) != options.fill.value_or(0))
+  if (stored.view().get(0) != options.fill.value_or(0)) {
     fail("the fill {} does not fit {}", *options.fill, dtype);
+  }
 }
 
 template <class MakeOperand>
@@ -117,8 +122,9 @@ ShapeRange parse_shape_range(std::string_view text) {
   std::vector<Extents> shapes;
   for (const std::string& part : split(text, ':')) {
     shapes.emplace_back();
-    for (const std::string& number : split(part, 'x'))
+    for (const std::string& number : split(part, 'x')) {
       shapes.back().push_back(parse_integer(number).value_or(-1));
+    }
   }
   const auto is_wrong = [&](const Extents& shape) {
     return shape.size() != shapes[0].size() || *std::min_element(shape.begin(), shape.end()) < 0;

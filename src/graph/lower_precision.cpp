@@ -29,8 +29,9 @@ class Lowering {
       graph_.resolve(lowered);
       graph_.nodes.push_back(std::move(lowered));
     }
-    for (GraphData::Port& port : graph_.outputs)
+    for (GraphData::Port& port : graph_.outputs) {
       port.value = converted(port.value, declared_[port.value], port.name);
+    }
   }
 
  private:

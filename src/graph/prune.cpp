@@ -11,8 +11,9 @@ void mark_size_sources(const Shape& dims, std::vector<std::string>& names) {
   for (const Dim& dim : dims) {
     substitute(dim, [&](const Dim& symbol) {
       const std::string_view name = symbol_name(symbol);
-      if (name.find('.') != std::string_view::npos)
+      if (name.find('.') != std::string_view::npos) {
         names.emplace_back(name.substr(0, name.rfind('.')));
+      }
       return symbol;
     });
   }

@@ -12,8 +12,9 @@ void refuse_failed_download(std::string_view bytes) {
   }
   bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n\xef\xbb\xbf"), bytes.size()));
   for (const std::string_view start : {"<!DOCTYPE", "<!doctype", "<html", "<HTML", "<?xml"}) {
-    if (bytes.starts_with(start))
+    if (bytes.starts_with(start)) {
       fail("it is an HTML page, probably a server's error; download it again");
+    }
   }
 }
 

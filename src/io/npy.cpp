@@ -62,21 +62,24 @@ Tensor parse_npy(const Buffer& file) {
   const std::string_view bytes = text_of(file);
   refuse_failed_download(bytes);
   if (!bytes.starts_with(magic) || bytes.size() < 12) fail("it is not a .npy file");
-  if (bytes[6] < 1 || bytes[6] > 3)
+  if (bytes[6] < 1 || bytes[6] > 3) {
     fail("its .npy version is {}; 1 to 3 are supported", int{bytes[6]});
+  }
   const std::int64_t start = bytes[6] == 1 ? 10 : 12;
   std::int64_t length = 0;
   std::memcpy(&length, &bytes[8], start - 8);
-  if (length > std::min(max_header_bytes, file.bytes - start))
+  if (length > std::min(max_header_bytes, file.bytes - start)) {
     fail("it is cut short: its header has {} bytes", length);
+  }
   const std::string_view header = bytes.substr(start, length);
 
   std::string_view descr = value_of(header, "descr");
   descr = descr.substr(0, std::min<std::size_t>(descr.find_first_of("'\""), 20));
   const auto* code =
       std::find(type_codes.begin(), type_codes.end(), descr.size() > 1 ? descr.substr(1) : "?");
-  if (code == type_codes.end())
+  if (code == type_codes.end()) {
     fail("its dtype is {}; only bools, integers and real floats are supported", descr);
+  }
   const auto dtype = static_cast<DType>(code - type_codes.begin());
   const Extents shape = parse_shape(value_of(header, "shape"));
   const std::int64_t needed = dense_bytes(dtype, shape);

@@ -43,8 +43,9 @@ Tensor read_entry(const Json& entry, const Buffer& data, Span& span) {
   const std::string type =
       entry.contains("dtype") && entry["dtype"].is_string() ? entry["dtype"] : "missing";
   const auto* known = std::find(type_names.begin(), type_names.end(), type);
-  if (known == type_names.end())
+  if (known == type_names.end()) {
     fail("its dtype is {}; these are supported: {}", type, join(type_names));
+  }
   const auto dtype = static_cast<DType>(known - type_names.begin());
   const Extents shape = counts(entry, "shape");
   const Extents offsets = counts(entry, "data_offsets");
@@ -98,11 +99,13 @@ Weights parse_safetensors(const Buffer& file) {
          max_header_bytes);
   }
   const std::int64_t start = length_bytes + static_cast<std::int64_t>(length);
-  if (start > file.bytes)
+  if (start > file.bytes) {
     fail("it is cut short: its header ends at byte {} of {}", start, file.bytes);
+  }
   const Json header = parse_json_object(bytes.substr(length_bytes, length));
-  if (header.size() > max_tensors)
+  if (header.size() > max_tensors) {
     fail("it has {} tensors; the limit is {}", header.size(), max_tensors);
+  }
 
   const Buffer data = part_of(file, start, file.bytes - start);
   Weights weights;

@@ -34,8 +34,9 @@ Weights read_shards(const Path& index) {
       weights.metadata.merge(files[file].metadata);
     }
     const auto tensor = files[file].tensors.find(entry.key());
-    if (tensor == files[file].tensors.end())
+    if (tensor == files[file].tensors.end()) {
       fail("{} puts {} in {}, but it is not there", index, entry.key(), file);
+    }
     weights.tensors.insert(*tensor);
   }
   return weights;

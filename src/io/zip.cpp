@@ -33,8 +33,9 @@ Zip::Zip(const Path& path) {
 }
 
 std::string Zip::read(const Member& member) const {
-  if (member.bytes > max_member_bytes)
+  if (member.bytes > max_member_bytes) {
     fail("{} has {} bytes; the limit is {}", member.name, member.bytes, max_member_bytes);
+  }
   void* archive = handle_.get();
   std::string bytes;
   int status = unzSetOffset64(archive, member.position);
@@ -42,8 +43,9 @@ std::string Zip::read(const Member& member) const {
   if (status == UNZ_OK) {
     // It grows as bytes arrive, so a false length in the directory takes no memory.
     std::array<char, 1U << 16U> piece{};
-    while ((status = unzReadCurrentFile(archive, piece.data(), piece.size())) > 0)
+    while ((status = unzReadCurrentFile(archive, piece.data(), piece.size())) > 0) {
       bytes.append(piece.data(), status);
+    }
     if (unzCloseCurrentFile(archive) != UNZ_OK) status = UNZ_CRCERROR;
   }
   if (status != UNZ_OK || bytes.size() != member.bytes) fail("its compressed bytes are damaged");

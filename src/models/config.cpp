@@ -27,8 +27,9 @@ std::int64_t Config::count(const std::string& key, std::int64_t otherwise) const
   const Json value = content_->at(key);
   if (value.is_null()) return otherwise;
   const double number = value.is_number() ? value.get<double>() : 0;
-  if (number < 1 || number > 1e12 || number != std::floor(number))
+  if (number < 1 || number > 1e12 || number != std::floor(number)) {
     refuse(key, "a positive integer");
+  }
   return static_cast<std::int64_t>(number);
 }
 

@@ -46,8 +46,9 @@ std::int64_t bits_of(const Attribute& scalar) {
 
 Attribute Attribute::converted(Kind to_kind, DType to_dtype) const {
   if (kind == Kind::scalar && element_count(*this) != 1) fail("it has no value");
-  if (data.size() % size_of(dtype) != 0)
+  if (data.size() % size_of(dtype) != 0) {
     fail("its {} bytes are no array of {}", data.size(), dtype);
+  }
   if (kind == to_kind && dtype == to_dtype) return *this;
   Attribute result;
   result.kind = to_kind;

@@ -26,8 +26,9 @@ std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ra
   for (std::size_t i = 0; i < ranked.size() && !covered.always(); ++i) {
     const Condition wider = covered || ranked[i].guard;
     if (!interchangeable(ranked[best], ranked[i]) ||
-        identical(wider.indicator(), covered.indicator()))
+        identical(wider.indicator(), covered.indicator())) {
       continue;
+    }
     if (std::any_of(chain.begin(), chain.end(), [&](const ResolvedTactic& earlier) {
           return identical(earlier.guard.indicator(), ranked[i].guard.indicator());
         })) {
@@ -58,8 +59,9 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
     });
   };
   const auto count = std::count_if(tactics.begin(), tactics.end(), needs_compiler);
-  if (count > 0 && count < std::ssize(tactics) && !can_compile())
+  if (count > 0 && count < std::ssize(tactics) && !can_compile()) {
     std::erase_if(tactics, needs_compiler);
+  }
 }
 
 }  // namespace
@@ -110,8 +112,9 @@ double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& ta
   double cost = timing.microseconds;
   for (std::size_t i = 0; i < task.inputs.size(); ++i) {
     const Operand& given = step.request.inputs[i];
-    if (!given.is_constant && !reads_in_place(given, tactic.operands[i]))
+    if (!given.is_constant && !reads_in_place(given, tactic.operands[i])) {
       cost += copy_cost(given, tactic.operands[i]);
+    }
   }
   for (std::size_t i = 0; i < task.outputs.size(); ++i) {
     const Operand& made = tactic.operands[task.inputs.size() + i];
@@ -121,8 +124,9 @@ double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& ta
             ? same_arrangement(made, output.destination->operand)
             : made.layout == Layout::linear ||
                   std::count(output.layouts.begin(), output.layouts.end(), made.layout) > 0;
-    if (!is_taken && !made.has_values)
+    if (!is_taken && !made.has_values) {
       cost += copy_cost(made, dense_operand(made.dtype, made.shape));
+    }
   }
   return cost;
 }
@@ -164,8 +168,9 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
       if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
       check_arguments(launch, tactic.operands, step.sizes);
       if (!tactic.guard.evaluate(typical_)) return;
-      if (evaluate_launch(launch, typical_, target_.shared_bytes).grid[0] > 0)
+      if (evaluate_launch(launch, typical_, target_.shared_bytes).grid[0] > 0) {
         check_numbers(launch, typical_);
+      }
     });
   }
 }

@@ -101,8 +101,9 @@ class DeclaredOperator final : public Definition {
   std::unique_ptr<Body> open(const Request& request, const std::string& tactic) const override {
     std::unique_ptr<Callback> callback;
     for_each_tactic(request, [&](const Tactic::State& state) {
-      if (state.result.name == tactic && state.make_callback)
+      if (state.result.name == tactic && state.make_callback) {
         callback = run_authors(state.make_callback);
+      }
     });
     if (!callback) fail("it has no callback tactic {} for these inputs here", tactic);
     return std::make_unique<DeclaredBody>(schema(), request, std::move(callback));
@@ -116,8 +117,9 @@ class DeclaredOperator final : public Definition {
 
   void add_formats(const DeclaredTactic& tactic) {
     for (const DeclaredTactic* other = state_.tactics.data(); other != &tactic; ++other) {
-      if (other->name == tactic.name && other->device == tactic.device)
+      if (other->name == tactic.name && other->device == tactic.device) {
         fail("it is declared twice");
+      }
     }
     state_.schema.tactics.push_back({tactic.name, tactic.device});
     if (tactic.name.empty() || !tactic.describe) fail("it needs a name and a function");
@@ -218,8 +220,9 @@ class DeclaredOperator final : public Definition {
       if (!takes_types(formats_[i], request, operands)) continue;
       for (const std::vector<Layout>& layouts : formats_[i].layouts) {
         Tactic::State state{schema(), request, resolved, {declared.name, operands}};
-        if (formats_[i].layouts.size() > 1)
+        if (formats_[i].layouts.size() > 1) {
           state.result.name += formatted("[{}]", join(layouts, ","));
+        }
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
         if (!state.result.guard.never()) visit(state);
@@ -233,8 +236,9 @@ class DeclaredOperator final : public Definition {
     const ResolvedTactic& tactic = state.result;
     if (tactic.guard.never()) return;
     const bool is_list = tactic.body == ResolvedTactic::Body::launches;
-    if (is_list == tactic.launches.empty())
+    if (is_list == tactic.launches.empty()) {
       fail("it needs one body: launches, a callback or a view");
+    }
     if (is_list && !state.request.target.is_cuda()) fail("a CPU cannot launch kernels");
     for (const Launch& launch : tactic.launches) {
       if (launch.is_memset() || (!launch.grid.empty() && !launch.block.empty())) continue;

@@ -18,8 +18,9 @@ template <class Visit>
 void for_each_tensor(const Schema& schema, const Given& inputs, const Given& outputs,
                      const Visit& visit) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] && schema.input_at(i).kind != InputSchema::Kind::shape)
+    if (inputs[i] && schema.input_at(i).kind != InputSchema::Kind::shape) {
       visit(schema.input_at(i).name, *inputs[i]);
+    }
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i]) visit(schema.outputs[i].name, *outputs[i]);
@@ -31,12 +32,15 @@ Device common_device(const Schema& schema, const Given& inputs, const CallOption
   Device device = options.device;
   for_each_tensor(schema, inputs, options.outputs,
                   [&](const std::string& name, const Tensor& tensor) {
-                    if (first == nullptr)
+                    if (first == nullptr) {
                       std::tie(first, device) = std::pair(&name, tensor.device());
-                    if (tensor.device() != device)
+                    }
+                    if (tensor.device() != device) {
                       fail("{} is on {}, but {} is on {}", name, tensor.device(), *first, device);
-                    if (!is_aligned(tensor))
+                    }
+                    if (!is_aligned(tensor)) {
                       fail("{} is not aligned to the size of its elements", name);
+                    }
                   });
   return device;
 }
@@ -48,10 +52,13 @@ bool check_written(const Schema& schema, const Given& inputs, const Given& outpu
   for (std::size_t i = 0; i < schema.outputs.size(); ++i) {
     const int alias = schema.aliased_input(i);
     const bool is_given = i < outputs.size() && outputs[i];
-    if (is_given && alias >= 0)
+    if (is_given && alias >= 0) {
       fail("{} is in place, so its memory cannot be given", schema.outputs[i].name);
-    if (!is_given && (alias < 0 || std::cmp_greater_equal(alias, inputs.size()) || !inputs[alias]))
+    }
+    if (!is_given &&
+        (alias < 0 || std::cmp_greater_equal(alias, inputs.size()) || !inputs[alias])) {
       continue;
+    }
     const Tensor& written = is_given ? *outputs[i] : *inputs[alias];
     const auto refuse = [&](const std::string& reason) {
       fail("{} is {}, but {}", is_given ? schema.outputs[i].name : schema.outputs[i].like,
@@ -62,8 +69,9 @@ bool check_written(const Schema& schema, const Given& inputs, const Given& outpu
     const Given none;
     for_each_tensor(schema, is_given ? none : inputs, outputs,
                     [&](const std::string& name, const Tensor& other) {
-                      if (&other != &written && may_overlap(written, other))
+                      if (&other != &written && may_overlap(written, other)) {
                         refuse(name + " shares its memory");
+                      }
                     });
     for_each_tensor(schema, inputs, {}, [&](const std::string&, const Tensor& input) {
       // A formula reads each element before it writes it.
@@ -87,8 +95,9 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
   Device device;
   bool overlaps = false;
   ShapeClass shapes = about(schema.id.name, [&] {
-    if (options.outputs.size() > schema.outputs.size())
+    if (options.outputs.size() > schema.outputs.size()) {
       fail("it has {} outputs, but {} were given", schema.outputs.size(), options.outputs.size());
+    }
     device = common_device(schema, inputs, options);
     overlaps = check_written(schema, inputs, options.outputs);
     return ShapeClass(schema, inputs, options.outputs);

@@ -31,8 +31,9 @@ std::vector<std::vector<T>> expand(std::string_view text, std::size_t count,
          count);
   }
   std::size_t steps = 1;
-  for (const std::string& position : positions)
+  for (const std::string& position : positions) {
     steps = std::max(steps, split(position, '|').size());
+  }
 
   // Combination i takes choice i % steps at each `|` position.
   std::vector<std::vector<T>> combinations(steps);
@@ -52,15 +53,17 @@ std::vector<std::vector<T>> expand(std::string_view text, std::size_t count,
         longer.back().push_back(parse(stepped.size() > 1 ? stepped[i % steps] : name));
       }
     }
-    if (longer.size() > max_combinations)
+    if (longer.size() > max_combinations) {
       fail("'{}' has over {} combinations", text, max_combinations);
+    }
     combinations = std::move(longer);
   }
   std::vector<std::vector<T>> distinct;
   for (std::vector<T>& combination : combinations) {
     combination.resize(count, T(combination[0]));
-    if (std::count(distinct.begin(), distinct.end(), combination) == 0)
+    if (std::count(distinct.begin(), distinct.end(), combination) == 0) {
       distinct.push_back(combination);
+    }
   }
   return distinct;
 }

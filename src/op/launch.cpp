@@ -29,12 +29,14 @@ void check_argument(const ArgumentData& argument, const Parameter& parameter,
          parameter);
   }
   if (!is_pointer(argument)) {
-    if (parameter.kind != Parameter::Kind::number)
+    if (parameter.kind != Parameter::Kind::number) {
       fail("it is a number, but the parameter is {}", parameter);
+    }
     return;
   }
-  if (parameter.kind != Parameter::Kind::pointer)
+  if (parameter.kind != Parameter::Kind::pointer) {
     fail("it is a pointer, but the parameter is {}", parameter);
+  }
   if (!parameter.dtype) return;
   if (argument.kind == Kind::tensor) {
     const Operand& operand = operands.at(argument.position);
@@ -108,8 +110,9 @@ LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int 
     fail("{} has the block {}, but a block of it holds 1 to {} threads, and 64 along z",
          launch.entry, join(block, "x"), limit);
   }
-  if (!grid_fits)
+  if (!grid_fits) {
     fail("{} has the grid {}; the limit is {}", launch.entry, join(grid, "x"), join(max_grid, "x"));
+  }
   if (launch.cluster < 1 || launch.cluster > 8 || grid[0] % launch.cluster != 0) {
     fail("{} has clusters of {} in a grid of {}; a cluster has 1 to 8 blocks and divides the grid",
          launch.entry, launch.cluster, grid[0]);

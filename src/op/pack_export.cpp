@@ -51,8 +51,9 @@ Request request_of(opweld_bytes bytes) { return wire::decode<Request>(from_abi(b
 std::int32_t describe(opweld_reply reply) {
   return answer(reply, [] {
     PackSchema pack{pack_source.name};
-    for (const DefinitionPointer& definition : definitions())
+    for (const DefinitionPointer& definition : definitions()) {
       pack.operators.push_back(definition->schema());
+    }
     return wire::encode(pack);
   });
 }

@@ -57,8 +57,9 @@ PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArgume
     for (std::size_t i = 0; i < call.options.outputs.size(); ++i) {
       Shape bounds = exact.outputs[i].shape;
       for (Dim& extent : bounds) extent = at_upper_bounds(extent, exact.sizes);
-      if (call.options.outputs[i])
+      if (call.options.outputs[i]) {
         check_given(*call.options.outputs[i], exact.outputs[i], evaluate(bounds, {}));
+      }
     }
     return signature_of(*definition, operands, call);
   });
@@ -70,13 +71,15 @@ PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArgume
   const Target target = target_of(call.device);
   Scheduler scheduler(target, call.device, store, typical);
   Task task{.definition = definition, .attributes = call.attributes, .binds_scalars = true};
-  for (std::size_t i = 0; i < call.inputs.size(); ++i)
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     task.inputs.push_back(place(scheduler, operands[i], address_in(call.inputs, i)));
+  }
   for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
     Output& output = outputs_.emplace_back(
         Output{.operand = signature.outputs[i], .alias = schema_.aliased_input(i)});
-    for (const Dim& extent : output.operand.shape)
+    for (const Dim& extent : output.operand.shape) {
       output.bounds.push_back(at_upper_bounds(extent, signature.sizes));
+    }
     task.outputs.push_back({place_output(scheduler, task, output, operands[call.inputs.size() + i],
                                          address_in(call.options.outputs, i))});
   }
@@ -101,9 +104,10 @@ void PreparedCall::bind_values(const CallArguments& call, Bindings& bindings) co
 Placed PreparedCall::place(Scheduler& scheduler, const Operand& operand, const void* address) {
   Placed placed = scheduler.place(operand, Region::Kind::external);
   addresses_.push_back(address_symbol(placed.location.region));
-  if (address_bits(address) % class_multiple == 0)
+  if (address_bits(address) % class_multiple == 0) {
     placed.operand.address =
         Dim::symbol(addresses_.back(), 0, buffer_alignment - 1, class_multiple);
+  }
   return placed;
 }
 
@@ -148,12 +152,14 @@ Tensor PreparedCall::memory_for(std::size_t index, const CallArguments& call,
   if (output.alias >= 0) {
     const Tensor& input = *call.inputs[output.alias];
     if (shape == input.shape()) return input;
-    if (!input.view().is_dense())
+    if (!input.view().is_dense()) {
       fail("{} with strides {} cannot be viewed as {}", input, input.strides(), shape);
+    }
     return dense_view(input, shape);
   }
-  if (output.order.empty())
+  if (output.order.empty()) {
     return allocate_with(call.options.allocate, output.operand.dtype, shape, call.device);
+  }
   Extents stored;
   for (const std::int64_t axis : output.order) stored.push_back(shape[axis]);
   const Tensor memory =
@@ -178,10 +184,12 @@ std::vector<Tensor> PreparedCall::run(const CallArguments& call) {
   schedule_.check_constraints(bindings);
   std::vector<Tensor> outputs;
   about(schema_.id.name, [&] {
-    if (is_captured && !schedule_.sizes.empty())
+    if (is_captured && !schedule_.sizes.empty()) {
       fail("the shape of its result depends on the data, so a call cannot be captured");
-    for (std::size_t i = 0; i < outputs_.size(); ++i)
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
       outputs.push_back(memory_for(i, call, bindings));
+    }
   });
 
   std::vector<Buffer> temporaries;

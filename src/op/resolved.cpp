@@ -61,8 +61,9 @@ Operand dense_operand(DType dtype, Shape shape) {
 }
 
 Operand shape_operand(Shape values) {
-  if (values.size() > max_rank)
+  if (values.size() > max_rank) {
     fail("a shape has at most {} numbers, not {}", max_rank, values.size());
+  }
   Operand operand = dense_operand(i64, {values.size()});
   operand.has_values = true;
   operand.values = std::move(values);

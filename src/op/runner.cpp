@@ -41,8 +41,9 @@ struct LoadedLaunch {
     kernel = code.gpu->kernel(code.modules.at(launch.image), launch.kernel.symbol,
                               static_cast<int>(std::min(launch.shared_bytes.max(), room)));
     const auto words_in = [](const Parameter& parameter) { return ceil_divide(parameter.size, 8); };
-    for (const Parameter& parameter : launch.kernel.parameters)
+    for (const Parameter& parameter : launch.kernel.parameters) {
       words.resize(words.size() + words_in(parameter));
+    }
     std::int64_t* next = words.data();
     for (const Parameter& parameter : launch.kernel.parameters) {
       slots.push_back(std::exchange(next, next + words_in(parameter)));
@@ -107,8 +108,9 @@ class Runner::StepRunner {
 
   void run(const Place& place) {
     for (const Constraint& constraint : step_.constraints) {
-      if (!constraint.holds.evaluate(place.bindings))
+      if (!constraint.holds.evaluate(place.bindings)) {
         throw Error(constraint.violation(&place.bindings));
+      }
     }
     std::size_t chosen = 0;
     while (!step_.tactics[chosen].guard.evaluate(place.bindings)) {
@@ -179,8 +181,9 @@ class Runner::StepRunner {
       has_work |= i + step_.aliases.size() >= pointers_.size() && view.size() > 0;
     }
     if (!has_work) return;
-    for (std::size_t i = 0; i < loaded.numbers.size(); ++i)
+    for (std::size_t i = 0; i < loaded.numbers.size(); ++i) {
       loaded.numbers[i] = tactic.numbers[i].evaluate(place.bindings);
+    }
     const Frame frame{loaded.views, workspace(place), place.stream, run_in_parallel,
                       loaded.numbers.data()};
     if (!loaded.prepared) loaded.body->prepare(frame, tactic.choice);
@@ -212,7 +215,8 @@ class Runner::StepRunner {
     }
     const LaunchShape shape = evaluate_launch(launch, place.bindings, code_.max_shared_bytes);
     if (shape.grid[0] == 0) return;
-    for (std::size_t i = 0; i < arguments.size(); ++i) try {
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      try {
         if (is_pointer(arguments[i])) {
           void* address = pointer(arguments[i], place);
           std::memcpy(loaded.slots[i], &address, sizeof address);
@@ -222,6 +226,7 @@ class Runner::StepRunner {
       } catch (const Error& error) {
         fail("argument {} of {}: {}", i + 1, launch.entry, error.what());
       }
+    }
     code_.gpu->launch(loaded.kernel, shape, loaded.slots.data(), place.stream);
   }
 

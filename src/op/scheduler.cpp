@@ -21,8 +21,9 @@ Shape evaluated_dims(const Step& step) {
   for (const Location& location : step.locations) dims.push_back(location.offset);
   for (const Constraint& constraint : step.constraints) {
     dims.push_back(constraint.holds.indicator());
-    for (const Operand& shown : constraint.shown)
+    for (const Operand& shown : constraint.shown) {
       add(shown.has_values ? shown.values : shown.shape);
+    }
   }
   const bool in_place =
       std::any_of(step.aliases.begin(), step.aliases.end(), [](int i) { return i >= 0; });
@@ -107,8 +108,9 @@ Step Scheduler::step_for(const Task& task, const Request& request) const {
             .request = request,
             .runs = task.runs,
             .sources = task.sources};
-  for (std::size_t i = 0; i < schema.outputs.size(); ++i)
+  for (std::size_t i = 0; i < schema.outputs.size(); ++i) {
     step.aliases.push_back(schema.aliased_input(i));
+  }
   for (const PlacedSize& placed : schedule_.sizes) {
     for (const Size& size : request.sizes) {
       if (identical(size.symbol, placed.size.symbol)) step.sizes.push_back(placed);
@@ -250,8 +252,10 @@ void Scheduler::await_sizes(Step& step) {
   const Shape dims = evaluated_dims(step);
   for (const PlacedSize& placed : schedule_.sizes) {
     const std::string name(symbol_name(placed.size.symbol));
-    if (std::count(awaited_.begin(), awaited_.end(), name) > 0 || !mentions_size(dims, placed.size))
+    if (std::count(awaited_.begin(), awaited_.end(), name) > 0 ||
+        !mentions_size(dims, placed.size)) {
       continue;
+    }
     step.awaited.push_back(placed);
     awaited_.push_back(name);
   }
@@ -262,8 +266,9 @@ Task Scheduler::copy_task(const Placed& from, const Operand& to) const {
     return {.definition = write_shape_operator(), .inputs = {from}};
   }
   const bool to_dense = same_arrangement(to, dense_operand(to.dtype, to.shape));
-  if (copy_ && to_dense && !facts_of(from.operand.layout).blocked)
+  if (copy_ && to_dense && !facts_of(from.operand.layout).blocked) {
     return {.definition = copy_, .inputs = {from}};
+  }
   return {.definition = reformat_operator(),
           .inputs = {from, {shape_operand(to.strides)}},
           .attributes = {{"layout", to_string(to.layout)}}};

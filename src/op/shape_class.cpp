@@ -67,8 +67,9 @@ ShapeClass::ShapeClass(const Schema& schema, const Given& inputs, const Given& o
     if (!tensor_at(i)) continue;
     const Tensor& tensor = *tensor_at(i);
     if (is_shape(i)) {
-      for (const std::int64_t value : shape_numbers(tensor, schema.input_at(i).name))
+      for (const std::int64_t value : shape_numbers(tensor, schema.input_at(i).name)) {
         add_number(value);
+      }
       continue;
     }
     key_ += static_cast<char>(tensor.dtype());
@@ -108,8 +109,9 @@ std::vector<Operand> ShapeClass::describe(const Number& number) const {
     const Tensor& tensor = *tensor_at(i);
     Shape shape;
     if (is_shape(i)) {
-      for (const std::int64_t value : tensor.to_vector<std::int64_t>())
+      for (const std::int64_t value : tensor.to_vector<std::int64_t>()) {
         shape.push_back(number(value));
+      }
       operands[i] = shape_operand(shape);
       continue;
     }

@@ -14,8 +14,9 @@ std::vector<Operand> inputs_named_in(const std::string& message, const Request& 
   std::vector<Operand> named;
   for (const Operand& input : request.inputs) {
     if (input.present) given.push_back(input);
-    if (input.present && find_word(message, input.name) != std::string::npos)
+    if (input.present && find_word(message, input.name) != std::string::npos) {
       named.push_back(input);
+    }
   }
   std::stable_sort(named.begin(), named.end(), [&](const Operand& a, const Operand& b) {
     return find_word(message, a.name) < find_word(message, b.name);
@@ -27,8 +28,9 @@ std::vector<Operand> inputs_named_in(const std::string& message, const Request& 
 
 std::size_t input_count(const Schema& schema, const Request& request, std::string_view name) {
   const std::size_t first = schema.input_position(name);
-  if (schema.inputs[first].kind == InputSchema::Kind::variadic)
+  if (schema.inputs[first].kind == InputSchema::Kind::variadic) {
     return request.inputs.size() - first;
+  }
   return request.inputs.at(first).present ? 1 : 0;
 }
 
@@ -41,8 +43,9 @@ std::size_t input_position(const Schema& schema, const Request& request, std::st
 }
 
 const Operand& TensorDesc::operand() const {
-  if (!operand_->present)
+  if (!operand_->present) {
     fail("the input {} was omitted, so it has no type or shape", operand_->name);
+  }
   return *operand_;
 }
 
@@ -55,16 +58,18 @@ double TensorDesc::scale() const { return operand().scale; }
 bool TensorDesc::is_constant() const { return operand_->is_constant; }
 
 Dim TensorDesc::dim(int axis) const {
-  if (axis < -rank() || axis >= rank())
+  if (axis < -rank() || axis >= rank()) {
     fail("{} has no axis {}: it is {}", operand_->name, axis, *operand_);
+  }
   return shape()[axis_index(axis, shape().size())];
 }
 
 Dim TensorDesc::stride(int axis) const { return strides()[axis_index(axis, shape().size())]; }
 
 const Shape& TensorDesc::values() const {
-  if (!operand().has_values)
+  if (!operand().has_values) {
     fail("{} has no values here; declare it with shape_input", operand_->name);
+  }
   return operand_->values;
 }
 

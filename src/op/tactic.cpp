@@ -26,8 +26,9 @@ std::size_t rearranged_position(const Tactic::State& state, std::string_view nam
     if (output.in_place && (output.like == name || output.name == name)) {
       fail("{} is changed in place, so its strides are those of its layout", name);
     }
-    if (output.name == name)
+    if (output.name == name) {
       return state.request.inputs.size() + state.schema.output_position(name);
+    }
   }
   return input_position(state.schema, state.request, name, index);
 }
@@ -84,8 +85,9 @@ Kernel Kernel::source(std::string_view text) const {
 
 Kernel Kernel::arg_list(const std::vector<Argument>& arguments) const {
   launch_.arguments.clear();
-  for (const Argument& argument : arguments)
+  for (const Argument& argument : arguments) {
     launch_.arguments.push_back(ArgumentData::of(argument));
+  }
   return *this;
 }
 
@@ -105,8 +107,9 @@ TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t in
   const std::size_t position = rearranged_position(state_, name, index);
   const std::size_t inputs = request_.inputs.size();
   Operand& operand = state_.result.operands[position];
-  if (position >= inputs + request_.destinations.size())
+  if (position >= inputs + request_.destinations.size()) {
     return {operand, static_cast<int>(position)};
+  }
   const Operand& given =
       position < inputs ? request_.inputs[position] : request_.destinations[position - inputs];
   const bool has_rows =
@@ -159,8 +162,9 @@ Argument Tactic::on_device(const Dim& extent) const {
   ArgumentData pointer{.kind = Argument::Kind::size};
   if (identical(upper_bound(extent), extent)) return pointer.to_argument();
   pointer.text = symbol_name(extent);
-  if (pointer.text.empty())
+  if (pointer.text.empty()) {
     fail("{} is not on the device; only the sizes that it is made of are", extent);
+  }
   return pointer.to_argument();
 }
 

@@ -76,8 +76,9 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
   std::vector<std::string> candidates;
   if (step.has_callback()) {
     std::vector<View> views;
-    for (const Operand& operand : tactic.operands)
+    for (const Operand& operand : tactic.operands) {
       views.push_back(view_of(operand, typical, nullptr));
+    }
     candidates = definition->open(step.request, tactic.name)
                      ->candidates({views, nullptr, stream_.get(), run_in_parallel});
   }
@@ -87,8 +88,9 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
   const bool is_stored = !definition->digest().empty();
   if (const auto entry = is_stored ? store_.find("timings", key) : std::nullopt) {
     const auto stored = wire::decode<Timing>(text_of(*entry));
-    if (std::count(candidates.begin(), candidates.end(), stored.choice) > 0)
+    if (std::count(candidates.begin(), candidates.end(), stored.choice) > 0) {
       return known_[key] = stored;
+    }
   }
   code_.operators = {definition};
   for (const StoredImage& image : images) {
@@ -96,8 +98,9 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
     if (std::any_of(tactic.launches.begin(), tactic.launches.end(), is_used)) code_.load(image);
   }
   const Timing best = time_candidates(std::move(step), std::move(candidates), typical);
-  if (is_stored && std::isfinite(best.microseconds))
+  if (is_stored && std::isfinite(best.microseconds)) {
     store_.put("timings", key, [&](const Sink& sink) { sink(wire::encode(best)); });
+  }
   return known_[key] = best;
 }
 
@@ -126,7 +129,8 @@ Timing Tuner::time_candidates(Step step, std::vector<std::string> candidates, Bi
   const bool capturable = schedule.steps[0].capture_obstacle().empty();
   std::optional<Timing> best;
   std::string refusal;
-  for (std::string& candidate : candidates) try {
+  for (std::string& candidate : candidates) {
+    try {
       schedule.steps[0].tactics[0].choice = candidate;
       Runner runner(schedule, code_);
       const double time = measure(code_.gpu.get(), stream_.get(), capturable,
@@ -137,6 +141,7 @@ Timing Tuner::time_candidates(Step step, std::vector<std::string> candidates, Bi
       if (code_.gpu) code_.gpu->synchronize(stream_.get());
       refusal = error.what();
     }
+  }
   if (best) return *best;
   // A body may refuse made-up data and still be right for real data.
   warn(formatted("the tactic {} could not be timed: {}", schedule.steps[0].tactics[0].name,
@@ -168,8 +173,9 @@ std::vector<void*> Tuner::place(Step& step, const Bindings& bindings, std::vecto
       used[operands[i].dtype] += reach.begin + reach.end;
     } else {
       step.locations[i] = {add(fresh(allocate(u8, {reach.begin + reach.end}, device_))), start};
-      if (step.aliases[i - inputs] >= 0)
+      if (step.aliases[i - inputs] >= 0) {
         step.locations[step.aliases[i - inputs]] = step.locations[i];
+      }
     }
   }
   for (std::size_t i = 0; i < inputs; ++i) {

@@ -57,8 +57,9 @@ void reference(const Call& call) {
           peak = std::max(peak, score);
           const double weight = std::exp(score - peak);
           total = total * shrink + weight;
-          for (std::int64_t i = 0; i < size; ++i)
+          for (std::int64_t i = 0; i < size; ++i) {
             sums[i] = sums[i] * shrink + weight * v[key * size + i];
+          }
         }
         for (std::int64_t i = 0; i < size; ++i) y.set(at + i, total == 0 ? 0 : sums[i] / total);
       }
@@ -96,12 +97,14 @@ void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head)
       const auto scale = static_cast<float>(1 / std::sqrt(size));
       multiply({count, keys, size, true, scale}, rows(call.input("q"), first, count, 3).load(), k,
                scores);
-      for (std::int64_t i = 0; i < count; ++i)
+      for (std::int64_t i = 0; i < count; ++i) {
         math.softmax(scores.data + i * keys, bias.data(), keys);
+      }
       multiply({count, size, keys, false}, scores, v, result);
     }
-    for (std::int64_t i = 0; i < count && keys == 0; ++i)
+    for (std::int64_t i = 0; i < count && keys == 0; ++i) {
       std::fill_n(result.data + i * result.stride, size, 0);
+    }
     result.store();
   }
 }
@@ -109,14 +112,16 @@ void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head)
 void with_onednn(Tactic& t) {
   accept_views(t);
   t.guard(use_onednn());
-  for (const char* name : {"q", "k", "v"})
+  for (const char* name : {"q", "k", "v"}) {
     t.guard(t.input(name).dim(2) <= 1 || t.input(name).stride(2) >= t.input(name).dim(3));
+  }
   t.callback([](const Call& call) {
     const std::int64_t heads = call.output("y").dim(1);
     call.parallel_for(call.output("y").dim(0) * heads, 1,
                       [&](std::int64_t begin, std::int64_t end) {
-                        for (std::int64_t i = begin; i < end; ++i)
+                        for (std::int64_t i = begin; i < end; ++i) {
                           attend_with_onednn(call, i / heads, i % heads);
+                        }
                       });
   });
 }

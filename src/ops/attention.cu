@@ -221,8 +221,9 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
       const bool seen = key < keys && (mask == nullptr || mask[batch * keys + key] != 0);
       if (!__any_sync(~0u, seen)) continue;
       float score = 0;
-      for (int i = 0; i < size && seen; ++i)
+      for (int i = 0; i < size && seen; ++i) {
         score += float(q[i]) * float(k[key * k_strides[2] + i]);
+      }
       score = seen ? score * scale : -infinity();
       const float highest = fmaxf(peak, lane_max(score));
       const float shrink = expf(peak - highest);
@@ -242,8 +243,9 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
     }
 #pragma unroll
     for (int c = 0; c < Chunks; ++c) {
-      if (first_column + 32 * c < size)
+      if (first_column + 32 * c < size) {
         y[first_column + 32 * c] = T(total == 0 ? 0 : result[c] / total);
+      }
     }
   }
 }

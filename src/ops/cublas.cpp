@@ -26,8 +26,9 @@ struct Cublas {
   }
 
   void check(cublasStatus_t status) const {
-    if (status != CUBLAS_STATUS_SUCCESS)
+    if (status != CUBLAS_STATUS_SUCCESS) {
       fail("cuBLASLt failed: {}", cublasLtGetStatusString(status));
+    }
   }
 
   // The current context's handle. Making one is slow, and it is safe to share.
@@ -152,8 +153,9 @@ class CublasLinear final : public Callback {
     std::vector<cublasLtMatmulHeuristicResult_t> results(count);
     lt_.check(lt_.cublasLtMatmulAlgoGetHeuristic(handle_, &product_, &weight_, &x_, &y_, &y_,
                                                  &wishes, count, results.data(), &count));
-    if (count == 0)
+    if (count == 0) {
       fail("cuBLASLt has no kernel for these shapes at an alignment of {}", alignment);
+    }
     std::vector<cublasLtMatmulAlgo_t> algorithms(count);
     for (int i = 0; i < count; ++i) algorithms[i] = results[i].algo;
     return algorithms;

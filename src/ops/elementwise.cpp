@@ -61,8 +61,9 @@ void declare_elementwise(PackBuilder& pack) {
   binary(pack, "minimum", "The smaller of a and b.", min);
   binary(pack, "maximum", "The larger of a and b.", max);
 
-  for (const Activation& activation : absorbable)
+  for (const Activation& activation : absorbable) {
     unary(pack, activation.name, activation.doc, activation.formula);
+  }
   unary(pack, "copy", "A copy of x.", [](const Scalar& x) { return x; });
   unary(pack, "tanh", "The hyperbolic tangent.", tanh);
   unary(pack, "sigmoid", "1 / (1 + exp(-x)).", sigmoid);

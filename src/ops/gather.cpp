@@ -29,8 +29,9 @@ std::string out_of_range(std::string_view index, const Dim& rows) {
 void shapes(Signature& s) {
   const Split table(s.input("table").shape(), s.attr("axis"));
   Shape shape = table.outer;
-  for (const Shape& part : {s.input("indices").shape(), table.inner})
+  for (const Shape& part : {s.input("indices").shape(), table.inner}) {
     shape.insert(shape.end(), part.begin(), part.end());
+  }
   s.output("y", s.input("table").dtype(), shape, s.input("table").scale());
 }
 
@@ -46,8 +47,9 @@ void on_cpu(const Call& call) {
     return indices.dtype == i32 ? indices.as<std::int32_t>()[i] : indices.as<std::int64_t>()[i];
   };
   for (std::int64_t i = 0; i < count; ++i) {
-    if (index_at(i) < 0 || index_at(i) >= rows)
+    if (index_at(i) < 0 || index_at(i) >= rows) {
       throw Error(out_of_range(std::to_string(index_at(i)), rows));
+    }
   }
   call.parallel_for(y.size() / width, 1 + 16384 / width, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row) {

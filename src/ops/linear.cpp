@@ -79,8 +79,9 @@ class CpuLinear final : public Callback {
     const float* bias = call.count("bias") > 0
                             ? read_floats(call.input("bias"), column, columns, scratch[3])
                             : nullptr;
-    for (std::int64_t i = 0; i < rows && bias != nullptr; ++i)
+    for (std::int64_t i = 0; i < rows && bias != nullptr; ++i) {
       std::copy_n(bias, columns, y.data + i * y.stride);
+    }
     multiply_({rows, columns, depth, true, 1, bias != nullptr ? 1.0F : 0.0F}, x.load(), w.load(),
               y);
     for (std::int64_t i = 0; i < rows && activate_; ++i) {

@@ -27,8 +27,9 @@ __attribute__((flatten)) void softmax(float* row, const float* bias, std::int64_
   }
   const float sum = xsimd::hadd(sums);
   const Batch scale(sum == 0 ? 0 : 1 / sum);
-  for (std::int64_t i = 0; i < count; i += lanes)
+  for (std::int64_t i = 0; i < count; i += lanes) {
     store(row + i, count - i, load(row + i, count - i) * scale);
+  }
 }
 
 __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* residual,

@@ -17,8 +17,9 @@ class FormulaCallback final : public Callback {
  public:
   FormulaCallback(const Formula& formula, const Iteration& iteration, std::vector<int> order)
       : interpreter_(formula), inputs_(iteration.inputs.size()), order_(std::move(order)) {
-    for (const Iteration::Tensor& tensor : iteration.tensors())
+    for (const Iteration::Tensor& tensor : iteration.tensors()) {
       positions_.push_back(tensor.position);
+    }
     strides_.resize(positions_.size());
   }
 
@@ -35,8 +36,9 @@ class FormulaCallback final : public Callback {
         return own < 0 || view.shape[own] == 1 ? 0 : view.strides[own];
       };
       bool continues = !shape_.empty();
-      for (std::size_t i = 0; i < strides_.size() && continues; ++i)
+      for (std::size_t i = 0; i < strides_.size() && continues; ++i) {
         continues = strides_[i].back() == stride(i) * shape[axis];
+      }
       if (!continues) add_axis();
       shape_[shape_.size() - 1] *= shape[axis];
       for (std::size_t i = 0; i < strides_.size(); ++i) strides_[i][shape_.size() - 1] = stride(i);

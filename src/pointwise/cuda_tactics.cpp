@@ -19,8 +19,9 @@ constexpr std::int64_t max_tile_bytes = 48 << 10;
 // Elements in the widest tensor's 16-byte access.
 std::int64_t lanes_of(const Iteration& iteration) {
   std::int64_t widest = 1;
-  for (const Iteration::Tensor& tensor : iteration.tensors())
+  for (const Iteration::Tensor& tensor : iteration.tensors()) {
     widest = std::max(widest, size_of(tensor.dtype));
+  }
   return 16 / widest;
 }
 
@@ -46,8 +47,9 @@ std::string for_tensors(const KernelSource& kernel, std::optional<bool> inputs,
                         const Statement& statement) {
   std::string text;
   for (std::size_t i = 0; i < kernel.tensors().size(); ++i) {
-    if (inputs.value_or(kernel.is_input(i)) == kernel.is_input(i))
+    if (inputs.value_or(kernel.is_input(i)) == kernel.is_input(i)) {
       text += "    " + statement(i) + "\n";
+    }
   }
   return text;
 }
@@ -112,8 +114,9 @@ Interleaving find_interleaving(const Iteration& iteration) {
     for (const Iteration::Tensor& tensor : iteration.tensors()) {
       const bool alternates =
           is_unit(tensor.strides[group]) && identical(tensor.strides[along], extent);
-      if (alternates && extent.is_constant() && extent.value() > 1 && extent.value() <= max_group)
+      if (alternates && extent.is_constant() && extent.value() > 1 && extent.value() <= max_group) {
         return {along, group};
+      }
     }
   }
   return {last};
@@ -146,9 +149,10 @@ void rows(Tactic& t, const Iteration& iteration, std::int64_t lanes) {
       return formatted("{}_interleaved<{}>{});", verb, group_step, start);
     }
     const bool is_whole = is_unit(step) && lanes > 1;
-    if (is_whole)
+    if (is_whole) {
       kernel.guard_vectors(i, lanes, min(step * (lanes - 1), 0),
                            axes_without(strides.size(), {axes.along}));
+    }
     return formatted("{}<{}>{}, {}, {});", verb, is_whole ? step : 0, start, kernel.number(step),
                      kernel.number(group_step));
   };
@@ -208,9 +212,10 @@ void tiles(Tactic& t, bool vectorised) {
     const std::size_t axis = is_staged(i) ? down : across;
     const Dim& step = kernel.tensors()[i].strides[axis];
     const bool is_whole = is_unit(step) && lanes > 1;
-    if (is_whole)
+    if (is_whole) {
       kernel.guard_vectors(i, lanes, min(step * (lanes - 1), 0),
                            axes_without(extents.size(), {axis}));
+    }
     return formatted("{}<{}>(t{}[place], {}, {}, 0);", kernel.is_input(i) ? "read" : "write",
                      is_whole ? step : 0, i, kernel.address(i, walked), kernel.number(step));
   };

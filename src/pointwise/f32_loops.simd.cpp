@@ -25,8 +25,9 @@ template <class To, class From>
 __attribute__((flatten)) void cast_loop(void* result, const void* const* operands,
                                         std::int64_t count) {
   const auto* from = static_cast<const From*>(operands[0]);
-  for (std::int64_t i = 0; i < count; ++i)
+  for (std::int64_t i = 0; i < count; ++i) {
     static_cast<To*>(result)[i] = To(static_cast<float>(from[i]));
+  }
 }
 
 }  // namespace

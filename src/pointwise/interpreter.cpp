@@ -77,12 +77,14 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
       value = {&registers[registers_[i]], compute_type(instruction.dtype)};
       if (loops_[i] != nullptr) {
         std::array<const void*, 3> operands{};
-        for (std::size_t j = 0; j < instruction.operands.size(); ++j)
+        for (std::size_t j = 0; j < instruction.operands.size(); ++j) {
           operands.at(j) = values[instruction.operands[j]].data;
+        }
         // The last result goes straight to its output, once every input has been read.
         const bool is_last = i + 1 == instructions.size() && outputs.size() == 1;
-        if (is_last && outputs[0].stride == 1 && outputs[0].dtype == value.dtype)
+        if (is_last && outputs[0].stride == 1 && outputs[0].dtype == value.dtype) {
           value = from(outputs[0], start);
+        }
         loops_[i](value.data, operands.data(), size);
       } else if (!instruction.operands.empty()) {
         const Run rounded{value.dtype == instruction.dtype ? value.data : registers.data(),

@@ -7,8 +7,9 @@ namespace opweld {
 Shape broadcast_shape(Signature& signature) {
   Shape shape;
   for (const Operand& input : signature.state().request.inputs) {
-    if (input.shape.size() > shape.size())
+    if (input.shape.size() > shape.size()) {
       shape.insert(shape.begin(), input.shape.size() - shape.size(), 1);
+    }
     for (std::size_t i = 0; i < input.shape.size(); ++i) {
       const Dim& extent = input.shape[i];
       Dim& known = shape[shape.size() - input.shape.size() + i];
@@ -45,9 +46,10 @@ Iteration plan_iteration(Tactic& tactic) {
   Iteration iteration;
   std::vector<Shape> given;
   std::vector<Shape> merged(positions.size());
-  for (const int position : positions)
+  for (const int position : positions) {
     given.push_back(
         broadcast_strides(operands[position].shape, operands[position].strides, shape.size()));
+  }
   for (const int axis : axis_order(operands[inputs].strides)) {
     if (identical(shape[axis], 1)) continue;
     bool continues = !iteration.shape.empty();

@@ -41,7 +41,7 @@ std::string from_bits(const Instruction& number, const std::string& bits) {
 
 }  // namespace
 
-KernelSource::KernelSource(Tactic& tactic, Iteration iteration, bool for_any_size)
+KernelSource::KernelSource(Tactic& tactic, const Iteration& iteration, bool for_any_size)
     : tactic_(tactic),
       shape_(iteration.shape),
       tensors_(iteration.tensors()),
@@ -138,9 +138,10 @@ std::string KernelSource::formula_function() {
   std::vector<std::string> elements;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     elements.push_back(formatted("{}{} e{}", type(i), is_input(i) ? "" : "&", i));
-    if (!is_input(i))
+    if (!is_input(i)) {
       body +=
           formatted("    e{} = convert<{}>(v{});\n", i, type(i), formula.results.at(i - inputs_));
+    }
   }
   return formatted("  const auto formula = [&]({}) {{\n{}  }};\n", join(elements), body);
 }

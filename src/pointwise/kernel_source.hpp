@@ -10,7 +10,7 @@ namespace opweld {
 class KernelSource {
  public:
   /// Offsets are 32 bits wide where they are sure to fit, unless the text must serve any size.
-  KernelSource(Tactic& tactic, Iteration iteration, bool for_any_size = false);
+  KernelSource(Tactic& tactic, const Iteration& iteration, bool for_any_size = false);
 
   const Shape& shape() const { return shape_; }
   /// The inputs, then the outputs.

@@ -13,8 +13,9 @@ namespace {
 
 Scalar element_of(const Request& request, std::size_t position) {
   const Operand& input = request.inputs[position];
-  if (!input.present || input.has_values)
+  if (!input.present || input.has_values) {
     fail("{} is not a tensor, so it has no element", input.name);
+  }
   return ScalarNode::input(static_cast<int>(position), input.dtype, !input.shape.empty());
 }
 
@@ -53,12 +54,14 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
   const Shape shape = broadcast_shape(s);
   const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
   const std::vector<Operand>& given = s.state().request.destinations;
-  if (types.size() != outputs.size())
+  if (types.size() != outputs.size()) {
     fail("its formula has {} results for {} outputs", types.size(), outputs.size());
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const DType stored = i < given.size() && given[i].present ? given[i].dtype : types[i];
-    if (!casts_safely(types[i], stored))
+    if (!casts_safely(types[i], stored)) {
       fail("the result is {}, which cannot safely be stored as {}", types[i], stored);
+    }
     s.output(outputs[i].name, stored, shape);
   }
   s.state().result.formula = std::move(formula);

@@ -27,15 +27,17 @@ Scalar on_any(const char* name, const Scalars& operands) {
 }
 
 Scalar on_numbers(const char* name, const char* spelling, const Scalars& operands) {
-  if (promoted_type(operands) == boolean)
+  if (promoted_type(operands) == boolean) {
     fail("{} does not take bools; cast them, or use ~, & and |", spelling);
+  }
   return on_any(name, operands);
 }
 
 Scalar on_floats(const char* name, const Scalars& operands) {
   DType dtype = promoted_type(operands);
-  if (!is_float(dtype))
+  if (!is_float(dtype)) {
     dtype = std::all_of(operands.begin(), operands.end(), is_number) ? f64 : f32;
+  }
   return apply(name, operands, dtype, dtype);
 }
 
@@ -49,8 +51,9 @@ const Scalars& no_floats(const char* spelling, const Scalars& operands) {
 Scalar compare(const char* name, Scalar a, Scalar b) {
   const DType dtype = promoted_type({a, b});
   for (Scalar* side : {&a, &b}) {
-    if (dtype != compute_type(dtype) && side->dtype() != dtype)
+    if (dtype != compute_type(dtype) && side->dtype() != dtype) {
       *side = cast(as_operand(*side, f32), dtype);
+    }
   }
   return apply(name, {a, b}, dtype, boolean);
 }
@@ -84,8 +87,9 @@ Scalar floor_divide(const Scalar& a, const Scalar& b) {
 
 Scalar pow(const Scalar& base, const Scalar& exponent) {
   const DType dtype = promoted_type({base, exponent});
-  if (dtype != boolean && literal_value(exponent) == 2)
+  if (dtype != boolean && literal_value(exponent) == 2) {
     return apply("multiply", {base, base}, dtype, dtype);
+  }
   return on_numbers("power", "pow", {base, exponent});
 }
 
@@ -136,8 +140,9 @@ Scalar cos(const Scalar& x) { return on_floats("cosine", {x}); }
 
 Scalar where(const Scalar& condition, const Scalar& if_true, const Scalar& if_false) {
   DType dtype = promoted_type({if_true, if_false});
-  if (is_number(if_true) && is_number(if_false) && !is_number(condition) && dtype == f64)
+  if (is_number(if_true) && is_number(if_false) && !is_number(condition) && dtype == f64) {
     dtype = f32;
+  }
   ScalarNode node = ScalarNode::of(apply("where", {if_true, if_false}, dtype, dtype));
   node.operands.insert(node.operands.begin(), cast(condition, boolean));
   node.strength = std::max(node.strength, ScalarNode::of(condition).strength);

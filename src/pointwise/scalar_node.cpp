@@ -52,8 +52,9 @@ class Linearizer {
 }  // namespace
 
 Scalar ScalarNode::make(ScalarNode node) {
-  for (const Scalar& operand : node.operands)
+  for (const Scalar& operand : node.operands) {
     node.depth = std::max(node.depth, of(operand).depth + 1);
+  }
   if (node.depth > max_depth) fail("a formula is nested over {} deep", max_depth);
   return Scalar(std::make_shared<const ScalarNode>(std::move(node)));
 }

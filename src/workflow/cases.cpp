@@ -15,8 +15,9 @@ constexpr std::size_t max_combinations = 4096;
 
 Types types_of(const InputSchema& input) {
   Types types = input.types;
-  for (std::size_t i = 0; input.types.empty() && i < std::tuple_size_v<ElementTypes>; ++i)
+  for (std::size_t i = 0; input.types.empty() && i < std::tuple_size_v<ElementTypes>; ++i) {
     types.push_back(static_cast<DType>(i));
+  }
   return types;
 }
 
@@ -30,9 +31,10 @@ std::vector<Types> combinations(const Schema& schema, const Example& example, bo
           [&](const Example::Input& input) { return input.name == schema.inputs[position].name; });
     };
     std::size_t leader = 0;
-    while (leader < i &&
-           !(in_step && is_given(leader) && schema.inputs[leader].types == schema.inputs[i].types))
+    while (leader < i && !(in_step && is_given(leader) &&
+                           schema.inputs[leader].types == schema.inputs[i].types)) {
       ++leader;
+    }
     std::vector<Types> longer;
     for (const Types& start : result) {
       for (const DType dtype : !is_given(i) ? Types{f32}
@@ -78,13 +80,15 @@ std::vector<Case> cases_of(const Definition& definition, const Example& example,
     }
   }
   std::vector<Case> cases;
-  for (const Types& types : tried) try {
+  for (const Types& types : tried) {
+    try {
       Case made = make_case(schema, example, types);
       definition.signature(made.request);
       cases.push_back(std::move(made));
     } catch (const Error& error) {
       if (refusal != nullptr && refusal->empty()) *refusal = error.what();
     }
+  }
   return cases;
 }
 

@@ -86,8 +86,9 @@ Bindings pick_symbols(const Request& request, const Sample& sample, Random& rand
     return symbol;
   };
   for (const Operand& input : request.inputs) {
-    for (const Dim& extent : input.has_values ? input.values : input.shape)
+    for (const Dim& extent : input.has_values ? input.values : input.shape) {
       substitute(extent, bind);
+    }
   }
   return bindings;
 }
@@ -122,21 +123,24 @@ std::string_view element_bytes(const Tensor& tensor, std::int64_t index) {
 // The error of one output. Throws for the first element that is too far off.
 double compare(const Tensor& found, const Tensor& expected, const std::string& name,
                unsigned char poison) {
-  if (found.shape() != expected.shape())
+  if (found.shape() != expected.shape()) {
     fail("{} is {}, but the CPU body gives {}", name, found, expected);
+  }
   const std::vector<double> got = found.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
   double scale = std::numeric_limits<double>::min();
-  for (const double value : wanted)
+  for (const double value : wanted) {
     scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
+  }
   double worst = 0;
   for (std::int64_t i = 0; i < std::ssize(got); ++i) {
     const std::string_view bytes = element_bytes(found, i);
     const bool is_poison =
         bytes.find_first_not_of(static_cast<char>(poison)) == std::string_view::npos;
     if (bytes == element_bytes(expected, i) ||
-        (std::isnan(got[i]) && std::isnan(wanted[i]) && !is_poison))
+        (std::isnan(got[i]) && std::isnan(wanted[i]) && !is_poison)) {
       continue;
+    }
     const double error = std::abs(got[i] - wanted[i]) / scale;
     if (is_float(found.dtype()) && error <= tolerance(found.dtype())) {
       worst = std::max(worst, error);
@@ -173,8 +177,9 @@ class CaseChecker {
       if (!full_name.starts_with(options_.only)) continue;
       try {
         Random random(Dim::symbol(formatted("{} {}", full_name, options_.seed)).hash());
-        if (!trial)
+        if (!trial) {
           trial.emplace(definition_, case_.request, row.tactic, options_.device, typical(), store_);
+        }
         check_sample(*trial, sample, random, row);
       } catch (const Error& error) {
         row.failure = error.what();
@@ -194,8 +199,9 @@ class CaseChecker {
     for (int attempt = 0; attempt < attempts; ++attempt) {
       bindings = pick_symbols(case_.request, samples[attempt % 2], random);
       if (std::all_of(constraints.begin(), constraints.end(),
-                      [&](const Constraint& c) { return c.holds.evaluate(bindings); }))
+                      [&](const Constraint& c) { return c.holds.evaluate(bindings); })) {
         break;
+      }
     }
     return bindings;
   }
@@ -237,8 +243,9 @@ class CaseChecker {
       about("wrong stream: it is right on an idle stream, but not on a busy one",
             [&] { run(Trial::Mode::delayed, poisons[0]); });
     }
-    if (trial.is_capturable())
+    if (trial.is_capturable()) {
       about("in a CUDA graph", [&] { run(Trial::Mode::captured, poisons[1]); });
+    }
     if (row.microseconds == 0) row.microseconds = trial.time(setup);
   }
 
@@ -264,8 +271,9 @@ std::vector<Case> with_strided_cases(std::vector<Case> cases) {
            std::span(strided.request.inputs).first(depth == 2 ? 1 : inputs.size())) {
         std::vector<int> order(input.shape.size());
         std::iota(order.begin(), order.end(), 0);
-        if (order.size() >= depth)
+        if (order.size() >= depth) {
           std::swap(order[order.size() - depth], order[order.size() - depth + 1]);
+        }
         input.strides = ordered_strides(input.shape, order);
       }
     }
@@ -292,8 +300,9 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
   for (std::size_t i = 0; i < examples.size(); ++i) {
     const std::vector<Case> cases = with_strided_cases(
         cases_of(*op.definition(), examples[i], TypeCoverage::in_step, &refusal));
-    if (cases.empty() && !schema.examples.empty())
+    if (cases.empty() && !schema.examples.empty()) {
       rows.push_back({name, "-", "-", 0, 0, 0, "it refuses its own example: " + refusal, name});
+    }
     for (const Case& each : cases) {
       is_reached = true;
       const std::string types = join(each.request.inputs, ",", [](const Operand& o) {
@@ -310,15 +319,17 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
       }
     }
   }
-  if (!is_reached && schema.examples.empty())
+  if (!is_reached && schema.examples.empty()) {
     rows.push_back({name, "-", "-", 0, 0, 0, "it needs an example(): " + refusal, name});
+  }
   for (const TacticName& tactic : schema.tactics) {
     const auto is_its = [&](const auto& entry) {
       return entry.first.first == tactic.name || entry.first.first.starts_with(tactic.name + "[");
     };
     if (tactic.device != options.device.kind || !options.only.empty() || schema.is_pointwise ||
-        std::any_of(found.begin(), found.end(), is_its))
+        std::any_of(found.begin(), found.end(), is_its)) {
       continue;
+    }
     warn(formatted(
         "the tactic {} of {} was not checked: it takes none of the examples on this device",
         tactic.name, name));
@@ -337,8 +348,9 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
 std::vector<CheckRow> check_pack(const Pack& pack, const CheckOptions& options) {
   const Store store;
   std::vector<CheckRow> rows;
-  for (const Operator& op : pack.operators())
+  for (const Operator& op : pack.operators()) {
     about(op.name(), [&] { check_operator(op, options, store, rows); });
+  }
   if (rows.empty()) {
     fail("{} has no tactic for {}{}", pack.name(), options.device,
          options.only.empty() ? "" : " in a case that starts with " + options.only);

@@ -38,8 +38,9 @@ std::map<std::string, Inspection> inspect_folder(const Path& folder) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const Path name = entry.path().filename();
-    if ((is_image(name) || name == manifest_name) && entry.is_regular_file(ignored))
+    if ((is_image(name) || name == manifest_name) && entry.is_regular_file(ignored)) {
       members[name] = read_file(entry.path());
+    }
   }
   if (members.empty()) return {};
   return {{"", inspect_bundle(members)}};
@@ -50,8 +51,9 @@ std::map<std::string, Inspection> inspect_wheel(const Path& path) {
   std::set<Path> names;
   for (const Zip::Member& member : zip.members()) {
     check_member_path(member.name);
-    if (!names.insert(Path(member.name).lexically_normal()).second)
+    if (!names.insert(Path(member.name).lexically_normal()).second) {
       fail("it has the duplicate member {}", member.name);
+    }
   }
   std::map<std::string, Inspection> items;
   std::map<Path, Members> folders;
@@ -78,8 +80,9 @@ std::map<std::string, Inspection> inspect_wheel(const Path& path) {
       continue;
     }
     for (const auto& [name, bytes] : members) {
-      if (const std::optional<Inspection> item = inspect_file(bytes, name))
+      if (const std::optional<Inspection> item = inspect_file(bytes, name)) {
         items[folder / name] = *item;
+      }
     }
   }
   if (items.empty()) fail("it holds no pack, bundle or cubin");
@@ -92,10 +95,12 @@ std::map<std::string, Inspection> inspect_code(const Path& path) {
   if (std::error_code ignored; is_directory(path, ignored)) return inspect_folder(path);
   if (path.filename() == manifest_name) return inspect_folder(absolute(path).parent_path());
   const Buffer file = map_file(path);
-  if (is_zip(text_of(file)) || path.extension() == ".whl")
+  if (is_zip(text_of(file)) || path.extension() == ".whl") {
     return about(path, [&] { return inspect_wheel(path); });
-  if (const std::optional<Inspection> item = inspect_file(text_of(file), path))
+  }
+  if (const std::optional<Inspection> item = inspect_file(text_of(file), path)) {
     return {{"", *item}};
+  }
   if (Elf::is_elf(text_of(file))) fail("{} is an ELF file, but neither a cubin nor a pack", path);
   return {};
 }

@@ -6,10 +6,12 @@ namespace opweld {
 
 Engine open_engine(const Path& model, const EngineOptions& options) {
   std::error_code ignored;
-  if (!exists(model, ignored))
+  if (!exists(model, ignored)) {
     fail("{} does not exist; give a Hugging Face folder or an engine file", model);
-  if (model.extension() == ".safetensors")
+  }
+  if (model.extension() == ".safetensors") {
     fail("{} is only weights; give the folder that has its config.json", model);
+  }
   if (!is_directory(model, ignored)) return open_engine_file(model, options);
   const Model folder(model);
   const auto define = [&](Graph& graph) {

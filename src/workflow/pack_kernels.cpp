@@ -58,8 +58,9 @@ std::vector<Example> probes_of(const Schema& schema) {
   // A required attribute is tried as zero, which is the value that a schema holds for it.
   const std::vector<NamedAttribute>& attributes =
       schema.examples.empty() ? schema.attributes : schema.examples[0].attributes;
-  for (Example& guess : guessed_examples(schema, attributes, max_rank, Dim::unbounded))
+  for (Example& guess : guessed_examples(schema, attributes, max_rank, Dim::unbounded)) {
     starts.push_back(std::move(guess));
+  }
   std::vector<Example> probes;
   for (const Example& start : starts) {
     for (Example& probe : with_flipped_bools(start, schema)) probes.push_back(std::move(probe));
@@ -71,8 +72,9 @@ std::vector<Example> probes_of(const Schema& schema) {
 
 PackKernels::PackKernels(const Pack& pack, const std::vector<int>& architectures)
     : architectures_(architectures) {
-  for (const Operator& op : pack.operators())
+  for (const Operator& op : pack.operators()) {
     about(op.name(), [&] { add_operator(*op.definition()); });
+  }
 }
 
 void PackKernels::add_operator(const Definition& definition) {
@@ -86,15 +88,18 @@ void PackKernels::add_operator(const Definition& definition) {
   bool is_reached = !schema.examples.empty();
   std::string refusal;
   for (const Example& probe : probes_of(schema)) {
-    for (const Case& each : cases_of(definition, probe, TypeCoverage::all, &refusal)) try {
+    for (const Case& each : cases_of(definition, probe, TypeCoverage::all, &refusal)) {
+      try {
         add_uses(definition, each.request);
         is_reached = true;
       } catch (const Error& error) {
         refusal = error.what();
       }
+    }
   }
-  if (!is_reached)
+  if (!is_reached) {
     fail("give it an example(), since it refuses inputs that all have one shape: {}", refusal);
+  }
 }
 
 void PackKernels::add_uses(const Definition& definition, Request request) {
@@ -113,8 +118,9 @@ void PackKernels::add_uses(const Definition& definition, Request request) {
 
 std::map<int, std::map<WantedKernel, std::string>> PackKernels::wanted() const {
   std::map<int, std::map<WantedKernel, std::string>> kernels;
-  for (const Use& use : uses_)
+  for (const Use& use : uses_) {
     kernels[use.architecture].try_emplace({use.launch.entry, use.launch.source}, use.user);
+  }
   return kernels;
 }
 

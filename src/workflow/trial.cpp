@@ -40,8 +40,9 @@ Trial::Trial(const DefinitionPointer& definition, const Request& request, const 
   Scheduler scheduler(target, device, store, typical);
   Task task{
       .definition = definition, .attributes = by_name(request.attributes), .only_tactic = tactic};
-  for (const Operand& input : request.inputs)
+  for (const Operand& input : request.inputs) {
     task.inputs.push_back(scheduler.place(input, Region::Kind::external));
+  }
   const ResolvedSignature signature = definition->signature(request);
   for (const Operand& output : signature.outputs) {
     ports_.push_back(output);
@@ -123,11 +124,13 @@ void Trial::check_bounds(const Memory& memory, const Setup& setup) const {
     const auto poison = static_cast<char>(setup.poison);
     const std::size_t before = bytes.substr(0, memory.starts[i]).find_first_not_of(poison);
     const std::size_t after = bytes.substr(bytes.size() - guard_bytes).find_last_not_of(poison);
-    if (before != std::string_view::npos)
+    if (before != std::string_view::npos) {
       fail("underrun: it wrote {} bytes before the start of {}", memory.starts[i] - before,
            region_name(i));
-    if (after != std::string_view::npos)
+    }
+    if (after != std::string_view::npos) {
       fail("overrun: it wrote {} bytes past the end of {}", after + 1, region_name(i));
+    }
     if (memory.inputs.contains(i) && bytes != memory.inputs.at(i)) {
       fail("it changed the input {}", region_name(i));
     }
@@ -146,8 +149,9 @@ std::vector<Tensor> Trial::run(const Setup& setup) {
         setup.mode == Mode::captured ? gpu.capture(stream_.get(), enqueue) : nullptr;
     const Buffer delay = gpu.allocate(graph ? 0 : delay_bytes);
     gpu.synchronize(nullptr);
-    for (int round = 0; round < delay_rounds; ++round)
+    for (int round = 0; round < delay_rounds; ++round) {
       gpu.fill(delay.data, 0, delay.bytes, stream_.get());
+    }
     poison(memory, setup);
     graph ? gpu.replay(graph, stream_.get()) : enqueue();
     gpu.synchronize(stream_.get());

@@ -63,8 +63,9 @@ TEST_P(Engines, ThreadsShareOne) {
   std::vector<std::thread> threads;
   for (const std::int64_t n : {5, 50, 100}) {
     threads.emplace_back([&engine, n] {
-      for (int i = 0; i < 20; ++i)
+      for (int i = 0; i < 20; ++i) {
         EXPECT_EQ(values_of(engine.run({{"x", counting({n})}}).at("y")).back(), 2 * (n - 1));
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();
@@ -95,8 +96,9 @@ TEST_P(Engines, AnInputAConstantOrOneValueTwiceMayBeOutputs) {
         const Value x = g.input("x", f32, {2});
         const Value sum = x + x;
         for (const auto& [name, value] :
-             Values{{"a", x}, {"b", g.constant(counting({2}))}, {"c", sum}, {"d", sum}})
+             Values{{"a", x}, {"b", g.constant(counting({2}))}, {"c", sum}, {"d", sum}}) {
           g.output(name, value);
+        }
       }).run({{"x", floats({2}, {5, 6})}});
   EXPECT_THAT(values_of(outputs.at("a")), ElementsAre(5, 6));
   EXPECT_THAT(values_of(outputs.at("b")), ElementsAre(0, 1));

@@ -38,9 +38,10 @@ TEST_P(InEngines, InPlaceCopiesFirstIfItsInputIsStillNeeded) {
         add_in_place(g.constant(floats({2}, {100, 200})).slice(0, 0, kept.dim(0)), 0.5);
     g.output("y", changed.reshape({-1, 1}) + view);
   });
-  for (int round = 0; round < 2; ++round)
+  for (int round = 0; round < 2; ++round) {
     EXPECT_THAT(values_of(engine.run({{"x", floats({2}, {1, 2})}}).at("y")),
                 ElementsAre(112.5, 214.5));
+  }
 }
 
 TEST_P(InEngines, LaterOperatorsConsumeADataDependentShape) {
@@ -148,8 +149,9 @@ TEST_P(InEngines, LargeSharedMemoryAMemsetAndAClusterWork) {
   });
   const Engine engine =
       build([&](Graph& g) { g.output("y", g.call(pack.op("total"), {g.input("x", f32, {2})})); });
-  for (int round = 0; round < 3; ++round)
+  for (int round = 0; round < 3; ++round) {
     EXPECT_THAT(values_of(engine.run({{"x", floats({2}, {3, 9})}}).at("y")), ElementsAre(12, 0));
+  }
 }
 
 // An operator that takes one layout, and gives out its input's memory as it finds it.
@@ -169,8 +171,9 @@ void declare_dump(PackBuilder& pack, Layout layout) {
       })
       .cpu([](const Call& call) {
         EXPECT_EQ(call.input("x").scale, 0.25);
-        for (const char* name : {"y", "raw"})
+        for (const char* name : {"y", "raw"}) {
           std::memcpy(call.output(name).data, call.input("x").data, call.output("raw").size());
+        }
       })
       .formats("", layouts)
       .cuda("bytes",

@@ -71,8 +71,9 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
   const Engine plain = build([](Graph& g) { define(g, true); }, weights);
   const auto operators = [](const Engine& engine) {
     std::string names;
-    for (const std::string& line : split(to_string(engine), '('))
+    for (const std::string& line : split(to_string(engine), '(')) {
       names += line.starts_with("opweld::") ? line.substr(8, line.find(')') - 8) + " " : "";
+    }
     return names;
   };
   EXPECT_EQ(operators(fused), "linear fused linear layer_norm ");

@@ -24,8 +24,9 @@ std::string entry(const char* dtype, const char* shape, const char* offsets) {
 
 TEST(Safetensors, KeepEveryTypeAndTheirMetadata) {
   Tensors tensors{{"scalar", counting({})}, {"empty", counting({0, 3})}};
-  for (int i = 0; i <= static_cast<int>(f8e5m2); ++i)
+  for (int i = 0; i <= static_cast<int>(f8e5m2); ++i) {
     tensors[std::to_string(i)] = counting({3}, static_cast<DType>(i));
+  }
   const Path path = scratch_folder() / "a b.safetensors";
   write_safetensors(path, tensors, {{"by", "caf\xc3\xa9"}});
   const Weights read = read_weights(path.parent_path());
@@ -82,8 +83,9 @@ TEST(Parsers, ReadOrRefuseMutatedFiles) {
   int refused = 0;
   for (int round = 0; round < 4000; ++round) {
     std::string bytes = read_file(folder / (round % 2 == 0 ? "a" : "b"));
-    for (int i = 0; i < 2; ++i)
+    for (int i = 0; i < 2; ++i) {
       bytes[random() % bytes.size()] = "019-,:[]{}()'\"\xff\0"[random() % 16];
+    }
     if (random() % 8 == 0) bytes.resize(random() % bytes.size());
     try {
       const Tensors tensors = round % 2 == 0 ? parse_safetensors(buffer_of(bytes)).tensors

@@ -31,10 +31,12 @@ TEST(PackAbi, HasPinnedSizesAndOffsets) {
 
 TEST(PackAbi, HasPinnedNumbersForTypesAndLayouts) {
   std::string names;
-  for (int i = 0; i <= static_cast<int>(f8e5m2); ++i)
+  for (int i = 0; i <= static_cast<int>(f8e5m2); ++i) {
     names += to_string(static_cast<DType>(i)) + " ";
-  for (int i = 0; i <= static_cast<int>(Layout::cdhw32); ++i)
+  }
+  for (int i = 0; i <= static_cast<int>(Layout::cdhw32); ++i) {
     names += to_string(static_cast<Layout>(i)) + " ";
+  }
   EXPECT_EQ(names,
             "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2 "
             "LINEAR HWC DHWC HWC8 DHWC8 HWC16 CHW2 CHW4 CHW16 CHW32 CDHW32 ");
@@ -95,8 +97,9 @@ TEST(Packs, AnOperatorOutlivesItsPackAndItsNames) {
         .attr<float>("scale", 2)
         .output_like("y", "x")
         .cpu([](const Call& call) {
-          for (const int i : {0, 1})
+          for (const int i : {0, 1}) {
             call.output("y").set(i, call.input("x").get(i) * call.attr<float>("scale"));
+          }
         });
   });
   const Operator clone = pack->op(*name);

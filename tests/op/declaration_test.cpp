@@ -44,8 +44,9 @@ TEST(Declarations, AreValidatedWhenTheyAreRegistered) {
                  "reference: it is declared twice");
   EXPECT_REFUSED(Pack("test",
                       [](PackBuilder& pack) {
-                        for (int i = 0; i < 2; ++i)
+                        for (int i = 0; i < 2; ++i) {
                           pack.op("twin").input("x").output_like("y", "x");
+                        }
                       }),
                  "test::twin: version 1 is declared twice");
 }
@@ -162,8 +163,9 @@ TEST(Attributes, OfEveryTypeReachABodyExactlyFromAnEngineFile) {
 
 TEST(Operators, AreFoundByNameAndVersion) {
   const Pack pack("demo", [](PackBuilder& builder) {
-    for (const int version : {1, 3})
+    for (const int version : {1, 3}) {
       builder.op("add").version(version).input("x").output_like("y", "x");
+    }
   });
   EXPECT_EQ(pack.op("add").version(), 3);
   EXPECT_EQ(pack.op("demo::add", 1).version(), 1);

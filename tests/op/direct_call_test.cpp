@@ -49,8 +49,9 @@ TEST_P(DirectCalls, ThreadsShareAnOperator) {
   for (const std::int64_t n : {4, 4096, 5000}) {
     threads.emplace_back([n] {
       const Tensor x = put(counting({n}));
-      for (int i = 0; i < 20; ++i)
+      for (int i = 0; i < 20; ++i) {
         EXPECT_EQ(values_of(demo_pack().op("add_scalar")({x})[0]).back(), n);
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();
@@ -85,8 +86,9 @@ TEST(Inputs, MayBeOptionalOrVariadic) {
         .output_like("y", "terms")
         .cpu([](const Call& call) {
           double total = call.count("start") > 0 ? call.input("start").get(0) : 100;
-          for (std::size_t i = 0; i < call.count("terms"); ++i)
+          for (std::size_t i = 0; i < call.count("terms"); ++i) {
             total += call.input("terms", i).get(0);
+          }
           call.output("y").set(0, total);
         });
   };

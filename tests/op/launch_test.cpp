@@ -38,8 +38,9 @@ class Launches : public testing::Test {
   void schedule(const std::vector<std::function<void(Tactic&)>>& tactics) {
     schedule(Pack("test", [&](PackBuilder& pack) {
                const Declaration op = pack.op("op").input("x").output_like("y", "x");
-               for (std::size_t i = 0; i < tactics.size(); ++i)
+               for (std::size_t i = 0; i < tactics.size(); ++i) {
                  op.cuda(std::to_string(i), tactics[i]);
+               }
              }).op("op"));
   }
 

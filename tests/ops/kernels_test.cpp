@@ -17,8 +17,9 @@ std::size_t compile(const DefinitionPointer& definition, const Request& request,
   const Store store;
   Scheduler scheduler(cuda_target(architecture), std::nullopt, store, typical);
   Task task{.definition = definition, .attributes = by_name(request.attributes)};
-  for (const Operand& input : request.inputs)
+  for (const Operand& input : request.inputs) {
     task.inputs.push_back(scheduler.place(input, Region::Kind::external));
+  }
   scheduler.add(task);
   return scheduler.schedule().images.size();
 }
@@ -41,8 +42,9 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
       });
       ASSERT_NE(half, cases.end());
       images += compile(op.definition(), half->request, GetParam());
-      if (&example == op.definition()->schema().examples.data())
+      if (&example == op.definition()->schema().examples.data()) {
         compile(op.definition(), cases[++turn % cases.size()].request, GetParam());
+      }
     }
     const bool has_no_kernel = op.name() == "opweld::reshape" || op.name() == "opweld::flip" ||
                                op.name() == "opweld::broadcast" ||

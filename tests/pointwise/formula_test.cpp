@@ -51,8 +51,9 @@ TEST_P(Formulas, InAPackRunWithTheKernelsThatItCarries) {
     std::vector<std::string> names;
     for (const ResolvedTactic& tactic : swiglu.definition()->tactics(request)) {
       if (swiglu.definition()->bundle().contains(
-              bundle_entry("pointwise", tactic.launches[0].source)))
+              bundle_entry("pointwise", tactic.launches[0].source))) {
         names.push_back(tactic.name);
+      }
     }
     return names;
   };

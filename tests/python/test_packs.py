@@ -238,3 +238,13 @@ def test_the_tutorial_works_as_written(prefix, tmp_path, monkeypatch):
     shell("cmake", "--build", "build")
     assert "2 of 2 rows passed" in shell(prefix / "bin/opweld", "check", "build/libmine.so")
     assert shell(sys.executable, "use.py") == "[10. 20. 30.] [3. 5. 7.]"
+
+
+@needs_nvrtc
+def test_the_package_in_a_wheels_layout_finds_nvidias_wheels_beside_it(tmp_path):
+    packages = tmp_path / "site-packages"
+    shell("cmake", "--install", BUILD, "--prefix", packages / "opweld")
+    (packages / "nvidia").symlink_to(WHEELS.parent)
+    source = shutil.copytree(ROOT / "examples/first_op", tmp_path / "first")
+    shell(*configuration(packages, source))
+    assert f"--toolkit {packages}/nvidia/cu13" in (source / "out/build.ninja").read_text()

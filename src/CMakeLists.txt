@@ -22,7 +22,7 @@ add_custom_command(OUTPUT "${generated}/version.cpp" DEPENDS ${everything} VERBA
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
     "-DOUTPUT=${generated}/version.cpp" -P "${PROJECT_SOURCE_DIR}/cmake/Version.cmake")
 
-set(tool_files "(bundle/(inspect|produce|sha256)|io/zip|workflow/(inspect_path|pack_kernels))\\.cpp$")
+set(tool_files "(bundle/(inspect|produce|sha256)|workflow/(inspect_path|pack_kernels))\\.cpp$")
 set(cuda_files "/(driver|gpu|nvrtc|cublas)\\.cpp$")
 set(vector_widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -66,12 +66,21 @@ target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 opweld_library(opweld io ops graph engine models workflow)
 target_link_libraries(opweld PUBLIC opweld_runtime)
+# These archives are installed beside ours, so that a program needs no other package. A shared
+# library can hold them only with their symbols hidden.
+foreach(archive IN ITEMS "${OPWELD_MINIZIP}" "${OPWELD_ZLIB}")
+  cmake_path(GET archive FILENAME name)
+  file(REAL_PATH "${archive}" archive)
+  install(FILES "${archive}" DESTINATION lib/opweld RENAME "${name}")
+  target_link_libraries(opweld PRIVATE
+    "$<BUILD_INTERFACE:${archive}>" "$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib/opweld/${name}>")
+  target_link_options(opweld INTERFACE "LINKER:--exclude-libs,${name}")
+endforeach()
 
 set(tool_sources ${everything})
 list(FILTER tool_sources INCLUDE REGEX "${tool_files}")
 add_library(opweld_tools STATIC ${tool_sources})
-target_link_libraries(opweld_tools PUBLIC opweld opweld_private 
-  PRIVATE OpenSSL::Crypto "${OPWELD_MINIZIP}" "${OPWELD_ZLIB}")
+target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL::Crypto)
 
 file(GLOB command_files CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(opweld_cli ${command_files})

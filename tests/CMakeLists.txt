@@ -1,10 +1,25 @@
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
-add_executable(opweld_tests ${sources})
-target_include_directories(opweld_tests PRIVATE .)
-target_link_libraries(opweld_tests PRIVATE opweld_tools GTest::gmock)
 # Tests take longer to optimise than to run.
-target_compile_options(opweld_tests PRIVATE -O0)
+add_compile_options(-O0)
+include_directories(.)
+
+add_library(opweld_test_support OBJECT support/support.cpp engine/threads_test.cpp)
+target_link_libraries(opweld_test_support PUBLIC opweld opweld_private GTest::gmock)
+add_library(opweld_fuzz_targets OBJECT fuzz/targets.cpp)
+target_link_libraries(opweld_fuzz_targets PUBLIC opweld_tools)
+
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/threads_test\\.cpp$")
+add_executable(opweld_tests ${sources})
+target_link_libraries(opweld_tests PRIVATE opweld_test_support opweld_fuzz_targets)
 add_dependencies(opweld_tests demo_ops)
+
+# For the presets of these names.
+add_executable(opweld_threads EXCLUDE_FROM_ALL)
+target_link_libraries(opweld_threads PRIVATE opweld_test_support)
+add_executable(opweld_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp)
+target_link_libraries(opweld_fuzz PRIVATE opweld_fuzz_targets -fsanitize=fuzzer)
+
+add_library(faulty_disk MODULE support/faulty_disk.cpp)
 
 # Operators that are wrong on purpose, and a second pack for the same process.
 opweld_add_pack(broken_ops SOURCES packs/broken.cpp KERNELS packs/broken.cu ARCHITECTURES 80 PTX)

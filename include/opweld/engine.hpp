@@ -12,6 +12,14 @@ enum class Precision : std::int32_t { fp32, fp16, bf16 };
 std::string to_string(Precision precision);
 Precision parse_precision(std::string_view name);
 
+/// An input or output that the caller's code relies on.
+struct ExpectedTensor {
+  std::string name;
+  std::optional<DType> dtype;
+  /// Each extent must be within the engine's range; -1 stands for any.
+  std::optional<Extents> shape;
+};
+
 struct EngineOptions {
   /// As for `find_device`.
   std::string device = "auto";
@@ -19,12 +27,18 @@ struct EngineOptions {
   std::optional<Precision> precision;
   /// These take the place of the graph function's own ranges.
   ShapeRanges shapes;
-  /// The packs whose callbacks an engine file runs.
+  /// For an engine file: the packs whose callbacks it runs or, to build it again, all that it uses.
   std::vector<Pack> packs;
   /// Lets f32 products on a GPU round their operands to 10 bits.
   bool tf32 = false;
-  /// Builds even if the cache has the engine.
+  /// Builds and tunes even if the cache has the engine. An engine file is built from its own graph.
   bool rebuild = false;
+  /// Labels that join the key. An engine file must have those that are given.
+  std::string name;
+  std::string graph_version;
+  /// Opening fails unless the engine has these. If inputs are listed, it must need no other.
+  std::vector<ExpectedTensor> inputs;
+  std::vector<ExpectedTensor> outputs;
 };
 
 /// An input or output of an engine.
@@ -69,9 +83,12 @@ class Execution {
   /// Runs to the end. Inputs may be strided, and on the host; if all are, so are the outputs.
   Tensors run(const Tensors& inputs, const RunOptions& options = {});
 
+  /// For opweld's own use.
+  class State;
+  State& state() { return *state_; }
+
  private:
   friend class Engine;
-  class State;
   explicit Execution(std::shared_ptr<const LoadedEngine> engine);
 
   std::unique_ptr<State> state_;
@@ -91,6 +108,8 @@ class Engine {
   const std::string& key() const;
   /// Whether opening it had to build it.
   bool was_built() const;
+  /// Why its runs cannot be recorded in a CUDA graph; empty if they can.
+  const std::string& capture_obstacle() const;
 
   /// Writes the engine file, complete or not at all.
   void save(const std::filesystem::path& path) const;

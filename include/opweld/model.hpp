@@ -10,12 +10,13 @@ class Config;
 /// Values by name.
 using Values = std::map<std::string, Value, std::less<>>;
 
-/// A folder with config.json and safetensors weights.
+/// A folder with config.json, and weights as safetensors or pytorch_model.bin.
 class Model {
  public:
   /// Throws if its architecture is not one that opweld has.
   explicit Model(const std::filesystem::path& folder);
 
+  /// They are not copied, so unlike those of `read_weights` they may not be aligned.
   const Weights& weights() const { return weights_; }
 
   /// Adds the model's inputs and layers to a graph that has its weights. Returns its results under

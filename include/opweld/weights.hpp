@@ -12,10 +12,12 @@ struct Weights {
   Tensors tensors;
   std::map<std::string, std::string> metadata;
   std::string source;  ///< Where they came from, for errors.
+  /// The entries of a PyTorch checkpoint that are not tensors, such as an epoch.
+  std::vector<std::string> skipped;
 };
 
-/// Reads a safetensors file, a sharded model's index, or a folder that holds either. The tensors
-/// are read-only views of the files.
+/// Reads a safetensors file, a PyTorch checkpoint, a sharded model's index, or a folder that holds
+/// one. The tensors are read-only views of the files, except those that are not aligned there.
 Weights read_weights(const std::filesystem::path& path);
 
 /// Writes host tensors as safetensors. The file appears complete or not at all.

@@ -17,13 +17,64 @@ ShapeRange to_range(const PythonRange& range) {
   return {min, opt, max};
 }
 
+using PythonExpected =
+    std::map<std::string, std::pair<std::optional<std::string>, std::optional<Extents>>>;
+
+std::vector<ExpectedTensor> to_expected(const PythonExpected& given) {
+  std::vector<ExpectedTensor> expected;
+  for (const auto& [name, fields] : given) {
+    const auto& [dtype, shape] = fields;
+    expected.push_back({name, dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, shape});
+  }
+  return expected;
+}
+
+void bind_comparisons(nb::module_& module) {
+  nb::class_<Comparison>(module, "Comparison", "How far one array is from another.")
+      .def_ro("elements", &Comparison::elements)
+      .def_ro("mismatches", &Comparison::mismatches, "Elements outside the tolerance.")
+      .def_prop_ro("mismatch_share", &Comparison::mismatch_share)
+      .def_ro("found_non_finite", &Comparison::found_non_finite)
+      .def_ro("expected_non_finite", &Comparison::expected_non_finite)
+      .def_ro("max_absolute_error", &Comparison::max_absolute_error)
+      .def_ro("relative_l2", &Comparison::relative_l2)
+      .def_ro("cosine", &Comparison::cosine)
+      .def_ro("worst_index", &Comparison::worst_index)
+      .def_ro("worst_found", &Comparison::worst_found)
+      .def_ro("worst_expected", &Comparison::worst_expected)
+      .def("__repr__", [](const Comparison& self) {
+        return formatted(
+            "<opweld.Comparison: {} of {} mismatch, max error {:.3g}, relative L2 {:.3g}>",
+            self.mismatches, self.elements, self.max_absolute_error, self.relative_l2);
+      });
+  module.def(
+      "compare",
+      [](const Tensor& found, const Tensor& expected, double atol, double rtol,
+         std::uintptr_t stream) {
+        const auto on_host = [&](const Tensor& tensor) {
+          return tensor.device().is_cuda() ? copy_to(tensor, Device::cpu(), to_stream(stream))
+                                           : tensor;
+        };
+        return compare(on_host(found), on_host(expected), {atol, rtol});
+      },
+      ReleasesGil());
+}
+
 void make_options(EngineOptions* self, std::string device,
                   std::optional<std::string_view> precision,
                   const std::map<std::string, PythonRange>& shapes, std::vector<Pack> packs,
-                  bool tf32, bool rebuild) {
-  EngineOptions options{std::move(device), {}, {}, std::move(packs), tf32, rebuild};
+                  bool tf32, bool rebuild, std::string name, std::string graph_version,
+                  const PythonExpected& inputs, const PythonExpected& outputs) {
+  EngineOptions options{.device = std::move(device),
+                        .packs = std::move(packs),
+                        .tf32 = tf32,
+                        .rebuild = rebuild,
+                        .name = std::move(name),
+                        .graph_version = std::move(graph_version),
+                        .inputs = to_expected(inputs),
+                        .outputs = to_expected(outputs)};
   if (precision) options.precision = parse_precision(*precision);
-  for (const auto& [name, range] : shapes) options.shapes[name] = to_range(range);
+  for (const auto& [input, range] : shapes) options.shapes[input] = to_range(range);
   new (self) EngineOptions(std::move(options));
 }
 
@@ -38,7 +89,8 @@ Tensors run(Runner& runner, const Tensors& inputs, std::uintptr_t stream,
 void bind_engines(nb::module_& module) {
   nb::class_<EngineOptions>(module, "EngineOptions")
       .def("__init__", make_options, "device"_a, "precision"_a.none(), "shapes"_a, "packs"_a,
-           "tf32"_a, "rebuild"_a);
+           "tf32"_a, "rebuild"_a, "name"_a, "graph_version"_a, "inputs"_a, "outputs"_a);
+  bind_comparisons(module);
 
   nb::class_<TensorSpec>(module, "TensorSpec", "An input or output of an engine.")
       .def_ro("name", &TensorSpec::name)
@@ -74,6 +126,7 @@ void bind_engines(nb::module_& module) {
       .def_prop_ro("precision", [](const Engine& self) { return to_string(self.precision()); })
       .def_prop_ro("key", &Engine::key)
       .def_prop_ro("was_built", &Engine::was_built)
+      .def_prop_ro("capture_obstacle", &Engine::capture_obstacle)
       .def("save", &Engine::save, ReleasesGil())
       .def("execution", &Engine::execution, ReleasesGil())
       .def("run", run<const Engine>, "inputs"_a, "stream"_a, "allocate"_a.none(), ReleasesGil())

@@ -1,6 +1,7 @@
 #include "bindings.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
+#include "io/contents.hpp"
 #include "opweld/builtins.hpp"
 #include "opweld/device.hpp"
 #include "opweld/weights.hpp"
@@ -129,9 +130,11 @@ void bind_tensors(nb::module_& module) {
           [](Weights* self, Tensors tensors) { new (self) Weights{std::move(tensors)}; },
           "tensors"_a)
       .def_ro("tensors", &Weights::tensors)
-      .def_ro("metadata", &Weights::metadata);
+      .def_ro("metadata", &Weights::metadata)
+      .def_ro("skipped", &Weights::skipped, "The entries of a checkpoint that are not tensors.");
+  module.def("map_weights", map_weights, ReleasesGil());
   module.def("read_weights", read_weights, "path"_a, ReleasesGil(),
-             "Maps a safetensors file, a sharded model's index, or a folder that holds either.");
+             "Maps safetensors, a PyTorch checkpoint, an index of shards, or a folder with one.");
   module.def("write_safetensors", write_safetensors, ReleasesGil());
 }
 

@@ -1,7 +1,9 @@
 """Declare a GPU operator once, and run it in engines with no Python at run time."""
 
 from opweld._arrays import as_tensor
+from opweld._compare import compare
 from opweld._core import (
+    Comparison,
     Condition,
     Dim,
     Error,
@@ -40,6 +42,7 @@ from opweld._pack import Operator, Pack, load_pack, ops
 from opweld._pointwise import Pointwise, pointwise
 
 __all__ = [
+    "Comparison",
     "Condition",
     "Dim",
     "Engine",
@@ -63,6 +66,7 @@ __all__ = [
     "cdiv",
     "ceil",
     "clamp",
+    "compare",
     "cos",
     "erf",
     "exp",

@@ -10,6 +10,7 @@ from opweld._pack import Pack, shape_array
 
 Shape = Sequence[int]
 ShapeRange = str | Shape | tuple[Shape, Shape, Shape]
+Expected = Mapping[str, tuple[str | None, Shape | None]]
 
 
 def _take(
@@ -68,6 +69,8 @@ class Engine:
         self.precision: str = core.precision
         self.key: str = core.key
         self.was_built: bool = core.was_built
+        #: Why its runs cannot be recorded in a CUDA graph; empty if they can.
+        self.capture_obstacle: str = core.capture_obstacle
 
     def run(self, /, **inputs: Array) -> dict[str, Array]:
         """Runs to the end, and answers in the inputs' array type: on the host if they all are."""
@@ -100,14 +103,31 @@ def open_engine(
     packs: Iterable[Pack | StrPath] = (),
     tf32: bool = False,
     rebuild: bool = False,
+    name: str = "",
+    graph_version: str | int = "",
+    inputs: Expected | None = None,
+    outputs: Expected | None = None,
 ) -> Engine:
     """The engine for a Hugging Face folder, a hub id, an engine file or a graph function.
 
     It comes from the cache, or else is built, tuned and stored there. A range in `shapes` is
-    `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
+    `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`. `name` and
+    `graph_version` join the key. `inputs` and `outputs` give the `(dtype, shape)` that the caller
+    relies on, with -1 for any extent; it is an error if the engine differs.
     """
     loaded = [pack._core if isinstance(pack, Pack) else _core.load_pack(pack) for pack in packs]
-    options = _core.EngineOptions(device, precision, dict(shapes or {}), loaded, tf32, rebuild)
+    options = _core.EngineOptions(
+        device,
+        precision,
+        dict(shapes or {}),
+        loaded,
+        tf32,
+        rebuild,
+        name,
+        str(graph_version),
+        dict(inputs or {}),
+        dict(outputs or {}),
+    )
     if not callable(model):
         if weights is not None:
             raise Error(f"{model} has its own weights; `weights` is for a graph function")
@@ -115,5 +135,5 @@ def open_engine(
     if weights is None or isinstance(weights, Mapping):
         weights = Weights(named_tensors(weights or {}))
     elif not isinstance(weights, Weights):
-        weights = _core.read_weights(weights)
+        weights = _core.map_weights(weights)
     return Engine(_core.open_function(model, weights, options))

@@ -13,6 +13,7 @@ StrPath = str | os.PathLike[str]
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_FILES = ["*.json", "model*.safetensors", "vocab.txt"]
+_HUB_CHECKPOINTS = ["pytorch_model*.bin"]
 
 
 def locate(model: StrPath) -> Path:
@@ -26,7 +27,10 @@ def locate(model: StrPath) -> Path:
     except ImportError:
         raise Error(f"{model} does not exist; for a hub id, pip install 'opweld[hub]'") from None
     try:
-        return Path(snapshot_download(model, allow_patterns=_HUB_FILES))
+        folder = Path(snapshot_download(model, allow_patterns=_HUB_FILES))
+        if not any(folder.glob("model*.safetensors")):
+            folder = Path(snapshot_download(model, allow_patterns=_HUB_FILES + _HUB_CHECKPOINTS))
+        return folder
     except Exception as error:
         raise Error(f"{model} is not a path, and the hub could not supply it: {error}") from error
 

@@ -84,7 +84,7 @@ Image compile_cached(const Store& store, const std::string& source, const std::s
   Hasher key;
   key.add(embedded::prelude_cuh).add(embedded::types_cuh).add(source).add(entry);
   key.add(architecture).add(nvrtc->version());
-  return wire::decode<Image>(store.remember("kernels", key.digest(), [&] {
+  return wire::decode<Image>(store.remember(Store::Kind::kernels, key.digest(), [&] {
     const Nvrtc::Program program{
         .name = entry.substr(0, entry.find('<')) + ".cu", .text = source, .kernels = {entry}};
     return wire::encode(compile_kernels(*nvrtc, program, Prelude::builtin, architecture).cubin);

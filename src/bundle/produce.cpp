@@ -6,6 +6,7 @@
 
 #include "bundle/compile.hpp"
 #include "bundle/sha256.hpp"
+#include "core/new_file.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "device/library.hpp"
@@ -65,7 +66,7 @@ std::pair<std::size_t, std::size_t> included_name(const std::string& line) {
 
 class Producer {
  public:
-  explicit Producer(const Recipe& recipe)
+  explicit Producer(const BundleRecipe& recipe)
       : recipe_(recipe), toolkit_(find_toolkit(recipe.toolkit)) {
     manifest_.opweld_version = version();
     manifest_.operators = recipe.operators;
@@ -205,7 +206,7 @@ class Producer {
     }
   }
 
-  const Recipe& recipe_;
+  const BundleRecipe& recipe_;
   Toolkit toolkit_;
   std::vector<Unit> units_;
   Manifest manifest_;
@@ -214,7 +215,7 @@ class Producer {
 
 }  // namespace
 
-Produced produce_bundle(const Recipe& recipe) { return Producer(recipe).run(); }
+Produced produce_bundle(const BundleRecipe& recipe) { return Producer(recipe).run(); }
 
 void write_bundle(const Path& path, const Members& members) {
   if (path.extension() == ".bundle") return write_file(path, pack_members(members));

@@ -17,7 +17,7 @@ struct WantedKernel {
   }
 };
 
-struct Recipe {
+struct BundleRecipe {
   std::vector<Path> files;
   std::vector<Path> include_folders;
   std::vector<std::string> defines;
@@ -33,7 +33,7 @@ struct Produced {
   std::set<Path> inputs;  ///< The files and the headers that they include.
 };
 
-Produced produce_bundle(const Recipe& recipe);
+Produced produce_bundle(const BundleRecipe& recipe);
 
 /// Writes one file if `path` ends in `.bundle`, else a folder. In a folder, it replaces the images
 /// of an earlier bundle and touches nothing else.

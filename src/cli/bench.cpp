@@ -3,6 +3,9 @@
 #include <random>
 
 #include "cli/model_options.hpp"
+#include "core/new_file.hpp"
+#include "engine/loaded_engine.hpp"
+#include "engine/profile.hpp"
 #include "op/shape_class.hpp"
 
 namespace opweld::cli {
@@ -43,12 +46,64 @@ std::vector<double> time_runs(Execution& execution, const Tensors& buffers) {
   return times;
 }
 
+Json timed_steps(const Engine& engine, const Tensors& buffers) {
+  const std::vector<double> times = profile_steps(engine, buffers);
+  Json steps = Json::array();
+  for (const Step& step : engine.loaded().plan().schedule.steps) {
+    steps.push_back({{"name", step.name},
+                     {"operator", step.op.name},
+                     {"tactic", step.tactics[0].name},
+                     {"us", times[steps.size()]}});
+  }
+  return steps;
+}
+
+void add_profile(const Json& steps, Report& report) {
+  double total = 0;
+  for (const Json& step : steps) total += step["us"].get<double>();
+  std::vector<std::vector<std::string>> table{{"us", "share", "step", "operator", "tactic"}};
+  for (const Json& step : steps) {
+    const double time = step["us"];
+    table.push_back({formatted("{:.1f}", time), formatted("{:.1f}%", 100 * time / total),
+                     step["name"], step["operator"], step["tactic"]});
+  }
+  report.json["steps"] = steps;
+  report.text += formatted("{}the steps take {:.1f} us\n", aligned_table(table), total);
+}
+
+// Chrome's trace events, with the steps laid end to end.
+Json trace_of(const Json& steps, Device device) {
+  Json events = Json::array();
+  events.push_back({{"ph", "M"},
+                    {"name", "thread_name"},
+                    {"pid", 1},
+                    {"tid", 1},
+                    {"args", {{"name", to_string(device)}}}});
+  // A viewer rounds to nanoseconds, and drops a slice that then overlaps the next.
+  std::int64_t start = 0;
+  for (const Json& step : steps) {
+    const auto nanoseconds = static_cast<std::int64_t>(step["us"].get<double>() * 1000);
+    events.push_back({{"ph", "X"},
+                      {"name", step["name"]},
+                      {"cat", step["operator"]},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"ts", static_cast<double>(start) / 1000},
+                      {"dur", static_cast<double>(nanoseconds) / 1000},
+                      {"args", {{"tactic", step["tactic"]}}}});
+    start += nanoseconds + 2;
+  }
+  return {{"traceEvents", events}};
+}
+
 class Bench final : public Command {
  public:
   explicit Bench(Parser& parser) : model_(parser) {
     parser.option("--input", inputs_, "A safetensors file, or NAME=FILE.npy");
     parser.option("--at", shapes_,
                   "NAME=1x128: made-up data of this shape (default: the opt shape)");
+    parser.flag("--profile", profile_, "Also time each step");
+    parser.option("--trace", trace_, "Write the steps' times as JSON that Perfetto opens");
   }
 
   Report run() override {
@@ -73,8 +128,8 @@ class Bench final : public Command {
     }
     if (!shapes.empty()) fail("--at names {}, which is not an input", shapes.begin()->first);
 
-    const std::vector<double> times =
-        time_runs(execution, device_buffers(engine, execution, inputs));
+    const Tensors buffers = device_buffers(engine, execution, inputs);
+    const std::vector<double> times = time_runs(execution, buffers);
     const double median = times[times.size() / 2];
     const double slow = times[times.size() * 9 / 10];
     report.json.update({{"inputs", describe(inputs)},
@@ -85,6 +140,14 @@ class Bench final : public Command {
     for (const auto& [name, tensor] : inputs) report.text += formatted("{}: {}\n", name, tensor);
     report.text += formatted("median {:.1f} us, min {:.1f}, p90 {:.1f} over {} runs\n", median,
                              times[0], slow, times.size());
+    if (engine.device().is_cuda() && !engine.capture_obstacle().empty()) {
+      report.json["capture_obstacle"] = engine.capture_obstacle();
+      report.text += formatted("no CUDA graph is replayed: {}\n", engine.capture_obstacle());
+    }
+    if (!profile_ && trace_.empty()) return report;
+    const Json steps = timed_steps(engine, buffers);
+    if (!trace_.empty()) write_file(trace_, json_text(trace_of(steps, engine.device())));
+    if (profile_) add_profile(steps, report);
     return report;
   }
 
@@ -112,6 +175,8 @@ class Bench final : public Command {
   ModelOptions model_;
   std::vector<std::string> inputs_;
   std::vector<std::string> shapes_;
+  std::string trace_;
+  bool profile_ = false;
 };
 
 }  // namespace

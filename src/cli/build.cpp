@@ -11,6 +11,7 @@ class Build final : public Command {
 
   Report run() override {
     Report report;
+    model_.rebuild_files();
     const Engine engine = model_.open(report);
     if (output_.empty()) return report;
     engine.save(output_);

@@ -1,4 +1,5 @@
 #include "cli/command.hpp"
+#include "core/new_file.hpp"
 #include "op/definition.hpp"
 #include "workflow/pack_kernels.hpp"
 
@@ -87,7 +88,7 @@ class BundleCommand final : public Command {
   }
 
  private:
-  Recipe recipe_;
+  BundleRecipe recipe_;
   std::vector<std::string> files_;
   std::vector<std::string> kernels_;
   std::vector<std::string> includes_;

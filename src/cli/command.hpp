@@ -43,6 +43,12 @@ class Command {
 /// Rows of cells, with the columns lined up.
 std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
 
+/// Reads an option's finite number of 0 or more.
+double parse_amount(const char* option, std::string_view text);
+
+/// As `1.5 MB`.
+std::string size_text(std::int64_t bytes);
+
 /// Runs `parse`, and turns its Error into a UsageError about an option.
 template <class Parse>
 auto parse_option(const char* option, const Parse& parse) try {
@@ -54,7 +60,10 @@ auto parse_option(const char* option, const Parse& parse) try {
 std::unique_ptr<Command> bench_command(Parser& parser);
 std::unique_ptr<Command> build_command(Parser& parser);
 std::unique_ptr<Command> bundle_command(Parser& parser);
+std::unique_ptr<Command> cache_command(Parser& parser);
 std::unique_ptr<Command> check_command(Parser& parser);
+std::unique_ptr<Command> compare_command(Parser& parser);
+std::unique_ptr<Command> convert_command(Parser& parser);
 std::unique_ptr<Command> info_command(Parser& parser);
 std::unique_ptr<Command> inspect_command(Parser& parser);
 std::unique_ptr<Command> run_command(Parser& parser);

@@ -51,18 +51,26 @@ Report describe_wheel(const std::map<std::string, Inspection>& items) {
   return report;
 }
 
-Report describe_engine(const Plan& plan) {
-  Report report{
-      {{"kind", "engine"},
-       {"key", plan.key},
-       {"precision", to_string(plan.precision)},
-       {"arena_bytes", plan.arena_bytes},
-       {"constant_bytes", plan.constant_bytes}},
-      formatted("key: {}\nprecision: {}\nmemory: {} bytes of constants, {} for each execution\n",
-                plan.key, plan.precision, plan.constant_bytes, plan.arena_bytes)};
-  for (const Property& property : plan.target.identity) {
-    report.json["device"][property.name] = property.value;
-    report.text += formatted("device {}: {}\n", property.name, property.value);
+Report describe_engine(const EngineFile& file) {
+  const Recipe& recipe = file.recipe;
+  const Plan& plan = file.plan;
+  Report report{{{"kind", "engine"},
+                 {"key", recipe.key},
+                 {"precision", to_string(recipe.precision)},
+                 {"device", describe(recipe.target.identity)},
+                 {"conditions", describe(conditions_of(recipe))},
+                 {"capture_obstacle", plan.schedule.capture_obstacle()},
+                 {"arena_bytes", plan.arena_bytes},
+                 {"constant_bytes", plan.constant_bytes}},
+                formatted("key: {}\n", recipe.key)};
+  for (const Property& condition : conditions_of(recipe)) {
+    if (!condition.value.empty())
+      report.text += formatted("{}: {}\n", condition.name, condition.value);
+  }
+  report.text += formatted("memory: {} of constants, and {} for each execution\n",
+                           size_text(plan.constant_bytes), size_text(plan.arena_bytes));
+  if (recipe.target.is_cuda() && !plan.schedule.capture_obstacle().empty()) {
+    report.text += formatted("it cannot be captured: {}\n", plan.schedule.capture_obstacle());
   }
   for (const std::string side : {"input", "output"}) {
     for (const TensorSpec& spec : specs_of(plan, side == "input" ? plan.inputs : plan.outputs)) {
@@ -89,13 +97,15 @@ Report describe_engine(const Plan& plan) {
 Report describe_weights(const Weights& weights) {
   Report report{{{"kind", "weights"},
                  {"tensors", describe(weights.tensors)},
-                 {"metadata", weights.metadata}}};
+                 {"metadata", weights.metadata},
+                 {"skipped", weights.skipped}}};
   for (const auto& [key, value] : weights.metadata) {
     report.text += formatted("{} = {}\n", key, value);
   }
   for (const auto& [name, tensor] : weights.tensors) {
     report.text += formatted("{}: {}\n", name, tensor);
   }
+  for (const std::string& name : weights.skipped) report.text += name + ": not a tensor\n";
   return report;
 }
 
@@ -119,12 +129,12 @@ class Inspect final : public Command {
       return items.size() == 1 && items.contains("") ? describe_code(items.at(""))
                                                      : describe_wheel(items);
     }
-    if (file_.ends_with(".npy")) return describe_weights({{{Path(file_).stem(), read_npy(file_)}}});
     std::error_code ignored;
-    if (is_regular_file(Path(file_), ignored) && is_engine_file(text_of(map_file(file_)))) {
-      return describe_engine(read_engine_file(file_).plan);
+    if (is_regular_file(Path(file_), ignored) &&
+        (is_engine_file(text_of(map_file(file_))) || file_.ends_with(".engine"))) {
+      return describe_engine(read_engine_file(file_));
     }
-    return describe_weights(read_weights(file_));
+    return describe_weights(read_tensors(file_));
   }
 
   std::string file_;

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 
 #include "cli/command.hpp"
@@ -20,6 +21,10 @@ constexpr Entry entries[] = {
     {"bundle", "Compile CUDA kernels to cubins and a manifest", bundle_command},
     {"check", "Compare every tactic of a pack with its CPU body", check_command},
     {"inspect", "Show what a file holds, without running it", inspect_command},
+    {"compare", "Measure how far one file's tensors are from another's", compare_command},
+    {"convert", "Turn a PyTorch checkpoint into safetensors, running none of its code",
+     convert_command},
+    {"cache", "List or prune the cache", cache_command},
     {"info", "Show the devices and libraries found", info_command},
 };
 
@@ -86,4 +91,8 @@ Status run(int count, char** arguments) {
 }  // namespace
 }  // namespace opweld::cli
 
-int main(int count, char** arguments) { return opweld::cli::run(count, arguments); }
+int main(int count, char** arguments) {
+  // A limit on the size of files is then an error like a full disk.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  return opweld::cli::run(count, arguments);
+}

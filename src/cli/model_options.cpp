@@ -1,10 +1,23 @@
 #include "cli/model_options.hpp"
 
 #include <chrono>
+#include <fstream>
 
-#include "device/target.hpp"
+#include "io/contents.hpp"
 
 namespace opweld::cli {
+namespace {
+
+// getrusage would count the memory of the program that started this one.
+std::int64_t peak_host_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  std::int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+}  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
   parser.required("MODEL", model_, "A Hugging Face folder or an engine file");
@@ -12,13 +25,19 @@ ModelOptions::ModelOptions(Parser& parser) {
   parser.option("--precision", precision_,
                 "fp32, fp16 or bf16 (default: fp32 on a CPU, fp16 on a GPU)");
   parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
-  parser.option("--pack", packs_, "A pack whose callbacks an engine file runs");
-  parser.flag("--rebuild", rebuild_, "Build even if the cache has the engine");
+  parser.option("--pack", packs_, "A pack that an engine file needs");
+  parser.option("--name", name_, "A label that joins the key; an engine file must have it");
+  parser.option("--graph-version", graph_version_, "Another such label");
+  parser.flag("--rebuild", rebuild_, "Build and tune even if the cache has the engine");
   parser.flag("--tf32", tf32_, "Let fp32 products on a GPU round their operands to 10 bits");
 }
 
 Engine ModelOptions::open(Report& report) const {
-  EngineOptions options{.device = device_, .tf32 = tf32_, .rebuild = rebuild_};
+  EngineOptions options{.device = device_,
+                        .tf32 = tf32_,
+                        .rebuild = rebuild_,
+                        .name = name_,
+                        .graph_version = graph_version_};
   parse_option("--device", [&] { return parse_device(device_); });
   if (!precision_.empty()) {
     options.precision = parse_option("--precision", [&] { return parse_precision(precision_); });
@@ -33,6 +52,8 @@ Engine ModelOptions::open(Report& report) const {
   }
   for (const std::string& pack : packs_) options.packs.push_back(load_pack(pack));
 
+  // Starting CUDA is no part of opening an engine.
+  if (device_ != "auto") find_device(device_);
   const auto start = std::chrono::steady_clock::now();
   Engine engine = open_engine(model_, options);
   const double seconds =
@@ -41,11 +62,21 @@ Engine ModelOptions::open(Report& report) const {
                  {"key", engine.key()},
                  {"device", to_string(engine.device())},
                  {"precision", to_string(engine.precision())},
-                 {"open_seconds", seconds}};
+                 {"open_seconds", seconds},
+                 {"peak_host_bytes", peak_host_bytes()}};
   report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
                           engine.was_built() ? "built" : "opened", engine.precision(),
                           engine.device(), target_of(engine.device()).identity[0].value, seconds);
   return engine;
+}
+
+void ModelOptions::rebuild_files() {
+  std::error_code ignored;
+  rebuild_ |= std::filesystem::is_regular_file(model_, ignored);
+}
+
+Weights read_tensors(const Path& path) {
+  return path.extension() == ".npy" ? Weights{{{path.stem(), read_npy(path)}}} : map_weights(path);
 }
 
 std::pair<std::string, std::string> split_assignment(const char* option, const std::string& text) {
@@ -78,6 +109,12 @@ Json describe(const Tensors& tensors) {
     json[name] = {{"dtype", to_string(tensor.dtype())},
                   {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())}};
   }
+  return json;
+}
+
+Json describe(const std::vector<Property>& properties) {
+  Json json = Json::object();
+  for (const Property& property : properties) json[property.name] = property.value;
   return json;
 }
 

@@ -31,6 +31,11 @@ inline std::string digest_of(std::string_view bytes) { return Hasher().append(by
 
 inline constexpr std::size_t digest_length = 32;
 
+inline bool is_digest(std::string_view text) {
+  return text.size() == digest_length &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 /// The bytes of an object that has no padding.
 template <class T>
 std::string_view bytes_of(const T& object) {

@@ -67,8 +67,7 @@ Interval remainder(Interval a, Interval b) {
 Interval derive_interval(const DimNode& node) {
   const auto operand = [&](std::size_t i) { return interval(node.operands[i]); };
   switch (node.kind) {
-    case Kind::symbol:
-      return {node.min, node.max};
+    case Kind::symbol: return {node.min, node.max};
     case Kind::sum: {
       Interval total{node.constant, node.constant};
       for (std::size_t i = 0; i < node.operands.size(); ++i) {
@@ -82,18 +81,15 @@ Interval derive_interval(const DimNode& node) {
       return total;
     }
     case Kind::floor_div:
-    case Kind::ceil_div:
-      return divide(operand(0), operand(1), node.kind == Kind::ceil_div);
-    case Kind::mod:
-      return remainder(operand(0), operand(1));
+    case Kind::ceil_div: return divide(operand(0), operand(1), node.kind == Kind::ceil_div);
+    case Kind::mod: return remainder(operand(0), operand(1));
     case Kind::min:
       return {std::min(operand(0).min, operand(1).min), std::min(operand(0).max, operand(1).max)};
     case Kind::max:
       return {std::max(operand(0).min, operand(1).min), std::max(operand(0).max, operand(1).max)};
     case Kind::select:
       return {std::min(operand(1).min, operand(2).min), std::max(operand(1).max, operand(2).max)};
-    default:
-      return {0, 1};
+    default: return {0, 1};
   }
 }
 
@@ -106,8 +102,7 @@ std::int64_t product_divisor(std::int64_t a, std::int64_t b) {
 std::int64_t derive_divisor(const DimNode& node) {
   const auto operand = [&](std::size_t i) { return node.operands[i].divisor(); };
   switch (node.kind) {
-    case Kind::symbol:
-      return node.divisor;
+    case Kind::symbol: return node.divisor;
     case Kind::sum: {
       std::int64_t common = Dim(node.constant).divisor();
       for (std::size_t i = 0; i < node.operands.size(); ++i) {
@@ -126,12 +121,9 @@ std::int64_t derive_divisor(const DimNode& node) {
                  : 1;
     case Kind::mod:
     case Kind::min:
-    case Kind::max:
-      return std::gcd(operand(0), operand(1));
-    case Kind::select:
-      return std::gcd(operand(1), operand(2));
-    default:
-      return 1;
+    case Kind::max: return std::gcd(operand(0), operand(1));
+    case Kind::select: return std::gcd(operand(1), operand(2));
+    default: return 1;
   }
 }
 
@@ -176,22 +168,14 @@ std::int64_t evaluate_node(const DimNode& node, const Bindings& bindings) {
       }
       return total;
     }
-    case Kind::floor_div:
-      return floor_divide(operand(0), operand(1));
-    case Kind::ceil_div:
-      return ceil_divide(operand(0), operand(1));
-    case Kind::mod:
-      return floor_remainder(operand(0), operand(1));
-    case Kind::min:
-      return std::min(operand(0), operand(1));
-    case Kind::max:
-      return std::max(operand(0), operand(1));
-    case Kind::is_negative:
-      return operand(0) < 0 ? 1 : 0;
-    case Kind::is_zero:
-      return operand(0) == 0 ? 1 : 0;
-    case Kind::select:
-      return operand(operand(0) != 0 ? 1 : 2);
+    case Kind::floor_div: return floor_divide(operand(0), operand(1));
+    case Kind::ceil_div: return ceil_divide(operand(0), operand(1));
+    case Kind::mod: return floor_remainder(operand(0), operand(1));
+    case Kind::min: return std::min(operand(0), operand(1));
+    case Kind::max: return std::max(operand(0), operand(1));
+    case Kind::is_negative: return operand(0) < 0 ? 1 : 0;
+    case Kind::is_zero: return operand(0) == 0 ? 1 : 0;
+    case Kind::select: return operand(operand(0) != 0 ? 1 : 2);
   }
   throw InternalError("a Dim of an unknown kind");
 }

@@ -290,8 +290,7 @@ Dim DimNode::rebuild(const std::vector<Dim>& new_operands) const {
     return new_operands[i];
   };
   switch (kind) {
-    case Kind::symbol:
-      return Dim::symbol(name, min, max, divisor);
+    case Kind::symbol: return Dim::symbol(name, min, max, divisor);
     case Kind::sum: {
       Terms terms{{constant, 1}};
       for (std::size_t i = 0; i < coefficients.size(); ++i) {
@@ -299,23 +298,15 @@ Dim DimNode::rebuild(const std::vector<Dim>& new_operands) const {
       }
       return sum_of(std::move(terms));
     }
-    case Kind::product:
-      return volume(new_operands);
-    case Kind::floor_div:
-      return operand(0) / operand(1);
-    case Kind::ceil_div:
-      return cdiv(operand(0), operand(1));
-    case Kind::mod:
-      return operand(0) % operand(1);
+    case Kind::product: return volume(new_operands);
+    case Kind::floor_div: return operand(0) / operand(1);
+    case Kind::ceil_div: return cdiv(operand(0), operand(1));
+    case Kind::mod: return operand(0) % operand(1);
     case Kind::min:
-    case Kind::max:
-      return extreme(kind, operand(0), operand(1));
-    case Kind::is_negative:
-      return is_negative(operand(0));
-    case Kind::is_zero:
-      return is_zero(operand(0));
-    case Kind::select:
-      return opweld::select(Condition(operand(0)), operand(1), operand(2));
+    case Kind::max: return extreme(kind, operand(0), operand(1));
+    case Kind::is_negative: return is_negative(operand(0));
+    case Kind::is_zero: return is_zero(operand(0));
+    case Kind::select: return opweld::select(Condition(operand(0)), operand(1), operand(2));
   }
   throw InternalError("a Dim of an unknown kind");
 }

@@ -100,28 +100,18 @@ std::string to_string(const Dim& dim) {
   if (node == nullptr) return std::to_string(dim.value());
   const std::vector<Dim>& operands = node->operands;
   switch (node->kind) {
-    case Kind::symbol:
-      return node->name;
-    case Kind::sum:
-      return sum_text(*node);
+    case Kind::symbol: return node->name;
+    case Kind::sum: return sum_text(*node);
     case Kind::product:
       return join(operands, "*", [](const Dim& factor) { return grouped(factor); });
-    case Kind::floor_div:
-      return quotient_text(operands[0], operands[1]);
-    case Kind::ceil_div:
-      return formatted("cdiv({})", join(operands));
-    case Kind::mod:
-      return formatted("{} % {}", grouped(operands[0]), grouped(operands[1]));
-    case Kind::min:
-      return formatted("min({})", join(operands));
-    case Kind::max:
-      return formatted("max({})", join(operands));
-    case Kind::is_negative:
-      return comparison_text(operands[0], "<");
-    case Kind::is_zero:
-      return comparison_text(operands[0], "==");
-    case Kind::select:
-      return formatted("select({})", join(operands));
+    case Kind::floor_div: return quotient_text(operands[0], operands[1]);
+    case Kind::ceil_div: return formatted("cdiv({})", join(operands));
+    case Kind::mod: return formatted("{} % {}", grouped(operands[0]), grouped(operands[1]));
+    case Kind::min: return formatted("min({})", join(operands));
+    case Kind::max: return formatted("max({})", join(operands));
+    case Kind::is_negative: return comparison_text(operands[0], "<");
+    case Kind::is_zero: return comparison_text(operands[0], "==");
+    case Kind::select: return formatted("select({})", join(operands));
   }
   throw InternalError("a Dim of an unknown kind");
 }

@@ -1,15 +1,57 @@
 #include "core/store.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "core/digest.hpp"
+#include "core/new_file.hpp"
+#include "core/progress.hpp"
 #include "core/text.hpp"
 
 namespace opweld {
 namespace {
 
-// Anything smaller is made again sooner than the disk would confirm it.
-constexpr std::size_t durable_bytes = 1U << 20U;
+constexpr std::array<std::string_view, 4> kind_names{"engines", "kernels", "timings", "digests"};
+constexpr std::string_view entry_extension = ".opweld";
+constexpr std::string_view lock_extension = ".opweld-lock";
+
+// Trouble with the store's own file, as opposed to trouble in making its content.
+struct Unwritable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class Write>
+auto on_disk(const Write& write) try {
+  return write();
+} catch (const Error& error) {
+  throw Unwritable(error.what());
+}
+
+bool has_form(const Path& path, std::string_view extension) {
+  return path.extension() == extension && is_digest(path.stem().native());
+}
+
+void for_each_file(const Path& folder, const std::function<void(Store::Kind, const Path&)>& visit) {
+  for (std::size_t kind = 0; kind < kind_names.size() && !folder.empty(); ++kind) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator file(folder / kind_names[kind], error), end;
+         !error && file != end; file.increment(error)) {
+      visit(static_cast<Store::Kind>(kind), file->path());
+    }
+  }
+}
+
+std::optional<Store::Entry> entry_at(Store::Kind kind, const Path& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  const auto used = std::chrono::sys_seconds(std::chrono::seconds(status.st_mtim.tv_sec)) +
+                    std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+  return Store::Entry{kind, path.stem(), path, status.st_size, used};
+}
 
 }  // namespace
 
@@ -42,43 +84,97 @@ Path Store::default_folder() {
   return {};
 }
 
-std::optional<Buffer> Store::find(std::string_view kind, std::string_view key) const {
-  const Path path = folder_ / kind / key;
-  std::error_code ignored;
-  if (folder_.empty() || !std::filesystem::exists(path, ignored)) return std::nullopt;
+std::string to_string(Store::Kind kind) {
+  return std::string(kind_names.at(static_cast<std::size_t>(kind)));
+}
+
+Path Store::path_of(Kind kind, std::string_view key, std::string_view extension) const {
+  ensure(is_digest(key), "a key is a digest");
+  return folder_.empty() ? Path() : folder_ / to_string(kind) / formatted("{}{}", key, extension);
+}
+
+std::optional<Buffer> Store::read(Kind kind, std::string_view key) const {
+  const Path path = path_of(kind, key, entry_extension);
+  if (is_afresh_) return std::nullopt;
   try {
-    return unseal(map_file(path));
-  } catch (const Error& error) {
-    warn(formatted("ignoring the cache entry {}: {}", path, error.what()));
+    Buffer content = unseal(map_file(path));
+    // Its time of modification is its last use. A read-only cache keeps none.
+    ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+    return content;
+  } catch (const Error&) {
+    if (std::error_code ignored; exists(path, ignored)) throw;
     return std::nullopt;
   }
 }
 
-bool Store::put(std::string_view kind, std::string_view key,
-                const std::function<void(const Sink&)>& produce) const try {
-  if (folder_.empty()) fail("neither OPWELD_CACHE_DIR nor HOME is set");
-  std::error_code ignored;
-  std::filesystem::create_directories(folder_ / kind, ignored);
-  NewFile file(folder_ / kind / key);
-  std::size_t total = 0;
-  const Sink sink = [&](std::string_view bytes) {
-    file.write(bytes);
-    total += bytes.size();
-  };
-  write_sealed(sink, produce);
-  file.commit(total >= durable_bytes);
-  return true;
+std::optional<Buffer> Store::find(Kind kind, std::string_view key) const try {
+  return read(kind, key);
 } catch (const Error& error) {
+  report_damage(kind, key, error);
+  return std::nullopt;
+}
+
+void Store::report_damage(Kind kind, std::string_view key, const Error& error) const {
+  warn(formatted("ignoring the cache entry {}: {}", path_of(kind, key, entry_extension),
+                 error.what()));
+}
+
+bool Store::put(Kind kind, std::string_view key,
+                const std::function<void(const Sink&)>& produce) const try {
+  if (folder_.empty()) throw Unwritable("neither OPWELD_CACHE_DIR nor HOME is set");
+  const Path path = path_of(kind, key, entry_extension);
+  std::error_code ignored;
+  create_directories(path.parent_path(), ignored);
+  NewFile file = on_disk([&] { return NewFile(path); });
+  write_sealed([&](std::string_view bytes) { on_disk([&] { file.write(bytes); }); }, produce);
+  on_disk([&] { file.commit(); });
+  return true;
+} catch (const Unwritable& error) {
   if (!warned_.exchange(true)) warn(formatted("going on without the cache: {}", error.what()));
   return false;
 }
 
-std::string Store::remember(std::string_view kind, std::string_view key,
+std::string Store::remember(Kind kind, std::string_view key,
                             const std::function<std::string()>& make) const {
   if (const auto entry = find(kind, key)) return std::string(text_of(*entry));
   std::string content = make();
   put(kind, key, [&](const Sink& sink) { sink(content); });
   return content;
+}
+
+FileLock Store::lock(Kind kind, std::string_view key) const {
+  const Path path = path_of(kind, key, lock_extension);
+  std::error_code ignored;
+  create_directories(path.parent_path(), ignored);
+  Progress progress;
+  return {path, [&] { progress.show("waiting for the same build in another process"); }};
+}
+
+std::vector<Store::Entry> Store::list() const {
+  std::vector<Entry> entries;
+  for_each_file(folder_, [&](Kind kind, const Path& path) {
+    if (!has_form(path, entry_extension)) return;
+    if (std::optional<Entry> entry = entry_at(kind, path)) entries.push_back(std::move(*entry));
+  });
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::tie(b.last_use, a.key) < std::tie(a.last_use, b.key);
+  });
+  return entries;
+}
+
+bool Store::is_busy(const Entry& entry) const {
+  const std::optional<Entry> now = entry_at(entry.kind, entry.path);
+  std::error_code ignored;
+  return (now && now->last_use != entry.last_use) ||
+         exists(path_of(entry.kind, entry.key, lock_extension), ignored);
+}
+
+void Store::sweep() const {
+  for_each_file(folder_, [](Kind, const Path& path) {
+    if (has_form(path, lock_extension) || NewFile::is_temporary(path.filename().native())) {
+      remove_if_abandoned(path);
+    }
+  });
 }
 
 }  // namespace opweld

@@ -26,6 +26,7 @@ struct Driver {
   OPWELD_IMPORT(cuDevicePrimaryCtxRetain);
   OPWELD_IMPORT(cuCtxGetCurrent);
   OPWELD_IMPORT(cuCtxGetDevice);
+  OPWELD_IMPORT(cuCtxGetId);
   OPWELD_IMPORT(cuCtxPushCurrent);
   OPWELD_IMPORT(cuCtxPopCurrent);
   OPWELD_IMPORT(cuPointerGetAttribute);

@@ -268,10 +268,14 @@ int Gpu::count() {
   return count;
 }
 
-const void* Gpu::current_context() {
+std::uint64_t Gpu::current_context() {
+  const Driver& cuda = Driver::get();
   CUcontext context = nullptr;
-  Driver::get().check(Driver::get().cuCtxGetCurrent(&context), "query the current context");
-  return context;
+  cuda.check(cuda.cuCtxGetCurrent(&context), "query the current context");
+  if (context == nullptr) return 0;
+  unsigned long long id = 0;
+  cuda.check(cuda.cuCtxGetId(context, &id), "query the current context");
+  return id + 1;
 }
 
 int Gpu::index_of(const void* pointer) {

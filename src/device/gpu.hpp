@@ -29,8 +29,8 @@ class Gpu {
   static std::shared_ptr<const Gpu> open(int index);
   /// Throws, with the reason, if there is none.
   static int count();
-  /// The calling thread's context, which may be null.
-  static const void* current_context();
+  /// The calling thread's context, or 0. Unlike its address, no later context has the same.
+  static std::uint64_t current_context();
   /// The GPU that holds an address.
   static int index_of(const void* pointer);
   /// As 13000 for CUDA 13.0.

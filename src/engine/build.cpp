@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/progress.hpp"
 #include "core/text.hpp"
 #include "graph/passes.hpp"
 #include "op/scheduler.hpp"
@@ -48,11 +49,21 @@ class Lowering {
     for (const GraphData::Port& output : graph_.outputs) {
       first_output_.emplace(output.value, output.name);
     }
-    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) add_node(i);
+    Progress progress;
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      progress.update(
+          formatted("tuning {} of {}: {}", i + 1, graph_.nodes.size(), graph_.nodes[i].name));
+      add_node(i);
+    }
     for (const GraphData::Port& output : graph_.outputs) plan.outputs.push_back(add_output(output));
     plan.schedule = scheduler_.finish();
     plan_memory(plan);
-    return {std::move(plan), scheduler_.constants()};
+    BuiltPlan built{std::move(plan), scheduler_.constants()};
+    for (std::size_t i = 0; i < placed_.size(); ++i) {
+      if (!placed_[i] || !graph_.values[i].is_constant()) continue;
+      built.values[placed_[i]->location.region] = graph_.values[i];
+    }
+    return built;
   }
 
  private:
@@ -167,7 +178,7 @@ class Lowering {
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
   run_passes(graph, settings);
-  Plan plan{.target = settings.target, .precision = settings.precision};
+  Plan plan;
   for (const auto& [name, typical] : graph.typical.values()) {
     plan.symbols.push_back({name, typical});
   }

@@ -3,7 +3,7 @@
 
 #include "core/store.hpp"
 #include "engine/plan.hpp"
-#include "graph/graph_data.hpp"
+#include "opweld/engine.hpp"
 
 namespace opweld {
 
@@ -19,6 +19,8 @@ struct BuiltPlan {
   Plan plan;
   /// Makers of the constant regions' bytes, by region.
   std::map<int, std::function<Buffer()>> constants;
+  /// The graph's constant in each region that holds one as it is.
+  std::map<int, GraphData::Value> values;
 };
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);

@@ -3,6 +3,7 @@
 #include <array>
 #include <mutex>
 
+#include "core/new_file.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 
@@ -35,9 +36,10 @@ Engine::Engine(std::shared_ptr<const LoadedEngine> loaded)
 const std::vector<TensorSpec>& Engine::inputs() const { return loaded_->inputs; }
 const std::vector<TensorSpec>& Engine::outputs() const { return loaded_->outputs; }
 Device Engine::device() const { return loaded_->device; }
-Precision Engine::precision() const { return loaded_->plan().precision; }
-const std::string& Engine::key() const { return loaded_->plan().key; }
+Precision Engine::precision() const { return loaded_->file.recipe.precision; }
+const std::string& Engine::key() const { return loaded_->file.recipe.key; }
 bool Engine::was_built() const { return loaded_->was_built; }
+const std::string& Engine::capture_obstacle() const { return loaded_->capture_obstacle; }
 Execution Engine::execution() const { return Execution(loaded_); }
 
 void Engine::save(const Path& path) const {
@@ -45,6 +47,7 @@ void Engine::save(const Path& path) const {
   write_sealed([&](std::string_view bytes) { file.write(bytes); },
                [&](const Sink& sink) { sink(text_of(loaded_->file.content)); });
   file.commit();
+  if (device().is_cuda()) release_pages(loaded_->file.content);
 }
 
 Tensors Engine::run(const Tensors& inputs, const RunOptions& options) const {

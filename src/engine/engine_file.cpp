@@ -6,6 +6,8 @@
 #include "core/digest.hpp"
 #include "core/integer.hpp"
 #include "core/memory.hpp"
+#include "core/progress.hpp"
+#include "engine/weight_homes.hpp"
 #include "io/contents.hpp"
 
 namespace opweld {
@@ -16,20 +18,34 @@ constexpr std::string_view magic = "OPWELDEN";
 struct Header {
   std::array<char, 8> magic;
   std::int64_t format;
+  std::int64_t recipe_bytes;
   std::int64_t plan_bytes;
+  std::int64_t weight_bytes;
 };
 
 constexpr std::int64_t header_bytes = sizeof(Header);
 
+std::int64_t weights_start(const Header& header) {
+  return round_up(header_bytes + header.recipe_bytes + header.plan_bytes, buffer_alignment);
+}
+
 Header read_header(const Buffer& content) {
   refuse_failed_download(text_of(content));
-  if (!is_engine_file(text_of(content))) fail("it is not an engine file");
-  if (content.bytes < header_bytes) fail("it is cut short");
+  if (!magic.starts_with(text_of(content).substr(0, magic.size()))) {
+    fail("it is not an engine file");
+  }
+  if (content.bytes < header_bytes) fail("it is cut short, at {} bytes", content.bytes);
   Header header{};
   std::memcpy(&header, content.data, sizeof header);
   if (header.format != engine_format) {
     fail("it is damaged or newer than this opweld: its format is {}, not {}", header.format,
          engine_format);
+  }
+  const auto fits = [&](std::int64_t bytes) { return bytes >= 0 && bytes <= content.bytes; };
+  if (!fits(header.recipe_bytes) || !fits(header.plan_bytes) || !fits(header.weight_bytes) ||
+      weights_start(header) + header.weight_bytes > content.bytes) {
+    fail("it is damaged or cut short: it has {} bytes, and its header promises more",
+         content.bytes);
   }
   return header;
 }
@@ -38,39 +54,62 @@ Header read_header(const Buffer& content) {
 
 bool is_engine_file(std::string_view bytes) { return bytes.starts_with(magic); }
 
-void write_engine(const BuiltPlan& built, const Sink& sink) {
-  const std::string plan = wire::encode(built.plan);
-  Header header{{}, engine_format, std::ssize(plan)};
-  magic.copy(header.magic.data(), magic.size());
-  std::int64_t written = 0;
-  const auto write = [&](std::string_view bytes) {
-    sink(bytes);
-    written += std::ssize(bytes);
-  };
-  const auto pad_to = [&](std::int64_t offset) { write(std::string(offset - written, '\0')); };
-  write(bytes_of(header));
-  write(plan);
-  const std::int64_t start = round_up(written, buffer_alignment);
+EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, const BuiltPlan& built)
+    : weight_bytes_(built.plan.constant_bytes) {
   for (const auto& [region, make] : built.constants) {
-    if (built.plan.offsets[region] < 0) continue;
-    pad_to(start + built.plan.offsets[region]);
-    write(text_of(make()));
+    if (built.plan.offsets[region] >= 0) pieces_[built.plan.offsets[region]] = make;
   }
-  pad_to(start + built.plan.constant_bytes);
+  for (const auto& [offset, value] : find_homes(recipe.graph, graph, built)) {
+    pieces_[offset] = [value = value] { return materialize(value); };
+    weight_bytes_ = offset + stored_bytes(value.operand).value();
+  }
+  const std::string recipe_bytes = wire::encode(recipe);
+  const std::string plan_bytes = wire::encode(built.plan);
+  Header header{{}, engine_format, std::ssize(recipe_bytes), std::ssize(plan_bytes), weight_bytes_};
+  magic.copy(header.magic.data(), magic.size());
+  head_.append(bytes_of(header)).append(recipe_bytes).append(plan_bytes);
+  head_.resize(weights_start(header));
+}
+
+void EngineWriter::write(const Sink& sink) const {
+  sink(head_);
+  Progress progress;
+  std::int64_t written = 0;
+  for (const auto& [offset, make] : pieces_) {
+    progress.update(
+        formatted("writing {} of {} MB", written / 1'000'000, weight_bytes_ / 1'000'000));
+    const Buffer piece = make();
+    sink(std::string(offset - written, '\0'));
+    sink(text_of(piece));
+    release_pages(piece);
+    written = offset + piece.bytes;
+  }
+  sink(std::string(weight_bytes_ - written, '\0'));
+}
+
+Buffer EngineWriter::write_to_memory() const {
+  Buffer buffer = allocate_host(std::ssize(head_) + weight_bytes_);
+  auto* next = static_cast<char*>(buffer.data);
+  write([&](std::string_view bytes) { next += bytes.copy(next, bytes.size()); });
+  return buffer;
+}
+
+Recipe read_recipe(const Buffer& content) {
+  const Header header = read_header(content);
+  auto recipe = wire::decode<Recipe>(text_of(content).substr(header_bytes, header.recipe_bytes));
+  if (recipe.target.identity.empty()) fail("it is damaged: it names no device");
+  return recipe;
 }
 
 EngineFile read_engine(Buffer content) {
   const Header header = read_header(content);
-  if (header.plan_bytes < 0 || header.plan_bytes > content.bytes - header_bytes) {
-    fail("it is cut short");
-  }
-  Plan plan = wire::decode<Plan>(text_of(content).substr(header_bytes, header.plan_bytes));
-  const std::int64_t start = round_up(header_bytes + header.plan_bytes, buffer_alignment);
-  if (start > content.bytes || plan.constant_bytes != content.bytes - start) {
-    fail("it is cut short");
-  }
-  Buffer constants = part_of(content, start, plan.constant_bytes);
-  return {std::move(content), std::move(plan), std::move(constants)};
+  Recipe recipe = read_recipe(content);
+  auto plan = wire::decode<Plan>(
+      text_of(content).substr(header_bytes + header.recipe_bytes, header.plan_bytes));
+  validate(plan);
+  if (plan.constant_bytes > header.weight_bytes) fail("it is damaged: it lacks some constants");
+  Buffer weights = part_of(content, weights_start(header), header.weight_bytes);
+  return {std::move(content), std::move(recipe), std::move(plan), std::move(weights)};
 }
 
 EngineFile read_engine_file(const Path& path) {

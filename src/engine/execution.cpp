@@ -4,6 +4,7 @@
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "engine/profile.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
 #include "op/prepared_call.hpp"
@@ -38,6 +39,7 @@ class Execution::State {
         gpu_(engine_->code.gpu.get()),
         arena_(allocate_bytes(plan_.arena_bytes)),
         runner_(plan_.schedule, engine_->code),
+        bindings_(typical_bindings(plan_)),
         given_(plan_.inputs.size()) {
     for (std::size_t i = 0; i < plan_.offsets.size(); ++i) {
       const Buffer& home =
@@ -48,9 +50,13 @@ class Execution::State {
     }
     for (const Port& port : plan_.inputs) {
       if (port.fill) fill(port);
-      type_symbols_.push_back(type_symbol(port));
+      bindings_.set(type_symbols_.emplace_back(type_symbol(port)), 0);
     }
-    if (gpu_ != nullptr && engine_->capture_obstacle.empty()) replay_.emplace(*gpu_);
+    trial_ = bindings_;
+    // For each input its extents, its type and two addresses, and for each output an address.
+    key_.reserve(plan_.inputs.size() * (max_rank + 3) + plan_.outputs.size());
+    if (gpu_ != nullptr && engine_->capture_obstacle.empty())
+      replay_.emplace(*gpu_, key_.capacity());
   }
 
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
@@ -90,7 +96,13 @@ class Execution::State {
     has_sizes_ = !engine_->sizes.empty();
   }
 
+  void run_steps(std::size_t begin, std::size_t end, Stream stream) {
+    runner_.run(regions_, bindings_, stream, begin, end);
+  }
+
   Tensors run(const Tensors& inputs, const RunOptions& options) {
+    // Memory for the outputs comes from the engine's context.
+    const Gpu::Scope scope(gpu_);
     read_shapes(inputs, false);
     const bool from_host = std::none_of(inputs.begin(), inputs.end(), [](const auto& entry) {
       return entry.second.device().is_cuda();
@@ -292,6 +304,10 @@ void Execution::enqueue(const Tensors& buffers, Stream stream) { state_->enqueue
 void Execution::synchronize() { state_->synchronize(); }
 Tensors Execution::run(const Tensors& inputs, const RunOptions& options) {
   return state_->run(inputs, options);
+}
+
+void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream) {
+  execution.state().run_steps(begin, end, stream);
 }
 
 }  // namespace opweld

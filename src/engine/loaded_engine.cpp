@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include "core/dim_node.hpp"
 #include "core/text.hpp"
-#include "op/plumbing.hpp"
 #include "opweld/device.hpp"
-#include "pointwise/fused.hpp"
 
 namespace opweld {
 namespace {
@@ -20,11 +17,7 @@ std::vector<Size> sizes_of(const Plan& plan) {
 }  // namespace
 
 std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& ports) {
-  Bindings typical;
-  for (const Plan::Symbol& symbol : plan.symbols) typical.set(symbol.name, symbol.typical);
-  for (const Size& size : sizes_of(plan)) {
-    typical.set(symbol_name(size.symbol), size.typical.evaluate(typical));
-  }
+  const Bindings typical = typical_bindings(plan);
   std::vector<TensorSpec> specs;
   for (const Port& port : ports) {
     TensorSpec spec{port.name, port.operand.dtype, port.operand.shape};
@@ -59,24 +52,19 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     : file(std::move(engine_file)),
       device(on),
       was_built(built),
-      code(load_code(plan().schedule, device, plan().target, std::move(operators))),
-      constants(file.constants),
+      code(load_code(plan().schedule, device, file.recipe.target, std::move(operators))),
+      constants(part_of(file.weights, 0, plan().constant_bytes)),
       sizes(sizes_of(plan())),
       inputs(specs_of(plan(), plan().inputs)),
-      outputs(specs_of(plan(), plan().outputs)) {
-  for (const Operator& builtin : builtins().operators()) {
-    code.operators.push_back(builtin.definition());
-  }
-  code.operators.insert(code.operators.end(), fused_operators().begin(), fused_operators().end());
-  code.operators.push_back(reformat_operator());
-  code.operators.push_back(write_shape_operator());
+      outputs(specs_of(plan(), plan().outputs)),
+      capture_obstacle(plan().schedule.capture_obstacle()) {
+  code.operators.insert(code.operators.end(), own_operators().begin(), own_operators().end());
   for (const Step& step : plan().schedule.steps) {
-    if (step.has_callback()) code.definition(step.op);
-    if (capture_obstacle.empty()) capture_obstacle = step.capture_obstacle();
+    if (step.has_callback()) find_operator(code.operators, step.op);
   }
-  if (code.gpu) {
-    constants = copy_to(Tensor(file.constants, u8, {file.constants.bytes}), device).buffer();
-  }
+  if (!code.gpu) return;
+  constants = copy_to(Tensor(constants, u8, {constants.bytes}), device).buffer();
+  release_pages(file.content);
 }
 
 }  // namespace opweld

@@ -30,7 +30,4 @@ std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& port
 /// A line for each step.
 std::string describe_steps(const Plan& plan);
 
-/// Opens an engine file. Throws if it is not for this device, or contradicts an option.
-Engine open_engine_file(const Path& path, const EngineOptions& options);
-
 }  // namespace opweld

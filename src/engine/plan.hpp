@@ -1,12 +1,10 @@
-// All of an engine but its weights, as plain data.
+// What an engine runs, as plain data.
 #pragma once
 
+#include "graph/saved_graph.hpp"
 #include "op/schedule.hpp"
-#include "opweld/engine.hpp"
 
 namespace opweld {
-
-constexpr Precision last_enumerator(Precision) { return Precision::bf16; }
 
 struct Port {
   /// Another type that an input takes. It lies in `region`, and a step converts it into `staging`.
@@ -37,16 +35,7 @@ struct Port {
 inline std::string type_symbol(const Port& port) { return "#" + port.name; }
 
 struct Plan {
-  struct Symbol {
-    std::string name;
-    std::int64_t typical = 0;
-    static auto fields(auto& s) { return std::tie(s.name, s.typical); }
-  };
-
-  std::string key;
-  Target target;
-  Precision precision = Precision::fp32;
-  std::vector<Symbol> symbols;
+  std::vector<SavedGraph::Symbol> symbols;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   Schedule schedule;
@@ -56,13 +45,19 @@ struct Plan {
   std::int64_t constant_bytes = 0;
 
   static auto fields(auto& p) {
-    return std::tie(p.key, p.target, p.precision, p.symbols, p.inputs, p.outputs, p.schedule,
-                    p.offsets, p.arena_bytes, p.constant_bytes);
+    return std::tie(p.symbols, p.inputs, p.outputs, p.schedule, p.offsets, p.arena_bytes,
+                    p.constant_bytes);
   }
 };
 
 /// Sets `offsets` and the two sizes, for the largest shapes. Temporaries whose steps do not overlap
 /// share memory, and constants that no step reads are left out.
 void plan_memory(Plan& plan);
+
+/// The values that a plan was tuned at, for all its symbols.
+Bindings typical_bindings(const Plan& plan);
+
+/// Throws if an index or offset points outside the plan.
+void validate(const Plan& plan);
 
 }  // namespace opweld

@@ -10,7 +10,11 @@ namespace opweld {
 
 class ReplayCache {
  public:
-  explicit ReplayCache(const Gpu& gpu) : gpu_(gpu), recorder_(gpu.new_stream()) {}
+  /// No key is empty, or longer than `key_length`.
+  ReplayCache(const Gpu& gpu, std::size_t key_length)
+      : gpu_(gpu), recorder_(gpu.new_stream()), entries_(capacity) {
+    for (Entry& entry : entries_) entry.key.reserve(key_length);
+  }
 
   /// Does the work of `enqueue` on `stream`: directly the first time that it sees a key, and from
   /// the second by replaying a recording. So addresses that never come back cost no recording.
@@ -20,13 +24,16 @@ class ReplayCache {
     while (entry != entries_.end() && entry->key != key) ++entry;
     if (entry == entries_.end()) {
       enqueue(stream);
-      if (entries_.size() == capacity) entries_.pop_back();
-      entries_.push_front({key});
+      // The oldest entry is used again, so that a new key allocates nothing.
+      entries_.splice(entries_.begin(), entries_, std::prev(entries_.end()));
+      entries_.front().graph = nullptr;
+      entries_.front().key = key;
       return;
     }
     entries_.splice(entries_.begin(), entries_, entry);
-    if (!entry->graph)
+    if (!entry->graph) {
       entry->graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
+    }
     gpu_.replay(entry->graph, stream);
   }
 

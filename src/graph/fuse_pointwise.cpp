@@ -27,21 +27,6 @@ bool is_fused(const Node& node) {
 
 FusedFormula formula_of(const Node& node) { return read_fused(node.attributes.at("formula")); }
 
-// The node's attributes become the formula's constants.
-void to_fused(const GraphData& graph, Node& node) {
-  const Request request = graph.request_of(node);
-  FusedFormula fused{node.definition->signature(request).formula.value()};
-  for (Instruction& step : fused.formula.instructions) {
-    if (step.name != "scalar") continue;
-    const std::int64_t bits = bits_of(request.attributes.at(step.integer).value);
-    step = is_float(step.dtype) ? Instruction{"constant", f64, {}, 0, std::bit_cast<double>(bits)}
-                                : Instruction{"constant", i64, {}, bits};
-  }
-  for (const int output : node.outputs) fused.types.push_back(graph.values[output].operand.dtype);
-  node.definition = fused_operators().at(node.outputs.size() - 1);
-  node.attributes = fused_attributes(fused);
-}
-
 // Moves views from after a formula to its inputs, where another formula or an output follows them.
 class ViewSinker {
  public:
@@ -216,6 +201,20 @@ void join_formulas(GraphData& graph) {
 }
 
 }  // namespace
+
+void to_fused(const GraphData& graph, Node& node) {
+  const Request request = graph.request_of(node);
+  FusedFormula fused{node.definition->signature(request).formula.value()};
+  for (Instruction& step : fused.formula.instructions) {
+    if (step.name != "scalar") continue;
+    const std::int64_t bits = bits_of(request.attributes.at(step.integer).value);
+    step = is_float(step.dtype) ? Instruction{"constant", f64, {}, 0, std::bit_cast<double>(bits)}
+                                : Instruction{"constant", i64, {}, bits};
+  }
+  for (const int output : node.outputs) fused.types.push_back(graph.values[output].operand.dtype);
+  node.definition = fused_operators().at(node.outputs.size() - 1);
+  node.attributes = fused_attributes(fused);
+}
 
 void fuse_pointwise(GraphData& graph, const Target& target) {
   for (Node& node : graph.nodes) {

@@ -57,7 +57,7 @@ Value Graph::weight(std::string_view name, const Extents& shape, DType dtype) co
     fail("the weight {} is {}, but the model needs {}{}", path, tensor, dtype, shape);
   }
   const Tensor on_host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
-  return {data_, data_->add_value({path, dense_operand(dtype, to_shape(shape)), {on_host}})};
+  return {data_, data_->add_value(constant_of(on_host, dtype, path))};
 }
 
 Value Graph::weight(std::string_view name) const {
@@ -66,8 +66,8 @@ Value Graph::weight(std::string_view name) const {
 }
 
 Value Graph::constant(const Tensor& tensor) const {
-  const Operand operand = dense_operand(tensor.dtype(), to_shape(tensor.shape()));
-  return {data_, data_->add_value({"a constant", operand, {copy_to(tensor, Device::cpu())}})};
+  const Tensor copy = copy_to(tensor, Device::cpu());
+  return {data_, data_->add_value(constant_of(copy, copy.dtype(), "a constant"))};
 }
 
 Value Graph::shape(const Shape& numbers) const {

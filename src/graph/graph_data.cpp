@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/convert.hpp"
-#include "core/digest.hpp"
 #include "core/file.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
@@ -89,6 +88,10 @@ std::string layer_of(const GraphData::Node& node) {
   return slash == std::string::npos ? "" : node.name.substr(0, slash);
 }
 
+GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name) {
+  return {std::move(name), dense_operand(dtype, to_shape(tensor.shape())), {tensor}};
+}
+
 Buffer materialize(const GraphData::Value& constant) {
   const DType dtype = constant.operand.dtype;
   const std::int64_t bytes = stored_bytes(constant.operand).value();
@@ -102,42 +105,10 @@ Buffer materialize(const GraphData::Value& constant) {
     const Tensor place(buffer, dtype, part.shape(), dense_strides(part.shape()), offset);
     copy_elements(place.view(), part.view());
     if (dtype == f16 && part.dtype() != f16) warn_of_overflow(constant.name, part, place);
+    release_pages(part.buffer());
     offset += part.view().size();
   }
   return buffer;
-}
-
-std::string digest_of(const GraphData& graph) {
-  Hasher hasher;
-  for (const GraphData::Value& value : graph.values) {
-    hasher.add(value.name).add(wire::encode(value.operand)).add(std::ssize(value.parts));
-    for (const Tensor& part : value.parts) {
-      const GraphData::Value stored{
-          "", dense_operand(part.dtype(), to_shape(part.shape())), {part}};
-      hasher.add(to_string(part)).add(text_of(materialize(stored)));
-    }
-  }
-  for (const GraphData::Node& node : graph.nodes) {
-    hasher.add(node.name)
-        .add(wire::encode(node.definition->schema().id))
-        .add(node.definition->digest());
-    if (node.definition->schema().is_pointwise) {
-      hasher.add(wire::encode(node.definition->signature(graph.request_of(node))));
-    }
-    hasher.add(join(node.inputs)).add(join(node.outputs));
-    for (const auto& [name, value] : node.attributes) {
-      hasher.add(wire::encode(NamedAttribute{name, value}));
-    }
-  }
-  for (const auto* ports : {&graph.inputs, &graph.outputs}) {
-    hasher.add(std::ssize(*ports));
-    for (const GraphData::Port& port : *ports) {
-      hasher.add(port.name).add(port.value).add(join(port.options.also));
-      hasher.add(port.options.fill ? formatted("{}", *port.options.fill) : "");
-    }
-  }
-  for (const auto& [symbol, opt] : graph.typical.values()) hasher.add(symbol).add(opt);
-  return hasher.digest();
 }
 
 }  // namespace opweld

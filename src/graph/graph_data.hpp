@@ -69,7 +69,7 @@ std::string layer_of(const GraphData::Node& node);
 /// A constant's bytes.
 Buffer materialize(const GraphData::Value& constant);
 
-/// The digest of everything in a graph that affects an engine.
-std::string digest_of(const GraphData& graph);
+/// A host tensor as a constant of a type.
+GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name = "");
 
 }  // namespace opweld

@@ -27,6 +27,9 @@ void pack_linears(GraphData& graph);
 /// Moves an addition into the layer norm after it.
 void fuse_residual_norms(GraphData& graph, const Target& target);
 
+/// Makes a node that `is_fusible` a formula that needs no pack. Its attributes become constants.
+void to_fused(const GraphData& graph, GraphData::Node& node);
+
 /// Makes each pointwise node a formula that needs no pack, and joins chains of them and of the
 /// views between them into one.
 void fuse_pointwise(GraphData& graph, const Target& target);

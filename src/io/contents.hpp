@@ -1,7 +1,7 @@
 // What the file formats share.
 #pragma once
 
-#include "core/file.hpp"
+#include "core/new_file.hpp"
 #include "opweld/weights.hpp"
 
 namespace opweld {
@@ -9,15 +9,25 @@ namespace opweld {
 inline constexpr std::int64_t max_header_bytes = 100'000'000;
 inline constexpr std::size_t max_tensors = 1'000'000;
 
+/// `read_weights` with no copies, so that a tensor may not be aligned to its elements.
+Weights map_weights(const Path& path);
+
 /// The parsers, on bytes. Their errors do not name the file.
+Weights parse_checkpoint(const Buffer& file);
 Weights parse_safetensors(const Buffer& file);
 Tensor parse_npy(const Buffer& file);
+
+/// Whether a file starts as something that `torch.save` or `pickle` wrote.
+bool is_checkpoint(std::string_view bytes);
 
 /// Throws, by name, for what a failed download leaves: a Git LFS pointer, a web page or nothing.
 void refuse_failed_download(std::string_view bytes);
 
 /// A view of a file's bytes, or a copy if they are not aligned to their elements.
 Tensor aligned(const Tensor& tensor);
+
+/// A copy with the bytes of each whole element of this width reversed.
+Buffer with_bytes_swapped(const Buffer& data, std::int64_t width);
 
 /// Writes a host tensor's elements in row-major order.
 void write_elements(NewFile& file, const Tensor& tensor);

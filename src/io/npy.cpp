@@ -47,21 +47,13 @@ Extents reversed(const Extents& values) {
   return result;
 }
 
-Buffer with_bytes_swapped(const Buffer& data, std::int64_t width) {
-  Buffer swapped = allocate_host(data.bytes);
-  const auto* from = static_cast<const std::byte*>(data.data);
-  for (std::int64_t at = 0; at < data.bytes; at += width) {
-    std::reverse_copy(from + at, from + at + width, static_cast<std::byte*>(swapped.data) + at);
-  }
-  return swapped;
-}
-
 }  // namespace
 
 Tensor parse_npy(const Buffer& file) {
   const std::string_view bytes = text_of(file);
   refuse_failed_download(bytes);
-  if (!bytes.starts_with(magic) || bytes.size() < 12) fail("it is not a .npy file");
+  if (!magic.starts_with(bytes.substr(0, magic.size()))) fail("it is not a .npy file");
+  if (bytes.size() < 12) fail("it is cut short, at {} bytes", bytes.size());
   if (bytes[6] < 1 || bytes[6] > 3) {
     fail("its .npy version is {}; 1 to 3 are supported", int{bytes[6]});
   }

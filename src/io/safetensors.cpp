@@ -120,7 +120,6 @@ Weights parse_safetensors(const Buffer& file) {
         about("the tensor " + entry.key(), [&] { return read_entry(*entry, data, spans.back()); });
   }
   check_coverage(std::move(spans), data.bytes);
-  for (auto& [name, tensor] : weights.tensors) tensor = aligned(tensor);
   return weights;
 }
 

@@ -1,5 +1,6 @@
 // Finding a model's weights: one file, or shards and their index.
 #include <algorithm>
+#include <array>
 
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -8,9 +9,14 @@
 namespace opweld {
 namespace {
 
+constexpr std::array usual_names{"model.safetensors", "model.safetensors.index.json",
+                                 "pytorch_model.bin", "pytorch_model.bin.index.json"};
+
 Weights read_file_of_weights(const Path& path) {
   const Buffer file = map_file(path);
-  return about(path, [&] { return parse_safetensors(file); });
+  return about(path, [&] {
+    return is_checkpoint(text_of(file)) ? parse_checkpoint(file) : parse_safetensors(file);
+  });
 }
 
 Weights read_shards(const Path& index) {
@@ -48,22 +54,28 @@ Path find_weights(const Path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     if (entry.path().extension() == ".safetensors") found.push_back(entry.path().filename());
   }
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+  for (const char* name : usual_names) {
     if (exists(symlink_status(folder / name, ignored))) return folder / name;
   }
   if (found.size() == 1) return folder / found[0];
   std::sort(found.begin(), found.end());
-  fail("{} has no model.safetensors or model.safetensors.index.json{}", folder,
+  fail("{} has no {}{}", folder, join(usual_names, " or "),
        found.empty() ? "" : "; name one of " + join(found));
 }
 
 }  // namespace
 
-Weights read_weights(const Path& path) {
+Weights map_weights(const Path& path) {
   std::error_code ignored;
   const Path file = is_directory(path, ignored) ? find_weights(path) : path;
   Weights weights = file.extension() == ".json" ? read_shards(file) : read_file_of_weights(file);
   weights.source = file;
+  return weights;
+}
+
+Weights read_weights(const Path& path) {
+  Weights weights = map_weights(path);
+  for (auto& [name, tensor] : weights.tensors) tensor = aligned(tensor);
   return weights;
 }
 

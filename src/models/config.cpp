@@ -17,7 +17,8 @@ Config::Config(const Path& file) {
   const std::string text = read_file(file);
   content_ = about(file, [&] {
     refuse_failed_download(text);
-    return std::make_unique<const Content>(Content{file, parse_json_object(text)});
+    return std::make_unique<const Content>(
+        Content{file, parse_json_object(with_non_finite_quoted(text))});
   });
 }
 

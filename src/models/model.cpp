@@ -1,4 +1,5 @@
 #include "core/text.hpp"
+#include "io/contents.hpp"
 #include "models/families.hpp"
 
 namespace opweld {
@@ -23,7 +24,7 @@ auto graph_function(const Config& config) {
 Model::Model(const std::filesystem::path& folder)
     : config_(std::make_shared<const Config>(folder / "config.json")),
       define_(graph_function(*config_)),
-      weights_(read_weights(folder)) {}
+      weights_(map_weights(folder)) {}
 
 Values Model::define(Graph& graph) const { return define_(graph, *config_); }
 

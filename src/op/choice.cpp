@@ -132,6 +132,8 @@ double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& ta
 }
 
 double Scheduler::copy_cost(const Operand& from, const Operand& to) {
+  // No pack carries the kernels that copy.
+  if (target_.is_cuda() && !can_compile()) return std::numeric_limits<double>::max() / 1024;
   Task task = copy_task({from, {0}}, to);
   task.outputs.resize(1);
   Step step = step_for(task, request_for(task));

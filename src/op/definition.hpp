@@ -46,6 +46,10 @@ class Definition {
 
 using DefinitionPointer = std::shared_ptr<const Definition>;
 
+/// Throws, asking for its pack, if it is not among `operators`.
+const DefinitionPointer& find_operator(const std::vector<DefinitionPointer>& operators,
+                                       const OperatorId& id);
+
 /// Runs `declare`, and checks what it declared.
 std::vector<DefinitionPointer> declare_operators(const std::string& pack_name,
                                                  const std::function<void(PackBuilder&)>& declare,

@@ -13,6 +13,15 @@ const std::string& checked_namespace(const std::string& name) {
 
 }  // namespace
 
+const DefinitionPointer& find_operator(const std::vector<DefinitionPointer>& operators,
+                                       const OperatorId& id) {
+  for (const DefinitionPointer& candidate : operators) {
+    if (candidate->schema().id == id) return candidate;
+  }
+  fail("it needs {} (version {}); pass the pack that declares it, with --pack", id.name,
+       id.version);
+}
+
 Operator::Operator(DefinitionPointer definition)
     : caller_(std::make_shared<DirectCaller>(std::move(definition))) {}
 

@@ -66,13 +66,6 @@ void Code::load(const StoredImage& image) {
   if (!modules.contains(image.digest)) modules[image.digest] = gpu->load(image.bytes);
 }
 
-const Definition& Code::definition(const OperatorId& id) const {
-  for (const DefinitionPointer& candidate : operators) {
-    if (candidate->schema().id == id) return *candidate;
-  }
-  fail("it runs code of {} (version {}); pass the pack that declares it", id.name, id.version);
-}
-
 Code load_code(const Schedule& schedule, Device device, const Target& target,
                std::vector<DefinitionPointer> operators) {
   Code code{gpu_of(device), target.shared_bytes, {}, std::move(operators)};
@@ -97,7 +90,7 @@ class Runner::StepRunner {
       LoadedTactic& loaded = tactics_.emplace_back();
       for (const Launch& launch : tactic.launches) loaded.launches.emplace_back(launch, code);
       if (tactic.body != ResolvedTactic::Body::callback) continue;
-      loaded.body = code.definition(step.op).open(step.request, tactic.name);
+      loaded.body = find_operator(code.operators, step.op)->open(step.request, tactic.name);
       loaded.views.resize(pointers_.size());
       loaded.values.resize(pointers_.size());
       loaded.numbers.resize(tactic.numbers.size());
@@ -259,9 +252,10 @@ Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule)
 
 Runner::~Runner() = default;
 
-void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stream) {
+void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stream,
+                 std::size_t begin, std::size_t end) {
   const Gpu::Scope scope(code_.gpu.get());
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
+  for (std::size_t i = begin; i < std::min(end, steps_.size()); ++i) {
     const Step& step = schedule_.steps[i];
     try {
       if (!step.runs.evaluate(bindings)) continue;

@@ -15,7 +15,6 @@ struct Code {
   std::vector<DefinitionPointer> operators;  ///< At least those whose steps have callbacks.
 
   void load(const StoredImage& image);
-  const Definition& definition(const OperatorId& id) const;
 };
 
 /// Loads a schedule's images on a device.
@@ -31,10 +30,11 @@ class Runner {
   Runner(const Schedule& schedule, const Code& code);
   ~Runner();
 
-  /// Runs or enqueues every step. `regions` has each region's address. Data-dependent extents that
-  /// a step needs on the host are added to `bindings`. Allocates nothing once it has seen the
-  /// shapes.
-  void run(std::span<void* const> regions, Bindings& bindings, Stream stream);
+  /// Runs or enqueues the steps `begin..end`. `regions` has each region's address. Data-dependent
+  /// extents that a step needs on the host are added to `bindings`. Allocates nothing once it has
+  /// seen the shapes.
+  void run(std::span<void* const> regions, Bindings& bindings, Stream stream, std::size_t begin = 0,
+           std::size_t end = SIZE_MAX);
 
   /// Waits for `stream`, throws any fault that a kernel raised, and binds every data-dependent
   /// extent.

@@ -33,6 +33,13 @@ std::string to_string(const Step& step) {
   return step.name.empty() ? step.op.name : formatted("{} ({})", step.name, step.op.name);
 }
 
+std::string Schedule::capture_obstacle() const {
+  for (const Step& step : steps) {
+    if (std::string obstacle = step.capture_obstacle(); !obstacle.empty()) return obstacle;
+  }
+  return "";
+}
+
 void Schedule::check_constraints(const Bindings& bindings) const {
   for (const Constraint& constraint : constraints) {
     if (!constraint.holds.evaluate(bindings)) throw Error(constraint.violation(&bindings));

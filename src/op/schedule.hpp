@@ -85,6 +85,8 @@ struct Schedule {
   std::vector<PlacedSize> sizes;
   std::vector<Constraint> constraints;  ///< To check whenever shapes change.
 
+  /// That of the first step that has one.
+  std::string capture_obstacle() const;
   /// Throws the first constraint that does not hold.
   void check_constraints(const Bindings& bindings) const;
 

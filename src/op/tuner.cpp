@@ -18,14 +18,6 @@ namespace {
 
 constexpr int trials = 4;
 
-double time_once(const Gpu* gpu, Stream stream, const std::function<void()>& run) {
-  if (gpu != nullptr) return gpu->time(stream, run);
-  const auto start = std::chrono::steady_clock::now();
-  run();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-      .count();
-}
-
 // Bytes before and from an operand's first element.
 Reach byte_reach(const Operand& operand, const Bindings& bindings) {
   const View view = view_of(operand, bindings, nullptr);
@@ -38,6 +30,14 @@ Reach byte_reach(const Operand& operand, const Bindings& bindings) {
 }
 
 }  // namespace
+
+double time_once(const Gpu* gpu, Stream stream, const std::function<void()>& run) {
+  if (gpu != nullptr) return gpu->time(stream, run);
+  const auto start = std::chrono::steady_clock::now();
+  run();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+      .count();
+}
 
 double measure(const Gpu* gpu, Stream stream, bool capturable, const std::function<void()>& run) {
   run();
@@ -86,7 +86,7 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
   if (only_to_choose && candidates.size() == 1) return {0, candidates[0]};
 
   const bool is_stored = !definition->digest().empty();
-  if (const auto entry = is_stored ? store_.find("timings", key) : std::nullopt) {
+  if (const auto entry = is_stored ? store_.find(Store::Kind::timings, key) : std::nullopt) {
     const auto stored = wire::decode<Timing>(text_of(*entry));
     if (std::count(candidates.begin(), candidates.end(), stored.choice) > 0) {
       return known_[key] = stored;
@@ -99,7 +99,7 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
   }
   const Timing best = time_candidates(std::move(step), std::move(candidates), typical);
   if (is_stored && std::isfinite(best.microseconds)) {
-    store_.put("timings", key, [&](const Sink& sink) { sink(wire::encode(best)); });
+    store_.put(Store::Kind::timings, key, [&](const Sink& sink) { sink(wire::encode(best)); });
   }
   return known_[key] = best;
 }

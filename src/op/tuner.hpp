@@ -13,6 +13,9 @@ struct Timing {
   static auto fields(auto& t) { return std::tie(t.microseconds, t.choice); }
 };
 
+/// Microseconds for one call of `run`, on the device's clock. `gpu` is null for the CPU.
+double time_once(const Gpu* gpu, Stream stream, const std::function<void()>& run);
+
 /// Microseconds for one call of `run`: the best of a few trials, inside a CUDA graph if it can be
 /// captured. `gpu` is null for the CPU.
 double measure(const Gpu* gpu, Stream stream, bool capturable, const std::function<void()>& run);

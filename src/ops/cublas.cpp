@@ -34,8 +34,8 @@ struct Cublas {
   // The current context's handle. Making one is slow, and it is safe to share.
   cublasLtHandle_t handle() const {
     static std::mutex mutex;
-    static std::map<const void*, cublasLtHandle_t> handles;
-    const void* context = Gpu::current_context();
+    static std::map<std::uint64_t, cublasLtHandle_t> handles;
+    const std::uint64_t context = Gpu::current_context();
     const std::lock_guard lock(mutex);
     if (handles[context] == nullptr) check(cublasLtCreate(&handles[context]));
     return handles[context];

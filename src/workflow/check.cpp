@@ -58,20 +58,13 @@ constexpr Sample samples[] = {
 
 double tolerance(DType dtype) {
   switch (dtype) {
-    case f64:
-      return 1e-12;
-    case f32:
-      return 2e-5;
-    case f16:
-      return 3e-3;
-    case bf16:
-      return 2e-2;
-    case f8e4m3:
-      return 0.125;
-    case f8e5m2:
-      return 0.25;
-    default:
-      return 0;
+    case f64: return 1e-12;
+    case f32: return 2e-5;
+    case f16: return 3e-3;
+    case bf16: return 2e-2;
+    case f8e4m3: return 0.125;
+    case f8e5m2: return 0.25;
+    default: return 0;
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "bundle/elf.hpp"
 #include "core/text.hpp"
-#include "io/zip.hpp"
+#include "io/storages.hpp"
 
 namespace opweld {
 namespace {
@@ -46,8 +46,7 @@ std::map<std::string, Inspection> inspect_folder(const Path& folder) {
   return {{"", inspect_bundle(members)}};
 }
 
-std::map<std::string, Inspection> inspect_wheel(const Path& path) {
-  const Zip zip(path);
+std::map<std::string, Inspection> inspect_wheel(const Zip& zip) {
   std::set<Path> names;
   for (const Zip::Member& member : zip.members()) {
     check_member_path(member.name);
@@ -96,7 +95,10 @@ std::map<std::string, Inspection> inspect_code(const Path& path) {
   if (path.filename() == manifest_name) return inspect_folder(absolute(path).parent_path());
   const Buffer file = map_file(path);
   if (is_zip(text_of(file)) || path.extension() == ".whl") {
-    return about(path, [&] { return inspect_wheel(path); });
+    return about(path, [&] {
+      const Zip zip(file);
+      return find_checkpoint(zip) ? std::map<std::string, Inspection>() : inspect_wheel(zip);
+    });
   }
   if (const std::optional<Inspection> item = inspect_file(text_of(file), path)) {
     return {{"", *item}};

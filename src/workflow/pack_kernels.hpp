@@ -13,7 +13,7 @@ class PackKernels {
   /// on those with every extent unknown, and on inputs of one shape of each rank.
   PackKernels(const Pack& pack, const std::vector<int>& architectures);
 
-  /// As a Recipe takes them.
+  /// As a BundleRecipe takes them.
   std::map<int, std::map<WantedKernel, std::string>> wanted() const;
 
   /// Throws if a launch's arguments do not fit the parameters of its compiled kernel.

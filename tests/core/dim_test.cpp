@@ -130,34 +130,20 @@ class Generator {
  private:
   static Dim symbolic(std::int64_t kind, const Dim& a, const Dim& b) {
     switch (kind) {
-      case 0:
-        return a + b;
-      case 1:
-        return a - b;
-      case 2:
-        return a * b;
-      case 3:
-        return a / b;
-      case 4:
-        return cdiv(a, b);
-      case 5:
-        return a % b;
-      case 6:
-        return min(a, b);
-      case 7:
-        return max(a, b);
-      case 8:
-        return (a < b).indicator();
-      case 9:
-        return (a == b).indicator();
-      case 10:
-        return (a >= b && a != 2).indicator();
-      case 11:
-        return (a > b || b <= 0).indicator();
-      case 12:
-        return select(a < 1, a, b);
-      default:
-        return select(a != b, b, 5);
+      case 0: return a + b;
+      case 1: return a - b;
+      case 2: return a * b;
+      case 3: return a / b;
+      case 4: return cdiv(a, b);
+      case 5: return a % b;
+      case 6: return min(a, b);
+      case 7: return max(a, b);
+      case 8: return (a < b).indicator();
+      case 9: return (a == b).indicator();
+      case 10: return (a >= b && a != 2).indicator();
+      case 11: return (a > b || b <= 0).indicator();
+      case 12: return select(a < 1, a, b);
+      default: return select(a != b, b, 5);
     }
   }
 

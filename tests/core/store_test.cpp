@@ -1,28 +1,56 @@
 #include "core/store.hpp"
 
+#include "core/digest.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
 namespace {
 
+constexpr Store::Kind kind = Store::Kind::timings;
+const std::string key = digest_of("key");
+
 TEST(Store, MakesAnEntryOnceAndAgainIfItIsDamaged) {
-  const Path folder = scratch_folder();
+  const Store store(scratch_folder());
   int made = 0;
   const auto get = [&] {
-    return Store(folder).remember("kind", "key", [&] { return std::to_string(++made); });
+    return store.remember(kind, key, [&] { return std::to_string(++made); });
   };
   EXPECT_EQ(get(), "1");
   EXPECT_EQ(get(), "1");
-  write_file(folder / "kind/key", "7" + read_file(folder / "kind/key").substr(1));
-  EXPECT_EQ(get(), "2");
+  const Path entry = store.list().at(0).path;
+  write_file(entry, "7" + read_file(entry).substr(1));
+  EXPECT_THAT(warnings_of([&] { EXPECT_EQ(get(), "2"); }), HasSubstr("checksum does not match"));
 }
 
 TEST(Store, GoesOnWithAFolderThatCannotBeWritten) {
   const Path file = scratch_folder() / "file";
   write_file(file, "x");
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(Store(file).remember("kind", "key", [] { return "made"; }), "made");
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("going on without the cache"));
+  EXPECT_THAT(warnings_of([&] {
+                EXPECT_EQ(Store(file).remember(kind, key, [] { return "made"; }), "made");
+              }),
+              HasSubstr("going on without the cache"));
+}
+
+TEST(Store, PassesOnAnErrorInMakingAnEntry) {
+  const Store store(scratch_folder());
+  EXPECT_REFUSED(store.put(kind, key, [](const Sink&) { fail("no content"); }), "no content");
+  EXPECT_TRUE(store.list().empty());
+}
+
+TEST(Store, KnowsAnEntryThatIsLockedOrWasJustUsedToBeBusy) {
+  const Store store(scratch_folder());
+  store.remember(kind, key, [] { return "made"; });
+  const Path path = store.list().at(0).path;
+  last_write_time(path, last_write_time(path) - std::chrono::hours(1));
+  const Store::Entry entry = store.list().at(0);
+  {
+    const FileLock lock = store.lock(kind, key);
+    store.sweep();
+    EXPECT_TRUE(store.is_busy(entry));
+  }
+  EXPECT_FALSE(store.is_busy(entry));
+  store.find(kind, key);
+  EXPECT_TRUE(store.is_busy(entry));
 }
 
 TEST(NewFiles, LeaveTheOldOneUntilTheyAreCommitted) {

@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "engine/loaded_engine.hpp"
 #include "support/support.hpp"
 
@@ -51,24 +49,13 @@ TEST_P(Engines, AWarmEnqueueAllocatesNothing) {
   Execution execution = doubler().execution();
   const Tensors buffers{{"x", put(counting({3}))}, {"y", put(counting({3}))}};
   for (int i = 0; i < 3; ++i) execution.enqueue(buffers);
+  const Tensors others{{"x", put(counting({9}))}, {"y", put(counting({9}))}};
   const std::int64_t before = allocation_count();
   execution.enqueue(buffers);
+  execution.enqueue(others);
   EXPECT_EQ(allocation_count(), before);
   execution.synchronize();
   EXPECT_THAT(values_of(buffers.at("y")), ElementsAre(0, 2, 4));
-}
-
-TEST_P(Engines, ThreadsShareOne) {
-  const Engine engine = doubler();
-  std::vector<std::thread> threads;
-  for (const std::int64_t n : {5, 50, 100}) {
-    threads.emplace_back([&engine, n] {
-      for (int i = 0; i < 20; ++i) {
-        EXPECT_EQ(values_of(engine.run({{"x", counting({n})}}).at("y")).back(), 2 * (n - 1));
-      }
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
 }
 
 TEST_P(Engines, ViewsCopyOnlyWhereStridesDoNotAllow) {

@@ -1,17 +1,10 @@
-#include <random>
-
 #include "core/digest.hpp"
+#include "fuzz/targets.hpp"
 #include "io/contents.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
 namespace {
-
-// In memory of exactly its size, so that ASan sees a read past the end.
-Buffer buffer_of(const std::string& bytes) {
-  const auto copy = std::make_shared<std::vector<char>>(bytes.begin(), bytes.end());
-  return {copy->data(), std::ssize(bytes), Device::cpu(), copy};
-}
 
 Weights parse(const std::string& header, std::size_t data_bytes) {
   return parse_safetensors(
@@ -72,30 +65,6 @@ TEST(Safetensors, ShardsAreReadThroughTheirIndex) {
   EXPECT_REFUSED(read("1.safetensors"), "puts b in 1.safetensors, but it is not there");
   EXPECT_REFUSED(read("3.safetensors"), "3.safetensors: No such file");
   EXPECT_REFUSED(read("../2.safetensors"), "must be a file in the same folder");
-}
-
-TEST(Parsers, ReadOrRefuseMutatedFiles) {
-  const Path folder = scratch_folder();
-  write_safetensors(folder / "a", {{"a", counting({2, 3})}, {"b", counting({5}, i8)}},
-                    {{"k", "v"}});
-  write_npy(folder / "b", counting({2, 3}));
-  std::mt19937 random(1);
-  int refused = 0;
-  for (int round = 0; round < 4000; ++round) {
-    std::string bytes = read_file(folder / (round % 2 == 0 ? "a" : "b"));
-    for (int i = 0; i < 2; ++i) {
-      bytes[random() % bytes.size()] = "019-,:[]{}()'\"\xff\0"[random() % 16];
-    }
-    if (random() % 8 == 0) bytes.resize(random() % bytes.size());
-    try {
-      const Tensors tensors = round % 2 == 0 ? parse_safetensors(buffer_of(bytes)).tensors
-                                             : Tensors{{"b", parse_npy(buffer_of(bytes))}};
-      for (const auto& [name, tensor] : tensors) ASSERT_LE(values_of(tensor).size(), bytes.size());
-    } catch (const Error&) {
-      ++refused;
-    }
-  }
-  EXPECT_GT(refused, 2000);
 }
 
 }  // namespace

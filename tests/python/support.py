@@ -62,9 +62,8 @@ def save_small_bert(folder, kind=transformers.BertModel, shard_bytes=1 << 30, **
     """Saves a model whose every weight is random, and returns its encoder."""
     torch.manual_seed(0)
     defaults = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
-    config = transformers.BertConfig(
-        vocab_size=50, num_hidden_layers=2, max_position_embeddings=40, **defaults | settings
-    )
+    defaults |= {"vocab_size": 50, "num_hidden_layers": 2, "max_position_embeddings": 40}
+    config = transformers.BertConfig(**defaults | settings)
     model = kind(config).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
         parameter.normal_(1 if "LayerNorm.weight" in name else 0, config.hidden_size**-0.5)

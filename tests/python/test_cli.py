@@ -1,9 +1,13 @@
+import itertools
+import json
 import os
 import shlex
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 from support import BUILD, command, padded_batch, relative_error, save_small_bert
 
@@ -55,6 +59,44 @@ def test_bench_times_the_shape_asked_for(bert, device):
     report = command("bench", bert[0], "--at", "input_ids=2x7", "--device", device)
     assert report["inputs"]["input_ids"]["shape"] == [2, 7]
     assert 0 < report["min_us"] <= report["median_us"] <= report["p90_us"]
+
+
+def test_bench_profiles_each_step_and_writes_a_trace(bert, tmp_path, device):
+    command("build", bert[0], "--device", device, "-o", tmp_path / "a.engine")
+    report = command("bench", tmp_path / "a.engine", "--profile", "--trace", tmp_path / "a.json")
+    names = [step["name"] for step in command("inspect", tmp_path / "a.engine")["steps"]]
+    assert [step["name"] for step in report["steps"]] == names
+    assert min(step["us"] for step in report["steps"]) >= 0
+    slices = json.loads((tmp_path / "a.json").read_text())["traceEvents"][1:]
+    assert [(event["ph"], event["name"]) for event in slices] == [("X", name) for name in names]
+    assert all(a["ts"] + a["dur"] < b["ts"] for a, b in itertools.pairwise(slices))
+
+
+def test_build_makes_an_engine_file_again_with_no_model(bert, tmp_path):
+    old, new = tmp_path / "old.engine", tmp_path / "new.engine"
+    command("build", bert[0], "--device", "cpu", "--graph-version", "7", "-o", old)
+    shutil.rmtree(bert[0])
+    error = command("bench", old, "--precision", "bf16", status=1)["error"]
+    assert error.endswith(f"run: opweld build {old} --precision bf16")
+    assert command("build", old, "--precision", "bf16", "-o", new)["cache"] == "built"
+    assert command("bench", old, "--precision", "bf16", "--at", "input_ids=1x2")["cache"] == "hit"
+    conditions = command("inspect", new)["conditions"]
+    assert (conditions["precision"], conditions["graph_version"]) == ("bf16", "7")
+
+
+def test_the_serve_example_answers_each_request_in_order(bert, tmp_path, device):
+    folder, reference = bert
+    command("build", folder, "--device", device, "--precision", "fp32", "-o", tmp_path / "a.engine")
+    requests = [list(range(1, length)) for length in range(2, 30)]
+    lines = subprocess.check_output(
+        [BUILD / "examples/serve/serve", tmp_path / "a.engine"],
+        input="99\n" + "\n".join(" ".join(map(str, ids)) for ids in requests),
+        text=True,
+    ).splitlines()
+    assert "the index 99 is outside" in lines[0]
+    for ids, line in zip(requests, lines[1:], strict=True):
+        expected = reference(torch.tensor([ids])).last_hidden_state[0, 0, :4]
+        assert relative_error([float(word) for word in line.split()], expected) < 1e-4
 
 
 def test_a_missing_gpu_is_an_error_and_auto_takes_the_cpu(bert):

@@ -19,7 +19,7 @@ PUBLIC_HEADERS = {
     "graph": "graph",
     "engine": "engine",
     "models": "model",
-    "workflow": "opweld",
+    "workflow": "compare opweld",
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

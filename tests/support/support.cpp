@@ -56,6 +56,14 @@ std::int64_t allocation_count() { return allocations; }
 
 Path demo_pack_path() { return beside_program("../examples/ops/libdemo_ops.so"); }
 
+Path fixture(const std::string& name) { return beside_program("../../tests/fixtures") / name; }
+
+std::string warnings_of(const std::function<void()>& body) {
+  testing::internal::CaptureStderr();
+  EXPECT_NO_THROW(body());
+  return testing::internal::GetCapturedStderr();
+}
+
 const Pack& demo_pack() {
   static const Pack pack = load_pack(demo_pack_path());
   return pack;

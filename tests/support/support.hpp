@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "core/file.hpp"
+#include "core/new_file.hpp"
 #include "core/text.hpp"
 #include "opweld/declaration.hpp"
 #include "opweld/opweld.hpp"
@@ -30,6 +30,11 @@ std::int64_t allocation_count();
 const Pack& demo_pack();
 const Pack& broken_pack();
 Path demo_pack_path();
+/// A path under tests/fixtures.
+Path fixture(const std::string& name);
+
+/// What `body` writes to standard error.
+std::string warnings_of(const std::function<void()>& body);
 
 /// The CPU and, if OPWELD_TEST_GPU is set, a GPU.
 std::vector<Device> devices();

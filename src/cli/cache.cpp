@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ctime>
+
+#include "cli/model_options.hpp"
+#include "engine/engine_file.hpp"
+
+namespace opweld::cli {
+namespace {
+
+// `500M`, `1.5GB` or `2GiB`.
+double parse_size(std::string text) {
+  std::transform(text.begin(), text.end(), text.begin(),
+                 [](unsigned char letter) { return std::toupper(letter); });
+  const auto strip = [&](char letter) {
+    const bool has_it = text.ends_with(letter);
+    if (has_it) text.pop_back();
+    return has_it;
+  };
+  strip('B');
+  const double base = strip('I') ? 1024 : 1000;
+  const std::size_t power = text.empty() ? 0 : std::string_view("KMGT").find(text.back()) + 1;
+  if (power > 0) text.pop_back();
+  strip(' ');
+  return parse_amount("--max-size", text) * std::pow(base, power);
+}
+
+std::string time_text(const Store::Entry& entry) {
+  const std::time_t seconds = std::chrono::system_clock::to_time_t(entry.last_use);
+  std::tm parts{};
+  std::array<char, 64> text{};
+  ::gmtime_r(&seconds, &parts);
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
+}
+
+// A line for each engine, and one for all the entries of each other kind.
+Report describe_entries(const std::vector<Store::Entry>& entries) {
+  Report report{{{"entries", Json::array()}}};
+  std::vector<std::vector<std::string>> table{{"key", "size", "last use", "conditions"}};
+  std::map<Store::Kind, std::pair<int, Store::Entry>> others;
+  std::int64_t bytes = 0;
+  for (const Store::Entry& entry : entries) {
+    bytes += entry.bytes;
+    Json& json = report.json["entries"].emplace_back(Json{{"kind", to_string(entry.kind)},
+                                                          {"key", entry.key},
+                                                          {"path", entry.path},
+                                                          {"bytes", entry.bytes},
+                                                          {"last_use", time_text(entry)}});
+    if (entry.kind != Store::Kind::engines) {
+      auto& [count, sum] = others.try_emplace(entry.kind, 0, entry).first->second;
+      if (++count > 1) sum.bytes += entry.bytes;
+      continue;
+    }
+    std::string summary;
+    try {
+      const Recipe recipe = read_recipe(map_file(entry.path));
+      json["conditions"] = describe(conditions_of(recipe));
+      std::vector<std::string> parts{recipe.name, recipe.graph_version, to_string(recipe.precision),
+                                     recipe.target.identity[0].value};
+      std::erase(parts, "");
+      if (!recipe.software.empty()) parts.push_back("opweld " + recipe.software[0].value);
+      summary = join(parts);
+    } catch (const Error& error) {
+      json["error"] = summary = error.what();
+    }
+    table.push_back({entry.key, size_text(entry.bytes), time_text(entry), summary});
+  }
+  for (const auto& [kind, all] : others) {
+    table.push_back({formatted("{} {}", all.first, kind), size_text(all.second.bytes),
+                     time_text(all.second), ""});
+  }
+  report.json["bytes"] = bytes;
+  if (!entries.empty()) report.text = aligned_table(table);
+  return report;
+}
+
+class Cache final : public Command {
+ public:
+  explicit Cache(Parser& parser) {
+    parser.required("ACTION", action_, "list or prune");
+    parser.option("--unused-for", days_, "Prune what has not been used for this many days");
+    parser.option("--max-size", size_, "Prune the least recently used down to this size, as 10GB");
+    parser.flag("--dry-run", is_dry_run_, "Only show what would be pruned");
+  }
+
+  Report run() override {
+    const bool has_limit = !days_.empty() || !size_.empty();
+    if (action_ != "list" && action_ != "prune") {
+      throw UsageError("cache takes list or prune, not " + action_);
+    }
+    if (action_ == "list" && (has_limit || is_dry_run_)) {
+      throw UsageError("--unused-for, --max-size and --dry-run are for cache prune");
+    }
+    if (action_ == "prune" && !has_limit) {
+      throw UsageError("cache prune needs --unused-for DAYS or --max-size SIZE");
+    }
+    return action_ == "list" ? summed(describe_entries(store_.list()), "there are") : prune();
+  }
+
+ private:
+  Report prune() const {
+    const double days = days_.empty() ? HUGE_VAL : parse_amount("--unused-for", days_);
+    const double max_bytes = size_.empty() ? HUGE_VAL : parse_size(size_);
+    if (!is_dry_run_) store_.sweep();
+    const std::vector<Store::Entry> doomed = beyond_limits(days, max_bytes);
+    Report report = describe_entries(doomed);
+    report.json["dry_run"] = is_dry_run_;
+    for (const Store::Entry& entry : doomed) {
+      std::error_code error;
+      if (!is_dry_run_) remove(entry.path, error);
+      if (error) fail("cannot remove {}: {}", entry.path, error.message());
+    }
+    return summed(report, is_dry_run_ ? "would remove" : "removed");
+  }
+
+  std::vector<Store::Entry> beyond_limits(double days, double max_bytes) const {
+    using Days = std::chrono::duration<double, std::chrono::days::period>;
+    const auto now = std::chrono::system_clock::now();
+    const std::vector<Store::Entry> entries = store_.list();
+    double bytes = 0;
+    for (const Store::Entry& entry : entries) bytes += static_cast<double>(entry.bytes);
+    std::vector<Store::Entry> doomed;
+    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+      if (bytes <= max_bytes && Days(now - entry->last_use).count() < days) break;
+      if (store_.is_busy(*entry)) continue;
+      bytes -= static_cast<double>(entry->bytes);
+      doomed.push_back(*entry);
+    }
+    std::reverse(doomed.begin(), doomed.end());
+    return doomed;
+  }
+
+  Report summed(Report report, const char* verb) const {
+    report.json["folder"] = store_.folder();
+    report.text += formatted("{} {} entries of {} in {}\n", verb, report.json["entries"].size(),
+                             size_text(report.json["bytes"]), store_.folder());
+    return report;
+  }
+
+  Store store_;
+  std::string action_;
+  std::string days_;
+  std::string size_;
+  bool is_dry_run_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> cache_command(Parser& parser) { return std::make_unique<Cache>(parser); }
+
+}  // namespace opweld::cli

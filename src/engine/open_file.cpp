@@ -1,0 +1,206 @@
+// The engine in a file. A plan that does not suit this machine is tuned again where that is enough.
+// Otherwise the file's graph is built again, into the cache: the file itself is never changed.
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "engine/open.hpp"
+#include "op/tuner.hpp"
+#include "opweld/device.hpp"
+
+namespace opweld {
+namespace {
+
+// All of a callback's tactic that the rest of a plan relies on.
+std::string needs_of(const ResolvedTactic& tactic) {
+  return wire::encode(ResolvedTactic{.name = tactic.name,
+                                     .operands = tactic.operands,
+                                     .guard = tactic.guard,
+                                     .workspace = tactic.workspace,
+                                     .body = tactic.body,
+                                     .capturable = tactic.capturable,
+                                     .numbers = tactic.numbers});
+}
+
+bool still_has(const Definition& definition, const Step& step, const ResolvedTactic& saved) try {
+  const std::vector<ResolvedTactic> current = definition.tactics(step.request);
+  return std::any_of(current.begin(), current.end(), [&](const ResolvedTactic& tactic) {
+    return needs_of(tactic) == needs_of(saved);
+  });
+} catch (const Error&) {
+  return false;
+}
+
+class FileOpener {
+ public:
+  FileOpener(const Path& path, const EngineOptions& options)
+      : path_(path), options_(options), file_(read_engine_file(path)) {
+    if (options.rebuild) cache_.start_afresh();
+    for (const Pack& pack : options.packs) {
+      for (const Operator& op : pack.operators()) operators_.push_back(op.definition());
+    }
+    operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
+  }
+
+  Engine open() {
+    check_labels();
+    const Recipe& then = file_.recipe;
+    device_ = find_device(options_.device != "auto" ? options_.device
+                          : then.target.is_cuda()   ? "cuda"
+                                                    : "cpu");
+    describe_this_machine();
+    if (options_.rebuild) return rebuild();
+    const std::vector<std::string> foreign = what_is_foreign();
+    std::string outdated = foreign.empty() ? outdated_callback(file_.plan) : "";
+    if (foreign.empty() && outdated.empty()) return load(std::move(file_));
+
+    if (std::optional<EngineFile> rebuilt = cache_.find(now_.key, true)) {
+      outdated = outdated_callback(rebuilt->plan);
+      if (outdated.empty()) return load(std::move(*rebuilt));
+      cache_.start_afresh();
+    }
+    if (outdated.empty()) {
+      fail(
+          "it was built for another device or precision: its {}; to build it for this one, run: {}",
+          join(foreign, "; its "), remedy());
+    }
+    warn(formatted("building {} again, since {}", path_, outdated));
+    return rebuild();
+  }
+
+ private:
+  void check_labels() const {
+    if (!options_.shapes.empty()) {
+      fail("an engine file keeps its ranges of shapes; for others, open the model instead");
+    }
+    const auto check = [](const char* label, const std::string& found, const std::string& wanted) {
+      if (wanted.empty() || wanted == found) return;
+      fail("its {} is \"{}\", but \"{}\" is expected", label, found, wanted);
+    };
+    check("name", file_.recipe.name, options_.name);
+    check("graph_version", file_.recipe.graph_version, options_.graph_version);
+  }
+
+  // The key leaves out the packs, since whoever opens the result may have none.
+  void describe_this_machine() {
+    const Recipe& then = file_.recipe;
+    now_ = recipe_for(device_, options_.precision.value_or(then.precision),
+                      {.tf32 = options_.tf32 || then.tf32,
+                       .name = then.name,
+                       .graph_version = then.graph_version});
+    now_.content = {{"source engine", then.key}};
+    now_.key = key_of(now_);
+  }
+
+  std::vector<std::string> what_is_foreign() const {
+    const auto describe = [&](const Recipe& recipe) {
+      Properties properties{{"precision", to_string(recipe.precision)},
+                            {"tf32", recipe.tf32 ? "on" : "off"}};
+      // A CPU engine holds no machine code, so any CPU runs it.
+      const std::size_t count = recipe.target.is_cuda() ? recipe.target.identity.size() : 1;
+      for (const Property& property : std::span(recipe.target.identity).first(count)) {
+        properties.push_back({"device's " + property.name, property.value});
+      }
+      return properties;
+    };
+    std::vector<std::string> found = differences(describe(file_.recipe), describe(now_));
+    // A driver runs the cubins of its own major version of CUDA, and of earlier ones.
+    if (major_version(file_.recipe, "NVRTC") > major_version(now_, "CUDA driver") &&
+        found.empty()) {
+      found.emplace_back("kernels need a newer driver");
+    }
+    return found;
+  }
+
+  static std::int64_t major_version(const Recipe& recipe, std::string_view software) {
+    for (const Property& property : recipe.software) {
+      if (property.name == software) return parse_integer(property.value).value_or(0) / 1000;
+    }
+    return 0;
+  }
+
+  std::string remedy() const {
+    const Recipe& then = file_.recipe;
+    std::string command = formatted("opweld build {}", path_);
+    if (options_.device != "auto") command += " --device " + options_.device;
+    if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
+    if (now_.tf32 && !then.tf32) command += " --tf32";
+    if (then.operators.empty()) return command;
+    return formatted("{} --pack LIB (for {})", command,
+                     join(then.operators, ", ", &Property::name));
+  }
+
+  // The code of a callback may have changed since memory was planned for it.
+  std::string outdated_callback(const Plan& plan) const {
+    for (const Step& step : plan.schedule.steps) {
+      for (const ResolvedTactic& saved : step.tactics) {
+        if (saved.body != ResolvedTactic::Body::callback) continue;
+        if (still_has(*find_operator(operators_, step.op), step, saved)) continue;
+        return formatted("the tactic {} of {} is not here, or has other needs now", saved.name,
+                         step);
+      }
+    }
+    return "";
+  }
+
+  Engine load(EngineFile file) const {
+    Properties current = conditions_of(now_);
+    for (const DefinitionPointer& op : operators_) current.push_back(property_of(*op));
+    std::erase_if(current, [](const Property& each) { return each.name == "NVRTC"; });
+    if (!differences(conditions_of(file.recipe), current).empty()) choose_again(file.plan);
+    return Engine(std::make_shared<LoadedEngine>(std::move(file), device_, operators_, false));
+  }
+
+  // What a callback chose is meaningful only to the same version of it and of its library.
+  void choose_again(Plan& plan) const {
+    Tuner tuner(device_, now_.target, cache_.store());
+    const Bindings typical = typical_bindings(plan);
+    for (Step& step : plan.schedule.steps) {
+      for (ResolvedTactic& tactic : step.tactics) {
+        if (tactic.choice.empty()) continue;
+        Step trial = step;
+        trial.tactics = {tactic};
+        tactic.choice =
+            tuner.time(trial, find_operator(operators_, step.op), {}, typical, true).choice;
+      }
+    }
+  }
+
+  Engine rebuild() {
+    const GraphData graph = restore_graph(file_.recipe.graph, operators_, file_.weights);
+    const auto is_rounded = [&](const SavedGraph::Value& value) {
+      return value.home && size_of(value.home->dtype) < size_of(value.operand.dtype);
+    };
+    const std::vector<SavedGraph::Value>& values = file_.recipe.graph.values;
+    if (now_.precision != file_.recipe.precision && file_.recipe.precision != Precision::fp32 &&
+        std::any_of(values.begin(), values.end(), is_rounded)) {
+      warn(formatted("{} holds its weights in {}, so the {} engine has no more digits of them",
+                     path_, file_.recipe.precision, now_.precision));
+    }
+    for (const DefinitionPointer& op : foreign_operators(graph)) {
+      now_.operators.push_back(property_of(*op));
+    }
+    now_.graph = save_graph(graph);
+    return cache_.build(now_, graph, device_, [] {});
+  }
+
+  const Path& path_;
+  const EngineOptions& options_;
+  EngineFile file_;
+  EngineCache cache_;
+  std::vector<DefinitionPointer> operators_;
+  Device device_;
+  Recipe now_;
+};
+
+}  // namespace
+
+Engine open_engine_file(const Path& path, const EngineOptions& options) {
+  FileOpener opener(path, options);
+  return about(path, [&] {
+    Engine engine = opener.open();
+    check_expectations(engine, options);
+    return engine;
+  });
+}
+
+}  // namespace opweld

@@ -1,0 +1,80 @@
+#include "engine/recipe.hpp"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+
+#include "core/digest.hpp"
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "device/gpu.hpp"
+#include "device/nvrtc.hpp"
+#include "ops/cublas.hpp"
+#include "ops/onednn.hpp"
+
+namespace opweld {
+namespace {
+
+// A library that is absent is part of the key too: installing it gives a better engine.
+template <class Version>
+std::string version_or_none(const Version& version) try {
+  return std::to_string(version());
+} catch (const Error&) {
+  return "none";
+}
+
+}  // namespace
+
+Properties software_for(Device::Kind kind) {
+  utsname system{};
+  if (::uname(&system) != 0) fail("the system's name and architecture cannot be read");
+  Properties software{{"opweld", std::string(version())},
+                      {"opweld's sources", std::string(source_digest())},
+                      {"system", system.sysname},
+                      {"architecture", system.machine}};
+  if (kind == Device::Kind::cpu) {
+    software.push_back({"oneDNN", onednn_version().value_or("none")});
+    return software;
+  }
+  software.insert(software.end(),
+                  {{"CUDA driver", std::to_string(Gpu::driver_version())},
+                   {"cuBLASLt", version_or_none(cublas_version)},
+                   {"NVRTC", version_or_none([] { return Nvrtc::open()->version(); })}});
+  return software;
+}
+
+Property property_of(const Definition& definition) {
+  return {formatted("{} version {}", definition.name(), definition.schema().id.version),
+          definition.digest()};
+}
+
+Properties conditions_of(const Recipe& recipe) {
+  Properties all{{"name", recipe.name},
+                 {"graph_version", recipe.graph_version},
+                 {"precision", to_string(recipe.precision)},
+                 {"tf32", recipe.tf32 ? "on" : "off"}};
+  for (const Property& property : recipe.target.identity) {
+    all.push_back({"device " + property.name, property.value});
+  }
+  for (const Properties* part : {&recipe.software, &recipe.operators, &recipe.content}) {
+    all.insert(all.end(), part->begin(), part->end());
+  }
+  return all;
+}
+
+std::string key_of(const Recipe& recipe) {
+  return digest_of(wire::encode(wire::List<Property>{conditions_of(recipe)}));
+}
+
+std::vector<std::string> differences(const Properties& then, const Properties& now) {
+  std::vector<std::string> found;
+  for (const Property& old : then) {
+    const auto same = std::find_if(now.begin(), now.end(),
+                                   [&](const Property& other) { return other.name == old.name; });
+    if (same == now.end() || same->value == old.value) continue;
+    found.push_back(formatted("{} is {}, not {}", old.name, old.value, same->value));
+  }
+  return found;
+}
+
+}  // namespace opweld

@@ -1,0 +1,44 @@
+// What an engine was built from, and under which conditions. Every release can read it.
+#pragma once
+
+#include "graph/saved_graph.hpp"
+#include "opweld/engine.hpp"
+
+namespace opweld {
+
+constexpr Precision last_enumerator(Precision) { return Precision::bf16; }
+
+using Properties = std::vector<Property>;
+
+struct Recipe {
+  std::string key;
+  std::string name;
+  std::string graph_version;
+  Precision precision = Precision::fp32;
+  bool tf32 = false;
+  Target target;
+  Properties software;   ///< opweld, the system and the vendors' libraries.
+  Properties operators;  ///< The digest of each operator that is not opweld's own.
+  Properties content;    ///< The digests of the graph and of its weights.
+  SavedGraph graph;
+
+  static auto fields(auto& r) {
+    return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
+                    r.operators, r.content, r.graph);
+  }
+};
+
+/// This machine's `Recipe::software`, for one kind of device.
+Properties software_for(Device::Kind kind);
+
+/// An operator's entry in `Recipe::operators`.
+Property property_of(const Definition& definition);
+
+/// Everything that the key is the digest of.
+Properties conditions_of(const Recipe& recipe);
+std::string key_of(const Recipe& recipe);
+
+/// Each property that has another value now, as `L2 size is 50, not 40`.
+std::vector<std::string> differences(const Properties& then, const Properties& now);
+
+}  // namespace opweld

@@ -5,9 +5,13 @@ set(package_folder lib/cmake/opweld)
 install(TARGETS opweld opweld_runtime opweld_cli EXPORT opweld
   ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
 install(DIRECTORY include/opweld DESTINATION include)
+set(adapters ${package_folder}/adapters)
+install(DIRECTORY src/hosts/onnxruntime src/hosts/tensorrt DESTINATION ${adapters}/hosts)
+install(FILES src/hosts/hosted.hpp src/hosts/node.hpp src/hosts/plugin.hpp DESTINATION ${adapters}/hosts)
+install(FILES src/core/dim_lowering.hpp src/core/onnx_types.hpp DESTINATION ${adapters}/core)
 install(EXPORT opweld NAMESPACE opweld:: FILE opweldTargets.cmake DESTINATION ${package_folder})
 configure_file(cmake/opweldConfig.cmake.in package/opweldConfig.cmake @ONLY)
 write_basic_package_version_file(package/opweldConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/OpweldCuda.cmake cmake/OpweldPack.cmake cmake/pack_bundle.cpp.in
+install(FILES cmake/OpweldCuda.cmake cmake/OpweldHosts.cmake cmake/OpweldPack.cmake cmake/pack_bundle.cpp.in
   cmake/pack_exports.map "${PROJECT_BINARY_DIR}/package/opweldConfig.cmake"
   "${PROJECT_BINARY_DIR}/package/opweldConfigVersion.cmake" DESTINATION ${package_folder})

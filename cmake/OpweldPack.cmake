@@ -1,4 +1,5 @@
 include_guard(GLOBAL)
+include("${CMAKE_CURRENT_LIST_DIR}/OpweldHosts.cmake")
 
 # Links `target` as a pack that carries the file `bundle`, or no bundle if that is empty.
 function(_opweld_link_pack target bundle)
@@ -11,7 +12,9 @@ function(_opweld_link_pack target bundle)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/pack_bundle.cpp.in" "${source}" @ONLY)
   target_sources(${target} PRIVATE "${source}")
   target_link_libraries(${target} PRIVATE opweld::runtime)
+  # Its threads and kernels outlive a host's dlclose.
   target_link_options(${target} PRIVATE LINKER:--undefined=opweld_pack LINKER:--gc-sections
+    LINKER:-z,nodelete LINKER:--undefined-version
     "LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/pack_exports.map" LINKER:-z,defs)
 endfunction()
 
@@ -28,16 +31,12 @@ function(opweld_add_pack target)
   if(NOT arg_SOURCES)
     message(FATAL_ERROR "opweld_add_pack: SOURCES is required")
   endif()
-  foreach(host IN LISTS arg_HOSTS)
-    if(NOT host STREQUAL "opweld")
-      message(FATAL_ERROR "opweld_add_pack: the host ${host} is not available; the hosts are: opweld")
-    endif()
-  endforeach()
   if(NOT arg_ARCHITECTURES)
     set(arg_ARCHITECTURES 80 86 89 90 100 120)
   endif()
 
   add_library(${target} SHARED)
+  _opweld_add_hosts(${target} ${arg_HOSTS})
   add_library(${target}.objects OBJECT ${arg_SOURCES})
   set_target_properties(${target}.objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -3,6 +3,10 @@
 
 #include "opweld/graph.hpp"
 
+namespace nvinfer1 {
+class INetworkDefinition;
+}
+
 namespace opweld {
 
 /// The type in which a graph's f32 tensors are computed. Inputs and outputs keep their types.
@@ -11,6 +15,22 @@ enum class Precision : std::int32_t { fp32, fp16, bf16 };
 /// "fp32" and so on.
 std::string to_string(Precision precision);
 Precision parse_precision(std::string_view name);
+
+/// What builds and runs an engine: opweld itself, or TensorRT.
+enum class Backend : std::int32_t { native, tensorrt };
+
+/// "native" or "tensorrt".
+std::string to_string(Backend backend);
+Backend parse_backend(std::string_view name);
+
+struct TensorRtOptions {
+  /// The most scratch memory that its builder may plan for; 0 leaves that to TensorRT.
+  std::int64_t workspace_bytes = 0;
+  /// From 0, the quickest build, to 5.
+  int optimization_level = 3;
+  /// Plugin libraries that are not packs.
+  std::vector<std::filesystem::path> plugins;
+};
 
 /// An input or output that the caller's code relies on.
 struct ExpectedTensor {
@@ -28,6 +48,7 @@ struct EngineOptions {
   /// These take the place of the graph function's own ranges.
   ShapeRanges shapes;
   /// For an engine file: the packs whose callbacks it runs or, to build it again, all that it uses.
+  /// TensorRT needs every pack that an engine file, an ONNX file or a network uses.
   std::vector<Pack> packs;
   /// Lets f32 products on a GPU round their operands to 10 bits.
   bool tf32 = false;
@@ -39,6 +60,9 @@ struct EngineOptions {
   /// Opening fails unless the engine has these. If inputs are listed, it must need no other.
   std::vector<ExpectedTensor> inputs;
   std::vector<ExpectedTensor> outputs;
+  /// If not given, native; or for an engine file, its own.
+  std::optional<Backend> backend;
+  TensorRtOptions tensorrt;
 };
 
 /// An input or output of an engine.
@@ -104,6 +128,7 @@ class Engine {
   const std::vector<TensorSpec>& outputs() const;
   Device device() const;
   Precision precision() const;
+  Backend backend() const;
   /// The digest of everything that went into it.
   const std::string& key() const;
   /// Whether opening it had to build it.
@@ -136,5 +161,19 @@ using GraphFunction = std::function<void(Graph&)>;
 
 /// The engine for a graph: from the cache, or else built, tuned and stored there.
 Engine open_engine(const GraphFunction& define, Weights weights, const EngineOptions& options = {});
+
+/// Adds inputs, layers and outputs to a strongly typed network. The weights outlive the build.
+using NetworkFunction = std::function<void(nvinfer1::INetworkDefinition&, const Weights&)>;
+
+/// The TensorRT engine for a network. The function runs only if the cache lacks the engine, so
+/// `graph_version` must be given, and changed whenever the function is.
+Engine open_engine(const NetworkFunction& fill, const Weights& weights,
+                   const EngineOptions& options);
+
+/// Writes a graph as ONNX, with large weights in `FILE.data`, and returns the files. Of the options
+/// only `shapes` and `precision` count, which is fp32 unless given.
+std::vector<std::filesystem::path> export_onnx(const GraphFunction& define, Weights weights,
+                                               const std::filesystem::path& file,
+                                               const EngineOptions& options = {});
 
 }  // namespace opweld

@@ -60,22 +60,31 @@ void bind_comparisons(nb::module_& module) {
       ReleasesGil());
 }
 
-void make_options(EngineOptions* self, std::string device,
-                  std::optional<std::string_view> precision,
-                  const std::map<std::string, PythonRange>& shapes, std::vector<Pack> packs,
-                  bool tf32, bool rebuild, std::string name, std::string graph_version,
-                  const PythonExpected& inputs, const PythonExpected& outputs) {
-  EngineOptions options{.device = std::move(device),
-                        .packs = std::move(packs),
-                        .tf32 = tf32,
-                        .rebuild = rebuild,
-                        .name = std::move(name),
-                        .graph_version = std::move(graph_version),
-                        .inputs = to_expected(inputs),
-                        .outputs = to_expected(outputs)};
-  if (precision) options.precision = parse_precision(*precision);
-  for (const auto& [input, range] : shapes) options.shapes[input] = to_range(range);
-  new (self) EngineOptions(std::move(options));
+void bind_options(nb::module_& module) {
+  using Self = EngineOptions&;
+  nb::class_<EngineOptions>(module, "EngineOptions")
+      .def(nb::init<>())
+      .def_rw("device", &EngineOptions::device)
+      .def_rw("packs", &EngineOptions::packs)
+      .def_rw("tf32", &EngineOptions::tf32)
+      .def_rw("rebuild", &EngineOptions::rebuild)
+      .def_rw("name", &EngineOptions::name)
+      .def_rw("graph_version", &EngineOptions::graph_version)
+      .def("set_precision",
+           [](Self self, std::string_view name) { self.precision = parse_precision(name); })
+      .def("set_backend",
+           [](Self self, std::string_view name) { self.backend = parse_backend(name); })
+      .def("set_range", [](Self self, const std::string& input,
+                           const PythonRange& range) { self.shapes[input] = to_range(range); })
+      .def("expect",
+           [](Self self, const PythonExpected& inputs, const PythonExpected& outputs) {
+             self.inputs = to_expected(inputs);
+             self.outputs = to_expected(outputs);
+           })
+      .def("set_tensorrt", [](Self self, std::int64_t workspace, int level,
+                              std::vector<std::filesystem::path> plugins) {
+        self.tensorrt = {workspace, level, std::move(plugins)};
+      });
 }
 
 template <class Runner>
@@ -87,9 +96,7 @@ Tensors run(Runner& runner, const Tensors& inputs, std::uintptr_t stream,
 }  // namespace
 
 void bind_engines(nb::module_& module) {
-  nb::class_<EngineOptions>(module, "EngineOptions")
-      .def("__init__", make_options, "device"_a, "precision"_a.none(), "shapes"_a, "packs"_a,
-           "tf32"_a, "rebuild"_a, "name"_a, "graph_version"_a, "inputs"_a, "outputs"_a);
+  bind_options(module);
   bind_comparisons(module);
 
   nb::class_<TensorSpec>(module, "TensorSpec", "An input or output of an engine.")
@@ -124,6 +131,7 @@ void bind_engines(nb::module_& module) {
       .def_prop_ro("device_name",
                    [](const Engine& self) { return target_of(self.device()).identity.at(0).value; })
       .def_prop_ro("precision", [](const Engine& self) { return to_string(self.precision()); })
+      .def_prop_ro("backend", [](const Engine& self) { return to_string(self.backend()); })
       .def_prop_ro("key", &Engine::key)
       .def_prop_ro("was_built", &Engine::was_built)
       .def_prop_ro("capture_obstacle", &Engine::capture_obstacle)
@@ -140,6 +148,16 @@ void bind_engines(nb::module_& module) {
       [](const std::function<void(Graph)>& define, const Weights& weights,
          const EngineOptions& options) {
         return open_engine([&](Graph& graph) { define(Graph(graph)); }, weights, options);
+      },
+      ReleasesGil());
+  using Path = const std::filesystem::path&;
+  module.def("export_path", nb::overload_cast<Path, Path, const EngineOptions&>(export_onnx),
+             ReleasesGil());
+  module.def(
+      "export_function",
+      [](const std::function<void(Graph)>& define, const Weights& weights, Path file,
+         const EngineOptions& options) {
+        return export_onnx([&](Graph& graph) { define(Graph(graph)); }, weights, file, options);
       },
       ReleasesGil());
 }

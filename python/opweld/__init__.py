@@ -36,7 +36,7 @@ from opweld._core import (
     where,
 )
 from opweld._core import version as __version__
-from opweld._engine import Engine, Execution, open_engine
+from opweld._engine import Engine, Execution, export_onnx, open_engine
 from opweld._model import Model, write_safetensors
 from opweld._pack import Operator, Pack, load_pack, ops
 from opweld._pointwise import Pointwise, pointwise
@@ -70,6 +70,7 @@ __all__ = [
     "cos",
     "erf",
     "exp",
+    "export_onnx",
     "floor",
     "load_pack",
     "log",

@@ -1,6 +1,7 @@
 """Opening and running engines."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from opweld import _core
 from opweld._arrays import Array, Exchange
@@ -10,6 +11,7 @@ from opweld._pack import Pack, shape_array
 
 Shape = Sequence[int]
 ShapeRange = str | Shape | tuple[Shape, Shape, Shape]
+AnyWeights = StrPath | Weights | Mapping[str, Array] | None
 Expected = Mapping[str, tuple[str | None, Shape | None]]
 
 
@@ -67,6 +69,7 @@ class Engine:
         self.device: str = core.device
         self.device_name: str = core.device_name
         self.precision: str = core.precision
+        self.backend: str = core.backend
         self.key: str = core.key
         self.was_built: bool = core.was_built
         #: Why its runs cannot be recorded in a CUDA graph; empty if they can.
@@ -96,7 +99,7 @@ class Engine:
 def open_engine(
     model: StrPath | Callable[[Graph], None],
     *,
-    weights: StrPath | Weights | Mapping[str, Array] | None = None,
+    weights: AnyWeights = None,
     device: str = "auto",
     precision: str | None = None,
     shapes: Mapping[str, ShapeRange] | None = None,
@@ -107,6 +110,10 @@ def open_engine(
     graph_version: str | int = "",
     inputs: Expected | None = None,
     outputs: Expected | None = None,
+    backend: str | None = None,
+    workspace_bytes: int = 0,
+    optimization_level: int = 3,
+    plugins: Iterable[StrPath] = (),
 ) -> Engine:
     """The engine for a Hugging Face folder, a hub id, an engine file or a graph function.
 
@@ -114,26 +121,59 @@ def open_engine(
     `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`. `name` and
     `graph_version` join the key. `inputs` and `outputs` give the `(dtype, shape)` that the caller
     relies on, with -1 for any extent; it is an error if the engine differs.
+
+    With `backend="tensorrt"`, the model may be an ONNX file too. The last three options are its.
     """
-    loaded = [pack._core if isinstance(pack, Pack) else _core.load_pack(pack) for pack in packs]
-    options = _core.EngineOptions(
-        device,
-        precision,
-        dict(shapes or {}),
-        loaded,
-        tf32,
-        rebuild,
-        name,
-        str(graph_version),
-        dict(inputs or {}),
-        dict(outputs or {}),
-    )
-    if not callable(model):
-        if weights is not None:
-            raise Error(f"{model} has its own weights; `weights` is for a graph function")
-        return Engine(_core.open_path(locate(model), options))
+    options = _options(precision, shapes, packs)
+    options.device, options.tf32, options.rebuild = device, tf32, rebuild
+    options.name, options.graph_version = name, str(graph_version)
+    options.expect(dict(inputs or {}), dict(outputs or {}))
+    options.set_tensorrt(workspace_bytes, optimization_level, list(plugins))
+    if backend is not None:
+        options.set_backend(backend)
+    if callable(model):
+        return Engine(_core.open_function(model, _weights(weights), options))
+    return Engine(_core.open_path(_path(model, weights), options))
+
+
+def export_onnx(
+    model: StrPath | Callable[[Graph], None],
+    path: StrPath,
+    *,
+    weights: AnyWeights = None,
+    precision: str | None = None,
+    shapes: Mapping[str, ShapeRange] | None = None,
+    packs: Iterable[Pack | StrPath] = (),
+) -> list[Path]:
+    """Writes what `open_engine` takes as ONNX, in fp32 by default, and returns the files written.
+
+    Large weights go to `path` + `.data`. A pack's operator becomes a node in the pack's domain.
+    """
+    options = _options(precision, shapes, packs)
+    if callable(model):
+        return _core.export_function(model, _weights(weights), path, options)
+    return _core.export_path(_path(model, weights), path, options)
+
+
+def _options(
+    precision: str | None, shapes: Mapping[str, ShapeRange] | None, packs: Iterable[Pack | StrPath]
+) -> _core.EngineOptions:
+    options = _core.EngineOptions()
+    options.packs = [p._core if isinstance(p, Pack) else _core.load_pack(p) for p in packs]
+    if precision is not None:
+        options.set_precision(precision)
+    for name, shape_range in (shapes or {}).items():
+        options.set_range(name, shape_range)
+    return options
+
+
+def _weights(weights: AnyWeights) -> Weights:
     if weights is None or isinstance(weights, Mapping):
-        weights = Weights(named_tensors(weights or {}))
-    elif not isinstance(weights, Weights):
-        weights = _core.map_weights(weights)
-    return Engine(_core.open_function(model, weights, options))
+        return Weights(named_tensors(weights or {}))
+    return weights if isinstance(weights, Weights) else _core.map_weights(weights)
+
+
+def _path(model: StrPath, weights: AnyWeights) -> Path:
+    if weights is not None:
+        raise Error(f"{model} has its own weights; `weights` is for a graph function")
+    return locate(model)

@@ -19,7 +19,7 @@ _HUB_CHECKPOINTS = ["pytorch_model*.bin"]
 def locate(model: StrPath) -> Path:
     """The path itself, unless it is a name that only the Hugging Face hub could have."""
     path = Path(model)
-    is_file_name = path.suffix in (".engine", ".safetensors")
+    is_file_name = path.suffix in (".engine", ".onnx", ".safetensors")
     if not isinstance(model, str) or path.exists() or is_file_name or not _HUB_ID.fullmatch(model):
         return path
     try:

@@ -54,6 +54,7 @@ class Bundle {
   explicit Bundle(Members members);
 
   bool contains(const std::string& entry) const;
+  const Manifest& manifest() const { return manifest_; }
 
   /// The best image of a kernel for a GPU, listing only that kernel: the newest cubin that runs
   /// there, else PTX that a driver of `driver_version` compiles. Throws, listing what there is.

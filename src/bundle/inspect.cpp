@@ -13,7 +13,7 @@ using Kind = Problem::Kind;
 
 // Each host finds a pack through one exported function.
 constexpr std::pair<std::string_view, std::string_view> host_entry_points[] = {
-    {"opweld_pack", "opweld"}};
+    {"opweld_pack", "opweld"}, {"getCreators", "tensorrt"}, {"RegisterCustomOps", "onnxruntime"}};
 
 int ptx_architecture(std::string_view ptx) {
   constexpr std::string_view directive = "\n.target sm_";
@@ -108,7 +108,7 @@ std::optional<Inspection> inspect_elf(std::string_view bytes, const std::string&
   for (const auto& [symbol, host] : host_entry_points) {
     if (std::count(elf.exports.begin(), elf.exports.end(), symbol) > 0) hosts.emplace_back(host);
   }
-  if (hosts.empty()) return std::nullopt;
+  if (hosts.empty() || hosts[0] != "opweld") return std::nullopt;
   const Elf::Section* section = elf.section(".opweld.bundle");
   Inspection inspection = section != nullptr && !section->bytes.empty()
                               ? inspect_bundle(unpack_members(section->bytes))

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -13,6 +14,22 @@ double parse_amount(const char* option, std::string_view text) {
     throw UsageError(formatted("{} takes a number of 0 or more, not '{}'", option, text));
   }
   return value;
+}
+
+double parse_size(const char* option, std::string text) {
+  std::transform(text.begin(), text.end(), text.begin(),
+                 [](unsigned char letter) { return std::toupper(letter); });
+  const auto strip = [&](char letter) {
+    const bool has_it = text.ends_with(letter);
+    if (has_it) text.pop_back();
+    return has_it;
+  };
+  strip('B');
+  const double base = strip('I') ? 1024 : 1000;
+  const std::size_t power = text.empty() ? 0 : std::string_view("KMGT").find(text.back()) + 1;
+  if (power > 0) text.pop_back();
+  strip(' ');
+  return parse_amount(option, text) * std::pow(base, power);
 }
 
 std::string size_text(std::int64_t bytes) {

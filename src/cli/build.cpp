@@ -1,4 +1,5 @@
 #include "cli/model_options.hpp"
+#include "core/store.hpp"
 
 namespace opweld::cli {
 namespace {
@@ -11,8 +12,11 @@ class Build final : public Command {
 
   Report run() override {
     Report report;
-    model_.rebuild_files();
+    const bool is_engine_file = model_.rebuild_if_engine_file();
     const Engine engine = model_.open(report);
+    if (output_.empty() && is_engine_file && !Store().find(Store::Kind::engines, engine.key())) {
+      fail("the cache could not keep the new engine; give -o to write it to a file");
+    }
     if (output_.empty()) return report;
     engine.save(output_);
     report.json["file"] = output_;

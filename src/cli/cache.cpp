@@ -9,23 +9,6 @@
 namespace opweld::cli {
 namespace {
 
-// `500M`, `1.5GB` or `2GiB`.
-double parse_size(std::string text) {
-  std::transform(text.begin(), text.end(), text.begin(),
-                 [](unsigned char letter) { return std::toupper(letter); });
-  const auto strip = [&](char letter) {
-    const bool has_it = text.ends_with(letter);
-    if (has_it) text.pop_back();
-    return has_it;
-  };
-  strip('B');
-  const double base = strip('I') ? 1024 : 1000;
-  const std::size_t power = text.empty() ? 0 : std::string_view("KMGT").find(text.back()) + 1;
-  if (power > 0) text.pop_back();
-  strip(' ');
-  return parse_amount("--max-size", text) * std::pow(base, power);
-}
-
 std::string time_text(const Store::Entry& entry) {
   const std::time_t seconds = std::chrono::system_clock::to_time_t(entry.last_use);
   std::tm parts{};
@@ -101,7 +84,7 @@ class Cache final : public Command {
  private:
   Report prune() const {
     const double days = days_.empty() ? HUGE_VAL : parse_amount("--unused-for", days_);
-    const double max_bytes = size_.empty() ? HUGE_VAL : parse_size(size_);
+    const double max_bytes = size_.empty() ? HUGE_VAL : parse_size("--max-size", size_);
     if (!is_dry_run_) store_.sweep();
     const std::vector<Store::Entry> doomed = beyond_limits(days, max_bytes);
     Report report = describe_entries(doomed);

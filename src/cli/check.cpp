@@ -8,17 +8,6 @@
 namespace opweld::cli {
 namespace {
 
-std::string shell_word(const std::string& text) {
-  if (text.find_first_not_of(
-          "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@") ==
-      std::string::npos) {
-    return text;
-  }
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return word + "'";
-}
-
 class Check final : public Command {
  public:
   explicit Check(Parser& parser) {

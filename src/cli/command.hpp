@@ -46,6 +46,9 @@ std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
 /// Reads an option's finite number of 0 or more.
 double parse_amount(const char* option, std::string_view text);
 
+/// Reads an option's bytes, as `500M`, `1.5GB` or `2GiB`.
+double parse_size(const char* option, std::string text);
+
 /// As `1.5 MB`.
 std::string size_text(std::int64_t bytes);
 
@@ -64,6 +67,7 @@ std::unique_ptr<Command> cache_command(Parser& parser);
 std::unique_ptr<Command> check_command(Parser& parser);
 std::unique_ptr<Command> compare_command(Parser& parser);
 std::unique_ptr<Command> convert_command(Parser& parser);
+std::unique_ptr<Command> export_command(Parser& parser);
 std::unique_ptr<Command> info_command(Parser& parser);
 std::unique_ptr<Command> inspect_command(Parser& parser);
 std::unique_ptr<Command> run_command(Parser& parser);

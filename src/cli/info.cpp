@@ -4,6 +4,7 @@
 #include "device/cpu.hpp"
 #include "device/gpu.hpp"
 #include "device/nvrtc.hpp"
+#include "engine/tensorrt.hpp"
 #include "ops/cublas.hpp"
 #include "ops/onednn.hpp"
 
@@ -52,6 +53,7 @@ class Info final : public Command {
       if (const auto found = onednn_version()) return *found;
       fail("products on the CPU are slow without it; apt install libdnnl-dev");
     });
+    add_library(report, "TensorRT", [] { return TensorRt::installed().version(); });
     return report;
   }
 };

@@ -20,7 +20,8 @@ std::int64_t peak_host_bytes() {
 }  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
-  parser.required("MODEL", model_, "A Hugging Face folder or an engine file");
+  parser.required("MODEL", model_,
+                  "A Hugging Face folder, an engine file or, for TensorRT, an ONNX file");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
                 "fp32, fp16 or bf16 (default: fp32 on a CPU, fp16 on a GPU)");
@@ -28,11 +29,15 @@ ModelOptions::ModelOptions(Parser& parser) {
   parser.option("--pack", packs_, "A pack that an engine file needs");
   parser.option("--name", name_, "A label that joins the key; an engine file must have it");
   parser.option("--graph-version", graph_version_, "Another such label");
+  parser.option("--backend", backend_, "native or tensorrt");
+  parser.option("--workspace", workspace_, "For TensorRT: the most scratch memory, as 2GiB");
+  parser.option("--optimization-level", level_, "For TensorRT: 0 to 5 (default: 3)");
+  parser.option("--plugin", plugins_, "For TensorRT: a plugin library that is not a pack");
   parser.flag("--rebuild", rebuild_, "Build and tune even if the cache has the engine");
   parser.flag("--tf32", tf32_, "Let fp32 products on a GPU round their operands to 10 bits");
 }
 
-Engine ModelOptions::open(Report& report) const {
+EngineOptions ModelOptions::options() const {
   EngineOptions options{.device = device_,
                         .tf32 = tf32_,
                         .rebuild = rebuild_,
@@ -51,28 +56,50 @@ Engine ModelOptions::open(Report& report) const {
         parse_option("--shape", [&] { return parse_shape_range(assignment.second); });
   }
   for (const std::string& pack : packs_) options.packs.push_back(load_pack(pack));
+  if (!backend_.empty())
+    options.backend = parse_option("--backend", [&] { return parse_backend(backend_); });
+  if (options.backend != Backend::tensorrt && !(workspace_.empty() && level_.empty())) {
+    throw UsageError("--workspace and --optimization-level need --backend tensorrt");
+  }
+  if (!workspace_.empty()) {
+    options.tensorrt.workspace_bytes =
+        static_cast<std::int64_t>(std::min(parse_size("--workspace", workspace_), 1e18));
+  }
+  if (!level_.empty()) {
+    const std::int64_t level = parse_integer(level_).value_or(-1);
+    if (level < 0 || level > 5)
+      throw UsageError("--optimization-level takes 0 to 5, not " + level_);
+    options.tensorrt.optimization_level = static_cast<int>(level);
+  }
+  options.tensorrt.plugins.assign(plugins_.begin(), plugins_.end());
+  return options;
+}
 
+Engine ModelOptions::open(Report& report) const {
+  const EngineOptions chosen = options();
   // Starting CUDA is no part of opening an engine.
   if (device_ != "auto") find_device(device_);
   const auto start = std::chrono::steady_clock::now();
-  Engine engine = open_engine(model_, options);
+  Engine engine = open_engine(model_, chosen);
   const double seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  report.json = {{"cache", engine.was_built() ? "built" : "hit"},
-                 {"key", engine.key()},
-                 {"device", to_string(engine.device())},
-                 {"precision", to_string(engine.precision())},
-                 {"open_seconds", seconds},
-                 {"peak_host_bytes", peak_host_bytes()}};
+  report.json = {
+      {"cache", engine.was_built() ? "built" : "hit"}, {"key", engine.key()},
+      {"device", to_string(engine.device())},          {"precision", to_string(engine.precision())},
+      {"backend", to_string(engine.backend())},        {"open_seconds", seconds},
+      {"peak_host_bytes", peak_host_bytes()}};
   report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
                           engine.was_built() ? "built" : "opened", engine.precision(),
                           engine.device(), target_of(engine.device()).identity[0].value, seconds);
   return engine;
 }
 
-void ModelOptions::rebuild_files() {
+bool ModelOptions::rebuild_if_engine_file() {
   std::error_code ignored;
-  rebuild_ |= std::filesystem::is_regular_file(model_, ignored);
+  const bool is_one =
+      std::filesystem::is_regular_file(model_, ignored) && !model_.ends_with(".onnx");
+  rebuild_ |= is_one;
+  return is_one;
 }
 
 Weights read_tensors(const Path& path) {

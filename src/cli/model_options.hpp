@@ -11,15 +11,21 @@ class ModelOptions {
  public:
   explicit ModelOptions(Parser& parser);
 
+  const std::string& path() const { return model_; }
+  EngineOptions options() const;
   /// Opens the engine, and starts the report with where it came from.
   Engine open(Report& report) const;
-  /// Has an engine file built again from its graph, rather than opened.
-  void rebuild_files();
+  /// Has an engine file built again from its graph, rather than opened. Returns whether it is one.
+  bool rebuild_if_engine_file();
 
  private:
   std::string model_;
   std::string device_ = "auto";
   std::string precision_;
+  std::string backend_;
+  std::string workspace_;
+  std::string level_;
+  std::vector<std::string> plugins_;
   std::string name_;
   std::string graph_version_;
   std::vector<std::string> shapes_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/digest.hpp"
@@ -88,6 +89,9 @@ void NewFile::write(std::string_view bytes) {
 }
 
 void NewFile::commit() {
+  if (struct stat replaced{}; ::stat(path_.c_str(), &replaced) == 0) {
+    ::fchmod(file_.get(), replaced.st_mode & ACCESSPERMS);
+  }
   if (::fsync(file_.get()) != 0) fail_on_file("write", path_);
   if (!temporary_.empty() || !link_as(path_)) {
     take_temporary_name([&](const Path& name) { return link_as(name); });

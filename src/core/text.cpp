@@ -92,6 +92,17 @@ std::string escaped(std::string_view text) {
   return result;
 }
 
+std::string shell_word(const std::string& text) {
+  if (text.find_first_not_of(
+          "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@") ==
+      std::string::npos) {
+    return text;
+  }
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return word + "'";
+}
+
 std::string suggestion(std::string_view name, const std::vector<std::string>& names) {
   constexpr std::size_t longest = 256;
   if (name.empty() || name.size() > longest) return "";

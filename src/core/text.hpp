@@ -93,6 +93,9 @@ std::optional<std::int64_t> parse_integer(std::string_view text);
 /// Escapes control characters (except line feeds) and broken UTF-8.
 std::string escaped(std::string_view text);
 
+/// Quoted for a shell, if it has to be.
+std::string shell_word(const std::string& text);
+
 /// " (did you mean X?)" if one of `names` is close to `name`, else nothing.
 std::string suggestion(std::string_view name, const std::vector<std::string>& names);
 

@@ -30,6 +30,11 @@ Device find_device(std::string_view name) {
   return Device::cuda();
 }
 
+void copy_bytes(const Gpu* gpu, void* to, const void* from, std::int64_t bytes, Stream stream) {
+  if (gpu != nullptr) return gpu->copy(to, from, bytes, stream);
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
 Tensor allocate(DType dtype, const Extents& shape, Device device) {
   if (!device.is_cuda()) return Tensor::empty(dtype, shape);
   return {Gpu::open(device.index)->allocate(dense_bytes(dtype, shape)), dtype, shape};

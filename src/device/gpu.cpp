@@ -278,6 +278,14 @@ std::uint64_t Gpu::current_context() {
   return id + 1;
 }
 
+int Gpu::current_index() {
+  CUdevice device = 0;
+  if (current_context() != 0) {
+    Driver::get().check(Driver::get().cuCtxGetDevice(&device), "query the current context");
+  }
+  return device;
+}
+
 int Gpu::index_of(const void* pointer) {
   int index = 0;
   Driver::get().check(Driver::get().cuPointerGetAttribute(

@@ -31,6 +31,8 @@ class Gpu {
   static int count();
   /// The calling thread's context, or 0. Unlike its address, no later context has the same.
   static std::uint64_t current_context();
+  /// The GPU of that context, or 0.
+  static int current_index();
   /// The GPU that holds an address.
   static int index_of(const void* pointer);
   /// As 13000 for CUDA 13.0.
@@ -87,6 +89,9 @@ class Gpu {
   virtual bool push() const = 0;
   virtual void pop() const = 0;
 };
+
+/// On a GPU in the order of `stream`, or with none on the host.
+void copy_bytes(const Gpu* gpu, void* to, const void* from, std::int64_t bytes, Stream stream);
 
 /// Null for the CPU.
 inline std::shared_ptr<const Gpu> gpu_of(Device device) {

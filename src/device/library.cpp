@@ -15,7 +15,8 @@ Path variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// The `site-packages` folders of the environment that this code was installed in or runs under.
+}  // namespace
+
 std::vector<Path> package_folders() {
   std::error_code ignored;
   const Path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
@@ -36,8 +37,6 @@ std::vector<Path> package_folders() {
   std::erase_if(folders, [](const Path& folder) { return !folder.is_absolute(); });
   return folders;
 }
-
-}  // namespace
 
 Library Library::open(std::string_view what, const std::vector<Path>& candidates,
                       std::string_view remedy) {

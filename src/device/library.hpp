@@ -34,6 +34,9 @@ class Library {
   Path path_;
 };
 
+/// The `site-packages` folders of the environment that this code was installed in or runs under.
+std::vector<Path> package_folders();
+
 /// Folders that may hold a CUDA toolkit, best first: `$CUDAToolkit_ROOT` alone if it is set; else
 /// NVIDIA's wheels in this Python environment, then the system's toolkit.
 std::vector<Path> toolkit_roots();

@@ -15,6 +15,7 @@ namespace {
 std::shared_ptr<const Gpu> Gpu::open(int) { refuse(); }
 int Gpu::count() { refuse(); }
 std::uint64_t Gpu::current_context() { refuse(); }
+int Gpu::current_index() { refuse(); }
 int Gpu::index_of(const void*) { refuse(); }
 int Gpu::driver_version() { refuse(); }
 std::shared_ptr<const Nvrtc> Nvrtc::open(const std::vector<Path>&) { refuse(); }

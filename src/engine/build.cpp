@@ -16,7 +16,7 @@ void run_passes(GraphData& graph, const BuildSettings& settings) {
   prune(graph);
   fold_constants(graph);
   if (settings.precision != Precision::fp32) {
-    lower_precision(graph, settings.precision == Precision::fp16 ? f16 : bf16, settings.target);
+    lower_precision(graph, float_type(settings.precision), settings.target);
   }
   if (settings.tf32) allow_tf32(graph);
   fuse_linear_epilogues(graph, settings.target);

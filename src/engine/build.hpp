@@ -7,6 +7,11 @@
 
 namespace opweld {
 
+/// What a precision computes f32 tensors in.
+inline DType float_type(Precision precision) {
+  return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
+}
+
 struct BuildSettings {
   Target target;
   /// Where tactics are timed. With none, all are compiled and checked, and the first is taken.
@@ -21,6 +26,7 @@ struct BuiltPlan {
   std::map<int, std::function<Buffer()>> constants;
   /// The graph's constant in each region that holds one as it is.
   std::map<int, GraphData::Value> values;
+  Buffer network;  ///< TensorRT's own engine.
 };
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);

@@ -25,6 +25,17 @@ Precision parse_precision(std::string_view name) {
   fail("{} is not a supported precision; use {}", name, join(precision_names));
 }
 
+std::string to_string(Backend backend) {
+  return backend == Backend::native ? "native" : "tensorrt";
+}
+
+Backend parse_backend(std::string_view name) {
+  for (const Backend backend : {Backend::native, Backend::tensorrt}) {
+    if (name == to_string(backend)) return backend;
+  }
+  fail("{} is not a backend; use native or tensorrt", name);
+}
+
 struct Engine::Idle {
   std::mutex mutex;
   std::vector<Execution> executions;
@@ -37,6 +48,7 @@ const std::vector<TensorSpec>& Engine::inputs() const { return loaded_->inputs; 
 const std::vector<TensorSpec>& Engine::outputs() const { return loaded_->outputs; }
 Device Engine::device() const { return loaded_->device; }
 Precision Engine::precision() const { return loaded_->file.recipe.precision; }
+Backend Engine::backend() const { return loaded_->file.recipe.backend; }
 const std::string& Engine::key() const { return loaded_->file.recipe.key; }
 bool Engine::was_built() const { return loaded_->was_built; }
 const std::string& Engine::capture_obstacle() const { return loaded_->capture_obstacle; }

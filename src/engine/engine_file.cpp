@@ -63,8 +63,15 @@ EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, const BuiltPla
     pieces_[offset] = [value = value] { return materialize(value); };
     weight_bytes_ = offset + stored_bytes(value.operand).value();
   }
+  Plan plan = built.plan;
+  if (built.network.bytes > 0) {
+    plan.network_offset = round_up(weight_bytes_ + 1, buffer_alignment);
+    plan.network_bytes = built.network.bytes;
+    pieces_[plan.network_offset] = [network = built.network] { return network; };
+    weight_bytes_ = plan.network_offset + plan.network_bytes;
+  }
   const std::string recipe_bytes = wire::encode(recipe);
-  const std::string plan_bytes = wire::encode(built.plan);
+  const std::string plan_bytes = wire::encode(plan);
   Header header{{}, engine_format, std::ssize(recipe_bytes), std::ssize(plan_bytes), weight_bytes_};
   magic.copy(header.magic.data(), magic.size());
   head_.append(bytes_of(header)).append(recipe_bytes).append(plan_bytes);
@@ -107,7 +114,11 @@ EngineFile read_engine(Buffer content) {
   auto plan = wire::decode<Plan>(
       text_of(content).substr(header_bytes + header.recipe_bytes, header.plan_bytes));
   validate(plan);
-  if (plan.constant_bytes > header.weight_bytes) fail("it is damaged: it lacks some constants");
+  if (plan.constant_bytes > header.weight_bytes ||
+      std::min(plan.network_offset, plan.network_bytes) < 0 ||
+      plan.network_bytes > header.weight_bytes - plan.network_offset) {
+    fail("it is damaged: it lacks some of its weights");
+  }
   Buffer weights = part_of(content, weights_start(header), header.weight_bytes);
   return {std::move(content), std::move(recipe), std::move(plan), std::move(weights)};
 }

@@ -56,7 +56,7 @@ class Execution::State {
     // For each input its extents, its type and two addresses, and for each output an address.
     key_.reserve(plan_.inputs.size() * (max_rank + 3) + plan_.outputs.size());
     if (gpu_ != nullptr && engine_->capture_obstacle.empty())
-      replay_.emplace(*gpu_, key_.capacity());
+      replay_.emplace(*gpu_, engine_->kept_graphs, key_.capacity());
   }
 
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
@@ -65,6 +65,7 @@ class Execution::State {
       given_[port_index(plan_.inputs, name, "input")] = shape;
     }
     adopt_shapes();
+    has_sizes_ = false;
   }
 
   Extents output_shape(std::string_view name) const {

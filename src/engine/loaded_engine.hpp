@@ -6,6 +6,9 @@
 
 namespace opweld {
 
+/// For each input, its shape or a shape input's numbers; nothing if it is omitted.
+using GivenShapes = std::vector<std::optional<Extents>>;
+
 struct LoadedEngine {
   /// `operators` must hold those whose callbacks it runs, besides the built-in ones.
   LoadedEngine(EngineFile file, Device device, std::vector<DefinitionPointer> operators,
@@ -22,6 +25,9 @@ struct LoadedEngine {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::string capture_obstacle;  ///< Empty if a run can be recorded in a CUDA graph.
+  std::size_t kept_graphs = 64;  ///< By each execution.
+  /// Sets the symbols of those outputs' extents that the plan has no formula for.
+  std::function<void(const GivenShapes&, Bindings&)> bind_outputs;
 };
 
 /// A plan's inputs or outputs, as users see them.

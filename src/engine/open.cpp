@@ -1,142 +1,152 @@
-// The engine for a graph: found in the cache, or built once however many ask for it.
+// The key of each kind of source.
 #include "engine/open.hpp"
-
-#include <algorithm>
 
 #include "core/digest.hpp"
 #include "core/text.hpp"
 #include "engine/weight_digests.hpp"
+#include "graph/onnx_export.hpp"
 #include "graph/passes.hpp"
 #include "opweld/device.hpp"
-#include "pointwise/fused.hpp"
 
 namespace opweld {
 namespace {
 
-void check_complete(const GraphData& graph) {
-  if (graph.outputs.empty()) fail("the graph has no output; call output() on it");
-  for (const auto& range : graph.ranges) {
-    const auto has_it = [&](const GraphData::Port& port) { return port.name == range.first; };
-    if (std::any_of(graph.inputs.begin(), graph.inputs.end(), has_it)) continue;
-    fail("there is a range for {}, but the inputs are {}", range.first,
-         join(graph.inputs, ", ", &GraphData::Port::name));
+class Opener {
+ public:
+  Opener(const EngineOptions& options, Backend backend, Precision precision,
+         const FindTensorRt& tensorrt)
+      : options_(options),
+        cache_(options, tensorrt),
+        digests_(cache_.store()),
+        recipe_{.name = options.name,
+                .graph_version = options.graph_version,
+                .precision = precision,
+                .tf32 = options.tf32,
+                .backend = backend,
+                .workspace_bytes = options.tensorrt.workspace_bytes,
+                .optimization_level = options.tensorrt.optimization_level} {
+    cache_.choose_device(options.device, recipe_);
   }
+
+  void add_weight(const Tensor& tensor) {
+    weights_.add(digests_.of(tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor));
+  }
+
+  Engine open_graph(const GraphData& graph) {
+    recipe_.graph = save_graph(graph);
+    for (std::size_t i = 0; i < graph.values.size(); ++i) {
+      if (recipe_.graph.values[i].operand.is_constant) add_weight(graph.values[i].parts.at(0));
+    }
+    return open({graph}, wire::encode(recipe_.graph));
+  }
+
+  // `names` are those of the weights, or of the files.
+  Engine open_network(const NetworkSource& source, std::vector<std::string> names) {
+    for (const auto& [input, range] : options_.shapes) {
+      names.push_back(formatted("{} {} {} {}", input, range.min, range.opt, range.max));
+    }
+    return open({{}, &source}, wire::encode(wire::List<std::string>{names}));
+  }
+
+ private:
+  Engine open(EngineCache::Source source, std::string_view structure) {
+    digests_.remember();
+    cache_.add_operators(source.graph, recipe_);
+    recipe_.content = {{"graph", digest_of(structure)}, {"weights", weights_.digest()}};
+    recipe_.key = key_of(recipe_);
+    source.check = [&] { digests_.check_unchanged(); };
+    Engine engine = cache_.open(recipe_, source);
+    check_expectations(engine, options_);
+    return engine;
+  }
+
+  const EngineOptions& options_;
+  EngineCache cache_;
+  WeightDigests digests_;
+  Recipe recipe_;
+  Hasher weights_;
+};
+
+void check_network_options(const EngineOptions& options, const char* source) {
+  if (options.backend == Backend::native)
+    fail("only TensorRT builds from {}; give --backend tensorrt", source);
+  if (options.precision) fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
+
+Tensor bytes_in(const Buffer& file) { return {file, u8, {file.bytes}}; }
+
+}  // namespace
 
 GraphData graph_from(const GraphFunction& define, Weights weights, const ShapeRanges& shapes) {
   Graph graph(std::move(weights), shapes);
   define(graph);
   GraphData data = graph.data();
-  check_complete(data);
+  if (data.outputs.empty()) fail("the graph has no output; call output() on it");
+  check_ranges(data);
   prune(data);
   return data;
 }
 
-// The code of an operator that was declared in this program has no digest.
-bool can_be_cached(const Recipe& recipe) {
-  return std::none_of(recipe.operators.begin(), recipe.operators.end(),
-                      [](const Property& op) { return op.value.empty(); });
+Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
+                  const FindTensorRt& tensorrt) {
+  const Backend backend = options.backend.value_or(Backend::native);
+  const bool is_on_gpu = backend == Backend::tensorrt || find_device(options.device).is_cuda();
+  Opener opener(options, backend,
+                options.precision.value_or(is_on_gpu ? Precision::fp16 : Precision::fp32),
+                tensorrt);
+  GraphData graph = graph_from(define, std::move(weights), options.shapes);
+  inline_formulas(graph);
+  return opener.open_graph(graph);
 }
 
-}  // namespace
-
-Recipe recipe_for(Device device, Precision precision, const EngineOptions& options) {
-  Recipe recipe{.name = options.name,
-                .graph_version = options.graph_version,
-                .precision = precision,
-                .tf32 = options.tf32 && device.is_cuda(),
-                .target = target_of(device),
-                .software = software_for(device.kind)};
-  if (precision == Precision::bf16 && device.is_cuda() && recipe.target.architecture < 80) {
-    fail("{} is sm_{}, and bf16 needs sm_80", device, recipe.target.architecture);
+Engine open_network(const NetworkFunction& fill, const Weights& weights,
+                    const EngineOptions& options, const FindTensorRt& tensorrt) {
+  check_network_options(options, "a network function");
+  if (options.graph_version.empty()) {
+    fail(
+        "a network function cannot be hashed, so it needs a graph_version that changes whenever it "
+        "does");
   }
-  return recipe;
-}
-
-// Callbacks are found again by name and version, so those must tell operators apart.
-std::vector<DefinitionPointer> foreign_operators(const GraphData& graph) {
-  std::map<std::string, DefinitionPointer> by_name;
-  for (const GraphData::Node& node : graph.nodes) {
-    const Definition& op = *node.definition;
-    if (is_fusible(op.schema()) || op.name().starts_with("opweld::")) continue;
-    const Definition& first = *by_name.emplace(property_of(op).name, node.definition).first->second;
-    if (&first != &op && (op.digest().empty() || first.digest() != op.digest())) {
-      fail("the graph has two different operators called {}", op.name());
-    }
+  Opener opener(options, Backend::tensorrt, Precision::fp32, tensorrt);
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : weights.tensors) {
+    names.push_back(name);
+    opener.add_weight(tensor);
   }
-  std::vector<DefinitionPointer> operators;
-  for (const auto& [name, definition] : by_name) operators.push_back(definition);
-  return operators;
+  for (const auto& [key, value] : weights.metadata) names.insert(names.end(), {key, value});
+  return opener.open_network(
+      {.fill = [&](nvinfer1::INetworkDefinition& network) { fill(network, weights); }}, names);
 }
 
-std::optional<EngineFile> EngineCache::find(const std::string& key, bool reports_damage) const try {
-  const std::optional<Buffer> entry = store_.read(Store::Kind::engines, key);
-  if (!entry) return std::nullopt;
-  EngineFile file = read_engine(*entry);
-  if (file.recipe.key != key) fail("it holds another engine, whose key is {}", file.recipe.key);
-  return file;
-} catch (const Error& error) {
-  if (reports_damage) store_.report_damage(Store::Kind::engines, key, error);
-  return std::nullopt;
-}
-
-Engine EngineCache::build(const Recipe& recipe, const GraphData& graph, Device device,
-                          const std::function<void()>& check) const {
-  const auto prepare = [&] {
-    const BuildSettings settings{recipe.target, device, recipe.precision, recipe.tf32};
-    return EngineWriter(recipe, graph, build_plan(graph, settings, store_));
-  };
-  bool was_built = true;
-  EngineFile file = [&] {
-    if (!can_be_cached(recipe)) return read_engine(prepare().write_to_memory());
-    const FileLock lock = store_.lock(Store::Kind::engines, recipe.key);
-    if (std::optional<EngineFile> found = find(recipe.key, true)) {
-      was_built = false;
-      return std::move(*found);
-    }
-    store_.sweep();
-    const EngineWriter writer = prepare();
-    const bool is_stored = store_.put(Store::Kind::engines, recipe.key, [&](const Sink& sink) {
-      writer.write(sink);
-      check();
-    });
-    std::optional<EngineFile> stored =
-        is_stored ? EngineCache().find(recipe.key, true) : std::nullopt;
-    return stored ? std::move(*stored) : read_engine(writer.write_to_memory());
-  }();
-  return Engine(
-      std::make_shared<LoadedEngine>(std::move(file), device, foreign_operators(graph), was_built));
+Engine open_onnx_file(const Path& path, const EngineOptions& options,
+                      const FindTensorRt& tensorrt) {
+  const Buffer file = map_file(path);
+  return about(path, [&] {
+    EngineOptions stated = options;
+    stated.backend = options.backend.value_or(Backend::native);
+    check_network_options(stated, "an ONNX file");
+    const std::set<std::string> names = external_files(text_of(file));
+    Opener opener(options, Backend::tensorrt, Precision::fp32, tensorrt);
+    opener.add_weight(bytes_in(file));
+    for (const std::string& name : names)
+      opener.add_weight(bytes_in(map_file(path.parent_path() / name)));
+    return opener.open_network({text_of(file), path}, {names.begin(), names.end()});
+  });
 }
 
 Engine open_engine(const GraphFunction& define, Weights weights, const EngineOptions& options) {
-  const Device device = find_device(options.device);
-  Recipe recipe = recipe_for(
-      device, options.precision.value_or(device.is_cuda() ? Precision::fp16 : Precision::fp32),
-      options);
-  const GraphData graph = graph_from(define, std::move(weights), options.shapes);
-  const std::vector<DefinitionPointer> operators = foreign_operators(graph);
-  for (const DefinitionPointer& op : operators) recipe.operators.push_back(property_of(*op));
-  recipe.graph = save_graph(graph);
+  return open_graph(define, std::move(weights), options, TensorRt::installed);
+}
 
-  EngineCache cache;
-  if (options.rebuild) cache.start_afresh();
-  WeightDigests digests(cache.store());
-  Hasher all_weights;
-  for (std::size_t i = 0; i < graph.values.size(); ++i) {
-    if (!recipe.graph.values[i].operand.is_constant) continue;
-    all_weights.add(digests.of(graph.values[i].parts.at(0)));
-  }
-  digests.remember();
-  recipe.content = {{"graph", digest_of(wire::encode(recipe.graph))},
-                    {"weights", all_weights.digest()}};
-  recipe.key = key_of(recipe);
+Engine open_engine(const NetworkFunction& fill, const Weights& weights,
+                   const EngineOptions& options) {
+  return open_network(fill, weights, options, TensorRt::installed);
+}
 
-  std::optional<EngineFile> found = cache.find(recipe.key, false);
-  Engine engine =
-      found ? Engine(std::make_shared<LoadedEngine>(std::move(*found), device, operators, false))
-            : cache.build(recipe, graph, device, [&] { digests.check_unchanged(); });
-  check_expectations(engine, options);
-  return engine;
+std::vector<Path> export_onnx(const GraphFunction& define, Weights weights, const Path& file,
+                              const EngineOptions& options) {
+  return write_onnx(file, to_onnx(graph_from(define, std::move(weights), options.shapes),
+                                  float_type(options.precision.value_or(Precision::fp32))));
 }
 
 }  // namespace opweld

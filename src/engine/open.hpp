@@ -1,39 +1,26 @@
-// The ways to an engine: from a graph through the cache, and from a file.
+// The ways to an engine: from a graph, from what TensorRT reads, and from an engine file.
 #pragma once
 
-#include "engine/loaded_engine.hpp"
+#include "engine/engine_cache.hpp"
 
 namespace opweld {
 
-/// A recipe for this machine, with no graph yet. Throws if the device lacks the precision.
-Recipe recipe_for(Device device, Precision precision, const EngineOptions& options);
+/// The graph that a function makes, without the nodes that no output needs.
+GraphData graph_from(const GraphFunction& define, Weights weights, const ShapeRanges& shapes);
 
-/// The operators in a graph that are neither opweld's own nor formulas, each once, by name.
-std::vector<DefinitionPointer> foreign_operators(const GraphData& graph);
+Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
+                  const FindTensorRt& tensorrt);
+Engine open_network(const NetworkFunction& fill, const Weights& weights,
+                    const EngineOptions& options, const FindTensorRt& tensorrt);
+Engine open_onnx_file(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt);
+/// Opens an engine file, or what was built from it for this machine.
+Engine open_engine_file(const Path& path, const EngineOptions& options,
+                        const FindTensorRt& tensorrt);
 
-/// The engines in the store.
-class EngineCache {
- public:
-  const Store& store() const { return store_; }
-  /// From now on all is built and tuned again, whatever the store holds.
-  void start_afresh() { store_.start_afresh(); }
-
-  /// The engine under a key, unless there is none or it is damaged.
-  std::optional<EngineFile> find(const std::string& key, bool reports_damage) const;
-
-  /// Builds the recipe's engine and stores it, unless another thread or process does so first.
-  /// `check` may throw to keep the result out of the cache.
-  Engine build(const Recipe& recipe, const GraphData& graph, Device device,
-               const std::function<void()>& check) const;
-
- private:
-  Store store_;
-};
+/// The graph in an engine file. Throws if it has none, or a pack is missing.
+GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators);
 
 /// Throws, naming each tensor, field and both values, unless the engine is as the options expect.
 void check_expectations(const Engine& engine, const EngineOptions& options);
-
-/// Opens an engine file, or what was built from it for this machine.
-Engine open_engine_file(const Path& path, const EngineOptions& options);
 
 }  // namespace opweld

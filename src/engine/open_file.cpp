@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "engine/network_operator.hpp"
 #include "engine/open.hpp"
 #include "op/tuner.hpp"
-#include "opweld/device.hpp"
 
 namespace opweld {
 namespace {
@@ -32,21 +32,17 @@ bool still_has(const Definition& definition, const Step& step, const ResolvedTac
 
 class FileOpener {
  public:
-  FileOpener(const Path& path, const EngineOptions& options)
-      : path_(path), options_(options), file_(read_engine_file(path)) {
-    if (options.rebuild) cache_.start_afresh();
-    for (const Pack& pack : options.packs) {
-      for (const Operator& op : pack.operators()) operators_.push_back(op.definition());
-    }
+  FileOpener(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt)
+      : path_(path),
+        options_(options),
+        file_(read_engine_file(path)),
+        cache_(options, tensorrt),
+        operators_(cache_.operators()) {
     operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
   }
 
   Engine open() {
     check_labels();
-    const Recipe& then = file_.recipe;
-    device_ = find_device(options_.device != "auto" ? options_.device
-                          : then.target.is_cuda()   ? "cuda"
-                                                    : "cpu");
     describe_this_machine();
     if (options_.rebuild) return rebuild();
     const std::vector<std::string> foreign = what_is_foreign();
@@ -59,9 +55,7 @@ class FileOpener {
       cache_.start_afresh();
     }
     if (outdated.empty()) {
-      fail(
-          "it was built for another device or precision: its {}; to build it for this one, run: {}",
-          join(foreign, "; its "), remedy());
+      fail("it was built for other conditions: its {}; {}", join(foreign, "; its "), remedy());
     }
     warn(formatted("building {} again, since {}", path_, outdated));
     return rebuild();
@@ -83,10 +77,21 @@ class FileOpener {
   // The key leaves out the packs, since whoever opens the result may have none.
   void describe_this_machine() {
     const Recipe& then = file_.recipe;
-    now_ = recipe_for(device_, options_.precision.value_or(then.precision),
-                      {.tf32 = options_.tf32 || then.tf32,
-                       .name = then.name,
-                       .graph_version = then.graph_version});
+    const bool is_converted = options_.backend.value_or(then.backend) != then.backend;
+    now_ = {
+        .name = then.name,
+        .graph_version = then.graph_version,
+        .precision = options_.precision.value_or(then.precision),
+        .tf32 = options_.tf32 || then.tf32,
+        .backend = options_.backend.value_or(then.backend),
+        .workspace_bytes = is_converted ? options_.tensorrt.workspace_bytes : then.workspace_bytes,
+        .optimization_level =
+            is_converted ? options_.tensorrt.optimization_level : then.optimization_level};
+    const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
+    cache_.choose_device(options_.device != "auto" ? options_.device
+                         : stays_on_cpu            ? "cpu"
+                                                   : "cuda",
+                         now_);
     now_.content = {{"source engine", then.key}};
     now_.key = key_of(now_);
   }
@@ -94,7 +99,10 @@ class FileOpener {
   std::vector<std::string> what_is_foreign() const {
     const auto describe = [&](const Recipe& recipe) {
       Properties properties{{"precision", to_string(recipe.precision)},
-                            {"tf32", recipe.tf32 ? "on" : "off"}};
+                            {"tf32", recipe.tf32 ? "on" : "off"},
+                            {"backend", to_string(recipe.backend)}};
+      if (recipe.backend == Backend::tensorrt && !recipe.software.empty())
+        properties.push_back(recipe.software.back());
       // A CPU engine holds no machine code, so any CPU runs it.
       const std::size_t count = recipe.target.is_cuda() ? recipe.target.identity.size() : 1;
       for (const Property& property : std::span(recipe.target.identity).first(count)) {
@@ -120,7 +128,9 @@ class FileOpener {
 
   std::string remedy() const {
     const Recipe& then = file_.recipe;
-    std::string command = formatted("opweld build {}", path_);
+    if (then.graph.outputs.empty()) return "build it again here from its ONNX or its network";
+    std::string command = "to build it for these, run: opweld build " + shell_word(path_);
+    if (now_.backend != then.backend) command += formatted(" --backend {}", now_.backend);
     if (options_.device != "auto") command += " --device " + options_.device;
     if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
     if (now_.tf32 && !then.tf32) command += " --tf32";
@@ -133,7 +143,8 @@ class FileOpener {
   std::string outdated_callback(const Plan& plan) const {
     for (const Step& step : plan.schedule.steps) {
       for (const ResolvedTactic& saved : step.tactics) {
-        if (saved.body != ResolvedTactic::Body::callback) continue;
+        if (saved.body != ResolvedTactic::Body::callback || step.op.name == network_operator_name)
+          continue;
         if (still_has(*find_operator(operators_, step.op), step, saved)) continue;
         return formatted("the tactic {} of {} is not here, or has other needs now", saved.name,
                          step);
@@ -147,12 +158,12 @@ class FileOpener {
     for (const DefinitionPointer& op : operators_) current.push_back(property_of(*op));
     std::erase_if(current, [](const Property& each) { return each.name == "NVRTC"; });
     if (!differences(conditions_of(file.recipe), current).empty()) choose_again(file.plan);
-    return Engine(std::make_shared<LoadedEngine>(std::move(file), device_, operators_, false));
+    return cache_.load(std::move(file), false);
   }
 
   // What a callback chose is meaningful only to the same version of it and of its library.
   void choose_again(Plan& plan) const {
-    Tuner tuner(device_, now_.target, cache_.store());
+    Tuner tuner(cache_.device(), now_.target, cache_.store());
     const Bindings typical = typical_bindings(plan);
     for (Step& step : plan.schedule.steps) {
       for (ResolvedTactic& tactic : step.tactics) {
@@ -166,7 +177,7 @@ class FileOpener {
   }
 
   Engine rebuild() {
-    const GraphData graph = restore_graph(file_.recipe.graph, operators_, file_.weights);
+    const GraphData graph = graph_in(file_, operators_);
     const auto is_rounded = [&](const SavedGraph::Value& value) {
       return value.home && size_of(value.home->dtype) < size_of(value.operand.dtype);
     };
@@ -176,11 +187,13 @@ class FileOpener {
       warn(formatted("{} holds its weights in {}, so the {} engine has no more digits of them",
                      path_, file_.recipe.precision, now_.precision));
     }
-    for (const DefinitionPointer& op : foreign_operators(graph)) {
-      now_.operators.push_back(property_of(*op));
-    }
+    cache_.add_operators(graph, now_);
     now_.graph = save_graph(graph);
-    return cache_.build(now_, graph, device_, [] {});
+    Engine engine = cache_.open(now_, {graph});
+    // Another process may have got there first, with other packs.
+    if (engine.was_built() || outdated_callback(engine.loaded().plan()).empty()) return engine;
+    cache_.start_afresh();
+    return cache_.open(now_, {graph});
   }
 
   const Path& path_;
@@ -188,14 +201,20 @@ class FileOpener {
   EngineFile file_;
   EngineCache cache_;
   std::vector<DefinitionPointer> operators_;
-  Device device_;
   Recipe now_;
 };
 
 }  // namespace
 
-Engine open_engine_file(const Path& path, const EngineOptions& options) {
-  FileOpener opener(path, options);
+GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators) {
+  if (file.recipe.graph.outputs.empty())
+    fail("it has no graph, since TensorRT built it from ONNX or a network; use that instead");
+  return restore_graph(file.recipe.graph, operators, file.weights);
+}
+
+Engine open_engine_file(const Path& path, const EngineOptions& options,
+                        const FindTensorRt& tensorrt) {
+  FileOpener opener(path, options, tensorrt);
   return about(path, [&] {
     Engine engine = opener.open();
     check_expectations(engine, options);

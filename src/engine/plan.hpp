@@ -43,10 +43,13 @@ struct Plan {
   std::vector<std::int64_t> offsets;
   std::int64_t arena_bytes = 0;
   std::int64_t constant_bytes = 0;
+  /// Where TensorRT's own engine lies among the file's weights, if there is one.
+  std::int64_t network_offset = 0;
+  std::int64_t network_bytes = 0;
 
   static auto fields(auto& p) {
     return std::tie(p.symbols, p.inputs, p.outputs, p.schedule, p.offsets, p.arena_bytes,
-                    p.constant_bytes);
+                    p.constant_bytes, p.network_offset, p.network_bytes);
   }
 };
 

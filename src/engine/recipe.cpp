@@ -53,6 +53,11 @@ Properties conditions_of(const Recipe& recipe) {
                  {"graph_version", recipe.graph_version},
                  {"precision", to_string(recipe.precision)},
                  {"tf32", recipe.tf32 ? "on" : "off"}};
+  all.push_back({"backend", to_string(recipe.backend)});
+  if (recipe.backend == Backend::tensorrt) {
+    all.push_back({"workspace", std::to_string(recipe.workspace_bytes)});
+    all.push_back({"optimization level", std::to_string(recipe.optimization_level)});
+  }
   for (const Property& property : recipe.target.identity) {
     all.push_back({"device " + property.name, property.value});
   }

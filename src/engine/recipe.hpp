@@ -7,6 +7,7 @@
 namespace opweld {
 
 constexpr Precision last_enumerator(Precision) { return Precision::bf16; }
+constexpr Backend last_enumerator(Backend) { return Backend::tensorrt; }
 
 using Properties = std::vector<Property>;
 
@@ -17,14 +18,19 @@ struct Recipe {
   Precision precision = Precision::fp32;
   bool tf32 = false;
   Target target;
-  Properties software;   ///< opweld, the system and the vendors' libraries.
-  Properties operators;  ///< The digest of each operator that is not opweld's own.
-  Properties content;    ///< The digests of the graph and of its weights.
-  SavedGraph graph;
+  Properties software;  ///< opweld, the system and the vendors' libraries.
+  Properties
+      operators;       ///< The digest of each operator or plugin library that is not opweld's own.
+  Properties content;  ///< The digests of the graph and of its weights.
+  SavedGraph graph;    ///< Empty if TensorRT was given ONNX or a network.
+  Backend backend = Backend::native;
+  std::int64_t workspace_bytes = 0;  ///< This and the next are TensorRT's.
+  int optimization_level = 0;
 
   static auto fields(auto& r) {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
-                    r.operators, r.content, r.graph);
+                    r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
+                    r.optimization_level);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <list>
 #include <vector>
 
+#include "core/text.hpp"
 #include "device/gpu.hpp"
 
 namespace opweld {
@@ -11,7 +12,7 @@ namespace opweld {
 class ReplayCache {
  public:
   /// No key is empty, or longer than `key_length`.
-  ReplayCache(const Gpu& gpu, std::size_t key_length)
+  ReplayCache(const Gpu& gpu, std::size_t capacity, std::size_t key_length)
       : gpu_(gpu), recorder_(gpu.new_stream()), entries_(capacity) {
     for (Entry& entry : entries_) entry.key.reserve(key_length);
   }
@@ -31,15 +32,19 @@ class ReplayCache {
       return;
     }
     entries_.splice(entries_.begin(), entries_, entry);
-    if (!entry->graph) {
-      entry->graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
+    try {
+      if (!entry->graph && records_) {
+        entry->graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
+      }
+    } catch (const Error& error) {
+      // Another library's engine may turn out to wait for the device.
+      warn(formatted("going on without CUDA graphs: {}", error.what()));
+      records_ = false;
     }
-    gpu_.replay(entry->graph, stream);
+    entry->graph ? gpu_.replay(entry->graph, stream) : enqueue(stream);
   }
 
  private:
-  static constexpr std::size_t capacity = 64;
-
   struct Entry {
     std::vector<std::int64_t> key;
     Handle graph;
@@ -47,6 +52,7 @@ class ReplayCache {
 
   const Gpu& gpu_;
   Handle recorder_;
+  bool records_ = true;
   std::list<Entry> entries_;  ///< The last used comes first.
 };
 

@@ -53,6 +53,7 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
            extent.evaluate(bindings), setter != nullptr ? " in " + setter->name : "");
     }
   }
+  if (engine.bind_outputs) engine.bind_outputs(shapes, bindings);
   plan.schedule.check_constraints(bindings);
 }
 

@@ -5,9 +5,6 @@
 
 namespace opweld {
 
-/// For each input, its shape or a shape input's numbers; nothing if it is omitted.
-using GivenShapes = std::vector<std::optional<Extents>>;
-
 /// Sets the symbols. Throws, naming the input and its range, if the engine does not take the
 /// shapes.
 void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings& bindings);

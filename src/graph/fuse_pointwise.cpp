@@ -216,6 +216,13 @@ void to_fused(const GraphData& graph, Node& node) {
   node.attributes = fused_attributes(fused);
 }
 
+void inline_formulas(GraphData& graph) {
+  for (Node& node : graph.nodes) {
+    const Definition& op = *node.definition;
+    if (is_fusible(op.schema()) && !op.name().starts_with("opweld::")) to_fused(graph, node);
+  }
+}
+
 void fuse_pointwise(GraphData& graph, const Target& target) {
   for (Node& node : graph.nodes) {
     if (is_fusible(node.definition->schema())) to_fused(graph, node);

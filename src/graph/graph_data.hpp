@@ -63,6 +63,9 @@ struct GraphData {
   Request request_of(const Node& node) const;
 };
 
+/// Throws if a range was given for what is not an input.
+void check_ranges(const GraphData& graph);
+
 /// The layer path in a node's name.
 std::string layer_of(const GraphData::Node& node);
 

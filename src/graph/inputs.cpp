@@ -137,6 +137,15 @@ ShapeRange parse_shape_range(std::string_view text) {
   return {shapes.front(), shapes[shapes.size() / 2], shapes.back()};
 }
 
+void check_ranges(const GraphData& graph) {
+  for (const auto& range : graph.ranges) {
+    const auto has_it = [&](const GraphData::Port& port) { return port.name == range.first; };
+    if (std::any_of(graph.inputs.begin(), graph.inputs.end(), has_it)) continue;
+    fail("there is a range for {}, but the inputs are {}", range.first,
+         join(graph.inputs, ", ", &GraphData::Port::name));
+  }
+}
+
 void GraphData::check_port_name(const std::string& name) const {
   const auto has_it = [&](const Port& port) { return port.name == name; };
   if (name.empty()) fail("an input or output needs a name");

@@ -30,6 +30,9 @@ void fuse_residual_norms(GraphData& graph, const Target& target);
 /// Makes a node that `is_fusible` a formula that needs no pack. Its attributes become constants.
 void to_fused(const GraphData& graph, GraphData::Node& node);
 
+/// Does that to users' formulas, at the graph's own types. They are then all in the graph itself.
+void inline_formulas(GraphData& graph);
+
 /// Makes each pointwise node a formula that needs no pack, and joins chains of them and of the
 /// views between them into one.
 void fuse_pointwise(GraphData& graph, const Target& target);

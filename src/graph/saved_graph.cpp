@@ -5,7 +5,6 @@
 #include "core/file.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "graph/passes.hpp"
 #include "op/plumbing.hpp"
 #include "pointwise/fused.hpp"
 
@@ -107,10 +106,7 @@ SavedGraph save_graph(const GraphData& graph) {
   const auto keep = [&](int id) {
     if (id >= 0) saved.values[id] = {graph.values[id].name, graph.values[id].operand};
   };
-  for (GraphData::Node node : graph.nodes) {
-    if (is_fusible(node.definition->schema()) && !node.definition->name().starts_with("opweld::")) {
-      to_fused(graph, node);
-    }
+  for (const GraphData::Node& node : graph.nodes) {
     std::for_each(node.inputs.begin(), node.inputs.end(), keep);
     for (const int output : node.outputs) saved.values[output].name = graph.values[output].name;
     saved.nodes.push_back({node.name, node.definition->schema().id, node.inputs, {}, node.outputs});

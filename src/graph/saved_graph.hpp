@@ -55,8 +55,7 @@ struct SavedGraph {
   }
 };
 
-/// Everything but the constants' homes. A user's formula is saved in place of its operator, so it
-/// needs no pack.
+/// Everything but the constants' homes.
 SavedGraph save_graph(const GraphData& graph);
 
 /// Resolves each node again. `operators` must hold those that are not opweld's own, and `weights`

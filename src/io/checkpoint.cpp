@@ -42,10 +42,14 @@ constexpr auto plain_values =
                                      "pathlib.PosixPath",
                                      "pathlib._local.PosixPath",
                                      "datetime.datetime",
+                                     "datetime.timedelta",
+                                     "collections.deque",
+                                     "numpy.core.numeric._frombuffer",
+                                     "numpy._core.numeric._frombuffer",
                                      "copy_reg._reconstructor"});
 constexpr auto python_types =
     std::to_array<std::string_view>({"set", "frozenset", "bytes", "bytearray", "complex", "dict",
-                                     "list", "int", "long", "float", "object"});
+                                     "list", "int", "long", "float", "object", "range", "xrange"});
 
 bool is_among(std::string_view name, std::span<const std::string_view> names) {
   return std::find(names.begin(), names.end(), name) != names.end();

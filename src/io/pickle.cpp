@@ -108,6 +108,7 @@ class Pickle::Machine {
   bool move(char code) {
     switch (code) {
       case '\x80': take(1); break;
+      case '\x98': break;
       case '\x95': take(8); break;
       case '(': marks_.push_back(stack_.size()); break;
       case '0': pop(); break;

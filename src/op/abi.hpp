@@ -2,11 +2,20 @@
 #pragma once
 
 #include <algorithm>
+#include <filesystem>
 
 #include "opweld/pack_abi.h"
 #include "opweld/view.hpp"
 
 namespace opweld {
+
+class Pack;
+
+/// The operators behind a pack's table. `digest` is that of its file.
+Pack import_pack(const opweld_pack_api& api, const std::filesystem::path& file, std::string digest);
+
+/// The table of the pack that this code is linked into.
+const opweld_pack_api& own_pack_api();
 
 inline opweld_bytes to_abi(std::string_view bytes) { return {bytes.data(), bytes.size()}; }
 

@@ -37,6 +37,7 @@ struct Declaration::State {
   Schema schema;
   std::function<void(Signature&)> describe;
   std::vector<DeclaredTactic> tactics;
+  OnnxWriter onnx_writer = nullptr;
 };
 
 struct PackBuilder::State {

@@ -51,6 +51,16 @@ std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked
   return with_fallbacks(ranked, 0);
 }
 
+std::vector<ResolvedTactic> those_named(const std::vector<ResolvedTactic>& tactics,
+                                        const std::vector<std::string>& names) {
+  std::vector<ResolvedTactic> named;
+  for (const std::string& name : names) {
+    std::copy_if(tactics.begin(), tactics.end(), std::back_inserter(named),
+                 [&](const ResolvedTactic& tactic) { return tactic.name == name; });
+  }
+  return named;
+}
+
 // Where there is no compiler, a pack still has the tactics whose kernels it carries.
 void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
   const auto needs_compiler = [&](const ResolvedTactic& tactic) {
@@ -68,10 +78,7 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
 
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
   std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
-  if (!task.only_tactic.empty()) {
-    std::erase_if(tactics,
-                  [&](const ResolvedTactic& tactic) { return tactic.name != task.only_tactic; });
-  }
+  if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
   keep_runnable(tactics, task.definition->bundle());
   if (tactics.empty()) {
     fail("it has no tactic for {} that takes {}", target_.identity.at(0).value,

@@ -75,6 +75,7 @@ class DeclaredOperator final : public Definition {
   const Schema& schema() const override { return state_.schema; }
   const Bundle& bundle() const override { return bundle_; }
   const std::string& digest() const override { return digest_; }
+  OnnxWriter onnx_writer() const override { return state_.onnx_writer; }
 
   ResolvedSignature signature(const Request& request) const override {
     Signature::State state{schema(), request};

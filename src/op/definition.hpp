@@ -1,6 +1,8 @@
 // An operator as everything that runs it sees it, whether it was declared here or in a pack.
 #pragma once
 
+#include <filesystem>
+
 #include "bundle/bundle.hpp"
 #include "op/resolved.hpp"
 #include "opweld/pack_abi.h"
@@ -25,6 +27,10 @@ class Body {
   virtual void run(const Frame& frame) = 0;
 };
 
+class OnnxForm;
+/// Writes a built-in operator as ONNX nodes, and returns the name of its one output.
+using OnnxWriter = std::string (*)(OnnxForm&);
+
 /// Immutable. Errors do not name the operator; callers add that.
 class Definition {
  public:
@@ -40,6 +46,10 @@ class Definition {
   virtual const Bundle& bundle() const = 0;
   /// Changes whenever its code does. Empty if that cannot be told, and then nothing is cached.
   virtual const std::string& digest() const = 0;
+  /// The file of its pack, if it came from one.
+  virtual std::filesystem::path library() const { return {}; }
+  /// Null unless standard ONNX has it.
+  virtual OnnxWriter onnx_writer() const { return nullptr; }
 
   const std::string& name() const { return schema().id.name; }
 };

@@ -106,21 +106,26 @@ std::int32_t run(void* callback, const opweld_frame* frame, opweld_reply reply) 
 void close(void* callback) { delete static_cast<OpenCallback*>(callback); }
 
 }  // namespace
-}  // namespace opweld
 
-extern "C" __attribute__((visibility("default"))) const opweld_pack_api* opweld_pack() {
+const opweld_pack_api& own_pack_api() {
   const auto bundle_size = reinterpret_cast<std::uintptr_t>(opweld_bundle_end) -
                            reinterpret_cast<std::uintptr_t>(opweld_bundle_begin);
   static const opweld_pack_api api{OPWELD_ABI_VERSION,
                                    sizeof(opweld_pack_api),
                                    {opweld_bundle_begin, bundle_size},
-                                   opweld::describe,
-                                   opweld::signature,
-                                   opweld::tactics,
-                                   opweld::open,
-                                   opweld::candidates,
-                                   opweld::prepare,
-                                   opweld::run,
-                                   opweld::close};
-  return &api;
+                                   describe,
+                                   signature,
+                                   tactics,
+                                   open,
+                                   candidates,
+                                   prepare,
+                                   run,
+                                   close};
+  return api;
+}
+
+}  // namespace opweld
+
+extern "C" __attribute__((visibility("default"))) const opweld_pack_api* opweld_pack() {
+  return &opweld::own_pack_api();
 }

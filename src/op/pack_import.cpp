@@ -61,6 +61,7 @@ struct LoadedPack {
   PackSchema schema;
   Bundle bundle;
   std::string digest;
+  Path file;
 };
 
 class PackOperator final : public Definition {
@@ -71,6 +72,7 @@ class PackOperator final : public Definition {
   const Schema& schema() const override { return pack_->schema.operators[index_]; }
   const Bundle& bundle() const override { return pack_->bundle; }
   const std::string& digest() const override { return pack_->digest; }
+  Path library() const override { return pack_->file; }
 
   ResolvedSignature signature(const Request& request) const override {
     return wire::decode<ResolvedSignature>(
@@ -103,7 +105,7 @@ void refuse_if_replaced(void* handle, const std::string& digest) {
   }
 }
 
-std::shared_ptr<const LoadedPack> load(const Path& path, const Buffer& file) {
+Pack load(const Path& path, const Buffer& file) {
   // The system's loader would crash on a file that is cut short.
   const Elf checked(text_of(file));
   void* handle = ::dlopen(absolute(path).c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -118,21 +120,25 @@ std::shared_ptr<const LoadedPack> load(const Path& path, const Buffer& file) {
   if (api.size < sizeof api) fail("its table has {} bytes, not {}", api.size, sizeof api);
   std::string digest = digest_of(text_of(file));
   refuse_if_replaced(handle, digest);
-  return std::make_shared<LoadedPack>(LoadedPack{api, wire::decode<PackSchema>(ask(api.describe)),
-                                                 Bundle(unpack_members(from_abi(api.bundle))),
-                                                 std::move(digest)});
+  return import_pack(api, absolute(path), std::move(digest));
 }
 
 }  // namespace
 
-Pack load_pack(const Path& path) {
-  const Buffer file = map_file(path);
-  const auto pack = about(path, [&] { return load(path, file); });
+Pack import_pack(const opweld_pack_api& api, const Path& file, std::string digest) {
+  const auto pack = std::make_shared<LoadedPack>(
+      LoadedPack{api, wire::decode<PackSchema>(ask(api.describe)),
+                 Bundle(unpack_members(from_abi(api.bundle))), std::move(digest), file});
   std::vector<DefinitionPointer> definitions;
   for (std::uint32_t i = 0; i < pack->schema.operators.size(); ++i) {
     definitions.push_back(std::make_shared<PackOperator>(pack, i));
   }
   return {pack->schema.name, definitions};
+}
+
+Pack load_pack(const Path& path) {
+  const Buffer file = map_file(path);
+  return about(path, [&] { return load(path, file); });
 }
 
 }  // namespace opweld

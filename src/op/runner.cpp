@@ -25,8 +25,9 @@ struct Place {
   Stream stream;
 };
 
-[[noreturn]] void fail_in(const Step& step, std::string_view message) {
-  fail("{}: {}{}", step, message, step.sources.empty() ? "" : formatted(" ({})", step.sources));
+std::string message_in(const Step& step, std::string_view message) {
+  return formatted("{}: {}{}", step, message,
+                   step.sources.empty() ? "" : formatted(" ({})", step.sources));
 }
 
 // A kernel, and room for its arguments.
@@ -145,11 +146,7 @@ class Runner::StepRunner {
       void* input = std::exchange(pointers_[step_.aliases[i]], pointers_[output]);
       if (input == pointers_[output]) continue;
       const std::int64_t bytes = stored_bytes(tactic.operands[output]).evaluate(place.bindings);
-      if (code_.gpu) {
-        code_.gpu->copy(pointers_[output], input, bytes, place.stream);
-      } else if (bytes > 0) {
-        std::memcpy(pointers_[output], input, bytes);
-      }
+      copy_bytes(code_.gpu.get(), pointers_[output], input, bytes, place.stream);
     }
   }
 
@@ -263,7 +260,7 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
       steps_[i].run({regions, bindings, stream});
     } catch (const Error& error) {
       abandon(stream);
-      fail_in(step, error.what());
+      throw Error(message_in(step, error.what()));
     }
   }
 }
@@ -272,21 +269,24 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
 void Runner::abandon(Stream stream) try {
   if (!code_.gpu || code_.gpu->is_capturing(stream)) return;
   code_.gpu->synchronize(stream);
-  for (StepRunner& step : steps_) step.take_fault();
+  take_fault();
 } catch (const Error&) {
   // The error that stopped the run is the one to report.
 }
 
-void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream stream) {
-  if (code_.gpu) code_.gpu->synchronize(stream);
-  // Every fault is cleared, and the earliest is thrown.
-  std::pair<const Step*, std::string> first;
+std::string Runner::take_fault() {
+  std::string earliest;
   for (std::size_t i = steps_.size(); faults_.data != nullptr && i-- > 0;) {
-    if (std::string message = steps_[i].take_fault(); !message.empty()) {
-      first = {&schedule_.steps[i], std::move(message)};
+    if (const std::string message = steps_[i].take_fault(); !message.empty()) {
+      earliest = message_in(schedule_.steps[i], message);
     }
   }
-  if (first.first != nullptr) fail_in(*first.first, first.second);
+  return earliest;
+}
+
+void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream stream) {
+  if (code_.gpu) code_.gpu->synchronize(stream);
+  if (const std::string fault = take_fault(); !fault.empty()) throw Error(fault);
   for (const PlacedSize& size : schedule_.sizes) read_size(size, regions, bindings, stream);
 }
 

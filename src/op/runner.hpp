@@ -40,6 +40,9 @@ class Runner {
   /// extent.
   void finish(std::span<void* const> regions, Bindings& bindings, Stream stream);
 
+  /// Clears every fault that kernels have raised so far, and returns the message of the earliest.
+  std::string take_fault();
+
   /// Whether `finish` has anything to read.
   bool needs_finish() const { return faults_.data != nullptr || !schedule_.sizes.empty(); }
 

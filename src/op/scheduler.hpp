@@ -30,7 +30,8 @@ struct Task {
   Condition runs = true;
   std::string sources;
   bool binds_scalars = false;  ///< See Request.
-  std::string only_tactic;     ///< If not empty, no other tactic is considered.
+  /// If there are any, no other tactic is considered, and equal costs rank in this order.
+  std::vector<std::string> only_tactics;
 };
 
 class Scheduler {

@@ -3,6 +3,7 @@
 
 #include "core/integer.hpp"
 #include "embedded/attention.cu.hpp"
+#include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
 #include "ops/onednn.hpp"
 #include "ops/row_math.hpp"
@@ -171,10 +172,32 @@ void in_warps(Tactic& t) {
       warps);
 }
 
+std::string in_onnx(OnnxForm& f) {
+  const DType dtype = f.output().dtype;
+  const Dim size = f.input("q").dim(3);
+  const std::string scale =
+      size.is_constant()
+          ? f.scalar(1 / std::sqrt(size.value()), dtype)
+          : f.cast(f.node("Reciprocal", {f.node("Sqrt", {f.cast(f.numbers({size}), f32)})}), dtype);
+  const std::string keys = f.node("Transpose", {f.tensor("k")}, {{"perm", {0, 1, 3, 2}}});
+  const std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
+  const auto attend = [&](const std::string& logits) {
+    return f.node("MatMul", {f.node("Softmax", {logits}, {{"axis", -1}}), f.tensor("v")});
+  };
+  if (!f.input("mask")) return attend(scores);
+  const std::string seen =
+      f.cast(f.node("Unsqueeze", {f.tensor("mask"), f.numbers({1, 2})}), boolean);
+  // It is finite, so that a query that sees no key gives no NaN.
+  const std::string lowest = f.scalar(dtype == f16 ? -65504 : -1e38, dtype);
+  const std::string mixed = attend(f.node("Where", {seen, scores, lowest}));
+  const std::string sees_any = f.node("ReduceMax", {f.cast(seen, f32), f.numbers({3})});
+  return f.node("Mul", {mixed, f.cast(sees_any, dtype)});
+}
+
 }  // namespace
 
 void declare_attention(PackBuilder& pack) {
-  const Declaration attention = pack.op("attention")
+  const Declaration attention = with_onnx(in_onnx, pack.op("attention"))
                                     .doc(
                                         "softmax(q @ k.T / sqrt(size)) @ v over the keys whose "
                                         "mask is not 0; zeros if there are none.")

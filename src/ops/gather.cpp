@@ -2,6 +2,7 @@
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "embedded/gather.cu.hpp"
+#include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
 
 namespace opweld {
@@ -77,10 +78,14 @@ void on_cuda(Tactic& t, std::int64_t word_bytes) {
             t.fault(out_of_range("{}", split.rows)));
 }
 
+std::string in_onnx(OnnxForm& f) {
+  return f.node("Gather", {f.tensor("table"), f.tensor("indices")}, {{"axis", f.attr("axis")}});
+}
+
 }  // namespace
 
 void declare_gather(PackBuilder& pack) {
-  pack.op("gather")
+  with_onnx(in_onnx, pack.op("gather"))
       .doc("The slices of table along an axis that indices name, as for an embedding.")
       .input("table")
       .input("indices", {i32, i64})

@@ -2,6 +2,7 @@
 
 #include "core/integer.hpp"
 #include "embedded/layer_norm.cu.hpp"
+#include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
 #include "ops/floats.hpp"
 #include "ops/row_math.hpp"
@@ -94,12 +95,19 @@ void in_blocks(Tactic& t) {
                 .block(32, 8));
 }
 
+std::string in_onnx(OnnxForm& f) {
+  std::vector inputs{f.tensor("x"), f.tensor("weight")};
+  if (f.input("residual")) inputs[0] = f.node("Add", {inputs[0], f.tensor("residual")});
+  if (f.input("bias")) inputs.push_back(f.tensor("bias"));
+  return f.node("LayerNormalization", inputs, {{"axis", -1}, {"epsilon", f.attr("epsilon")}});
+}
+
 }  // namespace
 
 void declare_layer_norm(PackBuilder& pack) {
   const Dim rows = some("rows", 9);
   const Dim width = some("width", 600);
-  pack.op("layer_norm")
+  with_onnx(in_onnx, pack.op("layer_norm"))
       .doc("Normalises the last axis of x + residual, then scales and shifts it.")
       .input("x", model_floats())
       .input("weight", model_floats())

@@ -3,11 +3,13 @@
 
 #include "core/integer.hpp"
 #include "embedded/linear.cu.hpp"
+#include "op/onnx_form.hpp"
 #include "ops/activations.hpp"
 #include "ops/builtins.hpp"
 #include "ops/cublas.hpp"
 #include "ops/onednn.hpp"
 #include "pointwise/interpreter.hpp"
+#include "pointwise/onnx.hpp"
 #include "pointwise/scalar_node.hpp"
 
 namespace opweld {
@@ -134,13 +136,23 @@ void in_tiles(Tactic& t) {
       .args(x, weight, t.input("bias"), t.output("y"), rows, weight.dim(0), weight.dim(1));
 }
 
+std::string in_onnx(OnnxForm& f) {
+  std::string y = f.node("MatMul", {f.tensor("x"), f.node("Transpose", {f.tensor("weight")})});
+  if (f.input("bias")) y = f.node("Add", {y, f.tensor("bias")});
+  const int activation = activation_index(f.attr<std::string>("activation"));
+  if (activation < 0) return y;
+  const DType dtype = f.output().dtype;
+  const Scalar result = activations()[activation].formula(ScalarNode::input(0, dtype, true));
+  return formula_in_onnx(f, to_formula({result}), {{y, dtype}}, {dtype})[0];
+}
+
 }  // namespace
 
 void declare_linear(PackBuilder& pack) {
   const Dim rows = some("rows", 70);
   const Dim in = some("in", 40, 1);
   const Dim out = some("out", 60);
-  const Declaration linear = pack.op("linear")
+  const Declaration linear = with_onnx(in_onnx, pack.op("linear"))
                                  .doc(
                                      "activation(x @ weight.T + bias). With tf32, an f32 product "
                                      "on a GPU may round its operands to 10 bits.")

@@ -3,6 +3,7 @@
 
 #include "core/integer.hpp"
 #include "core/layout.hpp"
+#include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
 
 namespace opweld {
@@ -98,11 +99,38 @@ void broadcast_shapes(Signature& s) {
   s.output("y", x.dtype(), shape, x.scale());
 }
 
+std::string reshape_in_onnx(OnnxForm& f) {
+  return f.node("Reshape", {f.tensor("x"), f.numbers(f.output().shape)}, {{"allowzero", 1}});
+}
+
+std::string transpose_in_onnx(OnnxForm& f) {
+  Axes order = f.attr<Axes>("order");
+  for (std::int64_t& axis : order) axis = static_cast<std::int64_t>(axis_index(axis, order.size()));
+  return order.empty() ? f.tensor("x") : f.node("Transpose", {f.tensor("x")}, {{"perm", order}});
+}
+
+std::string sliced(OnnxForm& f, const Dim& start, const Dim& stop, std::int64_t step) {
+  const std::size_t axis = axis_index(f.attr<std::int64_t>("axis"), f.output().shape.size());
+  return f.node("Slice", {f.tensor("x"), f.numbers({start}), f.numbers({stop}), f.numbers({axis}),
+                          f.numbers({step})});
+}
+
+std::string slice_in_onnx(OnnxForm& f) {
+  const Slice slice(f);
+  return sliced(f, slice.start, slice.stop, slice.step);
+}
+
+std::string flip_in_onnx(OnnxForm& f) { return sliced(f, -1, -Dim::unbounded, -1); }
+
+std::string broadcast_in_onnx(OnnxForm& f) {
+  return f.node("Expand", {f.tensor("x"), f.numbers(f.output().shape)});
+}
+
 }  // namespace
 
 void declare_views(PackBuilder& pack) {
   const Dim n = some("n", 9);
-  pack.op("reshape")
+  with_onnx(reshape_in_onnx, pack.op("reshape"))
       .doc("The elements of x in another shape, of which one extent may be -1.")
       .input("x")
       .shape_input("shape")
@@ -111,7 +139,7 @@ void declare_views(PackBuilder& pack) {
       .view(reshape_view)
       .example({{"x", {n, 6}}, {"shape", {2, n, 3}}});
 
-  pack.op("transpose")
+  with_onnx(transpose_in_onnx, pack.op("transpose"))
       .doc("x with axis order[i] as axis i.")
       .input("x")
       .attr<Axes>("order")
@@ -123,7 +151,7 @@ void declare_views(PackBuilder& pack) {
       .view([](Tactic& t) { t.view(permuted(t.accept("x", Strides::any).strides(), t)); })
       .example({{"x", {n, 3, 5}}}, {{"order", {2, 0, 1}}});
 
-  pack.op("slice")
+  with_onnx(slice_in_onnx, pack.op("slice"))
       .doc(
           "Every step-th element of [start, stop) along an axis. Negative numbers count from the "
           "end.")
@@ -136,7 +164,7 @@ void declare_views(PackBuilder& pack) {
       .view(slice_view)
       .example({{"x", {n, 7}}, {"range", {1, -1}}}, {{"axis", 1}, {"step", 2}});
 
-  pack.op("broadcast")
+  with_onnx(broadcast_in_onnx, pack.op("broadcast"))
       .doc("x repeated to a shape, by NumPy's rule.")
       .input("x")
       .shape_input("shape")
@@ -148,7 +176,7 @@ void declare_views(PackBuilder& pack) {
       })
       .example({{"x", {n, 1}}, {"shape", {2, n, 3}}});
 
-  pack.op("flip")
+  with_onnx(flip_in_onnx, pack.op("flip"))
       .doc("x with one axis reversed.")
       .input("x")
       .attr<int>("axis")

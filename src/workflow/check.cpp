@@ -11,7 +11,7 @@
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "op/builders.hpp"
-#include "workflow/cases.hpp"
+#include "op/cases.hpp"
 #include "workflow/trial.hpp"
 
 namespace opweld {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "op/cases.hpp"
 #include "op/launch.hpp"
 #include "pointwise/tactics.hpp"
-#include "workflow/cases.hpp"
 
 namespace opweld {
 namespace {

@@ -38,8 +38,9 @@ Trial::Trial(const DefinitionPointer& definition, const Request& request, const 
     : device_(device), ports_(request.inputs), inputs_(request.inputs.size()) {
   const Target target = target_of(device);
   Scheduler scheduler(target, device, store, typical);
-  Task task{
-      .definition = definition, .attributes = by_name(request.attributes), .only_tactic = tactic};
+  Task task{.definition = definition,
+            .attributes = by_name(request.attributes),
+            .only_tactics = {tactic}};
   for (const Operand& input : request.inputs) {
     task.inputs.push_back(scheduler.place(input, Region::Kind::external));
   }

@@ -61,6 +61,14 @@ TEST(NewFiles, LeaveTheOldOneUntilTheyAreCommitted) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
 }
 
+TEST(NewFiles, KeepTheOldOnesPermissions) {
+  const Path file = scratch_folder() / "file";
+  write_file(file, "old");
+  permissions(file, std::filesystem::perms::owner_all);
+  write_file(file, "new");
+  EXPECT_EQ(status(file).permissions(), std::filesystem::perms::owner_all);
+}
+
 TEST(Errors, EscapeWhatATerminalWouldObey) {
   EXPECT_STREQ(Error("a\x1b[2J\xff caf\xc3\xa9").what(), "a\\x1b[2J\\xff caf\xc3\xa9");
 }

@@ -58,6 +58,17 @@ TEST_P(Engines, AWarmEnqueueAllocatesNothing) {
   EXPECT_THAT(values_of(buffers.at("y")), ElementsAre(0, 2, 4));
 }
 
+TEST_P(Engines, SettingShapesBringsBackTheUpperBounds) {
+  Execution execution =
+      build([](Graph& g) {
+        g.output("y", g.call_all(demo_pack().op("non_zero"), {g.input("x", f32, {3})})[0]);
+      }).execution();
+  execution.run({{"x", counting({3})}});
+  EXPECT_EQ(to_string(execution.output_shape("y")), "[2,1]");
+  execution.set_shapes({{"x", {3}}});
+  EXPECT_EQ(to_string(execution.output_shape("y")), "[3,1]");
+}
+
 TEST_P(Engines, ViewsCopyOnlyWhereStridesDoNotAllow) {
   const auto with_view = [](const std::function<Value(const Value&)>& view) {
     return build([&](Graph& g) {

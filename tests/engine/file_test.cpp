@@ -2,6 +2,7 @@
 
 #include "core/digest.hpp"
 #include "engine/open.hpp"
+#include "opweld/pointwise.hpp"
 #include "support/layers.hpp"
 
 namespace opweld::test {
@@ -134,6 +135,23 @@ TEST_P(SavedEngines, FromOtherLibrariesStillRun) {
   const Tensors inputs{{"x", noise({8, 32}, 1)}};
   EXPECT_LT(compare(open_engine(file).run(inputs).at("y"), engine.run(inputs).at("y")).relative_l2,
             1e-5);
+}
+
+TEST_P(SavedEngines, RunTheFormulaThatTheyWereKeyedAndSavedWith) {
+  const auto square = [](bool widens) {
+    const Pack pack("test", [=](PackBuilder& builder) {
+      pointwise(builder.op("square").input("a"), [=](const Elements& e) {
+        return std::vector{e["a"] * (widens ? cast(e["a"], f32) : e["a"])};
+      });
+    });
+    return build(
+        [&](Graph& g) { g.output("y", g.call(pack.op("square"), {g.input("x", f32, {1})})); }, {},
+        Precision::fp16);
+  };
+  for (const Engine& engine :
+       {square(false), square(true), open_engine(saved(square(true)), {.rebuild = true})}) {
+    EXPECT_THAT(run(engine, floats({1}, {300})), ElementsAre(90000));
+  }
 }
 
 // It writes the number that it was given as its choice.

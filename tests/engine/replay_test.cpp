@@ -135,6 +135,7 @@ TEST_P(Replays, AHundredThousandOverChangingShapesDoNotGrowMemory) {
   const auto after = memory_after(100'104);
   // A leak of the smallest block in each run would be over 3 MB.
   EXPECT_LT(after.first, before.first + 300'000);
+  // The GPU's figure counts other processes too, so this test must have it to itself.
   EXPECT_LE(after.second, before.second);
 }
 

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "io/contents.hpp"
+#include "io/onnx.hpp"
 #include "op/formats.hpp"
 
 namespace opweld::test {
@@ -62,6 +63,7 @@ const std::map<std::string, void (*)(const Buffer&)>& parsers() {
       {"engine", engine},
       {"notation", notation},
       {"npy", [](const Buffer& bytes) { read_through(parse_npy(bytes)); }},
+      {"onnx", [](const Buffer& bytes) { external_files(text_of(bytes)); }},
       {"safetensors", [](const Buffer& bytes) { read_through(parse_safetensors(bytes)); }},
   };
   return all;

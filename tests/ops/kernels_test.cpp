@@ -1,9 +1,9 @@
 #include "bundle/compile.hpp"
 #include "core/dim_node.hpp"
+#include "op/cases.hpp"
 #include "op/plumbing.hpp"
 #include "op/scheduler.hpp"
 #include "support/support.hpp"
-#include "workflow/cases.hpp"
 
 namespace opweld::test {
 namespace {

@@ -12,6 +12,7 @@ import opweld
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
 DEMO_PACK = BUILD / "examples/ops/libdemo_ops.so"
+HOSTED_PACK = BUILD / "tests/libhosted_ops.so"
 
 
 def command(*arguments, status=0, **options):
@@ -29,6 +30,14 @@ def command(*arguments, status=0, **options):
 needs_nvrtc = pytest.mark.skipif(
     not command("info")["libraries"]["NVRTC"]["found"], reason="NVRTC is not installed"
 )
+
+
+DEMO_HOSTS = command("inspect", DEMO_PACK)["hosts"]
+
+
+def needs_host(name):
+    reason = f"the packs were built without the headers of {name}; set {name.upper()}_ROOT"
+    return pytest.mark.skipif(name not in DEMO_HOSTS, reason=reason)
 
 
 @contextmanager

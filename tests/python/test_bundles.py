@@ -177,7 +177,7 @@ def test_a_pack_is_read_alone_or_in_a_wheel_without_being_loaded(tmp_path):
     foreign[18:20] = struct.pack("<H", 243)
     (tmp_path / "a.so").write_bytes(foreign)
     report = command("inspect", tmp_path / "a.so")
-    assert (report["kind"], report["hosts"]) == ("pack", ["opweld"])
+    assert (report["kind"], report["hosts"][0]) == ("pack", "opweld")
     assert "demo::circ_pad(x: f32|f16|bf16|i32, pads: i32[]) -> y" in report["operators"]
     assert {image["architecture"] for image in report["images"]} == {80, 86, 89, 90, 100, 120}
     wheel = make_wheel(tmp_path / "a.whl", [("a/a.so", bytes(foreign))])

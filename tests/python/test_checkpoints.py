@@ -86,13 +86,22 @@ def test_nesting_flattens_and_other_entries_are_listed(save):
         "best": np.float64(0.25),
         "args": argparse.Namespace(rate=0.1),
         "seen": collections.Counter("ab"),
+        "recent": [np.ones(2), range(3), collections.deque([1.5])],
     }
     found, skipped = convert(save(content))
     expected = {"model.weight": layer.weight, "model.bias": layer.bias, "history.0": torch.ones(1)}
     for i, parameter in enumerate(layer.parameters()):
         expected[f"optimizer.state.{i}.momentum_buffer"] = parameter.grad
     assert_same(found, expected)
-    assert skipped == ["optimizer.param_groups", "history.1", "epoch", "best", "args", "seen"]
+    assert skipped == [
+        "optimizer.param_groups",
+        "history.1",
+        "epoch",
+        "best",
+        "args",
+        "seen",
+        "recent",
+    ]
 
 
 def test_a_lone_tensor_is_called_tensor(save):

@@ -7,7 +7,8 @@ import sys
 import pytest
 import torch
 import transformers
-from support import ROOT, padded_batch, relative_error
+from runtimes import in_wheel, needs_wheels, open_session, run_session
+from support import DEMO_PACK, ROOT, needs_host, padded_batch, relative_error
 
 import opweld
 
@@ -25,14 +26,18 @@ def reference(model, device):
     return loaded.eval().requires_grad_(False).to(device)
 
 
-@pytest.fixture(scope="module")
-def engine(model, demo, device):
+def with_pooling(model, demo):
     def define(graph):
         hidden = model.define(graph)["last_hidden_state"]
         graph.output("hidden", hidden)
         graph.output("embedding", demo.masked_mean_pool(hidden, graph["attention_mask"]))
 
-    return opweld.open_engine(define, weights=model.weights, device=device)
+    return define
+
+
+@pytest.fixture(scope="module")
+def engine(model, demo, device):
+    return opweld.open_engine(with_pooling(model, demo), weights=model.weights, device=device)
 
 
 @pytest.mark.parametrize(
@@ -74,3 +79,26 @@ def test_the_demo_ranks_the_related_sentence_first(device):
     lines = subprocess.check_output([sys.executable, *arguments], text=True).splitlines()
     assert [line.split()[0] for line in lines[:3]] == ["device", "engine", "latency"]
     assert [line.split(maxsplit=1)[1] for line in lines[4:]] == ["a puppy", "interest rates rose"]
+
+
+@needs_host("onnxruntime")
+def test_onnx_runtime_matches_our_engine_on_the_export(model, demo, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    define = with_pooling(model, demo)
+    files = opweld.export_onnx(define, tmp_path / "a.onnx", weights=model.weights)
+    assert [file.name for file in files] == ["a.onnx", "a.onnx.data"]
+    onnx.checker.check_model(files[0], full_check=True)
+    session = open_session(files[0], [DEMO_PACK])
+    engine = opweld.open_engine(define, weights=model.weights, device="cpu")
+    for shape in [(1, 1), (3, 77), (8, 128)]:
+        inputs = {name: x.numpy() for name, x in padded_batch(*shape, 30522).items()}
+        found = run_session(session, **inputs)
+        errors = [abs(found[name] - y).max() for name, y in engine.run(**inputs).items()]
+        assert max(errors) < 1e-4
+        print(f"largest errors of hidden states and embeddings: {errors[0]:.1e} {errors[1]:.1e}")
+
+
+@needs_wheels
+def test_tensorrt_rtx_builds_the_export(model, tmp_path):
+    opweld.export_onnx(model.folder, tmp_path / "a.onnx", precision="fp16")
+    assert in_wheel("rtx", tmp_path / "a.onnx") > 40e6

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, DEMO_PACK, ROOT, command, needs_nvrtc, refused
+from support import BUILD, DEMO_HOSTS, DEMO_PACK, ROOT, command, needs_nvrtc, refused
 
 import opweld
 
@@ -74,7 +74,10 @@ def assert_example_works(library):
 
 
 def test_a_pack_exports_its_entry_point_and_needs_only_the_runtimes():
-    assert shell("nm", "-D", "--defined-only", "--format=just-symbols", DEMO_PACK) == "opweld_pack"
+    entries = {"opweld": ["opweld_pack"], "onnxruntime": ["RegisterCustomOps"]}
+    entries["tensorrt"] = ["getCreators", "setLoggerFinder"]
+    exported = shell("nm", "-D", "--defined-only", "--format=just-symbols", DEMO_PACK).split()
+    assert sorted(exported) == sorted(name for host in DEMO_HOSTS for name in entries[host])
     needed = re.findall(
         r"Shared library: \[(\w[\w+-]*?)(?:-x86-64|-aarch64)?\.so",
         shell("readelf", "-d", DEMO_PACK),

@@ -26,6 +26,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def layer_of(path):
     folder, name = path.parts[-2], path.name.split(".")[0]
+    if path.parts[-3] == "hosts":
+        return "hosts"
     if folder == "embedded":
         [source] = (ROOT / "src").glob(f"*/{path.stem}")
         return source.parent.name
@@ -40,7 +42,7 @@ def includes(path, pattern='"(.+?)"'):
 
 
 def test_a_layer_includes_only_those_before_it():
-    files = [*ROOT.glob("src/*/*.[ch]pp"), *ROOT.glob("include/opweld/*")]
+    files = [*ROOT.glob("src/**/*.[ch]pp"), *ROOT.glob("include/opweld/*")]
     assert {layer_of(file) for file in files} == set(LAYERS)
     upward = [
         (file.name, name)

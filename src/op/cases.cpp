@@ -1,4 +1,4 @@
-#include "workflow/cases.hpp"
+#include "op/cases.hpp"
 
 #include <algorithm>
 

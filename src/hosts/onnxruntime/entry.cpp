@@ -1,0 +1,336 @@
+// What makes a pack a library of custom operators for ONNX Runtime.
+//
+// It registers one operator for each name and provider. Its inputs take any type and its outputs
+// are one variadic list, so that the declaration decides the rest, for each of its versions.
+#include <onnxruntime_c_api.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <deque>
+#include <limits>
+
+#include "core/onnx_types.hpp"
+#include "hosts/hosted.hpp"
+
+namespace opweld {
+namespace {
+
+// The first that has shape inference.
+constexpr std::uint32_t api_version = 17;
+
+// The same table for the life of the process, once a session has registered the pack.
+std::atomic<const OrtApi*> known_api = nullptr;
+const OrtApi& api() { return *known_api; }
+
+// Whether it is success. It is released either way.
+bool succeeded(OrtStatus* status) {
+  if (status != nullptr) api().ReleaseStatus(status);
+  return status == nullptr;
+}
+
+void check(OrtStatus* status) {
+  const std::string message = status != nullptr ? api().GetErrorMessage(status) : "";
+  if (!succeeded(status)) throw Error(message);
+}
+
+// Calls a function whose last parameter receives its result.
+template <class Result, class Function, class... Arguments>
+Result get(Function function, Arguments... arguments) {
+  Result result{};
+  check(function(arguments..., &result));
+  return result;
+}
+
+template <class Body>
+OrtStatus* guarded(const Body& body) noexcept try {
+  body();
+  return nullptr;
+} catch (const std::exception& error) {
+  return api().CreateStatus(ORT_FAIL, error.what());
+}
+
+using TypeAndShape = std::shared_ptr<OrtTensorTypeAndShapeInfo>;
+
+TypeAndShape own(OrtTensorTypeAndShapeInfo* info) {
+  return {info, api().ReleaseTensorTypeAndShapeInfo};
+}
+
+DType dtype_in(const OrtTensorTypeAndShapeInfo* info) {
+  const auto type = get<ONNXTensorElementDataType>(api().GetTensorElementType, info);
+  const auto* found = std::find(onnx_types.begin(), onnx_types.end(), type);
+  if (found == onnx_types.end())
+    throw Error("opweld lacks ONNX's element type " + std::to_string(type));
+  return static_cast<DType>(found - onnx_types.begin());
+}
+
+Extents extents_in(const OrtTensorTypeAndShapeInfo* info) {
+  std::vector<std::int64_t> extents(get<std::size_t>(api().GetDimensionsCount, info));
+  check(api().GetDimensions(info, extents.data(), extents.size()));
+  return std::span<const std::int64_t>(extents);
+}
+
+// Neither way to read attributes tells their types, so each is tried.
+std::optional<Attribute> attribute_of(const OrtKernelInfo* node, const char* name) {
+  std::int64_t integer = 0;
+  float real = 0;
+  if (succeeded(api().KernelInfoGetAttribute_int64(node, name, &integer))) return integer;
+  if (succeeded(api().KernelInfoGetAttribute_float(node, name, &real))) return std::vector{real};
+  const auto read = [&]<class List>(List list, auto function) {
+    std::size_t size = 0;
+    if (succeeded(function(node, name, nullptr, &size)) && size > 0) {
+      list.resize(size);
+      check(function(node, name, list.data(), &size));
+    }
+    return list;
+  };
+  if (auto text = read(std::string(), api().KernelInfoGetAttribute_string); !text.empty()) {
+    return text.substr(0, text.size() - 1);
+  }
+  if (auto reals = read(std::vector<float>(), api().KernelInfoGetAttributeArray_float);
+      !reals.empty())
+    return reals;
+  std::size_t size = 0;
+  if (!succeeded(api().KernelInfoGetAttributeArray_int64(node, name, nullptr, &size)))
+    return std::nullopt;
+  return read(std::vector<std::int64_t>(), api().KernelInfoGetAttributeArray_int64);
+}
+
+std::optional<Attribute> attribute_of(const OrtShapeInferContext* node, const char* name) {
+  const OrtOpAttr* given = nullptr;
+  if (!succeeded(api().ShapeInferContext_GetAttribute(node, name, &given)) || given == nullptr)
+    return std::nullopt;
+  constexpr std::pair<OrtOpAttrType, DType> forms[] = {{ORT_OP_ATTR_INT, i64},
+                                                       {ORT_OP_ATTR_FLOAT, f32},
+                                                       {ORT_OP_ATTR_INTS, i64},
+                                                       {ORT_OP_ATTR_FLOATS, f32},
+                                                       {ORT_OP_ATTR_STRING, u8}};
+  for (const auto& [form, dtype] : forms) {
+    std::size_t bytes = 0;
+    succeeded(api().ReadOpAttr(given, form, nullptr, 0, &bytes));
+    std::vector<std::int64_t> room(bytes / sizeof(std::int64_t) + 2);
+    if (bytes == 0 || !succeeded(api().ReadOpAttr(given, form, room.data(), bytes, &bytes)))
+      continue;
+    Attribute value = std::string(reinterpret_cast<const char*>(room.data()), bytes);
+    // Some versions count the NUL after a string.
+    if (dtype == u8 && value.data.ends_with('\0')) value.data.pop_back();
+    if (dtype != u8) std::tie(value.kind, value.dtype) = std::pair(Attribute::Kind::array, dtype);
+    return value;
+  }
+  return "";
+}
+
+struct CustomOperator : OrtCustomOp {
+  CustomOperator(const std::string& name, bool is_cuda);
+
+  static const CustomOperator& of(const OrtCustomOp* op) {
+    return *static_cast<const CustomOperator*>(op);
+  }
+
+  template <class Node>
+  std::pair<const HostedOperator&, NodeSettings> resolve(const Node* node) const {
+    const std::string wanted =
+        attribute_of(node, version_attribute).value_or("1").template as<std::string>();
+    for (const HostedOperator* hosted : versions) {
+      if (hosted->version != wanted) continue;
+      Attributes given;
+      for (const auto& [name, declared] : hosted->attributes) {
+        if (std::optional<Attribute> value = attribute_of(node, name.c_str())) given[name] = *value;
+      }
+      return {*hosted, hosted->settings(given)};
+    }
+    throw Error(versions[0]->op.name() + " has no version " + wanted +
+                "; set the node's plugin_version");
+  }
+
+  std::vector<const HostedOperator*> versions;
+  std::vector<HostedOperator::Input> inputs;  ///< What any version has at each position.
+  bool is_cuda;
+};
+
+class NodeKernel {
+ public:
+  NodeKernel(bool is_cuda, const std::pair<const HostedOperator&, NodeSettings>& node)
+      : is_cuda_(is_cuda), hosted_(node.first), call_(node.first, node.second) {}
+
+  void compute(OrtKernelContext* context) {
+    const Device device = is_cuda_ ? current_gpu() : Device::cpu();
+    std::vector<std::optional<Tensor>> inputs(
+        get<std::size_t>(api().KernelContext_GetInputCount, context));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const auto* value = get<const OrtValue*>(api().KernelContext_GetInput, context, i);
+      if (value == nullptr) continue;
+      const TypeAndShape info =
+          own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value));
+      const bool is_shape =
+          i < hosted_.inputs.size() && hosted_.inputs[i] == HostedOperator::Input::shape;
+      inputs[i] = borrow(data_of(value), dtype_in(info.get()), extents_in(info.get()),
+                         is_shape ? Device::cpu() : device);
+    }
+    Stream stream =
+        is_cuda_ ? get<void*>(api().KernelContext_GetGPUComputeStream, context) : nullptr;
+    const auto outputs = get<std::size_t>(api().KernelContext_GetOutputCount, context);
+    call_.run(
+        std::move(inputs), device, stream,
+        [&](std::size_t index, DType dtype, const Extents& shape) {
+          auto* value = index < outputs ? get<OrtValue*>(api().KernelContext_GetOutput, context,
+                                                         index, shape.begin(), shape.size())
+                                        : nullptr;
+          if (value == nullptr ||
+              dtype_in(
+                  own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value)).get()) !=
+                  dtype) {
+            throw Error(hosted_.op.name() + ": the node needs an output " + std::to_string(index) +
+                        " of " + to_string(dtype));
+          }
+          return borrow(data_of(value), dtype, shape, device);
+        });
+  }
+
+ private:
+  static void* data_of(const OrtValue* value) {
+    return get<void*>(api().GetTensorMutableData, const_cast<OrtValue*>(value));
+  }
+
+  bool is_cuda_;
+  const HostedOperator& hosted_;
+  HostCall call_;
+};
+
+TensorType input_type(const OrtShapeInferContext* context, std::size_t index) {
+  const auto* info =
+      get<OrtTensorTypeAndShapeInfo*>(api().ShapeInferContext_GetInputTypeShape, context, index);
+  const Extents extents = extents_in(info);
+  std::vector<const char*> names(extents.size());
+  check(api().GetSymbolicDimensions(info, names.data(), names.size()));
+  TensorType type{dtype_in(info), {}};
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const std::string unknown = "?" + std::to_string(index) + "." + std::to_string(axis);
+    const bool is_named = names[axis] != nullptr && *names[axis] != '\0';
+    type.shape.push_back(extents[axis] >= 0 ? Dim(extents[axis])
+                                            : Dim::symbol(is_named ? names[axis] : unknown));
+  }
+  return type;
+}
+
+// Extents of one name are taken to be equal, so one that depends on this node gets a new name.
+std::string name_for(const Dim& extent) {
+  static std::atomic<std::int64_t> count = 0;
+  if (extent.is_constant()) return "";
+  const std::string text = to_string(extent);
+  return text.find('?') == std::string::npos
+             ? text
+             : hosted_operators()[0].space + "_" + std::to_string(++count);
+}
+
+void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
+  const auto [hosted, settings] = op.resolve(context);
+  std::vector<TensorType> inputs;
+  while (inputs.size() < get<std::size_t>(api().ShapeInferContext_GetInputCount, context)) {
+    inputs.push_back(input_type(context, inputs.size()));
+    // A tensor of unknown rank looks like a scalar. The model's own value_info must then serve.
+    const std::size_t at = inputs.size() - 1;
+    const bool is_shape =
+        at < hosted.inputs.size() && hosted.inputs[at] == HostedOperator::Input::shape;
+    if (inputs[at].shape.empty() || (is_shape && !inputs[at].shape[0].is_constant())) return;
+  }
+  const std::vector<TensorType> outputs = hosted.infer(settings, inputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    std::vector<std::int64_t> extents;
+    std::deque<std::string> texts;
+    std::vector<const char*> names;
+    for (const Dim& extent : outputs[i].shape) {
+      extents.push_back(extent.is_constant() ? extent.value() : -1);
+      names.push_back(texts.emplace_back(name_for(extent)).c_str());
+    }
+    const TypeAndShape info =
+        own(get<OrtTensorTypeAndShapeInfo*>(api().CreateTensorTypeAndShapeInfo));
+    check(api().SetTensorElementType(
+        info.get(), static_cast<ONNXTensorElementDataType>(onnx_type(outputs[i].dtype))));
+    check(api().SetDimensions(info.get(), extents.data(), extents.size()));
+    check(api().SetSymbolicDimensions(info.get(), names.data(), names.size()));
+    check(api().ShapeInferContext_SetOutputTypeShape(context, i, info.get()));
+  }
+}
+
+CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
+    : OrtCustomOp{}, is_cuda(is_cuda) {
+  using Input = HostedOperator::Input;
+  using Op = const OrtCustomOp*;
+  for (const HostedOperator& hosted : hosted_operators()) {
+    if (hosted.name != name) continue;
+    versions.push_back(&hosted);
+    inputs.resize(std::max(inputs.size(), hosted.inputs.size()));
+    for (std::size_t i = 0; i < hosted.inputs.size(); ++i) {
+      if (hosted.inputs[i] == Input::shape) inputs[i] = Input::shape;
+    }
+  }
+  for (const HostedOperator* hosted : versions) {
+    if (!hosted->inputs.empty() && hosted->inputs.back() == Input::variadic)
+      inputs.back() = Input::variadic;
+  }
+  version = api_version;
+  GetName = [](Op op) { return of(op).versions[0]->name.c_str(); };
+  GetExecutionProviderType = [](Op op) {
+    return of(op).is_cuda ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+  };
+  GetStartVersion = [](Op) { return 1; };
+  GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
+  GetInputTypeCount = [](Op op) { return of(op).inputs.size(); };
+  GetOutputTypeCount = [](Op) { return std::size_t{1}; };
+  GetInputType =
+      GetOutputType = [](Op, std::size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+  GetInputCharacteristic = [](Op op, std::size_t i) {
+    return of(op).inputs[i] == Input::variadic ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_OPTIONAL;
+  };
+  GetOutputCharacteristic = [](Op, std::size_t) { return INPUT_OUTPUT_VARIADIC; };
+  GetInputMemoryType = [](Op op, std::size_t i) {
+    return of(op).inputs[i] == Input::shape ? OrtMemTypeCPUInput : OrtMemTypeDefault;
+  };
+  GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 1; };
+  GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 0; };
+  CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* node, void** kernel) noexcept {
+    return guarded([&] { *kernel = new NodeKernel(of(op).is_cuda, of(op).resolve(node)); });
+  };
+  KernelComputeV2 = [](void* kernel, OrtKernelContext* context) noexcept {
+    return guarded([&] { static_cast<NodeKernel*>(kernel)->compute(context); });
+  };
+  KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+  InferOutputShapeFn = [](Op op, OrtShapeInferContext* context) noexcept {
+    OrtStatus* status = guarded([&] { infer_types(of(op), context); });
+    // ONNX Runtime drops it, and then says only that the output has no type.
+    if (status != nullptr)
+      static_cast<void>(std::fprintf(stderr, "opweld: %s\n", api().GetErrorMessage(status)));
+    return status;
+  };
+}
+
+// It is never released: sessions point to it.
+OrtCustomOpDomain* make_domain() {
+  auto* domain =
+      get<OrtCustomOpDomain*>(api().CreateCustomOpDomain, hosted_operators().at(0).space.c_str());
+  std::map<std::string, bool> runs_on_cuda;
+  for (const HostedOperator& hosted : hosted_operators())
+    runs_on_cuda[hosted.name] |= hosted.runs_on_cuda;
+  for (const auto& [name, on_cuda] : runs_on_cuda) {
+    check(api().CustomOpDomain_Add(domain, new CustomOperator(name, false)));
+    if (on_cuda) check(api().CustomOpDomain_Add(domain, new CustomOperator(name, true)));
+  }
+  return domain;
+}
+
+}  // namespace
+}  // namespace opweld
+
+extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(
+    OrtSessionOptions* options, const OrtApiBase* base) noexcept {
+  using namespace opweld;
+  const OrtApi* found = base->GetApi(api_version);
+  if (found == nullptr)
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "this pack needs ONNX Runtime 1.17 or later");
+  known_api = found;
+  return guarded([&] {
+    static OrtCustomOpDomain* const domain = make_domain();
+    check(api().AddCustomOpDomain(options, domain));
+  });
+}

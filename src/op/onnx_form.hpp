@@ -1,0 +1,35 @@
+// What a built-in operator writes its standard ONNX form with. Tensors are known by their names.
+#pragma once
+
+#include "op/builders.hpp"
+
+namespace opweld {
+
+class OnnxForm : public Arguments {
+ public:
+  OnnxForm(const Schema& schema, const Request& request, const Operand& output)
+      : Arguments(schema, request, request.inputs), output_(output) {}
+  virtual ~OnnxForm() = default;
+
+  const Operand& output() const { return output_; }
+
+  /// An input that is present.
+  virtual std::string tensor(std::string_view input, std::size_t index = 0) = 0;
+  /// Adds a node of opset 19 with one output.
+  virtual std::string node(std::string_view type, std::vector<std::string> inputs,
+                           const Attributes& attributes = {}) = 0;
+  virtual std::string cast(const std::string& tensor, DType to) = 0;
+  virtual std::string scalar(double value, DType dtype) = 0;
+  /// A vector of i64.
+  virtual std::string numbers(const Shape& values) = 0;
+
+ private:
+  const Operand& output_;
+};
+
+inline Declaration with_onnx(OnnxWriter write, const Declaration& declaration) {
+  declaration.state().onnx_writer = write;
+  return declaration;
+}
+
+}  // namespace opweld

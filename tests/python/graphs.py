@@ -1,0 +1,84 @@
+"""Graphs for the tests to export. Each takes x, from 1 to 9 rows of 6."""
+
+import numpy as np
+from support import DEMO_PACK, HOSTED_PACK
+
+import opweld
+from opweld import ops
+
+demo = opweld.load_pack(DEMO_PACK)
+hosted = opweld.load_pack(HOSTED_PACK)
+
+
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype("float32")
+
+
+def rows(graph):
+    return graph.input("x", "f32", [("n", 1, 4, 9), 6])
+
+
+def views(graph):
+    x = rows(graph)
+    n = x.shape[0]
+    graph.output("a", ops.flip(x.reshape([-1, 2, 3]).transpose([2, 0, -2]), axis=1))
+    graph.output("b", x.slice(0, (n - 9) // 4 + 2, n).slice(1, 1, 6, 2))
+    graph.output("c", ops.broadcast(x, graph.shape([n % 3 + opweld.cdiv(7, n), n, 6])))
+    graph.output("d", ops.shape_of(x))
+    graph.output("e", x)
+
+
+def layers(graph):
+    x = rows(graph)
+    weight, bias = graph.constant(noise(6, 6)), graph.constant(noise(6))
+    for activation in ("none", "relu", "gelu", "gelu_tanh"):
+        graph.output(activation, ops.linear(x, weight, bias=bias, activation=activation))
+    graph.output("norm", ops.layer_norm(x, bias, residual=ops.silu(x) / ops.exp(x), epsilon=0.1))
+    graph.output("columns", ops.gather(x, graph.constant(np.array([[5, 0]])), axis=1))
+    heads = x.reshape([-1, 1, 3, 2])
+    mask = ops.cast(x.slice(1, 0, 3), to="i32")
+    graph.output("masked", ops.attention(heads, heads, heads, mask=mask))
+    graph.output("plain", ops.attention(heads, heads, ops.sqrt(ops.sigmoid(heads))))
+
+
+@opweld.pointwise
+def mixture(a, b):
+    whole = (a * 9).to("i32")
+    rounded = a.to("f16") * 3 + whole // (b * 2).to("i32") + whole % 4 + a % b + a // b
+    return opweld.where((a > b) & ~(whole == 2) | (a != a), rounded, abs(a) ** 1.5)
+
+
+def formula(graph):
+    x = rows(graph)
+    graph.output("y", mixture(x, graph.constant(noise(6))))
+
+
+def example_pack(graph):
+    x = rows(graph)
+    image = x.reshape([1, 3, -1, 2])
+    graph.output("added", demo.add_scalar(x, value=0.1))
+    graph.output("padded", demo.circ_pad(x, pads=[1, 2, 0, 1]))
+    graph.output("in_place", demo.inplace_add(demo.inplace_add(x, value=2), value=4) + x)
+    mask = ops.cast(x.slice(1, 0, 3), to="i64")
+    graph.output("pooled", demo.masked_mean_pool(x.reshape([-1, 3, 2]), mask, normalize=False))
+    unit, length = demo.normalize_channels(image)
+    graph.output("unit", unit)
+    graph.output("length", length)
+    graph.output("gated", demo.swiglu(x, graph.constant(noise(6))))
+
+
+def sizes(graph):
+    indices, count = demo.non_zero(ops.relu(rows(graph)))
+    graph.output("indices", indices.reshape([-1]))
+    graph.output("count", count)
+
+
+def hard_nodes(graph):
+    x = rows(graph)
+    settings = {"k": 2**40 + 3, "scale": 1 / 3, "table": [], "tag": b"a\0"}
+    graph.output("unique", hosted.Unique(x, more=graph.constant(noise(1)), **settings))
+    graph.output("tiled", hosted.tile(x, graph.shape([x.shape[0] + 1])))
+
+
+STANDARD = [views, layers, formula]
+CUSTOM = [example_pack, sizes, hard_nodes]

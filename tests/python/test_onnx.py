@@ -1,0 +1,136 @@
+"""Exported graphs, in the ONNX checker and in the real ONNX Runtime."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import graphs
+import numpy as np
+import onnx
+import pytest
+from graphs import noise
+from onnx import helper
+from runtimes import open_session, run_session
+from support import (
+    DEMO_PACK,
+    HOSTED_PACK,
+    command,
+    needs_host,
+    padded_batch,
+    refused,
+    relative_error,
+    save_small_bert,
+)
+
+import opweld
+
+needs_adapter = needs_host("onnxruntime")
+
+
+@pytest.mark.parametrize(
+    "define", graphs.STANDARD + [pytest.param(each, marks=needs_adapter) for each in graphs.CUSTOM]
+)
+def test_onnx_runtime_gives_what_our_engine_does(define, tmp_path):
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    session = open_session(path, [DEMO_PACK, HOSTED_PACK] if define in graphs.CUSTOM else [])
+    engine = opweld.open_engine(define, device="cpu")
+    for rows in range(1, 10):
+        found = run_session(session, x=noise(rows, 6))
+        for name, expected in engine.run(x=noise(rows, 6)).items():
+            assert found[name].dtype == expected.dtype, name
+            np.testing.assert_allclose(found[name], expected, 1e-5, 1e-5, err_msg=name)
+
+
+def test_every_example_operator_is_a_node_that_names_its_pack(tmp_path):
+    nodes = {}
+    for define in graphs.CUSTOM:
+        [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+        nodes |= {f"{n.domain}::{n.op_type}": n for n in onnx.load(path).graph.node if n.domain}
+    assert {name for name in nodes if name.startswith("demo")} == {
+        f"demo::{name}" for name in dir(graphs.demo)
+    }
+    settings = {a.name: helper.get_attribute_value(a) for a in nodes["hosted::Unique"].attribute}
+    assert (settings["plugin_namespace"], settings["plugin_version"]) == (b"hosted", b"2")
+    assert (settings["k"], settings["opweld_omitted"]) == (b"1099511627779", [1])
+
+
+def one_node(kind, inputs, **attributes):
+    """A model that says nothing of the node's result, and reads its shape."""
+    domain, name = kind.split("::")
+    nodes = [helper.make_node(name, list(inputs), ["y"], domain=domain, **attributes)]
+    nodes.append(helper.make_node("Identity", ["y"], ["z"]))
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(name, *spec) for name, spec in inputs.items()],
+        [onnx.ValueInfoProto(name="z")],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    return open_session(model.SerializeToString(), [DEMO_PACK, HOSTED_PACK])
+
+
+F32, F16, I64 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.INT64
+
+
+@needs_adapter
+def test_the_pack_infers_types_and_shapes():
+    session = one_node("demo::circ_pad", {"x": (F16, ["batch", "rows", 3])}, pads=[1, 1, 2, 0])
+    [output] = session.get_outputs()
+    assert (output.type, output.shape) == ("tensor(float16)", ["batch", "rows + 2", 5])
+
+
+@needs_adapter
+def test_versions_and_variadic_inputs_resolve():
+    x = np.zeros(2, "float32")
+    for attributes, expected in [({}, 1), ({"plugin_version": "2", "k": -3}, 98)]:
+        assert (
+            run_session(one_node("hosted::Unique", {"x": (F32, [2])}, **attributes), x=x)["z"][0]
+            == expected
+        )
+    session = one_node("hosted::last", {"a": (F32, [2]), "b": (F16, ["n"])})
+    assert run_session(session, a=x, b=np.ones(3, "float16"))["z"].tolist() == [1, 1, 1]
+
+
+@needs_adapter
+def test_refusals_reach_the_caller_with_their_reason(capfd):
+    with pytest.raises(Exception, match="type inference failed"):
+        one_node("hosted::Unique", {"x": (F32, [2])}, plugin_version="7")
+    assert "hosted::Unique has no version 7" in capfd.readouterr().err
+    with pytest.raises(Exception, match="type inference failed"):
+        one_node("demo::add_scalar", {"x": (I64, [2])})
+    assert "x must be f32 or f16 or bf16" in capfd.readouterr().err
+    session = one_node("demo::masked_mean_pool", {"x": (F32, [1, "a", 2]), "m": (I64, [1, "b"])})
+    with pytest.raises(Exception, match="demo::masked_mean_pool: mask does not fit x"):
+        run_session(session, x=noise(1, 3, 2), m=np.ones((1, 4), "int64"))
+    assert run_session(session, x=noise(1, 3, 2), m=np.ones((1, 3), "int64"))["z"].shape == (1, 2)
+
+
+@needs_adapter
+def test_threads_share_a_session():
+    session = one_node("demo::add_scalar", {"x": (F32, ["n"])})
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(
+            lambda n: run_session(session, x=np.zeros(n, "float32"))["z"].sum(), range(200)
+        )
+    assert list(results) == list(range(200))
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("fp32", 1e-5), ("fp16", 5e-3)])
+def test_the_command_exports_a_folder_or_an_engine_file(tmp_path, precision, bound):
+    reference = save_small_bert(tmp_path)
+    command("build", tmp_path, "--precision", precision, "-o", tmp_path / "a.engine")
+    inputs = padded_batch(3, 11, 50)
+    for model in (tmp_path, tmp_path / "a.engine"):
+        command("export", model, "--precision", precision, "-o", tmp_path / "a.onnx")
+        onnx.checker.check_model(tmp_path / "a.onnx", full_check=True)
+        session = open_session(tmp_path / "a.onnx")
+        assert session.get_outputs()[0].shape == ["batch", "seq", 32]
+        found = run_session(session, **inputs)["last_hidden_state"]
+        assert relative_error(found, reference(**inputs).last_hidden_state) < bound
+
+
+def test_a_failed_export_leaves_the_old_file(tmp_path):
+    (tmp_path / "a.onnx").write_text("old")
+    with refused("the graph has no output"):
+        opweld.export_onnx(graphs.rows, tmp_path / "a.onnx")
+    assert (tmp_path / "a.onnx").read_text() == "old"

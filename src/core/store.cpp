@@ -16,6 +16,8 @@ namespace opweld {
 namespace {
 
 constexpr std::array<std::string_view, 4> kind_names{"engines", "kernels", "timings", "digests"};
+// How much of a large entry is in memory at once while it is checked.
+constexpr std::int64_t resident_bytes = 32 << 20;
 constexpr std::string_view entry_extension = ".opweld";
 constexpr std::string_view lock_extension = ".opweld-lock";
 
@@ -67,7 +69,13 @@ void write_sealed(const Sink& sink, const std::function<void(const Sink&)>& prod
 Buffer unseal(const Buffer& sealed) {
   const std::int64_t bytes = sealed.bytes - std::int64_t{digest_length};
   const std::string_view all = text_of(sealed);
-  if (bytes < 0 || digest_of(all.substr(0, bytes)) != all.substr(bytes)) {
+  Hasher hasher;
+  for (std::int64_t at = 0; at < bytes; at += resident_bytes) {
+    const Buffer piece = part_of(sealed, at, std::min(resident_bytes, bytes - at));
+    hasher.append(text_of(piece));
+    if (bytes > resident_bytes) release_pages(piece);
+  }
+  if (bytes < 0 || hasher.digest() != all.substr(bytes)) {
     fail("it is damaged or cut short: its checksum does not match");
   }
   return part_of(sealed, 0, bytes);

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "opweld/device.hpp"
 
 namespace opweld {
 namespace {
+
+// How much of the weights is in host memory at once on its way to a GPU.
+constexpr std::int64_t upload_bytes = 32 << 20;
 
 std::vector<Size> sizes_of(const Plan& plan) {
   std::vector<Size> sizes;
@@ -63,8 +65,13 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     if (step.has_callback()) find_operator(code.operators, step.op);
   }
   if (!code.gpu) return;
-  constants = copy_to(Tensor(constants, u8, {constants.bytes}), device).buffer();
-  release_pages(file.content);
+  const Buffer stored = std::exchange(constants, code.gpu->allocate(constants.bytes));
+  for (std::int64_t at = 0; at < stored.bytes; at += upload_bytes) {
+    const Buffer piece = part_of(stored, at, std::min(upload_bytes, stored.bytes - at));
+    code.gpu->copy(part_of(constants, at, piece.bytes).data, piece.data, piece.bytes, nullptr);
+    code.gpu->synchronize(nullptr);
+    release_pages(piece);
+  }
 }
 
 }  // namespace opweld

@@ -49,7 +49,12 @@ def test_tensorrt_rtx_parses_and_builds(define, tmp_path):
 @needs_wheels
 @needs_adapter
 @pytest.mark.parametrize(
-    ("define", "first"), [(graphs.example_pack, "add_scalar"), (graphs.sizes, "non_zero"), (graphs.hard_nodes, "Unique")]
+    ("define", "first"),
+    [
+        (graphs.example_pack, "add_scalar"),
+        (graphs.sizes, "non_zero"),
+        (graphs.hard_nodes, "Unique"),
+    ],
 )
 def test_its_parser_resolves_a_custom_node_to_the_pack(define, first, tmp_path):
     [path] = opweld.export_onnx(define, tmp_path / "a.onnx")

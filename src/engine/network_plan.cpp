@@ -57,8 +57,13 @@ std::vector<Size> add_size_outputs(GraphData& graph) {
       if (std::none_of(extents.begin(), extents.end(),
                        [&](const Dim& dim) { return mentions(dim, name); }))
         continue;
-      graph.outputs.push_back({"size of " + name, node.outputs[size.output]});
-      shown.emplace_back(size).output = static_cast<int>(graph.outputs.size()) - 1;
+      const int holder = node.outputs[size.output];
+      size.output = 0;
+      while (size.output < std::ssize(graph.outputs) && graph.outputs[size.output].value != holder)
+        ++size.output;
+      if (size.output == std::ssize(graph.outputs))
+        graph.outputs.push_back({"size of " + name, holder});
+      shown.push_back(size);
     }
   }
   return shown;

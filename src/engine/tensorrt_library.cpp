@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/digest.hpp"
 #include "core/progress.hpp"
 #include "core/text.hpp"
 #include "device/library.hpp"
@@ -165,7 +166,12 @@ class Installed final : public TensorRt {
   void load_plugins(const Path& file) const override {
     const std::lock_guard lock(mutex_);
     const Path path = std::filesystem::weakly_canonical(file);
-    if (plugins_.contains(path)) return;
+    const std::string digest = digest_of(text_of(map_file(path)));
+    if (digests_.try_emplace(path, digest).first->second != digest) {
+      fail("{} has changed since this process loaded it; restart", file);
+    }
+    // A copy's plugins would clash with the first one's.
+    if (loaded_.contains(digest)) return;
     // An older library registers its plugins as it loads, and has no entry point.
     const Library opened = Library::open("a plugin library", {path}, "check its path");
     if (opened.find("opweld_pack") != nullptr && opened.find("getCreators") == nullptr) {
@@ -174,7 +180,7 @@ class Installed final : public TensorRt {
     if (opened.find("getCreators") != nullptr || opened.find("getPluginCreators") != nullptr) {
       require(getPluginRegistry()->loadLibrary(path.c_str()) != nullptr, "load ", path.native());
     }
-    plugins_.insert(path);
+    loaded_.insert(digest);
   }
 
   BuiltNetwork build(const NetworkSource& source, const NetworkSettings& settings) const override {
@@ -250,7 +256,8 @@ class Installed final : public TensorRt {
   OPWELD_IMPORT(getPluginRegistry);
   trt::ILogger* logger_ = &Logger::get();
   mutable std::mutex mutex_;
-  mutable std::set<Path> plugins_;
+  mutable std::map<Path, std::string> digests_;
+  mutable std::set<std::string> loaded_;
 };
 
 }  // namespace

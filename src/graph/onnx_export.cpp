@@ -83,11 +83,14 @@ class Exporter {
     typed_.insert(input.name);
     builder_.model.inputs.push_back(described(input.name, input.value));
     const Operand& given = operand(input.value);
-    const Shape& numbers = given.has_values ? given.values : given.shape;
+    define_symbols(given.has_values ? given.values : given.shape, input.name, given.has_values);
+  }
+
+  // Those among the numbers of a tensor's shape, or among the numbers that it holds.
+  void define_symbols(const Shape& numbers, const std::string& name, bool holds_them) {
     for (std::size_t i = 0; i < numbers.size(); ++i) {
-      builder_.define(numbers[i], [this, &input, &given, i] {
-        const std::string all =
-            given.has_values ? input.name : builder_.node("Shape", {input.name});
+      builder_.define(numbers[i], [this, name, holds_them, i] {
+        const std::string all = holds_them ? name : builder_.node("Shape", {name});
         return builder_.node("Gather", {all, builder_.numbers({i})});
       });
     }
@@ -146,7 +149,8 @@ class Exporter {
     const Schema& schema = node.definition->schema();
     const std::size_t colons = schema.id.name.find("::");
     OnnxModel::Node custom{schema.id.name.substr(colons + 2), schema.id.name.substr(0, colons)};
-    NodeSettings settings{node.attributes};
+    // No value of a graph ever changes, and TensorRT refuses an alias without a preview feature.
+    NodeSettings settings{.attributes = node.attributes, .aliases = false};
     std::vector<int> inputs = node.inputs;
     while (!inputs.empty() && inputs.back() < 0) inputs.pop_back();
     for (const int input : inputs) {
@@ -162,6 +166,10 @@ class Exporter {
       state_type(name, output);
       // A shape is computed from the inputs' shapes instead, so that it stays on the host.
       if (!operand(output).has_values) names_[output] = name;
+    }
+    // TensorRT lets only its own shape logic read a size on the host, so an extent comes first.
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      define_symbols(operand(node.outputs[i]).shape, custom.outputs[i], false);
     }
     for (const Size& size : signature.sizes) {
       builder_.define(size.symbol, [this, name = custom.outputs[size.output]] {

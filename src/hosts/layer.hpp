@@ -20,10 +20,11 @@ struct LayerFacts {
   std::vector<Numbers> typical;  ///< Of the inputs and outputs.
   std::int64_t workspace = 0;    ///< The most that it has asked for.
   std::int32_t tactic = 0;
+  bool aliases = true;
 
   static auto fields(auto& f) {
     return std::tie(f.format, f.op, f.attributes, f.omitted, f.types, f.shapes, f.values, f.typical,
-                    f.workspace, f.tactic);
+                    f.workspace, f.tactic, f.aliases);
   }
 };
 

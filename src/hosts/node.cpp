@@ -16,6 +16,11 @@ bool is_numeric(const Attribute& value) {
   return value.kind == Kind::scalar || value.kind == Kind::array;
 }
 
+bool is_in_place(const Schema& schema) {
+  return std::any_of(schema.outputs.begin(), schema.outputs.end(),
+                     [](const OutputSchema& output) { return output.in_place; });
+}
+
 template <class T>
 T parse_number(const std::string& text) {
   T value{};
@@ -91,6 +96,7 @@ Attributes to_node(const Schema& schema, const NodeSettings& settings, std::size
                  : is_float(value.dtype) ? carried<double>(value)
                                          : carried<std::int64_t>(value);
   }
+  if (!settings.aliases && is_in_place(schema)) node[aliases_attribute] = 0;
   if (!settings.omitted.empty()) node[omitted_attribute] = settings.omitted;
   std::vector<std::int64_t> shape_inputs;
   for (std::size_t i = 0; i < inputs; ++i) {
@@ -112,6 +118,8 @@ NodeSettings from_node(const Schema& schema, Attributes given) {
   if (const auto omitted = given.extract(omitted_attribute)) {
     settings.omitted = omitted.mapped().as<std::vector<std::int64_t>>();
   }
+  if (const auto aliases = given.extract(aliases_attribute))
+    settings.aliases = aliases.mapped().as<bool>();
   settings.attributes = by_name(complete_attributes(schema, given));
   return settings;
 }
@@ -124,6 +132,7 @@ Attributes node_attributes(const Schema& schema) {
   if (std::any_of(schema.inputs.begin(), schema.inputs.end(), is_optional)) {
     all[omitted_attribute] = std::vector<std::int64_t>();
   }
+  if (is_in_place(schema)) all[aliases_attribute] = true;
   return all;
 }
 

@@ -13,11 +13,14 @@ struct Schema;
 inline constexpr const char* version_attribute = "plugin_version";
 /// The positions of the optional inputs for which a placeholder stands.
 inline constexpr const char* omitted_attribute = "opweld_omitted";
+/// Whether an in-place operator asks the host to share the memory.
+inline constexpr const char* aliases_attribute = "opweld_aliases";
 
 /// An operator's settings as a host holds them.
 struct NodeSettings {
   Attributes attributes;
   std::vector<std::int64_t> omitted;
+  bool aliases = true;
 
   bool omits(std::size_t position) const;
 };

@@ -120,7 +120,8 @@ Plugin::Plugin(const HostedOperator& hosted, Device::Kind device, Attributes giv
   const NodeSettings settings = hosted.settings(std::move(given));
   state_->layer.facts = {.op = hosted.schema().id,
                          .attributes = complete_attributes(hosted.schema(), settings.attributes),
-                         .omitted = settings.omitted};
+                         .omitted = settings.omitted,
+                         .aliases = settings.aliases};
 }
 
 Plugin::Plugin(const HostedOperator& hosted, Device::Kind device, std::string_view saved)
@@ -147,7 +148,7 @@ std::size_t Plugin::output_count() const { return hosted().schema().outputs.size
 
 int Plugin::aliased_input(std::size_t output) const {
   const int position = output < output_count() ? hosted().schema().aliased_input(output) : -1;
-  if (position < 0) return -1;
+  if (position < 0 || !state_->layer.facts.aliases) return -1;
   const auto first = hosted().inputs.begin();
   return position -
          static_cast<int>(std::count(first, first + position, HostedOperator::Input::shape));
@@ -159,8 +160,10 @@ std::string Plugin::timing_id() const {
   Hasher hasher;
   hasher.add(definition.digest()).add(definition.bundle().manifest().digest);
   return hasher
-      .add(wire::encode(
-          LayerFacts{.op = facts.op, .attributes = facts.attributes, .omitted = facts.omitted}))
+      .add(wire::encode(LayerFacts{.op = facts.op,
+                                   .attributes = facts.attributes,
+                                   .omitted = facts.omitted,
+                                   .aliases = facts.aliases}))
       .digest();
 }
 

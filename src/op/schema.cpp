@@ -147,9 +147,9 @@ void validate(const Schema& schema) {
   }
   for (const NamedAttribute& attribute : schema.attributes) {
     add(attribute.name, "an attribute");
-    for (const char* reserved :
-         {"out", "outputs", "stream", "tactic", "plugin_namespace", "plugin_version",
-          "opweld_omitted", "opweld_state", "tensorrt_plugin_shape_input_indices"}) {
+    for (const char* reserved : {"out", "outputs", "stream", "tactic", "plugin_namespace",
+                                 "plugin_version", "opweld_aliases", "opweld_omitted",
+                                 "opweld_state", "tensorrt_plugin_shape_input_indices"}) {
       if (attribute.name == reserved) fail("the attribute name {} is reserved", reserved);
     }
   }

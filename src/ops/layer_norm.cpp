@@ -96,10 +96,17 @@ void in_blocks(Tactic& t) {
 }
 
 std::string in_onnx(OnnxForm& f) {
-  std::vector inputs{f.tensor("x"), f.tensor("weight")};
-  if (f.input("residual")) inputs[0] = f.node("Add", {inputs[0], f.tensor("residual")});
-  if (f.input("bias")) inputs.push_back(f.tensor("bias"));
-  return f.node("LayerNormalization", inputs, {{"axis", -1}, {"epsilon", f.attr("epsilon")}});
+  // The sum may be too large for a small float.
+  const bool widens = f.input("residual") && f.output().dtype != f32;
+  const auto read = [&](const char* name) {
+    return widens ? f.cast(f.tensor(name), f32) : f.tensor(name);
+  };
+  std::vector inputs{read("x"), read("weight")};
+  if (f.input("residual")) inputs[0] = f.node("Add", {inputs[0], read("residual")});
+  if (f.input("bias")) inputs.push_back(read("bias"));
+  const std::string y =
+      f.node("LayerNormalization", inputs, {{"axis", -1}, {"epsilon", f.attr("epsilon")}});
+  return widens ? f.cast(y, f.output().dtype) : y;
 }
 
 }  // namespace

@@ -57,7 +57,9 @@ class FormulaWriter {
     // Runtimes have arithmetic for few of the integer types, and none for bools.
     const DType given = values_.at(step.operands.back()).dtype;
     const bool is_logic = given == boolean && logical_nodes.contains(step.name);
-    const DType held = is_float(given) || is_logic || given == i32 ? given : i64;
+    const DType held =
+        is_float(given) || is_logic || (given == i32 && !step.name.starts_with("shift_")) ? given
+                                                                                          : i64;
     if (given == u64 && !is_same_when_signed(step.name))
       fail("ONNX runtimes have no {} of u64", step.name);
     Names operands;
@@ -66,7 +68,8 @@ class FormulaWriter {
     }
     if (is_logic) return f_.node(logical_nodes.at(step.name), operands);
     const bool compares = step.name.ends_with("equal") || step.name == "less";
-    return converted({primitive(step.name, operands, held), compares ? boolean : held}, step.dtype);
+    return converted({primitive(step.name, operands, held, given), compares ? boolean : held},
+                     step.dtype);
   }
 
   static bool is_same_when_signed(std::string_view name) {
@@ -74,46 +77,62 @@ class FormulaWriter {
            name == "equal" || name == "not_equal" || name.starts_with("bit_");
   }
 
-  std::string primitive(const std::string& name, const Names& x, DType dtype) {
+  std::string primitive(const std::string& name, const Names& x, DType held, DType given) {
+    if (name == "power" && !is_float(held)) fail("ONNX has no exact power of integers; cast them");
     if (plain_nodes.contains(name)) return f_.node(plain_nodes.at(name), x);
     if (name == "not_equal") return f_.node("Not", {f_.node("Equal", x)});
-    if (name == "floor_remainder") return remainder(x, dtype);
-    if (name == "floor_quotient") return quotient(x, dtype);
+    if (name == "floor_remainder") return divided(x[0], x[1], held).remainder;
+    if (name == "floor_quotient") return divided(x[0], x[1], held).quotient;
     ensure(name.starts_with("shift_"), "each primitive has an ONNX form");
-    // ONNX shifts only unsigned integers.
-    const std::string factor = f_.node("Pow", {f_.scalar(2, dtype), x[1]});
-    return name == "shift_left" ? f_.node("Mul", {x[0], factor}) : quotient({x[0], factor}, dtype);
+    return shifted(x[0], x[1], 8 * size_of(given), name == "shift_left");
   }
 
-  // From the remainder that takes the dividend's sign, which is all that Div and fmod give.
-  std::string remainder(const Names& x, DType dtype) {
-    const std::string rest =
-        is_float(dtype)
-            ? f_.node("Mod", x, {{"fmod", 1}})
-            : f_.node("Sub", {x[0], f_.node("Mul", {f_.node("Div", {x[0], not_zero(x[1], dtype)}),
-                                                    not_zero(x[1], dtype)})});
+  struct Division {
+    std::string quotient;
+    std::string remainder;
+  };
+
+  // From the division that rounds towards zero, which is all that ONNX has for every type.
+  Division divided(const std::string& a, const std::string& b, DType dtype) {
     const std::string zero = f_.scalar(0, dtype);
-    const std::string signs_differ =
-        f_.node("Xor", {f_.node("Less", {rest, zero}), f_.node("Less", {x[1], zero})});
-    const std::string moves =
-        f_.node("And", {signs_differ, f_.node("Not", {f_.node("Equal", {rest, zero})})});
-    return f_.node("Where", {moves, f_.node("Add", {rest, x[1]}), rest});
-  }
-
-  std::string quotient(const Names& x, DType dtype) {
-    const std::string multiple = f_.node("Sub", {x[0], remainder(x, dtype)});
-    const std::string is_by_zero = f_.node("Equal", {x[1], f_.scalar(0, dtype)});
-    if (!is_float(dtype)) {
-      return f_.node("Where",
-                     {is_by_zero, x[1], f_.node("Div", {multiple, not_zero(x[1], dtype)})});
+    const std::string by_zero = f_.node("Equal", {b, zero});
+    std::string near;
+    std::string rest;
+    if (is_float(dtype)) {
+      rest = f_.node("Mod", {a, b}, {{"fmod", 1}});
+      near = f_.node("Round", {f_.node("Div", {f_.node("Sub", {a, rest}), b})});
+      near = f_.node("Where", {by_zero, f_.node("Div", {a, b}), near});
+    } else {
+      // Dividing by 0, or the lowest integer by -1, would stop the runtime.
+      const std::string is_odd_one =
+          f_.node("Or", {by_zero, f_.node("Equal", {b, f_.scalar(-1, dtype)})});
+      const std::string by = f_.node("Where", {is_odd_one, f_.scalar(1, dtype), b});
+      near = f_.node("Div", {a, by});
+      rest = f_.node("Sub", {a, f_.node("Mul", {near, by})});
+      near = f_.node("Where", {is_odd_one, f_.node("Mul", {a, b}), near});
     }
-    const std::string whole = f_.node("Round", {f_.node("Div", {multiple, x[1]})});
-    return f_.node("Where", {is_by_zero, f_.node("Div", x), whole});
+    const auto signs = [&](const char* of_rest, const char* of_divisor) {
+      return f_.node("And", {f_.node(of_rest, {rest, zero}), f_.node(of_divisor, {b, zero})});
+    };
+    const std::string moves = f_.node("Or", {signs("Less", "Greater"), signs("Greater", "Less")});
+    return {f_.node("Sub", {near, f_.cast(moves, dtype)}),
+            f_.node("Where", {moves, f_.node("Add", {rest, b}), rest})};
   }
 
-  // An integer division by zero would stop the runtime.
-  std::string not_zero(const std::string& x, DType dtype) {
-    return f_.node("Add", {x, f_.cast(f_.node("Equal", {x, f_.scalar(0, dtype)}), dtype)});
+  // ONNX shifts only unsigned integers, so an i64 is scaled instead: twice, since 2^63 is not one.
+  std::string shifted(std::string x, const std::string& count, std::int64_t bits, bool is_left) {
+    const auto number = [&](std::int64_t value) {
+      return f_.scalar(static_cast<double>(value), i64);
+    };
+    const std::string is_outside = f_.node(
+        "Or", {f_.node("Less", {count, number(0)}), f_.node("Greater", {count, number(bits - 1)})});
+    const std::string all = f_.node("Where", {is_outside, number(64), count});
+    const std::string half = f_.node("Div", {all, number(2)});
+    for (const std::string& part : {half, f_.node("Sub", {all, half})}) {
+      const std::string factor = f_.node("Pow", {number(2), part});
+      x = is_left ? f_.node("Mul", {x, factor}) : divided(x, factor, i64).quotient;
+    }
+    return x;
   }
 
   OnnxForm& f_;

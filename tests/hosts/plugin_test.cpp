@@ -162,6 +162,7 @@ TEST_P(Plugins, AreRightInPlaceWhetherOrNotThePointersAreEqual) {
     Plugin first = make("demo::inplace_add", {{"value", 2}});
     Plugin second = make("demo::inplace_add", {{"value", 4}});
     EXPECT_EQ(first.aliased_input(0), 0);
+    EXPECT_EQ(make("demo::inplace_add", {{"opweld_aliases", 0}}).aliased_input(0), -1);
     run(first, {{"x", x}, {"y", y}});
     EXPECT_THAT(run(second, {{"x", y}, {"y", x}}), ElementsAre(7, 8));
   }

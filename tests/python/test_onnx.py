@@ -40,6 +40,37 @@ def test_onnx_runtime_gives_what_our_engine_does(define, tmp_path):
             np.testing.assert_allclose(found[name], expected, 1e-5, 1e-5, err_msg=name)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "float32"])
+def test_division_and_shifts_are_right_at_their_extremes(dtype, tmp_path):
+    is_float = dtype == "float32"
+    limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
+    small = np.array([-5, -2, -1, 0, 1, 3, 7, 8, 31, 32, 63, 64]).astype(dtype)
+    values = np.append(small, np.array([np.inf] if is_float else [limits.min, limits.max], dtype))
+
+    @opweld.pointwise
+    def formula(a, b):
+        return (a // b, a % b) if is_float else (a // b, a % b, a << b, a >> b)
+
+    def define(graph):
+        a = graph.input("a", dtype, [len(values), 1])
+        for i, result in enumerate(formula(a, graph.input("b", dtype, [len(values)]))):
+            graph.output(f"y{i}", result)
+
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    found = run_session(open_session(path), a=values[:, None], b=values)
+    for i, expected in enumerate(formula(values[:, None], values)):
+        np.testing.assert_array_equal(found[f"y{i}"], expected)
+
+
+def test_a_residual_is_added_in_f32(tmp_path):
+    def define(graph):
+        x = graph.input("x", "f16", [2])
+        graph.output("y", opweld.ops.layer_norm(x, graph.constant(np.ones(2, "f2")), residual=x))
+
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    assert run_session(open_session(path), x=np.array([40000, 1], "f2"))["y"].tolist() == [1, -1]
+
+
 def test_every_example_operator_is_a_node_that_names_its_pack(tmp_path):
     nodes = {}
     for define in graphs.CUSTOM:
@@ -61,7 +92,7 @@ def one_node(kind, inputs, **attributes):
     graph = helper.make_graph(
         nodes,
         "test",
-        [helper.make_tensor_value_info(name, *spec) for name, spec in inputs.items()],
+        [helper.make_tensor_value_info(name, *spec) for name, spec in inputs.items() if name],
         [onnx.ValueInfoProto(name="z")],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
@@ -80,13 +111,19 @@ def test_the_pack_infers_types_and_shapes():
 
 
 @needs_adapter
-def test_versions_and_variadic_inputs_resolve():
+def test_versions_gaps_and_variadic_inputs_resolve():
     x = np.zeros(2, "float32")
     for attributes, expected in [({}, 1), ({"plugin_version": "2", "k": -3}, 98)]:
         assert (
             run_session(one_node("hosted::Unique", {"x": (F32, [2])}, **attributes), x=x)["z"][0]
             == expected
         )
+    session = one_node("hosted::Unique", {"x": (F32, [2]), "": None, "m": (F32, [1])})
+    assert run_session(session, x=x, m=np.ones(1, "float32"))["z"].tolist() == [2, 2]
+    assert run_session(one_node("demo::non_zero", {"x": (F32, [2])}), x=x + 1)["z"].tolist() == [
+        [0],
+        [1],
+    ]
     session = one_node("hosted::last", {"a": (F32, [2]), "b": (F16, ["n"])})
     assert run_session(session, a=x, b=np.ones(3, "float16"))["z"].tolist() == [1, 1, 1]
 

@@ -12,6 +12,7 @@
 
 #include "core/onnx_types.hpp"
 #include "hosts/hosted.hpp"
+#include "opweld/device.hpp"
 
 namespace opweld {
 namespace {
@@ -160,8 +161,7 @@ class NodeKernel {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto* value = get<const OrtValue*>(api().KernelContext_GetInput, context, i);
       if (value == nullptr) continue;
-      const TypeAndShape info =
-          own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value));
+      const TypeAndShape info = type_of(value);
       const bool is_shape =
           i < hosted_.inputs.size() && hosted_.inputs[i] == HostedOperator::Input::shape;
       inputs[i] = borrow(data_of(value), dtype_in(info.get()), extents_in(info.get()),
@@ -169,27 +169,34 @@ class NodeKernel {
     }
     Stream stream =
         is_cuda_ ? get<void*>(api().KernelContext_GetGPUComputeStream, context) : nullptr;
-    const auto outputs = get<std::size_t>(api().KernelContext_GetOutputCount, context);
-    call_.run(
-        std::move(inputs), device, stream,
-        [&](std::size_t index, DType dtype, const Extents& shape) {
-          auto* value = index < outputs ? get<OrtValue*>(api().KernelContext_GetOutput, context,
-                                                         index, shape.begin(), shape.size())
-                                        : nullptr;
-          if (value == nullptr ||
-              dtype_in(
-                  own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value)).get()) !=
-                  dtype) {
-            throw Error(hosted_.op.name() + ": the node needs an output " + std::to_string(index) +
-                        " of " + to_string(dtype));
-          }
-          return borrow(data_of(value), dtype, shape, device);
-        });
+    call_.run(std::move(inputs), device, stream,
+              [&](std::size_t index, DType dtype, const Extents& shape) {
+                return output(context, index, dtype, shape, device);
+              });
   }
 
  private:
+  static TypeAndShape type_of(const OrtValue* value) {
+    return own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value));
+  }
+
   static void* data_of(const OrtValue* value) {
     return get<void*>(api().GetTensorMutableData, const_cast<OrtValue*>(value));
+  }
+
+  // One that the node leaves out is computed all the same.
+  Tensor output(OrtKernelContext* context, std::size_t index, DType dtype, const Extents& shape,
+                Device device) const {
+    const bool is_listed = index < get<std::size_t>(api().KernelContext_GetOutputCount, context);
+    auto* value = is_listed ? get<OrtValue*>(api().KernelContext_GetOutput, context, index,
+                                             shape.begin(), shape.size())
+                            : nullptr;
+    if (value == nullptr) return allocate(dtype, shape, device);
+    if (dtype_in(type_of(value).get()) != dtype) {
+      throw Error(hosted_.op.name() + ": the model must give output " + std::to_string(index) +
+                  " the type " + to_string(dtype));
+    }
+    return borrow(data_of(value), dtype, shape, device);
   }
 
   bool is_cuda_;
@@ -197,9 +204,13 @@ class NodeKernel {
   HostCall call_;
 };
 
-TensorType input_type(const OrtShapeInferContext* context, std::size_t index) {
+// Nothing for one that is omitted.
+std::optional<TensorType> input_type(const OrtShapeInferContext* context, std::size_t index) {
   const auto* info =
       get<OrtTensorTypeAndShapeInfo*>(api().ShapeInferContext_GetInputTypeShape, context, index);
+  if (get<ONNXTensorElementDataType>(api().GetTensorElementType, info) ==
+      ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED)
+    return std::nullopt;
   const Extents extents = extents_in(info);
   std::vector<const char*> names(extents.size());
   check(api().GetSymbolicDimensions(info, names.data(), names.size()));
@@ -224,12 +235,15 @@ std::string name_for(const Dim& extent) {
 }
 
 void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
-  const auto [hosted, settings] = op.resolve(context);
+  auto [hosted, settings] = op.resolve(context);
   std::vector<TensorType> inputs;
   while (inputs.size() < get<std::size_t>(api().ShapeInferContext_GetInputCount, context)) {
-    inputs.push_back(input_type(context, inputs.size()));
+    const std::size_t at = inputs.size();
+    const std::optional<TensorType> type = input_type(context, at);
+    inputs.push_back(type.value_or(TensorType()));
+    if (!type) settings.omitted.push_back(static_cast<std::int64_t>(at));
+    if (settings.omits(at)) continue;
     // A tensor of unknown rank looks like a scalar. The model's own value_info must then serve.
-    const std::size_t at = inputs.size() - 1;
     const bool is_shape =
         at < hosted.inputs.size() && hosted.inputs[at] == HostedOperator::Input::shape;
     if (inputs[at].shape.empty() || (is_shape && !inputs[at].shape[0].is_constant())) return;
@@ -249,7 +263,8 @@ void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
         info.get(), static_cast<ONNXTensorElementDataType>(onnx_type(outputs[i].dtype))));
     check(api().SetDimensions(info.get(), extents.data(), extents.size()));
     check(api().SetSymbolicDimensions(info.get(), names.data(), names.size()));
-    check(api().ShapeInferContext_SetOutputTypeShape(context, i, info.get()));
+    // It fails past the last output that the node has.
+    if (!succeeded(api().ShapeInferContext_SetOutputTypeShape(context, i, info.get()))) return;
   }
 }
 

@@ -307,9 +307,9 @@ class Creator final : public trt::IPluginCreatorV3One {
           given[field.name] = to_attribute(field);
       }
       const auto saved = given.find(state_field);
-      return new PluginV3(saved != given.end() ? Plugin(hosted_, device_, saved->second.data)
-                                               : Plugin(hosted_, device_, given),
-                          log_);
+      const Plugin plugin = saved != given.end() ? Plugin(hosted_, device_, saved->second.data)
+                                                 : Plugin(hosted_, device_, given);
+      return std::make_unique<PluginV3>(plugin, log_).release();
     });
   }
 

@@ -1,4 +1,4 @@
-"""NVIDIA's own software: the wheels that need no GPU, and with `scripts/test --tensorrt`, all of it."""
+"""NVIDIA's own software: the wheels that need no GPU, and all of TensorRT if asked for."""
 
 import os
 import shutil

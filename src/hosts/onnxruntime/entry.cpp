@@ -305,7 +305,9 @@ CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
   GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 1; };
   GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 0; };
   CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* node, void** kernel) noexcept {
-    return guarded([&] { *kernel = new NodeKernel(of(op).is_cuda, of(op).resolve(node)); });
+    return guarded([&] {
+      *kernel = std::make_unique<NodeKernel>(of(op).is_cuda, of(op).resolve(node)).release();
+    });
   };
   KernelComputeV2 = [](void* kernel, OrtKernelContext* context) noexcept {
     return guarded([&] { static_cast<NodeKernel*>(kernel)->compute(context); });

@@ -3,7 +3,7 @@
 
 #include "core/dim_lowering.hpp"
 #include "graph/graph_data.hpp"
-#include "io/onnx.hpp"
+#include "graph/onnx_model.hpp"
 
 namespace opweld {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph_data.hpp"
-#include "io/onnx.hpp"
+#include "graph/onnx_model.hpp"
 
 namespace opweld {
 

@@ -4,8 +4,8 @@
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
+#include "graph/onnx_model.hpp"
 #include "io/contents.hpp"
-#include "io/onnx.hpp"
 #include "op/formats.hpp"
 
 namespace opweld::test {

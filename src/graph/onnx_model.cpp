@@ -1,5 +1,5 @@
 // The field numbers are those of onnx.proto.
-#include "io/onnx.hpp"
+#include "graph/onnx_model.hpp"
 
 #include <protozero/pbf_writer.hpp>
 

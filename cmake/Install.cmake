@@ -15,3 +15,4 @@ write_basic_package_version_file(package/opweldConfigVersion.cmake COMPATIBILITY
 install(FILES cmake/OpweldCuda.cmake cmake/OpweldHosts.cmake cmake/OpweldPack.cmake cmake/pack_bundle.cpp.in
   cmake/pack_exports.map "${PROJECT_BINARY_DIR}/package/opweldConfig.cmake"
   "${PROJECT_BINARY_DIR}/package/opweldConfigVersion.cmake" DESTINATION ${package_folder})
+install(DIRECTORY cmake/frozen DESTINATION ${package_folder})

@@ -22,7 +22,7 @@ add_custom_command(OUTPUT "${generated}/version.cpp" DEPENDS ${everything} VERBA
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
     "-DOUTPUT=${generated}/version.cpp" -P "${PROJECT_SOURCE_DIR}/cmake/Version.cmake")
 
-set(tool_files "(bundle/(inspect|produce|sha256)|workflow/(inspect_path|pack_kernels))\\.cpp$")
+set(tool_files "(bundle/(inspect|produce|sha256)|workflow/(freeze|inspect_path|pack_kernels))\\.cpp$")
 set(cuda_files "/(driver|gpu|nvrtc|cublas)\\.cpp$")
 set(vector_widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -46,7 +46,7 @@ function(opweld_library target)
   if(opweld_has_tensorrt)
     list(FILTER files EXCLUDE REGEX "/without_tensorrt\\.cpp$")
   else()
-    list(FILTER files EXCLUDE REGEX "/tensorrt_library\\.cpp$")
+    list(FILTER files EXCLUDE REGEX "/tensorrt_[a-z]+\\.cpp$")
   endif()
   add_library(${target} STATIC ${files})
   add_dependencies(${target} opweld_embedded)
@@ -65,7 +65,7 @@ function(opweld_library target)
   endforeach()
 endfunction()
 
-opweld_library(opweld_runtime core device bundle op pointwise hosts)
+opweld_library(opweld_runtime core device bundle op pointwise script hosts hosts/jax hosts/torch)
 target_sources(opweld_runtime PRIVATE "${generated}/version.cpp")
 target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -73,7 +73,9 @@ opweld_library(opweld io ops graph engine models workflow)
 target_link_libraries(opweld PUBLIC opweld_runtime)
 if(opweld_has_tensorrt)
   list(TRANSFORM opweld_tensorrt_includes PREPEND -isystem OUTPUT_VARIABLE options)
-  set_source_files_properties(engine/tensorrt_library.cpp PROPERTIES COMPILE_OPTIONS "${options}")
+  target_sources(opweld PRIVATE hosts/tensorrt/creators.cpp)
+  set_source_files_properties(engine/tensorrt_library.cpp engine/tensorrt_plugins.cpp
+    hosts/tensorrt/creators.cpp PROPERTIES COMPILE_OPTIONS "${options}")
 endif()
 # These archives are installed beside ours, so that a program needs no other package. A shared
 # library can hold them only with their symbols hidden.

@@ -47,6 +47,7 @@ class Operator {
 
   /// For opweld's own use.
   const std::shared_ptr<const Definition>& definition() const;
+  DirectCaller& caller() const { return *caller_; }
 
  private:
   std::shared_ptr<DirectCaller> caller_;

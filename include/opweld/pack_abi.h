@@ -75,6 +75,10 @@ typedef struct opweld_pack_api {
 /* A pack's entry point. The table is static. */
 const opweld_pack_api* opweld_pack(void);
 
+/* Adds a pack's operators to the dispatcher of the PyTorch that the process has loaded. It returns
+ * null, or a message that lasts until the next call. After a success, another call does nothing. */
+const char* opweld_register_torch(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -37,11 +37,8 @@ Tensor from_pointer(std::uintptr_t address, std::string_view dtype, const Extent
                     const std::optional<Extents>& strides, bool writable, nb::object owner) {
   const View view{reinterpret_cast<void*>(address), parse_dtype(dtype), shape,
                   strides.value_or(dense_strides(shape))};
-  const std::shared_ptr<void> holder(owner.release().ptr(), [](PyObject* object) {
-    const nb::gil_scoped_acquire gil;
-    Py_DECREF(object);
-  });
-  return adopt(view, Device::cuda(address == 0 ? 0 : Gpu::index_of(view.data)), holder, writable);
+  return adopt(view, Device::cuda(address == 0 ? 0 : Gpu::index_of(view.data)),
+               share(std::move(owner)), writable);
 }
 
 // A stride that is never taken is made positive, since some libraries crash on any negative one.

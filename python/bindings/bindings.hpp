@@ -29,11 +29,26 @@ void bind_quick_calls(nb::module_& module);
 void bind_packs(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
+void bind_errors(nb::module_& module);
+void bind_scripts(nb::module_& module);
+void bind_hosts(nb::module_& module);
+
+/// Runs Python code for C++, with the GIL. What it raises travels as an Error, and is raised again,
+/// with its traceback, when that Error reaches Python.
+void in_python(const std::function<void()>& code);
+
+/// Sets Python's error for an exception of ours.
+void raise_in_python(const std::exception& error);
+
+/// A reference that any thread may drop.
+std::shared_ptr<PyObject> share(nb::object object);
 
 /// `opweld.as_tensor`.
 Tensor as_tensor(nb::handle array);
 
 Attribute to_attribute(nb::handle value);
+/// An array becomes a list.
+nb::object from_attribute(const Attribute& value);
 Attributes to_attributes(const std::map<std::string, nb::object>& values);
 
 using PythonAllocator = std::optional<std::function<Tensor(std::string, Extents)>>;

@@ -1,5 +1,5 @@
 #include "bindings.hpp"
-#include "opweld/dim.hpp"
+#include "core/dim_lowering.hpp"
 
 namespace opweld::python {
 namespace {
@@ -27,6 +27,29 @@ Bindings to_bindings(const nb::kwargs& values) {
   }
   return bindings;
 }
+
+class PythonLowering final : public DimLowering {
+ public:
+  PythonLowering(nb::dict symbols, nb::object apply)
+      : symbols_(std::move(symbols)), apply_(std::move(apply)) {}
+  nb::object value_of(const Dim& dim) { return values_[lower(dim)]; }
+
+ private:
+  int constant(std::int64_t value) override { return keep(nb::int_(value)); }
+  int symbol(std::string_view name) override { return keep(symbols_[nb::cast(name)]); }
+  int apply(Operation operation, int a, int b) override {
+    constexpr const char* names[] = {"add", "sub", "mul", "floordiv", "min", "max", "eq", "lt"};
+    return keep(apply_(names[static_cast<int>(operation)], values_[a], values_[b]));
+  }
+  int keep(nb::object value) {
+    values_.push_back(std::move(value));
+    return static_cast<int>(values_.size()) - 1;
+  }
+
+  nb::dict symbols_;
+  nb::object apply_;
+  std::vector<nb::object> values_;
+};
 
 }  // namespace
 
@@ -83,6 +106,14 @@ void bind_dims(nb::module_& module) {
   bind_comparison(dim, "__gt__", std::greater<>());
   bind_comparison(dim, "__ge__", std::greater_equal<>());
 
+  module.def(
+      "lower",
+      [](const Dim& dim, nb::dict symbols, nb::object apply) {
+        return PythonLowering(std::move(symbols), std::move(apply)).value_of(dim);
+      },
+      nb::sig(
+          "def lower(dim: Dim, symbols: dict[str, typing.Any], apply: object, /) -> typing.Any"),
+      "A Dim in another arithmetic, whose operations are `apply(name, a, b)`.");
   module.def(
       "cdiv", [](const Dim& a, const Dim& b) { return cdiv(a, b); }, "a"_a, "b"_a,
       "Division that rounds up.");

@@ -16,15 +16,6 @@ void bind_binary(nb::class_<Scalar>& scalar, const std::string& name, Binary ope
       [operation](const Scalar& b, const Scalar& a) { return operation(a, b); }, nb::is_operator());
 }
 
-// A refusal that crossed Python on its way out is still just its message.
-std::vector<Scalar> run_trace(const Trace& trace, std::vector<Scalar> arguments) try {
-  return trace(std::move(arguments));
-} catch (const nb::python_error& error) {
-  const nb::gil_scoped_acquire gil;
-  const bool is_ours = error.matches(nb::module_::import_("opweld").attr("Error"));
-  throw Error(is_ours ? nb::str(error.value()).c_str() : error.what());
-}
-
 // Each parameter is a "tensor", an "int", a "float" or a "bool".
 Operator make_operator(const std::string& name,
                        const std::vector<std::pair<std::string, std::string>>& parameters,
@@ -46,7 +37,9 @@ Operator make_operator(const std::string& name,
                   for (const auto& parameter : parameters) {
                     arguments.push_back(elements[parameter.first]);
                   }
-                  return run_trace(trace, std::move(arguments));
+                  std::vector<Scalar> results;
+                  in_python([&] { results = trace(std::move(arguments)); });
+                  return results;
                 });
               })
       .op(name);

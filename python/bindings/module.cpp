@@ -3,8 +3,7 @@
 
 NB_MODULE(_core, module) {
   using namespace opweld::python;
-  const nb::exception<opweld::Error> error(module, "Error");
-  const nb::exception<opweld::InternalError> bug(module, "InternalError", PyExc_RuntimeError);
+  bind_errors(module);
   // An operator holds its formula, which holds the operator; both live until the process ends.
   nb::set_leak_warnings(false);
   module.attr("version") = opweld::version();
@@ -15,4 +14,6 @@ NB_MODULE(_core, module) {
   bind_formulas(module);
   bind_graphs(module);
   bind_engines(module);
+  bind_scripts(module);
+  bind_hosts(module);
 }

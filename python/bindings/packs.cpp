@@ -25,6 +25,20 @@ std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
   return inputs;
 }
 
+std::vector<std::pair<std::string, std::string>> attributes_of(const Operator& op) {
+  std::vector<std::pair<std::string, std::string>> attributes;
+  for (const NamedAttribute& each : schema_of(op).attributes)
+    attributes.emplace_back(each.name, type_name(each.value));
+  return attributes;
+}
+
+std::vector<int> aliases_of(const Operator& op) {
+  std::vector<int> aliases;
+  while (aliases.size() < schema_of(op).outputs.size())
+    aliases.push_back(schema_of(op).aliased_input(aliases.size()));
+  return aliases;
+}
+
 std::vector<Tensor> call(const Operator& op, const std::vector<std::optional<Tensor>>& inputs,
                          const std::map<std::string, nb::object>& values,
                          const std::vector<std::optional<Tensor>>& outputs, std::uintptr_t stream,
@@ -60,6 +74,16 @@ Attribute to_attribute(nb::handle given) {
        nb::repr(value).c_str());
 }
 
+nb::object from_attribute(const Attribute& value) {
+  if (value.kind == Attribute::Kind::string) return nb::cast(value.data);
+  if (value.kind == Attribute::Kind::bytes) return nb::bytes(value.data.data(), value.data.size());
+  const auto as = [&]<class T>(T) {
+    return value.kind == Attribute::Kind::scalar ? nb::cast(value.as<T>())
+                                                 : nb::cast(value.as<std::vector<T>>());
+  };
+  return value.dtype == boolean ? as(false) : is_float(value.dtype) ? as(0.0) : as(std::int64_t{0});
+}
+
 Attributes to_attributes(const std::map<std::string, nb::object>& values) {
   Attributes attributes;
   for (const auto& entry : values) {
@@ -83,9 +107,21 @@ void bind_packs(nb::module_& module) {
       .def_prop_ro("signature", [](const Operator& op) { return text(schema_of(op)); })
       .def_prop_ro("doc", [](const Operator& op) { return escaped(schema_of(op).doc); })
       .def_prop_ro("inputs", inputs_of)
+      .def_prop_ro("attributes", attributes_of, "Each one's name and type.")
+      .def_prop_ro("aliases", aliases_of, "For each output, the input that it overwrites, or -1.")
+      .def_prop_ro("code", [](const Operator& op) { return op.definition()->identity(); })
+      .def_prop_ro("is_pointwise", [](const Operator& op) { return schema_of(op).is_pointwise; })
+      .def_prop_ro("library",
+                   [](const Operator& op) { return op.definition()->library().string(); })
       .def("call", call, "inputs"_a, "attributes"_a, "outputs"_a, "stream"_a, "allocate"_a.none());
 
   nb::class_<Pack>(module, "Pack")
+      .def("__init__",
+           [](Pack* self, std::string name, const std::vector<Operator>& operators) {
+             std::vector<DefinitionPointer> definitions;
+             for (const Operator& op : operators) definitions.push_back(op.definition());
+             new (self) Pack(std::move(name), definitions);
+           })
       .def_prop_ro("name", &Pack::name)
       .def_prop_ro("operators", [](const Pack& pack) { return pack.operators(); })
       .def("op", [](const Pack& pack, std::string_view name, int version) {

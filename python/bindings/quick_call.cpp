@@ -235,8 +235,7 @@ PyObject* call_slot(PyObject* self, PyObject* tuple, PyObject* keywords) noexcep
   error.restore();
   return nullptr;
 } catch (const std::exception& error) {
-  const char* type = dynamic_cast<const Error*>(&error) != nullptr ? "Error" : "InternalError";
-  PyErr_SetString(nb::module_::import_("opweld").attr(type).ptr(), error.what());
+  raise_in_python(error);
   return nullptr;
 }
 

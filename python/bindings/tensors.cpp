@@ -130,6 +130,7 @@ void bind_tensors(nb::module_& module) {
           [](Weights* self, Tensors tensors) { new (self) Weights{std::move(tensors)}; },
           "tensors"_a)
       .def_ro("tensors", &Weights::tensors)
+      .def_ro("source", &Weights::source, "The file that they are in, if any.")
       .def_ro("metadata", &Weights::metadata)
       .def_ro("skipped", &Weights::skipped, "The entries of a checkpoint that are not tensors.");
   module.def("map_weights", map_weights, ReleasesGil());

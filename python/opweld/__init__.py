@@ -1,5 +1,8 @@
 """Declare a GPU operator once, and run it in engines with no Python at run time."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from opweld._arrays import as_tensor
 from opweld._compare import compare
 from opweld._core import (
@@ -40,6 +43,17 @@ from opweld._engine import Engine, Execution, export_onnx, open_engine
 from opweld._model import Model, write_safetensors
 from opweld._pack import Operator, Pack, load_pack, ops
 from opweld._pointwise import Pointwise, pointwise
+
+if TYPE_CHECKING:
+    from opweld import jax, plugin, tensorrt, torch  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> object:
+        """A host's module imports that host, so it waits until it is asked for."""
+        if name not in ("jax", "plugin", "tensorrt", "torch"):
+            raise AttributeError(f"module 'opweld' has no attribute '{name}'")
+        return importlib.import_module(f"opweld.{name}")
+
 
 __all__ = [
     "Comparison",

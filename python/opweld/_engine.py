@@ -1,13 +1,16 @@
 """Opening and running engines."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from opweld import _core
 from opweld._arrays import Array, Exchange
 from opweld._core import Error, Graph, Tensor, TensorSpec, Weights
-from opweld._model import StrPath, locate, named_tensors
-from opweld._pack import Pack, shape_array
+from opweld._model import StrPath, locate, named_tensors, portable
+from opweld._pack import AnyPack, as_pack, shape_array
+from opweld._tensorrt import Network
 
 Shape = Sequence[int]
 ShapeRange = str | Shape | tuple[Shape, Shape, Shape]
@@ -59,10 +62,14 @@ class Execution:
 
 
 class Engine:
-    """A tuned graph with its weights. It is immutable, and threads may share it."""
+    """A tuned graph with its weights. It is immutable, and threads may share it.
 
-    def __init__(self, core: _core.Engine) -> None:
+    It pickles as the arguments that opened it, and is opened again from them through the cache.
+    """
+
+    def __init__(self, core: _core.Engine, reopen: Callable[[], "Engine"]) -> None:
         self._core = core
+        self._reopen = reopen
         self._shape_inputs = frozenset(spec.name for spec in core.inputs if spec.is_shape)
         self.inputs: list[TensorSpec] = core.inputs
         self.outputs: list[TensorSpec] = core.outputs
@@ -92,18 +99,21 @@ class Engine:
         """A line for each step, with its tactic."""
         return self._core.steps()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reopen, ()
+
     def __repr__(self) -> str:
         return f"<opweld.Engine {self.precision} on {self.device}: {self.inputs} -> {self.outputs}>"
 
 
 def open_engine(
-    model: StrPath | Callable[[Graph], None],
+    model: StrPath | Callable[[Graph], None] | Network,
     *,
     weights: AnyWeights = None,
     device: str = "auto",
     precision: str | None = None,
     shapes: Mapping[str, ShapeRange] | None = None,
-    packs: Iterable[Pack | StrPath] = (),
+    packs: Iterable[AnyPack] = (),
     tf32: bool = False,
     rebuild: bool = False,
     name: str = "",
@@ -122,8 +132,10 @@ def open_engine(
     `graph_version` join the key. `inputs` and `outputs` give the `(dtype, shape)` that the caller
     relies on, with -1 for any extent; it is an error if the engine differs.
 
-    With `backend="tensorrt"`, the model may be an ONNX file too. The last three options are its.
+    With `backend="tensorrt"`, the model may be an ONNX file or an `opweld.tensorrt.Network` too.
+    The last three options are that backend's.
     """
+    packs, plugins = list(map(as_pack, packs)), list(map(portable, plugins))
     options = _options(precision, shapes, packs)
     options.device, options.tf32, options.rebuild = device, tf32, rebuild
     options.name, options.graph_version = name, str(graph_version)
@@ -131,9 +143,27 @@ def open_engine(
     options.set_tensorrt(workspace_bytes, optimization_level, list(plugins))
     if backend is not None:
         options.set_backend(backend)
-    if callable(model):
-        return Engine(_core.open_function(model, _weights(weights), options))
-    return Engine(_core.open_path(_path(model, weights), options))
+    if isinstance(model, Network):
+        core = model._open(weights := _weights(weights), options)
+    elif callable(model):
+        core = _core.open_function(model, weights := _weights(weights), options)
+    else:
+        core, model = _core.open_path(_path(model, weights), options), portable(model)
+    recipe: dict[str, Any] = {
+        "weights": weights,
+        "device": device,
+        "precision": precision,
+        "shapes": dict(shapes or {}),
+    }
+    recipe |= {"packs": packs, "tf32": tf32, "name": name, "graph_version": graph_version}
+    recipe |= {
+        "inputs": dict(inputs or {}),
+        "outputs": dict(outputs or {}),
+        "backend": backend,
+        "plugins": plugins,
+    }
+    recipe |= {"workspace_bytes": workspace_bytes, "optimization_level": optimization_level}
+    return Engine(core, functools.partial(open_engine, model, **recipe))
 
 
 def export_onnx(
@@ -143,7 +173,7 @@ def export_onnx(
     weights: AnyWeights = None,
     precision: str | None = None,
     shapes: Mapping[str, ShapeRange] | None = None,
-    packs: Iterable[Pack | StrPath] = (),
+    packs: Iterable[AnyPack] = (),
 ) -> list[Path]:
     """Writes what `open_engine` takes as ONNX, in fp32 by default, and returns the files written.
 
@@ -156,10 +186,10 @@ def export_onnx(
 
 
 def _options(
-    precision: str | None, shapes: Mapping[str, ShapeRange] | None, packs: Iterable[Pack | StrPath]
+    precision: str | None, shapes: Mapping[str, ShapeRange] | None, packs: Iterable[AnyPack]
 ) -> _core.EngineOptions:
     options = _core.EngineOptions()
-    options.packs = [p._core if isinstance(p, Pack) else _core.load_pack(p) for p in packs]
+    options.packs = [as_pack(pack)._core for pack in packs]
     if precision is not None:
         options.set_precision(precision)
     for name, shape_range in (shapes or {}).items():
@@ -170,7 +200,7 @@ def _options(
 def _weights(weights: AnyWeights) -> Weights:
     if weights is None or isinstance(weights, Mapping):
         return Weights(named_tensors(weights or {}))
-    return weights if isinstance(weights, Weights) else _core.map_weights(weights)
+    return weights if isinstance(weights, Weights) else _core.map_weights(portable(weights))
 
 
 def _path(model: StrPath, weights: AnyWeights) -> Path:

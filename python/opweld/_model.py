@@ -1,13 +1,17 @@
 """Where models and weights come from."""
 
+import copyreg
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from opweld import _core
-from opweld._arrays import Array, Exchange
-from opweld._core import Error, Tensor
+from opweld._arrays import Array, Exchange, as_tensor
+from opweld._core import Error, Tensor, Weights
 
 StrPath = str | os.PathLike[str]
 
@@ -42,6 +46,44 @@ class Model(_core.Model):
         folder = locate(model)
         super().__init__(folder)
         self.folder = folder
+        self._source = portable(model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._source,)
+
+
+def portable(path: StrPath) -> StrPath:
+    """The same file from any working folder. A hub id stays one."""
+    return Path(path).absolute() if Path(path).exists() else path
+
+
+def _weights_in(file: Path | None, arrays: Mapping[str, tuple[str, Array]]) -> Weights:
+    if file is not None:
+        return _core.read_weights(file)
+    return Weights(
+        {name: as_tensor(raw).reinterpret(dtype) for name, (dtype, raw) in arrays.items()}
+    )
+
+
+def _reduce_weights(weights: Weights) -> tuple[Any, ...]:
+    """Those of a file pickle as its path."""
+    if weights.source:
+        return _weights_in, (Path(weights.source).absolute(), {})
+    arrays = {}
+    for name, tensor in weights.tensors.items():
+        # NumPy lacks the small floats, so they travel as integers of their size.
+        carrier = (
+            "uint16"
+            if tensor.dtype == "bfloat16"
+            else "uint8"
+            if tensor.dtype.startswith("float8")
+            else tensor.dtype
+        )
+        arrays[name] = tensor.dtype, np.array(tensor.to("cpu").reinterpret(carrier))
+    return _weights_in, (None, arrays)
+
+
+copyreg.pickle(Weights, _reduce_weights)
 
 
 def named_tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:

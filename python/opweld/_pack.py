@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opweld import _core
+from opweld import _core, _tensorrt
 from opweld._arrays import Exchange
 from opweld._core import Error, Value
 
@@ -19,7 +19,8 @@ def shape_array(value: Any) -> Any:
 
 
 class Operator(_core.QuickCallable):
-    """Called on graph values, it adds a node; called on arrays, it runs at once.
+    """Called on graph values, it adds a node; called on arrays, it runs at once. On TensorRT's
+    tensors, it gives what `network.add_plugin` takes.
 
     It returns the only output, or a tuple of them. Inputs may be given by name too. `out` is memory
     for the output, or a sequence with an array or None for each.
@@ -41,6 +42,8 @@ class Operator(_core.QuickCallable):
 
     def _call(self, /, *inputs: Any, out: Any = None, **attributes: Any) -> Any:
         given = self._gather(list(inputs), attributes)
+        if any(_tensorrt.is_tensor(value) for _, _, value in given):
+            return _tensorrt.layer_of(self._core, given, attributes)
         self.learn(self._core, [name for name, _ in self._inputs], inputs)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
         if graph is not None and out is not None:
@@ -50,6 +53,9 @@ class Operator(_core.QuickCallable):
             self._add(graph, given, attributes) if graph else self._run(given, outs, attributes)
         )
         return results[0] if len(results) == 1 else tuple(results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _operator_in, (_pack_file(self._core), self.name, self.version)
 
     def __repr__(self) -> str:
         return f"<opweld.Operator {self._core.signature}>"
@@ -97,7 +103,7 @@ class Operator(_core.QuickCallable):
         return [exchange.give(result) for result in results]
 
 
-class _MissingOperatorError(Error, AttributeError):
+class MissingOperatorError(Error, AttributeError):
     pass
 
 
@@ -105,7 +111,14 @@ class Pack:
     """The operators of one namespace: `pack.circ_pad`, or `pack["circ_pad", version]`."""
 
     def __init__(self, core: _core.Pack) -> None:
-        self._core = core
+        self._loaded = core
+
+    @property
+    def _core(self) -> _core.Pack:
+        return self._loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pack_in, (_pack_file(self._core.operators[0]),)
 
     def __getitem__(self, key: str | tuple[str, int]) -> Operator:
         name, version = (key, 0) if isinstance(key, str) else key
@@ -117,7 +130,7 @@ class Pack:
         try:
             operator = self[name]
         except Error as error:
-            raise _MissingOperatorError(str(error)) from None
+            raise MissingOperatorError(str(error)) from None
         setattr(self, name, operator)
         return operator
 
@@ -134,6 +147,28 @@ class Pack:
 def load_pack(path: str | os.PathLike[str]) -> Pack:
     """Loads a pack, which stays loaded. A pack is code: load only what you trust."""
     return Pack(_core.load_pack(path))
+
+
+AnyPack = Pack | str | os.PathLike[str]
+
+
+def as_pack(pack: AnyPack) -> Pack:
+    return pack if isinstance(pack, Pack) else load_pack(pack)
+
+
+def _pack_file(op: _core.Operator) -> str:
+    """What stands for its pack in a pickle: nothing for the built-in one."""
+    if not op.library and not op.name.startswith("opweld::"):
+        raise Error(f"{op.name} is in no pack's file; pickle the op.namespace.name that gave it")
+    return op.library
+
+
+def _pack_in(file: str) -> Pack:
+    return load_pack(file) if file else ops
+
+
+def _operator_in(file: str, name: str, version: int) -> Operator:
+    return _pack_in(file)[name, version]
 
 
 #: The built-in operators.

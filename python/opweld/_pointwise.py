@@ -4,6 +4,7 @@ import functools
 import inspect
 import numbers
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -67,6 +68,15 @@ class Pointwise(_core.QuickCallable):
         operator = self._by_kinds[kinds]
         self.learn(operator._core, self._parameters(), arguments)
         return operator._call(out=out, **dict(zip(self._parameters(), arguments, strict=True)))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if its module has it under one, as a function pickles; otherwise by its
+        formula."""
+        name = getattr(self._formula, "__qualname__", "")
+        module = sys.modules.get(self.__module__)
+        if self.__module__ != "__main__" and getattr(module, name, None) is self:
+            return name
+        return Pointwise, (self._formula, [rule.name for rule in self._rules])
 
     def _parameters(self) -> list[str]:
         """The parameters' names, but none that an operator reserves."""

@@ -24,12 +24,6 @@ const KernelFacts* kernel_in(const Manifest::Entry& image, const std::string& en
   return nullptr;
 }
 
-// A cubin runs on later GPUs of its own major version; PTX on every later GPU.
-bool runs_on(const Manifest::Entry& image, int architecture) {
-  return image.architecture <= architecture &&
-         (image.is_ptx || image.architecture / 10 == architecture / 10);
-}
-
 }  // namespace
 
 void check_member_path(std::string_view path) {
@@ -86,7 +80,8 @@ Image Bundle::find(const std::string& entry, int architecture, int driver_versio
   };
   for (const Manifest::Entry& image : manifest_.images) {
     if (kernel_in(image, entry) == nullptr) continue;
-    held.insert(formatted("{}sm_{}", image.is_ptx ? "PTX for " : "", image.architecture));
+    held.insert(formatted("{}sm_{}{}", image.is_ptx ? "PTX for " : "", image.architecture,
+                          image.is_specific ? "a" : ""));
     if (runs_on(image, architecture) && (best == nullptr || rank(image) > rank(*best))) {
       best = &image;
     }
@@ -108,7 +103,11 @@ Image Bundle::find(const std::string& entry, int architecture, int driver_versio
         architecture, entry, cuda_version_text(manifest_.nvrtc_version),
         cuda_version_text(driver_version), architecture);
   }
-  return {members_.at(best->file), best->architecture, {*kernel_in(*best, entry)}};
+  return {members_.at(best->file),
+          best->architecture,
+          {*kernel_in(*best, entry)},
+          best->is_ptx,
+          best->is_specific};
 }
 
 }  // namespace opweld

@@ -32,6 +32,7 @@ struct Manifest {
     int architecture = 0;
     bool is_ptx = false;
     std::vector<KernelFacts> kernels;
+    bool is_specific = false;  ///< As in Image.
   };
 
   std::string opweld_version;
@@ -39,7 +40,8 @@ struct Manifest {
   std::vector<std::string> operators;  ///< The signatures in the pack that it was made for.
   std::vector<Source> sources;
   std::vector<Entry> images;
-  std::string digest;  ///< The SHA-256 of `text()` with this left empty.
+  std::string digest;          ///< The SHA-256 of `text()` with this left empty.
+  std::string triton_version;  ///< Empty unless Triton compiled some of it.
 
   std::string text() const;
   static Manifest parse(std::string_view text);

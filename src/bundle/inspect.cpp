@@ -13,7 +13,11 @@ using Kind = Problem::Kind;
 
 // Each host finds a pack through one exported function.
 constexpr std::pair<std::string_view, std::string_view> host_entry_points[] = {
-    {"opweld_pack", "opweld"}, {"getCreators", "tensorrt"}, {"RegisterCustomOps", "onnxruntime"}};
+    {"opweld_pack", "opweld"},
+    {"getCreators", "tensorrt"},
+    {"RegisterCustomOps", "onnxruntime"},
+    {"opweld_register_torch", "torch"},
+    {"opweld_pack", "jax"}};
 
 int ptx_architecture(std::string_view ptx) {
   constexpr std::string_view directive = "\n.target sm_";

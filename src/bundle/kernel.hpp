@@ -45,8 +45,20 @@ struct Image {
   std::string bytes;
   int architecture = 0;
   std::vector<KernelFacts> kernels;
+  bool is_ptx = false;
+  bool is_specific = false;  ///< Whether it is for sm_90a or the like.
 
-  static auto fields(auto& i) { return std::tie(i.bytes, i.architecture, i.kernels); }
+  static auto fields(auto& i) {
+    return std::tie(i.bytes, i.architecture, i.kernels, i.is_ptx, i.is_specific);
+  }
 };
+
+/// A cubin runs on later GPUs of its own major version, and PTX on every later GPU, unless they use
+/// what is specific to one architecture.
+bool runs_on(const auto& image, int architecture) {
+  if (image.is_specific) return image.architecture == architecture;
+  return image.architecture <= architecture &&
+         (image.is_ptx || image.architecture / 10 == architecture / 10);
+}
 
 }  // namespace opweld

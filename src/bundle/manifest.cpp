@@ -32,6 +32,7 @@ std::string Manifest::text() const {
       {"format", bundle_format}, {"tools", {{"opweld", opweld_version}, {"nvrtc", nvrtc_version}}},
       {"operators", operators},  {"sources", Json::array()},
       {"images", Json::array()}, {"digest", digest}};
+  if (!triton_version.empty()) json["tools"]["triton"] = triton_version;
   for (const Source& source : sources) {
     json["sources"].push_back({{"name", source.name}, {"sha256", source.sha256}});
   }
@@ -43,6 +44,7 @@ std::string Manifest::text() const {
                               {"architecture", image.architecture},
                               {"kind", image.is_ptx ? "ptx" : "cubin"},
                               {"kernels", kernels}});
+    if (image.is_specific) json["images"].back()["specific"] = true;
   }
   return json_text(json, 1) + "\n";
 }
@@ -56,12 +58,14 @@ Manifest Manifest::parse(std::string_view text) try {
   Manifest manifest{json.at("tools").at("opweld"), json.at("tools").at("nvrtc")};
   manifest.operators = json.at("operators");
   manifest.digest = json.at("digest");
+  manifest.triton_version = json.at("tools").value("triton", "");
   for (const Json& source : json.at("sources")) {
     manifest.sources.push_back({source.at("name"), source.at("sha256")});
   }
   for (const Json& image : json.at("images")) {
     Entry entry{image.at("file"), image.at("sha256"), image.at("architecture"),
                 image.at("kind") == "ptx"};
+    entry.is_specific = image.value("specific", false);
     check_member_path(entry.file);
     for (const Entry& other : manifest.images) {
       if (other.file == entry.file) {

@@ -66,16 +66,23 @@ std::pair<std::size_t, std::size_t> included_name(const std::string& line) {
 
 class Producer {
  public:
-  explicit Producer(const BundleRecipe& recipe)
-      : recipe_(recipe), toolkit_(find_toolkit(recipe.toolkit)) {
+  explicit Producer(const BundleRecipe& recipe) : recipe_(recipe) {
     manifest_.opweld_version = version();
     manifest_.operators = recipe.operators;
+    manifest_.triton_version = recipe.triton_version;
+    if (recipe.kernels.empty() && recipe.files.empty()) return;
+    toolkit_ = find_toolkit(recipe.toolkit);
     manifest_.nvrtc_version = toolkit_.nvrtc->version();
     for (const Path& file : recipe.files) units_.push_back(read_unit(file));
   }
 
   Produced run() {
     for (const auto& [architecture, kernels] : recipe_.kernels) compile_for(architecture, kernels);
+    for (const Image& image : recipe_.images) add_image("kernel", image);
+    for (const auto& [name, bytes] : recipe_.data) {
+      produced_.members[name] = bytes;
+      manifest_.sources.push_back({name, sha256(bytes)});
+    }
     manifest_.digest = sha256(manifest_.text());
     produced_.members[manifest_name] = manifest_.text();
     return std::move(produced_);
@@ -191,19 +198,21 @@ class Producer {
 
   void add(const std::string& stem, const CompiledKernels& compiled) {
     const Image& cubin = compiled.cubin;
-    const auto add_file = [&](const std::string& bytes, bool is_ptx) {
-      std::string file;
-      for (int copy = 1; file.empty() || produced_.members.contains(file); ++copy) {
-        file = formatted("{}{}.sm_{}.{}", stem, copy > 1 ? formatted("-{}", copy) : "",
-                         cubin.architecture, is_ptx ? "ptx" : "cubin");
-      }
-      produced_.members[file] = bytes;
-      manifest_.images.push_back({file, sha256(bytes), cubin.architecture, is_ptx, cubin.kernels});
-    };
-    add_file(cubin.bytes, false);
+    add_image(stem, cubin);
     if (recipe_.ptx && cubin.architecture == recipe_.kernels.rbegin()->first) {
-      add_file(compiled.ptx, true);
+      add_image(stem, {compiled.ptx, cubin.architecture, cubin.kernels, true});
     }
+  }
+
+  void add_image(const std::string& stem, const Image& image) {
+    std::string file;
+    for (int copy = 1; file.empty() || produced_.members.contains(file); ++copy) {
+      file = formatted("{}{}.sm_{}.{}", stem, copy > 1 ? formatted("-{}", copy) : "",
+                       image.architecture, image.is_ptx ? "ptx" : "cubin");
+    }
+    produced_.members[file] = image.bytes;
+    manifest_.images.push_back({file, sha256(image.bytes), image.architecture, image.is_ptx,
+                                image.kernels, image.is_specific});
   }
 
   const BundleRecipe& recipe_;

@@ -26,6 +26,10 @@ struct BundleRecipe {
   std::vector<std::string> operators;  ///< For the manifest.
   bool ptx = false;                    ///< Also keep the newest architecture's PTX, for later GPUs.
   Path toolkit;                        ///< Empty to search for one.
+
+  std::vector<Image> images;   ///< What another compiler made.
+  std::string triton_version;  ///< If that was Triton.
+  Members data;                ///< Other files for it to carry.
 };
 
 struct Produced {

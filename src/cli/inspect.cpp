@@ -16,16 +16,19 @@ Report describe_code(const Inspection& item) {
     report.text += formatted("hosts: {}\n", join(item.hosts));
   }
   if (!manifest.digest.empty()) {
-    report.text +=
-        formatted("built by opweld {} with NVRTC {}\ndigest: {}\n", manifest.opweld_version,
-                  cuda_version_text(manifest.nvrtc_version), manifest.digest);
+    std::string tools = "opweld " + manifest.opweld_version;
+    if (manifest.nvrtc_version > 0)
+      tools += " with NVRTC " + cuda_version_text(manifest.nvrtc_version);
+    if (!manifest.triton_version.empty()) tools += " with Triton " + manifest.triton_version;
+    report.text += formatted("built by {}\ndigest: {}\n", tools, manifest.digest);
   }
   for (const std::string& signature : manifest.operators) report.text += signature + "\n";
   std::vector<std::vector<std::string>> table{
       {"target", "kernel", "registers", "shared", "parameters"}};
   for (const Manifest::Entry& image : manifest.images) {
     for (const KernelFacts& kernel : image.kernels) {
-      table.push_back({formatted("sm_{}{}", image.architecture, image.is_ptx ? " PTX" : ""),
+      table.push_back({formatted("sm_{}{}{}", image.architecture, image.is_specific ? "a" : "",
+                                 image.is_ptx ? " PTX" : ""),
                        kernel.entry, std::to_string(kernel.registers),
                        std::to_string(kernel.shared_bytes), join(kernel.parameters)});
     }

@@ -40,6 +40,11 @@ Tensor allocate(DType dtype, const Extents& shape, Device device) {
   return {Gpu::open(device.index)->allocate(dense_bytes(dtype, shape)), dtype, shape};
 }
 
+Tensor allocate_on(Device device, Stream stream, DType dtype, const Extents& shape) {
+  if (!device.is_cuda()) return Tensor::empty(dtype, shape);
+  return {gpu_of(device)->allocate_on(stream, dense_bytes(dtype, shape)), dtype, shape};
+}
+
 Tensor copy_to(const Tensor& tensor, Device device, Stream stream) {
   const bool from_host = !tensor.device().is_cuda();
   if (from_host && !device.is_cuda()) return tensor.converted(tensor.dtype());

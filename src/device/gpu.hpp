@@ -93,6 +93,9 @@ class Gpu {
 /// On a GPU in the order of `stream`, or with none on the host.
 void copy_bytes(const Gpu* gpu, void* to, const void* from, std::int64_t bytes, Stream stream);
 
+/// A dense tensor that on a GPU is allocated and freed in the order of `stream`.
+Tensor allocate_on(Device device, Stream stream, DType dtype, const Extents& shape);
+
 /// Null for the CPU.
 inline std::shared_ptr<const Gpu> gpu_of(Device device) {
   return device.is_cuda() ? Gpu::open(device.index) : nullptr;

@@ -69,9 +69,6 @@ void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
 
 void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
   for (const auto& [name, op] : foreign_operators(graph)) {
-    if (recipe.backend == Backend::tensorrt && op->library().empty()) {
-      fail("{} was declared in this program, and TensorRT needs it in a pack", op->name());
-    }
     operators_.insert(operators_.begin(), op);
     recipe.operators.push_back(property_of(*op));
   }
@@ -90,6 +87,9 @@ std::vector<Path> EngineCache::plugin_libraries() const {
 
 const TensorRt& EngineCache::tensorrt_with_plugins() const {
   for (const Path& library : plugin_libraries()) tensorrt_().load_plugins(library);
+  for (const DefinitionPointer& op : operators_) {
+    if (op->library().empty()) tensorrt_().add_plugin(Operator(op));
+  }
   return tensorrt_();
 }
 

@@ -15,8 +15,9 @@ BuiltNetwork run_builder(const NetworkBuild& build, const NetworkSource& source,
                          std::function<ShapeRange(const NetworkTensor&)> range_of) {
   const auto gpu = gpu_of(build.device);
   const Gpu::Scope scope(gpu.get());
-  return build.tensorrt.build(source, {std::move(range_of), build.recipe.workspace_bytes,
-                                       build.recipe.optimization_level, build.recipe.tf32});
+  const NetworkSettings settings{std::move(range_of), build.recipe.workspace_bytes,
+                                 build.recipe.optimization_level, build.recipe.tf32};
+  return source.build ? source.build(settings) : build.tensorrt.build(source, settings);
 }
 
 // `graph` has the inputs, in the order of `facts`. The first `named` outputs are the engine's.

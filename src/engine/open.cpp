@@ -99,7 +99,7 @@ Engine open_graph(const GraphFunction& define, Weights weights, const EngineOpti
   return opener.open_graph(graph);
 }
 
-Engine open_network(const NetworkFunction& fill, const Weights& weights,
+Engine open_network(const NetworkSource& source, const Weights& weights,
                     const EngineOptions& options, const FindTensorRt& tensorrt) {
   check_network_options(options, "a network function");
   if (options.graph_version.empty()) {
@@ -114,8 +114,7 @@ Engine open_network(const NetworkFunction& fill, const Weights& weights,
     opener.add_weight(tensor);
   }
   for (const auto& [key, value] : weights.metadata) names.insert(names.end(), {key, value});
-  return opener.open_network(
-      {.fill = [&](nvinfer1::INetworkDefinition& network) { fill(network, weights); }}, names);
+  return opener.open_network(source, names);
 }
 
 Engine open_onnx_file(const Path& path, const EngineOptions& options,
@@ -140,7 +139,9 @@ Engine open_engine(const GraphFunction& define, Weights weights, const EngineOpt
 
 Engine open_engine(const NetworkFunction& fill, const Weights& weights,
                    const EngineOptions& options) {
-  return open_network(fill, weights, options, TensorRt::installed);
+  return open_network(
+      {.fill = [&](nvinfer1::INetworkDefinition& network) { fill(network, weights); }}, weights,
+      options, TensorRt::installed);
 }
 
 std::vector<Path> export_onnx(const GraphFunction& define, Weights weights, const Path& file,

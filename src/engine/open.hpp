@@ -10,7 +10,8 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const ShapeRa
 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
                   const FindTensorRt& tensorrt);
-Engine open_network(const NetworkFunction& fill, const Weights& weights,
+/// `source` has a function, which reads `weights`.
+Engine open_network(const NetworkSource& source, const Weights& weights,
                     const EngineOptions& options, const FindTensorRt& tensorrt);
 Engine open_onnx_file(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt);
 /// Opens an engine file, or what was built from it for this machine.

@@ -1,7 +1,7 @@
-// All that opweld asks of TensorRT. Only tensorrt_library.cpp sees its headers.
+// All that opweld asks of TensorRT. Only the tensorrt_ files beside this see its headers.
 #pragma once
 
-#include "core/file.hpp"
+#include "device/library.hpp"
 #include "opweld/engine.hpp"
 
 namespace opweld {
@@ -11,13 +11,6 @@ struct NetworkTensor {
   DType dtype = f32;
   Extents shape;  ///< With -1 for what varies.
   bool is_shape = false;
-};
-
-/// ONNX, or else a function.
-struct NetworkSource {
-  std::string_view onnx;
-  Path path;  ///< Of the ONNX, whose external data lies beside it.
-  std::function<void(nvinfer1::INetworkDefinition&)> fill;
 };
 
 struct NetworkSettings {
@@ -33,6 +26,16 @@ struct BuiltNetwork {
   std::vector<NetworkTensor> inputs;
   std::vector<NetworkTensor> outputs;
   bool waits = false;  ///< Whether it has a layer that waits for the device.
+};
+
+/// ONNX, or else a function.
+struct NetworkSource {
+  std::string_view onnx;
+  Path path;  ///< Of the ONNX, whose external data lies beside it.
+  std::function<void(nvinfer1::INetworkDefinition&)> fill;
+  /// Takes the place of `TensorRt::build`, for a network that is made through TensorRT's Python
+  /// API.
+  std::function<BuiltNetwork(const NetworkSettings&)> build;
 };
 
 /// The calling thread's CUDA context is the one used. Every call throws TensorRT's reason.
@@ -65,9 +68,15 @@ class TensorRt {
   virtual bool runs_on(Device device) const { return device.is_cuda(); }
   /// Loading one again does nothing.
   virtual void load_plugins(const Path& library) const = 0;
+  /// Makes an operator a plugin, in place of any that this added under its name.
+  virtual void add_plugin(const Operator& op) const = 0;
   virtual BuiltNetwork build(const NetworkSource& source,
                              const NetworkSettings& settings) const = 0;
   virtual std::unique_ptr<Loaded> load(std::string_view bytes) const = 0;
 };
+
+/// Those two, for whichever TensorRT a library is or depends on.
+void load_plugins_into(const Library& tensorrt, const Path& file);
+void add_plugin_to(const Library& tensorrt, const Operator& op);
 
 }  // namespace opweld

@@ -2,48 +2,17 @@
 #include <NvOnnxParser.h>
 
 #include <mutex>
-#include <set>
 
-#include "core/digest.hpp"
 #include "core/progress.hpp"
 #include "core/text.hpp"
 #include "device/library.hpp"
 #include "engine/tensorrt.hpp"
-#include "hosts/tensorrt/types.hpp"
+#include "engine/tensorrt_logger.hpp"
 
 namespace opweld {
 namespace {
 
 using namespace tensorrt;
-
-// It keeps errors for the call that then fails. TensorRT takes one logger for the whole process.
-class Logger final : public trt::ILogger {
- public:
-  static Logger& get() {
-    static Logger& logger = *new Logger;
-    return logger;
-  }
-
-  void log(Severity severity, const char* message) noexcept override {
-    if (severity == Severity::kWARNING) warn(formatted("TensorRT: {}", message));
-    const std::lock_guard lock(mutex_);
-    if (severity <= Severity::kERROR && errors_.size() < 8) errors_.emplace_back(message);
-  }
-
-  void require(bool has_worked, std::string_view action, std::string_view subject) {
-    if (has_worked) return;
-    const std::lock_guard lock(mutex_);
-    fail("TensorRT could not {}{}: {}", action, subject, join(std::exchange(errors_, {}), "; "));
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::string> errors_;
-};
-
-void require(bool has_worked, std::string_view action, std::string_view subject = "") {
-  Logger::get().require(has_worked, action, subject);
-}
 
 template <class T>
 std::unique_ptr<T> made(void* object, const char* action) {
@@ -163,25 +132,8 @@ class Installed final : public TensorRt {
                      library.get<std::int32_t()>("getInferLibBuildVersion")());
   }
 
-  void load_plugins(const Path& file) const override {
-    const std::lock_guard lock(mutex_);
-    const Path path = std::filesystem::weakly_canonical(file);
-    const std::string digest = digest_of(text_of(map_file(path)));
-    if (digests_.try_emplace(path, digest).first->second != digest) {
-      fail("{} has changed since this process loaded it; restart", file);
-    }
-    // A copy's plugins would clash with the first one's.
-    if (loaded_.contains(digest)) return;
-    // An older library registers its plugins as it loads, and has no entry point.
-    const Library opened = Library::open("a plugin library", {path}, "check its path");
-    if (opened.find("opweld_pack") != nullptr && opened.find("getCreators") == nullptr) {
-      fail("{} was built without TensorRT; build it again with TENSORRT_ROOT set", file);
-    }
-    if (opened.find("getCreators") != nullptr || opened.find("getPluginCreators") != nullptr) {
-      require(getPluginRegistry()->loadLibrary(path.c_str()) != nullptr, "load ", path.native());
-    }
-    loaded_.insert(digest);
-  }
+  void load_plugins(const Path& file) const override { load_plugins_into(library, file); }
+  void add_plugin(const Operator& op) const override { add_plugin_to(library, op); }
 
   BuiltNetwork build(const NetworkSource& source, const NetworkSettings& settings) const override {
     const auto builder = made<trt::IBuilder>(
@@ -253,11 +205,7 @@ class Installed final : public TensorRt {
   Library library = open_library("nvinfer");
   OPWELD_IMPORT(createInferBuilder_INTERNAL);
   OPWELD_IMPORT(createInferRuntime_INTERNAL);
-  OPWELD_IMPORT(getPluginRegistry);
   trt::ILogger* logger_ = &Logger::get();
-  mutable std::mutex mutex_;
-  mutable std::map<Path, std::string> digests_;
-  mutable std::set<std::string> loaded_;
 };
 
 }  // namespace

@@ -57,6 +57,7 @@ Request GraphData::request_of(const Node& node) const {
   }
   Request request = make_request(node.definition->schema(), std::move(operands), node.attributes);
   request.scope = node.name;
+  request.set_typical(typical);
   return request;
 }
 

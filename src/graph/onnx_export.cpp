@@ -147,8 +147,7 @@ class Exporter {
 
   void add_custom(const Node& node, const ResolvedSignature& signature) {
     const Schema& schema = node.definition->schema();
-    const std::size_t colons = schema.id.name.find("::");
-    OnnxModel::Node custom{schema.id.name.substr(colons + 2), schema.id.name.substr(0, colons)};
+    OnnxModel::Node custom{schema.id.short_name(), schema.id.space()};
     // No value of a graph ever changes, and TensorRT refuses an alias without a preview feature.
     NodeSettings settings{.attributes = node.attributes, .aliases = false};
     std::vector<int> inputs = node.inputs;

@@ -4,29 +4,24 @@
 #include "core/memory.hpp"
 #include "core/text.hpp"
 #include "device/gpu.hpp"
-#include "op/definition.hpp"
-#include "op/shape_class.hpp"
+#include "op/direct_caller.hpp"
 
 namespace opweld {
 namespace {
 
 // Between dense tensors of one size on one device.
 void copy_dense(const Tensor& to, const Tensor& from, Stream stream) {
+  if (to.data() == from.data()) return;
   copy_bytes(gpu_of(to.device()).get(), to.data(), from.data(), dense_bytes(to.dtype(), to.shape()),
              stream);
-}
-
-Tensor temporary(DType dtype, const Extents& shape, Device device, Stream stream) {
-  if (!device.is_cuda()) return Tensor::empty(dtype, shape);
-  return {gpu_of(device)->allocate_on(stream, dense_bytes(dtype, shape)), dtype, shape};
 }
 
 }  // namespace
 
 HostedOperator::HostedOperator(Operator hosted)
     : op(std::move(hosted)),
-      space(op.name().substr(0, op.name().find("::"))),
-      name(op.name().substr(space.size() + 2)),
+      space(schema().id.space()),
+      name(schema().id.short_name()),
       version(std::to_string(op.version())),
       attributes(node_attributes(schema())) {
   for (const TacticName& tactic : schema().tactics)
@@ -81,8 +76,8 @@ struct HostCall::Outputs {
   std::vector<Output> items;
 };
 
-HostCall::HostCall(const HostedOperator& hosted, NodeSettings settings)
-    : hosted_(hosted), settings_(std::move(settings)) {}
+HostCall::HostCall(const HostedOperator& hosted, NodeSettings settings, bool at_bounds)
+    : hosted_(hosted), settings_(std::move(settings)), at_bounds_(at_bounds) {}
 
 std::shared_ptr<const HostCall::Outputs> HostCall::outputs_for(const Given& inputs) {
   const Schema& schema = hosted_.schema();
@@ -104,7 +99,7 @@ std::shared_ptr<const HostCall::Outputs> HostCall::outputs_for(const Given& inpu
     Extents bounds;
     for (const Dim& extent : output.shape)
       bounds.push_back(at_upper_bounds(extent, signature.sizes).value());
-    outputs.items.push_back({output.dtype, bounds, is_constant(output.shape)});
+    outputs.items.push_back({output.dtype, bounds, at_bounds_ || is_constant(output.shape)});
   }
   return last_ = std::make_shared<const Outputs>(std::move(outputs));
 }
@@ -118,14 +113,15 @@ void HostCall::run(Given inputs, Device device, Stream stream, const Allocate& a
   for (std::size_t i = 0; i < outputs->items.size(); ++i) {
     const auto& [dtype, bounds, is_fixed] = outputs->items[i];
     const Tensor memory =
-        is_fixed ? allocate(i, dtype, bounds) : temporary(dtype, bounds, device, stream);
+        is_fixed ? allocate(i, dtype, bounds) : allocate_on(device, stream, dtype, bounds);
     const int alias = hosted_.schema().aliased_input(i);
     options.outputs.push_back(alias < 0 ? std::optional(memory) : std::nullopt);
     if (alias < 0) continue;
     copy_dense(memory, inputs.at(alias).value(), stream);
     inputs[alias] = dense_view(memory, inputs[alias]->shape());
   }
-  const std::vector<Tensor> results = hosted_.op(inputs, settings_.attributes, options);
+  const std::vector<Tensor> results =
+      hosted_.op.caller().call(inputs, settings_.attributes, options, {.at_bounds = at_bounds_});
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (outputs->items[i].is_fixed) continue;
     copy_dense(allocate(i, results[i].dtype(), results[i].shape()), results[i], stream);

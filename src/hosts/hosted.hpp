@@ -48,9 +48,10 @@ class HostCall {
   /// Dense memory for the output at a position.
   using Allocate = std::function<Tensor(std::size_t, DType, const Extents&)>;
 
-  HostCall(const HostedOperator& hosted, NodeSettings settings);
+  /// With `at_bounds`, every output is allocated before the run, at its largest.
+  HostCall(const HostedOperator& hosted, NodeSettings settings, bool at_bounds = false);
 
-  /// An output whose shape depends on the data is allocated after the run, which then waits.
+  /// Otherwise one whose shape depends on the data is allocated after the run, which then waits.
   void run(std::vector<std::optional<Tensor>> inputs, Device device, Stream stream,
            const Allocate& allocate);
 
@@ -60,6 +61,7 @@ class HostCall {
 
   const HostedOperator& hosted_;
   NodeSettings settings_;
+  bool at_bounds_;
   std::mutex mutex_;
   std::shared_ptr<const Outputs> last_;
 };

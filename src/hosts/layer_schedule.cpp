@@ -55,11 +55,12 @@ LayerSchedule::LayerSchedule(const Layer& layer, PluginTensors tensors)
     operands_.push_back(in_layout(output, given));
   }
   find_witnesses();
-  tactics_ = layer.tactics_for(request_, tensors, inputs_);
   bind(tensors, &PluginTensor::opt, typical_);
   for (std::size_t i = 0; i < request_.inputs.size() + signature_.outputs.size(); ++i) {
     typical_.set(address_symbol(static_cast<int>(i)), 0);
   }
+  request_.set_typical(typical_);
+  tactics_ = layer.tactics_for(request_, tensors, inputs_);
 }
 
 void LayerSchedule::find_witnesses() {

@@ -89,7 +89,7 @@ bool NodeSettings::omits(std::size_t position) const {
 
 Attributes to_node(const Schema& schema, const NodeSettings& settings, std::size_t inputs) {
   // With its namespace named, no operator of TensorRT's own takes the node.
-  Attributes node{{"plugin_namespace", schema.id.name.substr(0, schema.id.name.find("::"))},
+  Attributes node{{"plugin_namespace", schema.id.space()},
                   {version_attribute, std::to_string(schema.id.version)}};
   for (const auto& [name, value] : settings.attributes) {
     node[name] = !is_numeric(value)      ? value

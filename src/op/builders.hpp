@@ -38,6 +38,8 @@ struct Declaration::State {
   std::function<void(Signature&)> describe;
   std::vector<DeclaredTactic> tactics;
   OnnxWriter onnx_writer = nullptr;
+  /// More tactics, for an operator that learns which it has only from a request and its outputs.
+  std::function<std::vector<DeclaredTactic>(const Request&, std::span<const Operand>)> list_tactics;
 };
 
 struct PackBuilder::State {

@@ -159,9 +159,14 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
     auto& [digest, kernel] = compiled_[definition.digest() + entry];
     if (digest.empty()) {
       const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
-      Image image = launch.source.empty() || definition.bundle().contains(entry)
+      Image image = launch.binary ? *launch.binary
+                    : launch.source.empty() || definition.bundle().contains(entry)
                         ? definition.bundle().find(entry, target_.architecture, driver)
                         : compile_cached(store_, launch.source, launch.entry, target_.architecture);
+      if (!runs_on(image, target_.architecture)) {
+        fail("the kernel {} was compiled for sm_{}, and does not run on sm_{}",
+             image.kernels.at(0).symbol, image.architecture, target_.architecture);
+      }
       digest = digest_of(image.bytes);
       kernel = image.kernels.at(0);
       const auto is_same = [&](const StoredImage& stored) { return stored.bytes == image.bytes; };
@@ -172,6 +177,7 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
     launch.image = digest;
     launch.kernel = kernel;
     launch.source.clear();
+    launch.binary.reset();
     launch.overlaps_previous &= target_.architecture >= 90;
     about("the tactic " + tactic.name, [&] {
       if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");

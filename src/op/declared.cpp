@@ -125,15 +125,22 @@ class DeclaredOperator final : public Definition {
     state_.schema.tactics.push_back({tactic.name, tactic.device});
     if (tactic.name.empty() || !tactic.describe) fail("it needs a name and a function");
     const std::size_t inputs = schema().inputs.size();
-    const std::size_t positions = inputs + schema().outputs.size();
-    formats_.push_back(
-        {expand_types(tactic.types, positions), expand_layouts(tactic.layouts, positions)});
+    formats_.push_back(formats_of(tactic));
     for (const std::vector<Layout>& layouts : formats_.back().layouts) {
       for (std::size_t i = 0; i < inputs; ++i) {
         std::vector<Layout>& known = state_.schema.inputs[i].layouts;
         const bool is_new = std::count(known.begin(), known.end(), layouts[i]) == 0;
         if (is_new && layouts[i] != Layout::linear) known.push_back(layouts[i]);
       }
+    }
+  }
+
+  Formats formats_of(const DeclaredTactic& tactic) const {
+    const std::size_t inputs = schema().inputs.size();
+    const std::size_t positions = inputs + schema().outputs.size();
+    Formats formats{expand_types(tactic.types, positions),
+                    expand_layouts(tactic.layouts, positions)};
+    for (const std::vector<Layout>& layouts : formats.layouts) {
       for (std::size_t i = 0; i < schema().outputs.size(); ++i) {
         const int input = schema().aliased_input(i);
         if (input < 0 || layouts[input] == layouts[inputs + i]) continue;
@@ -141,6 +148,7 @@ class DeclaredOperator final : public Definition {
              schema().outputs[i].like, layouts[inputs + i], layouts[input]);
       }
     }
+    return formats;
   }
 
   void finish_output(Signature& builder, std::size_t index) const {
@@ -215,19 +223,23 @@ class DeclaredOperator final : public Definition {
   void for_each_tactic(const Request& request, const Visit& visit) const {
     const ResolvedSignature resolved = signature(request);
     const std::vector<Operand> operands = operands_of(request, resolved);
-    for (std::size_t i = 0; i < formats_.size(); ++i) {
-      const DeclaredTactic& declared = state_.tactics[i];
-      if (declared.device.value_or(request.target.kind) != request.target.kind) continue;
-      if (!takes_types(formats_[i], request, operands)) continue;
-      for (const std::vector<Layout>& layouts : formats_[i].layouts) {
+    const auto offer = [&](const DeclaredTactic& declared, const Formats& formats) {
+      if (declared.device.value_or(request.target.kind) != request.target.kind) return;
+      if (!takes_types(formats, request, operands)) return;
+      for (const std::vector<Layout>& layouts : formats.layouts) {
         Tactic::State state{schema(), request, resolved, {declared.name, operands}};
-        if (formats_[i].layouts.size() > 1) {
-          state.result.name += formatted("[{}]", join(layouts, ","));
-        }
+        if (formats.layouts.size() > 1) state.result.name += formatted("[{}]", join(layouts, ","));
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
         if (!state.result.guard.never()) visit(state);
       }
+    };
+    for (std::size_t i = 0; i < formats_.size(); ++i) offer(state_.tactics[i], formats_[i]);
+    if (!state_.list_tactics) return;
+    const auto outputs = std::span(operands).subspan(request.inputs.size());
+    for (const DeclaredTactic& listed :
+         run_authors([&] { return state_.list_tactics(request, outputs); })) {
+      offer(listed, formats_of(listed));
     }
   }
 

@@ -52,6 +52,10 @@ class Definition {
   virtual OnnxWriter onnx_writer() const { return nullptr; }
 
   const std::string& name() const { return schema().id.name; }
+  /// Tells it from any other operator of its name in this process.
+  std::string identity() const {
+    return digest().empty() ? std::to_string(reinterpret_cast<std::uintptr_t>(this)) : digest();
+  }
 };
 
 using DefinitionPointer = std::shared_ptr<const Definition>;

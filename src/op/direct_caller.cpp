@@ -90,7 +90,7 @@ bool check_written(const Schema& schema, const Given& inputs, const Given& outpu
 DirectCaller::DirectCaller(DefinitionPointer definition) : definition_(std::move(definition)) {}
 
 std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& attributes,
-                                       const CallOptions& options) {
+                                       const CallOptions& options, CallStyle style) {
   const Schema& schema = definition_->schema();
   Device device;
   bool overlaps = false;
@@ -106,14 +106,17 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
 
   std::string key = shapes.take_key();
   key += bytes_of(device);
+  key += bytes_of(style.dense);
   if (device.is_cuda()) key += bytes_of(Gpu::current_context());
   for (const auto& [name, value] : attributes) {
     const std::size_t position =
         about(schema.id.name, [&name = name, &schema] { return schema.attribute_position(name); });
     key += bytes_of(position);
-    if (!schema.is_run_time_scalar(position)) key += wire::encode(NamedAttribute{"", value});
+    if (schema.is_run_time_scalar(position)) continue;
+    key += {static_cast<char>(value.kind), static_cast<char>(value.dtype)};
+    key.append(bytes_of(value.data.size())).append(value.data);
   }
-  const CallArguments arguments{shapes, inputs, attributes, options, device};
+  const CallArguments arguments{shapes, inputs, attributes, options, device, style};
   std::unique_lock lock(mutex_);
   auto found = prepared_.find(key);
   if (found == prepared_.end()) {
@@ -134,13 +137,9 @@ std::vector<Tensor> DirectCaller::call_through_copies(const Given& inputs,
                                                       const CallOptions& options, Device device) {
   // Never destroyed: it may hold GPU code, and the driver may be gone by then.
   static DirectCaller& copier = *new DirectCaller(reformat_operator());
-  const auto gpu = gpu_of(device);
   CallOptions staged = options;
   for (std::optional<Tensor>& output : staged.outputs) {
-    if (!output) continue;
-    const std::int64_t bytes = dense_bytes(output->dtype(), output->shape());
-    output = Tensor(gpu ? gpu->allocate_on(options.stream, bytes) : allocate_host(bytes),
-                    output->dtype(), output->shape());
+    if (output) output = allocate_on(device, options.stream, output->dtype(), output->shape());
   }
   std::vector<Tensor> results = call(inputs, attributes, staged);
   for (std::size_t i = 0; i < options.outputs.size(); ++i) {

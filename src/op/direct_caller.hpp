@@ -16,7 +16,7 @@ class DirectCaller {
 
   /// See Operator.
   std::vector<Tensor> call(const Given& inputs, const Attributes& attributes,
-                           const CallOptions& options);
+                           const CallOptions& options, CallStyle style = {});
 
  private:
   std::vector<Tensor> call_through_copies(const Given& inputs, const Attributes& attributes,

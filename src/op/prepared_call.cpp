@@ -49,7 +49,7 @@ Tensor allocate_with(const Allocator& allocator, DType dtype, const Extents& sha
 }
 
 PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArguments& call)
-    : schema_(definition->schema()) {
+    : schema_(definition->schema()), is_dense_(call.style.dense) {
   std::vector<Operand> operands = call.shapes.operands();
   const ResolvedSignature signature = about(schema_.id.name, [&] {
     // The call's own shapes make a clearer error than the class's symbols.
@@ -122,7 +122,7 @@ Placed PreparedCall::place_output(Scheduler& scheduler, const Task& task, Output
     if (identical(input.shape, operand.shape)) operand.strides = input.strides;
   } else if (given.present) {
     if (!is_dense(given)) operand.strides = given.strides;
-  } else if (schema_.is_pointwise) {
+  } else if (schema_.is_pointwise && !is_dense_) {
     const auto model =
         std::find_if(task.inputs.begin(), task.inputs.end(), [&](const Placed& input) {
           const Shape& strides = input.operand.strides;
@@ -180,11 +180,12 @@ std::vector<Tensor> PreparedCall::run(const CallArguments& call) {
   Bindings& bindings = context->bindings;
   Stream stream = call.options.stream;
   const bool is_captured = code_.gpu && code_.gpu->is_capturing(stream);
+  const bool reads_sizes = !schedule_.sizes.empty() && !call.style.at_bounds;
   about(schema_.id.name, [&] { bind_values(call, bindings); });
   schedule_.check_constraints(bindings);
   std::vector<Tensor> outputs;
   about(schema_.id.name, [&] {
-    if (is_captured && !schedule_.sizes.empty()) {
+    if (is_captured && reads_sizes) {
       fail("the shape of its result depends on the data, so a call cannot be captured");
     }
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -209,9 +210,9 @@ std::vector<Tensor> PreparedCall::run(const CallArguments& call) {
     }
   }
   context->runner.run(context->regions, bindings, stream);
-  const bool reads_back = context->runner.needs_finish();
+  const bool reads_back = reads_sizes || context->runner.can_fault();
   if (reads_back && !is_captured) context->runner.finish(context->regions, bindings, stream);
-  for (std::size_t i = 0; i < outputs.size() && !schedule_.sizes.empty(); ++i) {
+  for (std::size_t i = 0; i < outputs.size() && reads_sizes; ++i) {
     const Extents shape = evaluate(outputs_[i].operand.shape, bindings);
     if (shape != outputs[i].shape()) outputs[i] = dense_view(outputs[i], shape);
   }

@@ -17,6 +17,12 @@ struct Task;
 /// A dense tensor from the caller's allocator if there is one, else from ours.
 Tensor allocate_with(const Allocator& allocator, DType dtype, const Extents& shape, Device device);
 
+/// What a host needs of its results.
+struct CallStyle {
+  bool dense = false;      ///< A pointwise operator's are row-major too.
+  bool at_bounds = false;  ///< They keep their upper bounds, so the host waits for no size.
+};
+
 /// One call's arguments, which the caller has checked.
 struct CallArguments {
   const ShapeClass& shapes;
@@ -24,6 +30,7 @@ struct CallArguments {
   const Attributes& attributes;
   const CallOptions& options;
   Device device;
+  CallStyle style;
 };
 
 /// Threads may share it. The tensor at position i among the inputs and outputs is in region i.
@@ -60,6 +67,7 @@ class PreparedCall {
   std::unique_ptr<Context> take_context();
 
   const Schema& schema_;
+  bool is_dense_;
   Schedule schedule_;
   Code code_;
   std::vector<Output> outputs_;

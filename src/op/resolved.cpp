@@ -103,6 +103,11 @@ Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes) {
   return bound(dim, sizes, true);
 }
 
+void Request::set_typical(const Bindings& bindings) {
+  typical.clear();
+  for (const auto& [symbol, value] : bindings.values()) typical.push_back({symbol, value});
+}
+
 Request make_request(const Schema& schema, std::vector<Operand> inputs,
                      const Attributes& attributes) {
   inputs.resize(std::max(inputs.size(), schema.inputs.size()), absent_operand());

@@ -62,6 +62,14 @@ struct Size {
 /// The most that `dim` can be, whatever these extents turn out to be.
 Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes);
 
+/// The value of a symbol that tactics are tuned for.
+struct Typical {
+  std::string symbol;
+  std::int64_t value = 0;
+
+  static auto fields(auto& t) { return std::tie(t.symbol, t.value); }
+};
+
 struct Request {
   std::vector<Operand> inputs;  ///< At least one for each declared input.
   std::vector<NamedAttribute> attributes;
@@ -70,11 +78,14 @@ struct Request {
   Target target;                      ///< This and what follows are for tactics only.
   std::vector<Operand> destinations;  ///< Present for each output whose memory is given.
 
-  bool binds_scalars = false;  ///< Run-time scalars are the values of their `scalar_symbol`s.
+  bool binds_scalars = false;    ///< Run-time scalars are the values of their `scalar_symbol`s.
+  std::vector<Typical> typical;  ///< Those that are known.
+
+  void set_typical(const Bindings& bindings);
 
   static auto fields(auto& r) {
     return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations,
-                    r.binds_scalars);
+                    r.binds_scalars, r.typical);
   }
 };
 
@@ -133,10 +144,13 @@ struct Launch {
   std::string image;  ///< The digest of its cubin.
   KernelFacts kernel;
 
+  /// What another compiler made, in place of `source`. Then `entry` tells it from any other.
+  std::optional<Image> binary;
+
   bool is_memset() const { return entry.empty(); }
   static auto fields(auto& l) {
     return std::tie(l.entry, l.source, l.grid, l.block, l.shared_bytes, l.cluster,
-                    l.overlaps_previous, l.arguments, l.image, l.kernel);
+                    l.overlaps_previous, l.arguments, l.image, l.kernel, l.binary);
   }
 };
 

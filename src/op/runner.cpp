@@ -230,11 +230,11 @@ class Runner::StepRunner {
 
 Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule), code_(code) {
   const Gpu::Scope scope(code.gpu.get());
-  const auto can_fault = [](const Step& step) {
+  const auto has_fault = [](const Step& step) {
     return std::any_of(step.tactics.begin(), step.tactics.end(),
                        [](const ResolvedTactic& tactic) { return !tactic.fault.empty(); });
   };
-  const std::int64_t count = std::count_if(schedule.steps.begin(), schedule.steps.end(), can_fault);
+  const std::int64_t count = std::count_if(schedule.steps.begin(), schedule.steps.end(), has_fault);
   if (count > 0 && code.gpu) {
     faults_ = code.gpu->allocate_mapped(count * std::int64_t{sizeof(Fault)});
     std::memset(faults_.data, 0, faults_.bytes);
@@ -242,7 +242,7 @@ Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule)
   auto* next = static_cast<Fault*>(faults_.data);
   steps_.reserve(schedule.steps.size());
   for (const Step& step : schedule.steps) {
-    Fault* fault = next != nullptr && can_fault(step) ? next++ : nullptr;
+    Fault* fault = next != nullptr && has_fault(step) ? next++ : nullptr;
     about(step, [&] { steps_.emplace_back(step, code, fault); });
   }
 }

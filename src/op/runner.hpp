@@ -44,7 +44,8 @@ class Runner {
   std::string take_fault();
 
   /// Whether `finish` has anything to read.
-  bool needs_finish() const { return faults_.data != nullptr || !schedule_.sizes.empty(); }
+  bool needs_finish() const { return can_fault() || !schedule_.sizes.empty(); }
+  bool can_fault() const { return faults_.data != nullptr; }
 
  private:
   class StepRunner;

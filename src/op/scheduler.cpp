@@ -92,6 +92,7 @@ Request Scheduler::request_for(const Task& task) const {
   request.scope = task.name;
   request.target = target_;
   request.binds_scalars = task.binds_scalars;
+  request.set_typical(typical_);
   std::copy_if(sizes_.begin(), sizes_.end(), std::back_inserter(request.sizes),
                [&](const Size& size) { return mentions_size(dims, size); });
   for (const Task::Output& output : task.outputs) {

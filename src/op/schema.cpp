@@ -132,7 +132,7 @@ void validate_namespace(std::string_view name) {
 }
 
 void validate(const Schema& schema) {
-  validate_name(schema.id.name.substr(schema.id.name.find("::") + 2), "an operator");
+  validate_name(schema.id.short_name(), "an operator");
   if (schema.id.version < 1) fail("its version is {}; versions start at 1", schema.id.version);
   std::set<std::string> names;
   const auto add = [&](const std::string& name, const char* what) {

@@ -67,6 +67,9 @@ struct OperatorId {
   std::string name;  ///< With its namespace.
   int version = 1;
 
+  std::string space() const { return name.substr(0, name.find("::")); }
+  std::string short_name() const { return name.substr(name.find("::") + 2); }
+
   static auto fields(auto& o) { return std::tie(o.name, o.version); }
   bool operator==(const OperatorId&) const = default;
 };
@@ -80,6 +83,7 @@ struct Schema {
   std::vector<Example> examples;
   bool is_pointwise = false;
   std::vector<TacticName> tactics;
+  bool keeps_types = false;  ///< It has not said which types it takes, so no pass may change them.
 
   /// Each throws for an unknown name.
   std::size_t input_position(std::string_view name) const;
@@ -97,7 +101,7 @@ struct Schema {
 
   static auto fields(auto& s) {
     return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples, s.is_pointwise,
-                    s.tactics);
+                    s.tactics, s.keeps_types);
   }
 };
 

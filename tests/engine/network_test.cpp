@@ -50,6 +50,7 @@ struct Copier final : TensorRt {
   std::string version() const override { return release; }
   bool runs_on(Device) const override { return true; }
   void load_plugins(const Path& library) const override { plugins.insert(library.filename()); }
+  void add_plugin(const Operator& op) const override { plugins.insert(op.name()); }
   BuiltNetwork build(const NetworkSource& given, const NetworkSettings& settings) const override {
     onnx = given.onnx;
     const ShapeRange range = settings.range_of(inputs[0]);
@@ -190,7 +191,7 @@ TEST_P(Networks, AnOnnxFileIsKeyedByItsExternalDataAndAsksTensorRtForShapes) {
 
 TEST_P(Networks, AFunctionIsKeyedByItsVersionAndItsWeights) {
   const auto open_with = [&](float weight) {
-    return open_network([](auto&, const auto&) {}, {{{"w", floats({}, {weight})}}}, options, find)
+    return open_network({.fill = [](auto&) {}}, {{{"w", floats({}, {weight})}}}, options, find)
         .was_built();
   };
   options.shapes["x"] = parse_shape_range("1:2:8");

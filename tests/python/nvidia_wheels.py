@@ -1,6 +1,8 @@
 """Runs in a process of its own, since two of TensorRT's runtimes cannot share one.
 
 nvidia_wheels.py lean PACK        prints each creator, and what its plugin says of itself
+nvidia_wheels.py lean python      the same for operators that are called on a network's tensors
+nvidia_wheels.py rtx python       builds a network that Python fills, and prints its ports
 nvidia_wheels.py rtx ONNX         parses and builds, and prints the engine's size
 nvidia_wheels.py rtx ONNX PACK... parses until it has created a plugin, and prints that message
 """
@@ -63,4 +65,56 @@ def build():
     return builder.build_serialized_network(network, config).nbytes
 
 
-print(json.dumps(create_plugins() if flavour == "lean" else build()))
+class ITensor:
+    """The lean runtime has no networks."""
+
+    dtype, shape = trt.float32, (-1, 3, 4)
+
+
+def call_on_tensors():
+    import trt_style  # noqa: F401
+    from support import DEMO_PACK
+
+    import opweld
+
+    style, x = opweld.plugin.op.style, ITensor()
+    listed = sorted(each.name for each in registry.all_creators if each.plugin_namespace == "style")
+    request = trt.QuickPluginCreationRequest
+    layers = [
+        style.shift(x, amount=2**40)(request.UNKNOWN),
+        style.shift(x, amount=1)(request.STRICT_JIT),
+        style.wrap(x, pads=np.array([1, 2], "int32"))(request.PREFER_AOT),
+        opweld.load_pack(DEMO_PACK).add_scalar(x, value=0.1),
+    ]
+    assert all(layer[:2] == ([x], []) for layer in layers)
+    cores = [
+        plugin.get_capability_interface(trt.PluginCapabilityType.CORE) for *_, plugin in layers
+    ]
+    is_alike = (
+        opweld.plugin.float16 == trt.float16
+        and opweld.plugin.TensorDesc([], trt.int64).dtype is opweld.plugin.int64
+    )
+    return [listed, [f"{core.plugin_namespace}::{core.plugin_name}" for core in cores], is_alike]
+
+
+def fill(network, weights):
+    x = network.add_input("x", trt.float32, (-1, 2))
+    bias = network.add_constant((1, 2), np.asarray(weights.tensors["bias"])).get_output(0)
+    y = network.add_elementwise(x, bias, trt.ElementWiseOperation.SUM).get_output(0)
+    y.name = "y"
+    network.mark_output(y)
+
+
+def build_filled():
+    import opweld
+
+    weights = opweld.Weights({"bias": opweld.as_tensor(np.ones(2, "float32"))})
+    network = opweld.tensorrt.Network(fill)
+    plan, *facts = network._build(
+        trt, weights, lambda port: [(1, 2), (2, 2), (8, 2)], 1 << 30, 1, False
+    )
+    return [plan.shape[0] > 0, *facts]
+
+
+jobs = {"lean": (create_plugins, call_on_tensors), "rtx": (build, build_filled)}
+print(json.dumps(jobs[flavour][path == "python"]()))

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,8 @@ needs_nvrtc = pytest.mark.skipif(
     not command("info")["libraries"]["NVRTC"]["found"], reason="NVRTC is not installed"
 )
 
+
+needs_gpu = pytest.mark.skipif("OPWELD_TEST_GPU" not in os.environ, reason="it needs a GPU")
 
 DEMO_HOSTS = command("inspect", DEMO_PACK)["hosts"]
 

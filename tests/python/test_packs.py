@@ -76,6 +76,7 @@ def assert_example_works(library):
 def test_a_pack_exports_its_entry_point_and_needs_only_the_runtimes():
     entries = {"opweld": ["opweld_pack"], "onnxruntime": ["RegisterCustomOps"]}
     entries["tensorrt"] = ["getCreators", "setLoggerFinder"]
+    entries |= {"torch": ["opweld_register_torch"], "jax": []}
     exported = shell("nm", "-D", "--defined-only", "--format=just-symbols", DEMO_PACK).split()
     assert sorted(exported) == sorted(name for host in DEMO_HOSTS for name in entries[host])
     needed = re.findall(

@@ -40,6 +40,25 @@ def test_the_lean_runtimes_registry_lists_and_creates_every_plugin():
 
 
 @needs_wheels
+@needs_adapter
+def test_an_operator_declared_in_python_is_a_plugin_of_the_lean_runtime():
+    listed, created, takes_its_enums = in_wheel("lean", "python")
+    assert listed == ["double_", "non_zero", "shift", "wrap"]
+    assert created == ["style::shift", "style::shift", "style::wrap", "demo::add_scalar"]
+    assert takes_its_enums
+
+
+@needs_wheels
+def test_tensorrt_rtx_builds_a_network_that_python_fills():
+    assert in_wheel("rtx", "python") == [
+        True,
+        [["x", "f32", [-1, 2], False]],
+        [["y", "f32", [-1, 2], False]],
+        False,
+    ]
+
+
+@needs_wheels
 @pytest.mark.parametrize("define", graphs.STANDARD)
 def test_tensorrt_rtx_parses_and_builds(define, tmp_path):
     [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
@@ -127,6 +146,27 @@ def test_bert_runs_from_its_folder_and_from_onnx(tmp_path):
 def test_a_network_function_is_built_once():
     lines = [subprocess.check_output(BUILD / "network", text=True) for _ in range(2)]
     assert lines == ["built 11 22\n", "hit 11 22\n"]
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("aot", [False, True])
+def test_a_python_function_fills_a_network_with_python_plugins(aot):
+    import tensorrt as trt
+    import trt_style  # noqa: F401
+
+    style = opweld.plugin.op.style
+
+    def fill(network, weights):
+        x = network.add_input("x", trt.float32, (-1, 2))
+        y = network.add_plugin(style.shift(x, amount=10), aot=aot).get_output(0)
+        y.name = "y"
+        network.mark_output(y)
+
+    model = opweld.tensorrt.Network(fill)
+    options = {"graph_version": f"1 {aot}", "shapes": {"x": "1x2:2x2:8x2"}, "packs": [style]}
+    engines = [opweld.open_engine(model, **options) for _ in range(2)]
+    assert [engine.was_built for engine in engines] == [True, False]
+    assert engines[1].run(x=np.array([[1, 2]], "float32"))["y"].tolist() == [[11, 12]]
 
 
 @needs_tensorrt

@@ -1,0 +1,45 @@
+"""What a call of a pack's operator costs in PyTorch, beside a native one that does the same.
+
+python bench/torch_call.py [PACK]
+"""
+
+import statistics
+import sys
+import timeit
+from pathlib import Path
+
+import torch
+
+import opweld
+
+CALLS = 2000
+
+
+def main() -> None:
+    default = Path(__file__).parents[1] / "build/examples/ops/libdemo_ops.so"
+    demo = opweld.torch.register(sys.argv[1] if len(sys.argv) > 1 else default)
+    print(
+        f"torch {torch.__version__}: microseconds of host time for a call, as the median of 31 runs"
+    )
+    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+        x = torch.ones(4, device=device)
+        names = {"torch": torch, "x": x, "ours": demo.add_scalar, "native": torch.ops.aten.add}
+        calls = {
+            "pack": "ours(x, 1.5)",
+            "torch.ops.aten.add": "native(x, 1.5)",
+            "torch.add": "torch.add(x, 1.5)",
+        }
+        times: dict[str, list[float]] = {name: [] for name in calls}
+        for _ in range(31):
+            for name, call in calls.items():
+                times[name].append(timeit.timeit(call, globals=names, number=CALLS) / CALLS * 1e6)
+                if device == "cuda":
+                    torch.cuda.synchronize()
+        print(
+            device,
+            ", ".join(f"{name} {statistics.median(each):.2f}" for name, each in times.items()),
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,360 @@
+// What `opweld.plugin` is made of: operators whose Script is Python.
+#include <nanobind/stl/tuple.h>
+
+#include "bindings.hpp"
+#include "bundle/cubin.hpp"
+#include "core/layout.hpp"
+#include "core/memory.hpp"
+#include "device/gpu.hpp"
+#include "op/builders.hpp"
+#include "op/formats.hpp"
+#include "pointwise/scalar_node.hpp"
+#include "workflow/freeze.hpp"
+
+namespace opweld::python {
+namespace {
+
+using Names = std::vector<std::string>;
+using Shared = std::shared_ptr<PyObject>;
+
+// A tensor whose channels lie in blocks has no strides, so Python gets all its memory instead.
+nb::tuple to_python(const View& view, Device device, bool writable) {
+  View memory = view;
+  if (facts_of(view.layout).blocked) {
+    memory.shape = {stored_volume(to_shape(view.shape), view.layout).value()};
+    memory.strides = {1};
+  }
+  memory.layout = Layout::linear;
+  return nb::make_tuple(adopt(memory, device, nullptr, writable), view.shape, view.strides);
+}
+
+// `body` gets the tensors, the workspace, the values of the way's numbers, and the stream.
+std::function<void(const Call&)> to_callback(Shared body, std::size_t numbers) {
+  return [body = std::move(body), numbers](const Call& call) {
+    const Call::State& state = call.state();
+    const Device device =
+        state.request.target.is_cuda() ? Device::cuda(Gpu::current_index()) : Device::cpu();
+    std::vector<bool> writable(call.tensors().size(), true);
+    std::fill_n(writable.begin(), state.request.inputs.size(), false);
+    for (std::size_t i = 0; i < state.schema.outputs.size(); ++i) {
+      if (const int input = state.schema.aliased_input(i); input >= 0) writable[input] = true;
+    }
+    const std::vector<std::int64_t> values(state.frame.numbers, state.frame.numbers + numbers);
+    in_python([&] {
+      nb::list tensors;
+      // PyTorch takes no CUDA array that is marked read-only.
+      for (const View& view : call.tensors())
+        tensors.append(to_python(view, device, device.is_cuda() || writable[tensors.size()]));
+      const Pointer workspace({call.workspace(), values.at(0), device}, u8);
+      nb::handle(body.get())(tensors, workspace, values,
+                             reinterpret_cast<std::uintptr_t>(call.stream()));
+    });
+  };
+}
+
+// Passes and hosts ask the same thing many times, and an answer may run a compiler.
+class Ways {
+ public:
+  explicit Ways(Shared list) : list_(std::move(list)) {}
+
+  std::vector<Way> operator()(const Request& request, std::span<const Operand> outputs) const {
+    constexpr std::size_t most = 64;
+    Request asked{
+        .attributes = request.attributes, .target = request.target, .typical = request.typical};
+    for (const Operand& input : request.inputs)
+      asked.inputs.push_back({.dtype = input.dtype, .shape = input.shape, .scale = input.scale});
+    std::erase_if(asked.typical, [](const Typical& each) { return each.symbol.starts_with('&'); });
+    const std::string key = wire::encode(asked);
+    std::vector<Way> ways;
+    // The GIL guards what is known.
+    in_python([&] {
+      if (const auto found = known_->find(key); found != known_->end()) {
+        ways = found->second;
+        return;
+      }
+      ways = nb::cast<std::vector<Way>>(
+          nb::handle(list_.get())(std::move(asked), std::vector(outputs.begin(), outputs.end())));
+      if (known_->size() >= most) known_->clear();
+      known_->emplace(key, ways);
+    });
+    return ways;
+  }
+
+ private:
+  Shared list_;
+  std::shared_ptr<std::map<std::string, std::vector<Way>>> known_ =
+      std::make_shared<std::map<std::string, std::vector<Way>>>();
+};
+
+Operator make_operator(const Schema& schema, nb::object signature, nb::object ways) {
+  const Script script{
+      [function = share(std::move(signature))](const Request& request) {
+        ResolvedSignature answer;
+        in_python([&] {
+          answer = nb::cast<ResolvedSignature>(nb::handle(function.get())(Request(request)));
+        });
+        return answer;
+      },
+      Ways(share(std::move(ways)))};
+  return Pack(schema.id.space(), [&](PackBuilder& pack) { declare_script(pack, schema, script); })
+      .operators()[0];
+}
+
+void add_attribute(Schema& schema, const std::string& name, nb::handle value,
+                   const std::string& element, bool required) {
+  about("the attribute " + name, [&] {
+    const Attribute given = to_attribute(value);
+    schema.attributes.push_back(
+        {name,
+         element.empty() ? given : given.converted(Attribute::Kind::array, parse_dtype(element)),
+         required});
+  });
+}
+
+void bind_schemas(nb::module_& module) {
+  nb::class_<Schema>(module, "Schema")
+      .def("__init__",
+           [](Schema* self, const std::string& name, const std::string& doc, const Names& inputs) {
+             Schema schema{{name}, doc};
+             validate_namespace(schema.id.space());
+             for (const std::string& input : inputs) schema.inputs.push_back({input});
+             new (self) Schema(std::move(schema));
+           })
+      .def_rw("keeps_types", &Schema::keeps_types)
+      .def("add_attribute", add_attribute, "name"_a, "value"_a, "element"_a, "required"_a)
+      .def("add_output",
+           [](Schema& self, const std::string& name, const std::string& alias) {
+             self.outputs.push_back({name, alias, !alias.empty()});
+           })
+      .def("add_device",
+           [](Schema& self, const std::string& name) {
+             self.tactics.push_back({name, parse_device(name).value().kind});
+           })
+      .def("validate", [](const Schema& self) { about(self.id.name, [&] { validate(self); }); })
+      .def("complete", [](const Schema& self, const std::map<std::string, nb::object>& given) {
+        std::map<std::string, nb::object> values;
+        for (const NamedAttribute& each : complete_attributes(self, to_attributes(given)))
+          values[each.name] = from_attribute(each.value);
+        return values;
+      });
+  module.def("scripted_operator", make_operator);
+  module.def("expand_formats",
+             [](std::string_view types, std::string_view layouts, std::size_t positions) {
+               std::vector<std::pair<Names, Names>> combinations;
+               for (const std::vector<DType>& dtypes : expand_types(types, positions)) {
+                 for (const std::vector<Layout>& each : expand_layouts(layouts, positions)) {
+                   auto& [type_names, layout_names] = combinations.emplace_back();
+                   for (const DType dtype : dtypes) type_names.emplace_back(long_name(dtype));
+                   for (const Layout layout : each) layout_names.push_back(to_string(layout));
+                 }
+               }
+               return combinations;
+             });
+}
+
+void bind_requests(nb::module_& module) {
+  nb::class_<Operand>(module, "Operand")
+      .def(
+          "__init__",
+          [](Operand* self, std::string_view dtype, Shape shape, double scale) {
+            (new (self) Operand(dense_operand(parse_dtype(dtype), std::move(shape))))->scale =
+                scale;
+          },
+          "dtype"_a, "shape"_a, "scale"_a = 1.0)
+      .def_static("of_numbers", shape_operand)
+      .def_prop_ro("dtype", [](const Operand& self) { return long_name(self.dtype); })
+      .def_ro("shape", &Operand::shape, nb::rv_policy::copy)
+      .def_ro("scale", &Operand::scale)
+      .def("strides",
+           [](const Operand& self, std::string_view layout) {
+             return layout_strides(self.shape, parse_layout(layout));
+           })
+      .def("has_rank_for",
+           [](const Operand& self, std::string_view layout) {
+             return self.shape.size() >= facts_of(parse_layout(layout)).min_rank;
+           })
+      .def("stored_bytes",
+           [](const Operand& self, std::string_view layout) {
+             return stored_volume(self.shape, parse_layout(layout)) * size_of(self.dtype);
+           })
+      .def("__repr__", text<Operand>);
+
+  nb::class_<Request>(module, "Request")
+      .def_ro("inputs", &Request::inputs, nb::rv_policy::copy)
+      .def_prop_ro("attributes",
+                   [](const Request& self) {
+                     std::map<std::string, nb::object> values;
+                     for (const NamedAttribute& each : self.attributes)
+                       values[each.name] = from_attribute(each.value);
+                     return values;
+                   })
+      .def_prop_ro("typical",
+                   [](const Request& self) {
+                     std::map<std::string, std::int64_t> values;
+                     for (const Typical& each : self.typical) values[each.symbol] = each.value;
+                     return values;
+                   })
+      .def_prop_ro("architecture", [](const Request& self) { return self.target.architecture; });
+
+  nb::class_<Size>(module, "Size")
+      .def(nb::init<Dim, Dim, Dim, int>(), "symbol"_a, "upper"_a, "typical"_a, "output"_a)
+      .def_ro("symbol", &Size::symbol, nb::rv_policy::copy)
+      .def_ro("upper", &Size::upper, nb::rv_policy::copy)
+      .def_ro("output", &Size::output);
+
+  nb::class_<ResolvedSignature>(module, "Resolved")
+      .def(
+          "__init__",
+          [](ResolvedSignature* self, std::vector<Operand> outputs,
+             const std::vector<std::pair<Condition, std::string>>& rules, std::vector<Size> sizes) {
+            new (self) ResolvedSignature{std::move(outputs), {}, std::move(sizes)};
+            for (const auto& [holds, message] : rules)
+              self->constraints.push_back({holds, message});
+          })
+      .def_ro("outputs", &ResolvedSignature::outputs, nb::rv_policy::copy)
+      .def_ro("sizes", &ResolvedSignature::sizes, nb::rv_policy::copy)
+      .def("upper_bound", [](const ResolvedSignature& self, const Dim& dim) {
+        return at_upper_bounds(dim, self.sizes);
+      });
+}
+
+void bind_kernels(nb::module_& module) {
+  nb::class_<KernelFacts>(module, "Kernel")
+      .def("__init__",
+           [](KernelFacts* self, const std::string& symbol) {
+             new (self) KernelFacts{symbol, symbol};
+           })
+      .def_ro("symbol", &KernelFacts::symbol)
+      .def_rw("max_threads", &KernelFacts::max_threads)
+      .def_ro("shared_bytes", &KernelFacts::shared_bytes)
+      .def_prop_ro("sizes",
+                   [](const KernelFacts& self) {
+                     std::vector<int> sizes;
+                     for (const Parameter& parameter : self.parameters)
+                       sizes.push_back(parameter.size);
+                     return sizes;
+                   })
+      .def("set_parameters", [](KernelFacts& self, const Names& types) {
+        self.parameters.clear();
+        for (const std::string& type : types) self.parameters.push_back(parse_parameter(type));
+      });
+  module.def("read_cubin", [](const nb::bytes& bytes) {
+    const Elf elf({bytes.c_str(), bytes.size()});
+    return std::pair(cubin_architecture(elf), cubin_kernels(elf));
+  });
+  module.def("shared_bytes_on",
+             [](int architecture) { return cuda_target(architecture).shared_bytes; });
+
+  nb::class_<Image>(module, "Image")
+      .def(
+          "__init__",
+          [](Image* self, const nb::bytes& code, int architecture, KernelFacts kernel, bool is_ptx,
+             bool is_specific) {
+            const std::string bytes(code.c_str(), code.size());
+            kernel.entry = bundle_entry(kernel.symbol, bytes + join(kernel.parameters));
+            new (self) Image{bytes, architecture, {std::move(kernel)}, is_ptx, is_specific};
+          },
+          "code"_a, "architecture"_a, "kernel"_a, "is_ptx"_a, "is_specific"_a);
+
+  using Kind = Argument::Kind;
+  nb::class_<ArgumentData>(module, "Argument")
+      .def_static("integer", [](const Dim& value) { return ArgumentData::of(value); })
+      .def_static("real", [](double value) { return ArgumentData::of(value); })
+      .def_static(
+          "tensor",
+          [](int position) { return ArgumentData{.kind = Kind::tensor, .position = position}; })
+      .def_static("workspace",
+                  [](const Dim& offset) {
+                    return ArgumentData{Kind::workspace, {offset}};
+                  })
+      .def_static("null", [] { return ArgumentData{Kind::size}; });
+
+  nb::class_<Launch>(module, "Launch")
+      .def(nb::init<>())
+      .def_rw("entry", &Launch::entry)
+      .def_rw("source", &Launch::source)
+      .def_rw("grid", &Launch::grid)
+      .def_rw("block", &Launch::block)
+      .def_rw("shared_bytes", &Launch::shared_bytes)
+      .def_rw("cluster", &Launch::cluster)
+      .def_rw("overlaps_previous", &Launch::overlaps_previous)
+      .def_rw("arguments", &Launch::arguments)
+      .def("set_binary", [](Launch& self, const Image& image) {
+        self.entry = image.kernels.at(0).entry;
+        self.binary = image;
+      });
+}
+
+void bind_ways(nb::module_& module) {
+  nb::class_<Way>(module, "Way")
+      .def(nb::init<>())
+      .def_rw("name", &Way::name)
+      .def_rw("layouts", &Way::layouts)
+      .def_rw("workspace", &Way::workspace, nb::rv_policy::copy)
+      .def("require",
+           [](Way& self, const Condition& condition) { self.guard = self.guard && condition; })
+      .def("require_aligned", [](Way& self, int position) { self.aligned.push_back(position); })
+      .def("add_launch",
+           [](Way& self, const Launch& launch, const std::map<int, Scalar>& reals) {
+             for (const auto& [argument, value] : reals) {
+               self.reals.push_back(
+                   {static_cast<int>(self.launches.size()), argument, to_formula({value})});
+             }
+             self.launches.push_back(launch);
+           })
+      .def(
+          "set_callback",
+          [](Way& self, nb::object body, const Shape& numbers, bool capturable) {
+            self.numbers = numbers;
+            self.numbers.insert(self.numbers.begin(), self.workspace);
+            self.callback = to_callback(share(std::move(body)), self.numbers.size());
+            self.capturable = capturable;
+          },
+          "`body` gets the workspace's size before the other numbers.");
+}
+
+using PythonCase = std::tuple<std::vector<Operand>, std::map<std::string, nb::object>,
+                              ResolvedSignature, std::map<int, std::vector<Way>>>;
+
+FrozenCase to_case(const Schema& schema, const PythonCase& given) {
+  const auto& [inputs, attributes, signature, ways] = given;
+  FrozenCase frozen{inputs, {}, signature};
+  for (std::size_t i = 0; i < inputs.size(); ++i) frozen.inputs[i].name = schema.inputs.at(i).name;
+  for (const auto& [name, value] : to_attributes(attributes)) {
+    const Attribute& declared = schema.attributes[schema.attribute_position(name)].value;
+    frozen.attributes.push_back({name, value.converted(declared.kind, declared.dtype)});
+  }
+  for (const auto& [architecture, each] : ways) frozen.tactics.push_back({architecture, each});
+  return frozen;
+}
+
+void bind_freezing(nb::module_& module) {
+  module.def("free_integer", [](std::size_t position) {
+    return Dim::symbol(scalar_symbol(position), -Dim::unbounded);
+  });
+  module.def("free_number", [](std::size_t position, std::string_view dtype) {
+    return ScalarNode::attribute(position, parse_dtype(dtype));
+  });
+  module.def("freeze", [](const std::vector<std::pair<Schema, std::vector<PythonCase>>>& given,
+                          const std::string& triton_version) {
+    std::vector<FrozenOperator> operators;
+    for (const auto& [schema, cases] : given) {
+      operators.push_back({schema});
+      for (const PythonCase& each : cases) operators.back().cases.push_back(to_case(schema, each));
+    }
+    const std::string bundle = pack_members(freeze(std::move(operators), triton_version));
+    return nb::bytes(bundle.data(), bundle.size());
+  });
+}
+
+}  // namespace
+
+void bind_scripts(nb::module_& module) {
+  bind_requests(module);
+  bind_schemas(module);
+  bind_kernels(module);
+  bind_ways(module);
+  bind_freezing(module);
+}
+
+}  // namespace opweld::python

@@ -1,0 +1,111 @@
+"""TensorRT's enumerations, with its names and numbers. Its own members are accepted too."""
+
+import enum
+from typing import Any, Self
+
+import numpy as np
+
+from opweld._core import Error
+
+
+class PluginError(Error, ValueError):
+    """A refusal that code written for TensorRT catches as a ValueError."""
+
+
+class _Enum(enum.Enum):
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        name = given if isinstance(given, str) else getattr(given, "name", "")
+        is_ours = isinstance(given, str) or type(given).__name__ == cls.__name__
+        if is_ours and name in cls.__members__:
+            return cls[name]
+        raise PluginError(f"{given!r} is not a {cls.__name__}; use {', '.join(cls.__members__)}")
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = type(other).__name__ == type(self).__name__
+        return is_alike and getattr(other, "name", None) == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+
+class DataType(_Enum):
+    FLOAT = 0
+    HALF = 1
+    INT8 = 2
+    INT32 = 3
+    BOOL = 4
+    UINT8 = 5
+    FP8 = 6
+    BF16 = 7
+    INT64 = 8
+    # TensorRT has none of these.
+    DOUBLE = 100
+    INT16 = 101
+    UINT16 = 102
+    UINT32 = 103
+    UINT64 = 104
+    FP8_E5M2 = 105
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """From a member, or a name such as "float32"."""
+        named = [each for each in cls if isinstance(given, str) and each.long_name == given]
+        return named[0] if named else super().of(given)
+
+    @property
+    def long_name(self) -> str:
+        """As NumPy, PyTorch and the rest of opweld spell it."""
+        return _LONG_NAMES.get(self.name, self.name.lower())
+
+    @property
+    def itemsize(self) -> int:
+        return {"FP8": 1, "FP8_E5M2": 1, "BF16": 2}.get(self.name) or np.dtype(
+            self.long_name
+        ).itemsize
+
+
+_LONG_NAMES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "FP8": "float8_e4m3fn",
+    "BF16": "bfloat16",
+    "DOUBLE": "float64",
+    "FP8_E5M2": "float8_e5m2",
+}
+
+
+class TensorFormat(_Enum):
+    LINEAR = 0
+    CHW2 = 1
+    HWC8 = 2
+    CHW4 = 3
+    CHW16 = 4
+    CHW32 = 5
+    DHWC8 = 6
+    CDHW32 = 7
+    HWC = 8
+    HWC16 = 11
+    DHWC = 12
+
+
+class QuickPluginCreationRequest(_Enum):
+    """Which body runs on a GPU: `aot_impl`, or `impl`, which is JIT here."""
+
+    UNKNOWN = 0
+    PREFER_JIT = 1
+    PREFER_AOT = 2
+    STRICT_JIT = 3
+    STRICT_AOT = 4
+
+
+def nptype(dtype: Any) -> type[np.generic]:
+    """NumPy's type for a DataType."""
+    known = DataType.of(dtype)
+    if known in (DataType.BF16, DataType.FP8, DataType.FP8_E5M2):
+        raise PluginError(f"NumPy has no {known.long_name}")
+    found: type[np.generic] = np.dtype(known.long_name).type
+    return found

@@ -1,0 +1,293 @@
+"""The decorators, and `op`, under which the operators that they declare are found."""
+
+import contextlib
+import dataclasses
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from opweld import _core
+from opweld import _tensorrt as host
+from opweld._arrays import as_tensor
+from opweld._core import Dim, Error, Operand, Value
+from opweld._pack import MissingOperatorError, Operator, Pack
+from opweld.plugin._enums import DataType, PluginError, QuickPluginCreationRequest
+from opweld.plugin._script import Question, Script
+from opweld.plugin._signatures import EMPTY, Function, check_function, read_register
+
+F = TypeVar("F", bound=Function)
+_lock = threading.RLock()
+
+
+def _operand(name: str, tensor: Any) -> Operand:
+    if isinstance(tensor, Value):
+        return Operand(tensor.dtype, tensor.shape)
+    if host.is_tensor(tensor):
+        extents = [
+            Dim.symbol(f"{name}[{axis}]") if n < 0 else Dim(n)
+            for axis, n in enumerate(tensor.shape)
+        ]
+        return Operand(DataType.of(tensor.dtype).long_name, extents)
+    array = as_tensor(tensor)
+    return Operand(array.dtype, list(map(Dim, array.shape)))
+
+
+class Plugin:
+    """On graph values it adds a node, on arrays it runs at once, and on TensorRT's tensors it gives
+    what `network.add_plugin` takes.
+
+    `aot=True` requires the ahead-of-time body on a GPU, and `aot=False` the other. A
+    QuickPluginCreationRequest may prefer one instead. By default the first is preferred.
+    """
+
+    def __init__(self, script: Script, is_lazy: bool) -> None:
+        self._script = script
+        self._is_lazy = is_lazy
+        self._aliases: tuple[int, ...] | None = None
+        self._operator: Operator | None = None
+        #: What `freeze_for` was given.
+        self._cases: list[dict[str, Any]] = []
+        self._signature = inspect.signature(script.functions["register"])
+        self.__doc__ = script.functions["register"].__doc__
+
+    @property
+    def plugin_id(self) -> str:
+        return self._script.plugin_id
+
+    def __call__(
+        self, /, *arguments: Any, aot: Any = None, out: Any = None, **keywords: Any
+    ) -> Any:
+        try:
+            attributes = self._signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise PluginError(
+                f"{self.plugin_id}({', '.join(self._signature.parameters)}): {error}"
+            ) from None
+        tensors = [attributes.pop(name) for name in self._script.parameters.inputs]
+        operator = self._declared(tensors, attributes)
+        if any(map(host.is_tensor, tensors)):
+            return lambda quick_plugin_creation_request=None: operator(
+                *tensors,
+                **attributes,
+                **self._body(quick_plugin_creation_request if aot is None else aot),
+            )
+        return operator(*tensors, out=out, **attributes, **self._body(aot))
+
+    def _body(self, aot: Any) -> dict[str, bool]:
+        """The attribute that chooses between two bodies."""
+        names = {None: "UNKNOWN", True: "STRICT_AOT", False: "STRICT_JIT"}
+        request = QuickPluginCreationRequest.of(
+            names[aot] if aot is None or isinstance(aot, bool) else aot
+        ).name
+        role = "impl" if request.endswith("JIT") else "aot_impl"
+        if request.startswith("STRICT") and role not in self._script.functions:
+            raise PluginError(f"{self.plugin_id}: its {role} is required, but it has none")
+        return {"aot": role == "aot_impl"} if self._script.has_both() else {}
+
+    def _declared(
+        self, tensors: Any = None, attributes: Mapping[str, Any] | None = None
+    ) -> Operator:
+        """Only a run of the register function tells its outputs and their aliases."""
+        with _lock:
+            if self._aliases is None:
+                self._aliases = (
+                    self._guess() if tensors is None else self._learn(tensors, attributes or {})
+                )
+            if self._operator is None:
+                self._operator = Operator(self._script.operator(self._aliases))
+            return self._operator
+
+    def _learn(self, tensors: Any, attributes: Mapping[str, Any]) -> tuple[int, ...]:
+        try:
+            inputs = list(map(_operand, self._script.parameters.inputs, tensors))
+            return self._script.describe(
+                Question(inputs, self._script.schema([-1]).complete(dict(attributes)))
+            )[1]
+        except Error as error:
+            error.args = (f"{self.plugin_id}: {error}",)
+            raise
+
+    def _guess(self) -> tuple[int, ...]:
+        declared = self._script.parameters
+        attributes: dict[str, Any] = {
+            name: each.default
+            if each.default is not EMPTY
+            else []
+            if isinstance(each.kind, str)
+            else each.kind(1)
+            for name, each in declared.attributes.items()
+        }
+        for dtype in ("float32", "float16", "int32"):
+            for rank in range(9):
+                # Made-up inputs may be refused in any way.
+                with contextlib.suppress(Exception):
+                    inputs = [Operand(dtype, [Dim(64)] * rank)] * len(declared.inputs)
+                    return self._script.describe(Question(inputs, attributes))[1]
+        raise PluginError(f"{self.plugin_id}: its outputs are not known yet; call it once first")
+
+    def _update(self, role: str, function: Function, **settings: Any) -> None:
+        """What has been built keeps the functions that it had."""
+        check_function(self.plugin_id, role, function, self._script.parameters)
+        with _lock:
+            functions = {**self._script.functions, role: function}
+            self._script = dataclasses.replace(self._script, functions=functions, **settings)
+            self._operator = None
+        # If this fails, `op.namespace.name(...)` says why when it gets TensorRT's tensors.
+        if not self._is_lazy and host.is_loaded():
+            with contextlib.suppress(Error):
+                host.add_creator(self._declared()._core)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._script, self._is_lazy, self._aliases)
+
+    def __repr__(self) -> str:
+        return f"<opweld.plugin {self.plugin_id}: {', '.join(self._script.functions)}>"
+
+
+def _restore(script: Script, is_lazy: bool, aliases: tuple[int, ...] | None) -> Plugin:
+    """Functions that were pickled by name have declared it already, when their module was
+    imported."""
+    space, _, name = script.plugin_id.partition("::")
+    with _lock:
+        plugin = op._namespace(space)._plugins.setdefault(name, Plugin(script, is_lazy))
+        plugin._aliases = plugin._aliases or aliases
+    return plugin
+
+
+class Namespace(Pack):
+    """The operators of one namespace. It serves wherever a pack does."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._plugins: dict[str, Plugin] = {}
+
+    @property
+    def _core(self) -> _core.Pack:
+        return _core.Pack(
+            self._name, [plugin._declared()._core for plugin in self._plugins.values()]
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_plugins", ()):
+            return self._plugins[name]
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise MissingOperatorError(
+            f"there is no operator {self._name}::{name}; {self._name} has "
+            f"{', '.join(self._plugins)}"
+        )
+
+    def __dir__(self) -> list[str]:
+        return sorted(self._plugins)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _namespace_of, (self._name, list(self._plugins.values()))
+
+    def __repr__(self) -> str:
+        return f"<opweld.plugin namespace {self._name}: {', '.join(dir(self))}>"
+
+
+def _namespace_of(name: str, restored: object) -> Namespace:
+    return op._namespace(name)
+
+
+class _Namespaces:
+    def _namespace(self, name: str) -> Namespace:
+        found: Namespace = vars(self).setdefault(name, Namespace(name))
+        return found
+
+    def __getattr__(self, name: str) -> Namespace:
+        raise MissingOperatorError(
+            f"no operator is registered in {name}; there are {', '.join(vars(self)) or 'none'}"
+        )
+
+
+#: `op.namespace.name` is the operator `namespace::name`.
+op = _Namespaces()
+
+
+def all_plugins() -> list[Plugin]:
+    return [plugin for space in vars(op).values() for plugin in space._plugins.values()]
+
+
+def _split(plugin_id: str) -> tuple[str, str]:
+    if not isinstance(plugin_id, str) or plugin_id.count("::") != 1:
+        raise PluginError(f"an operator's id is 'namespace::name', not {plugin_id!r}")
+    space, _, name = plugin_id.partition("::")
+    return space, name
+
+
+def _find(plugin_id: str) -> Plugin:
+    space, name = _split(plugin_id)
+    if space not in vars(op) or name not in op._namespace(space)._plugins:
+        raise PluginError(f"{plugin_id} is not registered; its register function comes first")
+    return op._namespace(space)._plugins[name]
+
+
+def register(plugin_id: str, lazy_register: bool = False) -> Callable[[F], F]:
+    """Declares an operator by a function that describes its outputs.
+
+    If TensorRT has been imported, its registry gets the operator too: with `lazy_register`, only at
+    the first use.
+    """
+    space, name = _split(plugin_id)
+
+    def decorate(function: F) -> F:
+        script = Script(plugin_id, read_register(plugin_id, function), {"register": function})
+        try:
+            script.schema([-1])
+        except Error as error:
+            raise PluginError(str(error)) from None
+        with _lock:
+            if name in op._namespace(space)._plugins:
+                raise PluginError(f"{plugin_id} is registered already")
+            op._namespace(space)._plugins[name] = Plugin(script, lazy_register)
+        return function
+
+    return decorate
+
+
+def _decorator(plugin_id: str, role: str, **settings: Any) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        _find(plugin_id)._update(role, function, **settings)
+        return function
+
+    return decorate
+
+
+def impl(plugin_id: str, *, capturable: bool = False) -> Callable[[F], F]:
+    """The body on a GPU, in Python. `capturable` promises that it only enqueues work on its
+    stream."""
+    return _decorator(plugin_id, "impl", capturable=capturable)
+
+
+def cpu_impl(plugin_id: str) -> Callable[[F], F]:
+    """The body on the CPU, in Python."""
+    return _decorator(plugin_id, "cpu_impl")
+
+
+def aot_impl(plugin_id: str) -> Callable[[F], F]:
+    """The body on a GPU, as kernels to launch. No Python runs with them."""
+    return _decorator(plugin_id, "aot_impl")
+
+
+def autotune(plugin_id: str) -> Callable[[F], F]:
+    """Lists the types, formats and tactics that the bodies take."""
+    return _decorator(plugin_id, "autotune")
+
+
+def workspace(plugin_id: str) -> Callable[[F], F]:
+    """Describes scratch tensors, which a body gets as its parameter `workspace`."""
+    return _decorator(plugin_id, "workspace")
+
+
+def freeze_for(plugin_id: str, /, **arguments: Any) -> None:
+    """States a case for `python -m opweld.build`: each input as `"f16|f32[?, 1:4096, 64]"`, and the
+    value of each attribute that cannot stay free."""
+    plugin = _find(plugin_id)
+    try:
+        plugin._signature.bind_partial(**arguments)
+    except TypeError as error:
+        raise PluginError(f"{plugin_id}: {error}") from None
+    plugin._cases.append(arguments)

@@ -1,0 +1,151 @@
+"""What PyTorch needs of an operator that a kernel in C cannot give."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from opweld import _core
+from opweld._core import Dim, Error, Operand
+from opweld._pack import Operator
+
+_KEY = "CompositeExplicitAutograd"
+
+
+def _apply(name: str, a: Any, b: Any) -> Any:
+    """A comparison becomes arithmetic, so that PyTorch need not guard on it."""
+    if name == "lt":
+        return torch.sym_max(torch.sym_min(b - a, 1), 0)
+    if name == "eq":
+        return 1 - torch.sym_min(torch.sym_max(a - b, b - a), 1)
+    function = {"min": torch.sym_min, "max": torch.sym_max}.get(name) or getattr(operator, name)
+    return function(a, b)
+
+
+class _Symbols:
+    """PyTorch's symbolic sizes as Dims, and back."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+
+    def dim(self, size: Any) -> Dim:
+        if isinstance(size, int) or size.node.expr.is_number:
+            return Dim(int(size))
+        least = next((n for n in (2, 1, 0) if statically_known_true(size >= n)), -(2**63) + 1)
+        self.values[str(size)] = size
+        return Dim.symbol(str(size), least)
+
+    def size(self, dim: Dim) -> Any:
+        return _core.lower(dim, self.values, _apply)
+
+
+class TorchOperator:
+    def __init__(self, core: _core.Operator, is_newest: bool) -> None:
+        self.core = core
+        self.space = core.name.partition("::")[0]
+        self.schema = _core.torch_schema(core, is_newest)
+        self.name = self.schema.partition("(")[0]
+        self.library = torch.library.Library(self.space, "FRAGMENT")
+        self._operator = Operator(core)
+
+    def overload(self, name: str) -> Any:
+        return getattr(getattr(torch.ops, self.space), name).default
+
+    def register(self) -> None:
+        if not self.core.library:
+            self.library.define(self.schema)
+        qualified = f"{self.space}::{self.name}"
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(qualified, _KEY):
+            self.library.impl(self.name, self._run, _KEY)
+        torch.library.register_fake(qualified, self._fake, lib=self.library)
+        if max(self.core.aliases) >= 0:
+            self.library.impl(self.name, self._count_change, "ADInplaceOrView", with_keyset=True)
+
+    def split(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+        """The kind and value of each input, with a list's tensors apart, and the attributes."""
+        names = [name for name, _ in [*self.core.inputs, *self.core.attributes]]
+        given = dict(zip(names, arguments, strict=False)) | dict(keywords)
+        inputs = []
+        for name, kind in self.core.inputs:
+            inputs += [
+                (kind, each) for each in (given[name] if kind == "variadic" else [given.get(name)])
+            ]
+        attributes = {
+            name: bytes(given[name]) if kind == "bytes" else given[name]
+            for name, kind in self.core.attributes
+            if given.get(name) is not None
+        }
+        return inputs, attributes
+
+    def returned(self, outputs: Sequence[Any]) -> Any:
+        new = [each for each, alias in zip(outputs, self.core.aliases, strict=True) if alias < 0]
+        return None if not new else new[0] if len(new) == 1 else tuple(new)
+
+    def _run(self, *arguments: Any, **keywords: Any) -> Any:
+        """For an operator that is in no pack's file, and one that PyTorch 2.9 cannot call there."""
+        inputs, attributes = self.split(arguments, keywords)
+        results = self._operator(*(value for _, value in inputs), **attributes)
+        outputs = zip(
+            results if isinstance(results, tuple) else [results], self.core.aliases, strict=True
+        )
+        return self.returned([each if alias >= 0 else each.contiguous() for each, alias in outputs])
+
+    def _count_change(self, keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Autograd then knows that a tensor which it saved has changed."""
+        torch.autograd.graph.increment_version(
+            [arguments[alias] for alias in self.core.aliases if alias >= 0]
+        )
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return self.overload(self.name).redispatch(
+                keys & torch._C._after_ADInplaceOrView_keyset, *arguments, **keywords
+            )
+
+    def _fake(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.returned(self.fake_outputs(*arguments, **keywords))
+
+    def fake_outputs(self, *arguments: Any, **keywords: Any) -> list[Any]:
+        inputs, attributes = self.split(arguments, keywords)
+        symbols = _Symbols()
+
+        def resolve(to_dim: Any) -> _core.Resolved:
+            operands = [
+                None
+                if value is None
+                else Operand.of_numbers(list(map(to_dim, value)))
+                if kind == "shape"
+                else Operand(
+                    str(value.dtype).removeprefix("torch."), list(map(to_dim, value.shape))
+                )
+                for kind, value in inputs
+            ]
+            return _core.resolve(self.core, operands, attributes)
+
+        try:
+            resolved = resolve(symbols.dim)
+        except Error:
+            # Either it refuses these very shapes, or it has to know them, and PyTorch specialises.
+            resolved = resolve(lambda size: Dim(int(size)))
+        for size in resolved.sizes:
+            upper = symbols.size(size.upper)
+            extent = torch.library.get_ctx().new_dynamic_size(
+                min=0, max=upper if isinstance(upper, int) else None
+            )
+            symbols.values[repr(size.symbol)] = extent
+        devices = [value.device for _, value in inputs if isinstance(value, torch.Tensor)]
+        if len(set(devices)) > 1:
+            raise Error(
+                f"{self.core.name}: its inputs are on "
+                f"{' and '.join(map(str, dict.fromkeys(devices)))}"
+            )
+        return [
+            torch.empty(
+                list(map(symbols.size, each.shape)),
+                dtype=getattr(torch, each.dtype),
+                device=devices[0] if devices else "cpu",
+            )
+            for each in resolved.outputs
+        ]

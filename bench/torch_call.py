@@ -23,16 +23,14 @@ def main() -> None:
     )
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
         x = torch.ones(4, device=device)
-        names = {"torch": torch, "x": x, "ours": demo.add_scalar, "native": torch.ops.aten.add}
-        calls = {
-            "pack": "ours(x, 1.5)",
-            "torch.ops.aten.add": "native(x, 1.5)",
-            "torch.add": "torch.add(x, 1.5)",
-        }
+        names = {"torch": torch, "x": x, "demo": demo, "aten": torch.ops.aten}
+        calls = ["demo.add_scalar", "aten.add", "torch.add", "demo.inplace_add", "aten.add_"]
         times: dict[str, list[float]] = {name: [] for name in calls}
         for _ in range(31):
-            for name, call in calls.items():
-                times[name].append(timeit.timeit(call, globals=names, number=CALLS) / CALLS * 1e6)
+            for name in calls:
+                times[name].append(
+                    timeit.timeit(f"{name}(x, 1.5)", globals=names, number=CALLS) / CALLS * 1e6
+                )
                 if device == "cuda":
                     torch.cuda.synchronize()
         print(

@@ -28,7 +28,7 @@ def rms_norm(x: trtp.TensorDesc, weight: trtp.TensorDesc, eps: float = 1e-6) -> 
 
 @trtp.autotune("my::rms_norm")
 def types(x, weight, outputs):
-    return [trtp.AutoTuneCombination("FP32|FP16|BF16")]
+    return [trtp.AutoTuneCombination("FP32|FP16")]
 
 
 @trtp.cpu_impl("my::rms_norm")

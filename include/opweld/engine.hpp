@@ -10,7 +10,8 @@ class INetworkDefinition;
 namespace opweld {
 
 /// The type in which a graph's f32 tensors are computed. Inputs and outputs keep their types.
-enum class Precision : std::int32_t { fp32, fp16, bf16 };
+/// With int8 or fp8, that is the type of `linear`'s operands, and the rest is fp16 on a GPU.
+enum class Precision : std::int32_t { fp32, fp16, bf16, int8, fp8 };
 
 /// "fp32" and so on.
 std::string to_string(Precision precision);
@@ -40,6 +41,28 @@ struct ExpectedTensor {
   std::optional<Extents> shape;
 };
 
+// In these three, `layers` is a glob for layers' paths, as `*.layer.0.attention`; or for nodes'
+// names, if it has a `/`; or for operators, if it has `::`. It is an error if it matches nothing.
+
+/// Puts an operator in the place of each layer or node. It gets the layer's inputs and then its
+/// weights, in the order of their first use, and those of its attributes that it declares.
+struct Replacement {
+  std::string layers;
+  Operator op;
+  Attributes attributes;
+};
+
+struct LayerPrecision {
+  std::string layers;
+  Precision precision = Precision::fp32;
+};
+
+/// The largest magnitude that the input of a product has to hold in 8 bits.
+struct LayerRange {
+  std::string layers;
+  double largest = 0;
+};
+
 struct EngineOptions {
   /// As for `find_device`.
   std::string device = "auto";
@@ -63,6 +86,14 @@ struct EngineOptions {
   /// If not given, native; or for an engine file, its own.
   std::optional<Backend> backend;
   TensorRtOptions tensorrt;
+  /// Applied in order, before anything else.
+  std::vector<Replacement> replace;
+  /// Layers with a precision of their own. Here and in `ranges`, the last that matches counts.
+  std::vector<LayerPrecision> keep;
+  /// For int8 and fp8: sample inputs, along their first axis, that give each product its range.
+  Tensors calibration;
+  /// Ranges that take the place of those.
+  std::vector<LayerRange> ranges;
 };
 
 /// An input or output of an engine.
@@ -170,8 +201,8 @@ using NetworkFunction = std::function<void(nvinfer1::INetworkDefinition&, const 
 Engine open_engine(const NetworkFunction& fill, const Weights& weights,
                    const EngineOptions& options);
 
-/// Writes a graph as ONNX, with large weights in `FILE.data`, and returns the files. Of the options
-/// only `shapes` and `precision` count, which is fp32 unless given.
+/// Writes a graph as ONNX, with large weights in `FILE.data`, and returns the files. The
+/// precision is fp32 unless given, and the device serves only to calibrate.
 std::vector<std::filesystem::path> export_onnx(const GraphFunction& define, Weights weights,
                                                const std::filesystem::path& file,
                                                const EngineOptions& options = {});

@@ -63,6 +63,8 @@ class Value {
   Value reshape(const Shape& shape) const;
   Value transpose(const std::vector<std::int64_t>& order) const;
   Value slice(int axis, const Dim& start, const Dim& stop, int step = 1) const;
+  /// One of the sizes may be -1.
+  std::vector<Value> split(int axis, const std::vector<std::int64_t>& sizes) const;
 
  private:
   friend class Graph;

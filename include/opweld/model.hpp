@@ -6,6 +6,8 @@
 namespace opweld {
 
 class Config;
+class ModelSource;
+class SentenceModules;
 
 /// Values by name.
 using Values = std::map<std::string, Value, std::less<>>;
@@ -20,12 +22,14 @@ class Model {
   const Weights& weights() const { return weights_; }
 
   /// Adds the model's inputs and layers to a graph that has its weights. Returns its results under
-  /// transformers' names, for the caller to make outputs or to compute on.
-  Values define(Graph& graph) const;
+  /// transformers' names, for the caller to make outputs or to compute on. An input that is
+  /// among `inputs` is that value, and is not declared.
+  Values define(Graph& graph, const Values& inputs = {}) const;
 
  private:
   std::shared_ptr<const Config> config_;
-  Values (*define_)(Graph&, const Config&);
+  Values (*define_)(const ModelSource&);
+  std::shared_ptr<const SentenceModules> sentence_;
   Weights weights_;
 };
 

@@ -5,6 +5,7 @@
 #include "opweld/device.hpp"
 #include "opweld/engine.hpp"
 #include "opweld/model.hpp"
+#include "opweld/verify.hpp"
 
 namespace opweld {
 

@@ -60,6 +60,35 @@ void bind_comparisons(nb::module_& module) {
       ReleasesGil());
 }
 
+void bind_verdicts(nb::module_& module) {
+  nb::class_<Verdict> verdict(module, "Verdict",
+                              "How far an engine is from fp32, as relative L2 errors.");
+  nb::class_<Verdict::Layer>(verdict, "Layer")
+      .def_ro("name", &Verdict::Layer::name)
+      .def_ro("error", &Verdict::Layer::error)
+      .def_ro("growth", &Verdict::Layer::growth,
+              "Over the largest error among the layers that it reads.");
+  verdict.def_prop_ro("passed", &Verdict::passed)
+      .def_ro("tolerance", &Verdict::tolerance)
+      .def_ro("outputs", &Verdict::outputs)
+      .def_ro("layers", &Verdict::layers, "Those where the error grows, by falling growth.")
+      .def("__bool__", &Verdict::passed)
+      .def("__repr__", text<Verdict>);
+  using Tolerance = std::optional<double>;
+  module.def("verify_path",
+             nb::overload_cast<const std::filesystem::path&, const Tensors&, const EngineOptions&,
+                               Tolerance>(verify),
+             ReleasesGil());
+  module.def(
+      "verify_function",
+      [](const std::function<void(Graph)>& define, const Weights& weights, const Tensors& samples,
+         const EngineOptions& options, Tolerance tolerance) {
+        return verify([&](Graph& graph) { define(Graph(graph)); }, weights, samples, options,
+                      tolerance);
+      },
+      ReleasesGil());
+}
+
 void bind_options(nb::module_& module) {
   using Self = EngineOptions&;
   nb::class_<EngineOptions>(module, "EngineOptions")
@@ -70,6 +99,20 @@ void bind_options(nb::module_& module) {
       .def_rw("rebuild", &EngineOptions::rebuild)
       .def_rw("name", &EngineOptions::name)
       .def_rw("graph_version", &EngineOptions::graph_version)
+      .def_rw("calibration", &EngineOptions::calibration)
+      .def("replace",
+           [](Self self, const std::string& layers, const Operator& op,
+              const std::map<std::string, nb::object>& attributes) {
+             self.replace.push_back({layers, op, to_attributes(attributes)});
+           })
+      .def("keep",
+           [](Self self, const std::string& layers, std::string_view precision) {
+             self.keep.push_back({layers, parse_precision(precision)});
+           })
+      .def("add_range",
+           [](Self self, const std::string& layers, double largest) {
+             self.ranges.push_back({layers, largest});
+           })
       .def("set_precision",
            [](Self self, std::string_view name) { self.precision = parse_precision(name); })
       .def("set_backend",
@@ -98,6 +141,7 @@ Tensors run(Runner& runner, const Tensors& inputs, std::uintptr_t stream,
 void bind_engines(nb::module_& module) {
   bind_options(module);
   bind_comparisons(module);
+  bind_verdicts(module);
 
   nb::class_<TensorSpec>(module, "TensorSpec", "An input or output of an engine.")
       .def_ro("name", &TensorSpec::name)

@@ -33,6 +33,8 @@ void in_python(const std::function<void()>& code) {
   try {
     code();
   } catch (const nb::python_error& raised) {
+    // Timing goes on after an Error, so an interrupt must come again.
+    if (raised.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
     // A host that only logs the text still shows where the user's code failed.
     const Error error(raised.matches(class_of("Error")) ? nb::str(raised.value()).c_str()
                                                         : raised.what());

@@ -61,6 +61,14 @@ void bind_formulas(nb::module_& module) {
            [](const Scalar&) -> bool {
              fail("a formula cannot branch on an element; use opweld.where, &, | and ~");
            })
+      .def("__hash__",
+           [](const Scalar&) -> std::int64_t {
+             fail("an element has no value yet, so it cannot be looked up in a table");
+           })
+      .def("__str__",
+           [](const Scalar&) -> std::string {
+             fail("an element has no value yet, so it cannot be put in text");
+           })
       .def("__neg__", Unary(operator-))
       .def("__invert__", Unary(operator~))
       .def("__abs__", Unary(abs));

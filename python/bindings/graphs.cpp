@@ -81,6 +81,7 @@ void bind_graphs(nb::module_& module) {
           "reshape",
           [](const Value& self, const Numbers& shape) { return self.reshape(to_dims(shape)); },
           "shape"_a)
+      .def("split", &Value::split, "axis"_a, "sizes"_a)
       .def("transpose", &Value::transpose, "order"_a)
       .def(
           "slice",
@@ -156,8 +157,9 @@ void bind_graphs(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::filesystem::path&>(), "folder"_a)
       .def_prop_ro("weights", &Model::weights)
-      .def("define", &Model::define, "graph"_a,
-           "Adds the model's inputs and layers, and returns its results by name.");
+      .def("define", &Model::define, "graph"_a, "inputs"_a = Values(),
+           "Adds the model's layers, and the inputs that are not given. Returns its results by "
+           "name.");
 }
 
 }  // namespace opweld::python

@@ -121,6 +121,7 @@ void bind_schemas(nb::module_& module) {
              new (self) Schema(std::move(schema));
            })
       .def_rw("keeps_types", &Schema::keeps_types)
+      .def_rw("reads_extents", &Schema::reads_extents)
       .def("add_attribute", add_attribute, "name"_a, "value"_a, "element"_a, "required"_a)
       .def("add_output",
            [](Schema& self, const std::string& name, const std::string& alias) {

@@ -17,6 +17,7 @@ from opweld._core import (
     Tensor,
     TensorSpec,
     Value,
+    Verdict,
     Weights,
     abs,
     cdiv,
@@ -39,7 +40,7 @@ from opweld._core import (
     where,
 )
 from opweld._core import version as __version__
-from opweld._engine import Engine, Execution, export_onnx, open_engine
+from opweld._engine import Engine, Execution, export_onnx, open_engine, verify
 from opweld._model import Model, write_safetensors
 from opweld._pack import Operator, Pack, load_pack, ops
 from opweld._pointwise import Pointwise, pointwise
@@ -73,6 +74,7 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "Value",
+    "Verdict",
     "Weights",
     "__version__",
     "abs",
@@ -100,6 +102,7 @@ __all__ = [
     "sin",
     "sqrt",
     "tanh",
+    "verify",
     "where",
     "write_safetensors",
 ]

@@ -1,21 +1,19 @@
 """Opening and running engines."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from opweld import _core
 from opweld._arrays import Array, Exchange
-from opweld._core import Error, Graph, Tensor, TensorSpec, Weights
+from opweld._core import Error, Graph, Tensor, TensorSpec, Verdict, Weights
 from opweld._model import StrPath, locate, named_tensors, portable
-from opweld._pack import AnyPack, as_pack, shape_array
+from opweld._options import Options, Samples, Shape, read_samples, settled, to_core
+from opweld._pack import shape_array
 from opweld._tensorrt import Network
 
-Shape = Sequence[int]
-ShapeRange = str | Shape | tuple[Shape, Shape, Shape]
 AnyWeights = StrPath | Weights | Mapping[str, Array] | None
-Expected = Mapping[str, tuple[str | None, Shape | None]]
 
 
 def _take(
@@ -110,60 +108,22 @@ def open_engine(
     model: StrPath | Callable[[Graph], None] | Network,
     *,
     weights: AnyWeights = None,
-    device: str = "auto",
-    precision: str | None = None,
-    shapes: Mapping[str, ShapeRange] | None = None,
-    packs: Iterable[AnyPack] = (),
-    tf32: bool = False,
-    rebuild: bool = False,
-    name: str = "",
-    graph_version: str | int = "",
-    inputs: Expected | None = None,
-    outputs: Expected | None = None,
-    backend: str | None = None,
-    workspace_bytes: int = 0,
-    optimization_level: int = 3,
-    plugins: Iterable[StrPath] = (),
+    **options: Unpack[Options],
 ) -> Engine:
     """The engine for a Hugging Face folder, a hub id, an engine file or a graph function.
 
-    It comes from the cache, or else is built, tuned and stored there. A range in `shapes` is
-    `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`. `name` and
-    `graph_version` join the key. `inputs` and `outputs` give the `(dtype, shape)` that the caller
-    relies on, with -1 for any extent; it is an error if the engine differs.
-
-    With `backend="tensorrt"`, the model may be an ONNX file or an `opweld.tensorrt.Network` too.
-    The last three options are that backend's.
+    It comes from the cache, or else is built, tuned and stored there. With `backend="tensorrt"`,
+    the model may be an ONNX file or an `opweld.tensorrt.Network` too.
     """
-    packs, plugins = list(map(as_pack, packs)), list(map(portable, plugins))
-    options = _options(precision, shapes, packs)
-    options.device, options.tf32, options.rebuild = device, tf32, rebuild
-    options.name, options.graph_version = name, str(graph_version)
-    options.expect(dict(inputs or {}), dict(outputs or {}))
-    options.set_tensorrt(workspace_bytes, optimization_level, list(plugins))
-    if backend is not None:
-        options.set_backend(backend)
+    options = settled(options)
     if isinstance(model, Network):
-        core = model._open(weights := _weights(weights), options)
+        core = model._open(weights := _weights(weights), to_core(options))
     elif callable(model):
-        core = _core.open_function(model, weights := _weights(weights), options)
+        core = _core.open_function(model, weights := _weights(weights), to_core(options))
     else:
-        core, model = _core.open_path(_path(model, weights), options), portable(model)
-    recipe: dict[str, Any] = {
-        "weights": weights,
-        "device": device,
-        "precision": precision,
-        "shapes": dict(shapes or {}),
-    }
-    recipe |= {"packs": packs, "tf32": tf32, "name": name, "graph_version": graph_version}
-    recipe |= {
-        "inputs": dict(inputs or {}),
-        "outputs": dict(outputs or {}),
-        "backend": backend,
-        "plugins": plugins,
-    }
-    recipe |= {"workspace_bytes": workspace_bytes, "optimization_level": optimization_level}
-    return Engine(core, functools.partial(open_engine, model, **recipe))
+        core, model = _core.open_path(_path(model, weights), to_core(options)), portable(model)
+    options["rebuild"] = False
+    return Engine(core, functools.partial(open_engine, model, weights=weights, **options))
 
 
 def export_onnx(
@@ -171,30 +131,33 @@ def export_onnx(
     path: StrPath,
     *,
     weights: AnyWeights = None,
-    precision: str | None = None,
-    shapes: Mapping[str, ShapeRange] | None = None,
-    packs: Iterable[AnyPack] = (),
+    **options: Unpack[Options],
 ) -> list[Path]:
     """Writes what `open_engine` takes as ONNX, in fp32 by default, and returns the files written.
 
     Large weights go to `path` + `.data`. A pack's operator becomes a node in the pack's domain.
     """
-    options = _options(precision, shapes, packs)
     if callable(model):
-        return _core.export_function(model, _weights(weights), path, options)
-    return _core.export_path(_path(model, weights), path, options)
+        return _core.export_function(model, _weights(weights), path, to_core(settled(options)))
+    return _core.export_path(_path(model, weights), path, to_core(settled(options)))
 
 
-def _options(
-    precision: str | None, shapes: Mapping[str, ShapeRange] | None, packs: Iterable[AnyPack]
-) -> _core.EngineOptions:
-    options = _core.EngineOptions()
-    options.packs = [as_pack(pack)._core for pack in packs]
-    if precision is not None:
-        options.set_precision(precision)
-    for name, shape_range in (shapes or {}).items():
-        options.set_range(name, shape_range)
-    return options
+def verify(
+    model: StrPath | Callable[[Graph], None],
+    samples: Samples,
+    *,
+    weights: AnyWeights = None,
+    tolerance: float | None = None,
+    **options: Unpack[Options],
+) -> Verdict:
+    """The quality gate: opens the engine, and compares it with fp32 on sample inputs.
+
+    The tolerance is a relative L2 error, and follows the precision unless it is given.
+    """
+    arguments = read_samples(samples), to_core(settled(options)), tolerance
+    if callable(model):
+        return _core.verify_function(model, _weights(weights), *arguments)
+    return _core.verify_path(_path(model, weights), *arguments)
 
 
 def _weights(weights: AnyWeights) -> Weights:

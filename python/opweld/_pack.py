@@ -54,6 +54,9 @@ class Operator(_core.QuickCallable):
         )
         return results[0] if len(results) == 1 else tuple(results)
 
+    def _for_layers(self, attributes: object) -> _core.Operator:
+        return self._core
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _operator_in, (_pack_file(self._core), self.name, self.version)
 

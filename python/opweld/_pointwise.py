@@ -5,7 +5,7 @@ import inspect
 import numbers
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -77,6 +77,11 @@ class Pointwise(_core.QuickCallable):
         if self.__module__ != "__main__" and getattr(module, name, None) is self:
             return name
         return Pointwise, (self._formula, [rule.name for rule in self._rules])
+
+    def _for_layers(self, attributes: Mapping[str, Any]) -> _core.Operator:
+        """The parameters that `attributes` lacks are tensors."""
+        arguments = [attributes.get(name, np.empty(0, "float32")) for name in self._names]
+        return self._declare(list(map(_kind, arguments)), arguments)._core
 
     def _parameters(self) -> list[str]:
         """The parameters' names, but none that an operator reserves."""

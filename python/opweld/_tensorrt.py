@@ -16,17 +16,17 @@ _WAITING_LAYERS = ("NON_ZERO", "NMS", "TRIP_LIMIT", "CONDITION")
 Port = tuple[str, str, Sequence[int], bool]
 
 
-def _modules() -> Iterator[Any]:
+def modules() -> Iterator[Any]:
     return (sys.modules[name] for name in _MODULES if hasattr(sys.modules.get(name), "ILogger"))
 
 
 def is_loaded() -> bool:
-    return any(_modules())
+    return any(modules())
 
 
 def _tensorrt() -> Any:
     if is_loaded():
-        return next(_modules())
+        return next(modules())
     try:
         import tensorrt
     except ImportError:

@@ -111,6 +111,8 @@ def _chosen(only: Sequence[str]) -> tuple[str, list[Plugin]]:
 
 
 def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int]) -> bytes:
+    # Freezing imports Triton too, but only an operator's own code imports its compiler.
+    has_used_triton = "triton" in sys.modules
     operators = []
     for plugin in plugins:
         schema, cases = freeze(plugin, architectures)
@@ -124,8 +126,7 @@ def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int]) -> bytes:
                 *(f"any {name}" for name in each.free),
             ]
             print(f"{plugin.plugin_id}({', '.join(parts)})", file=sys.stderr)
-    # Nothing but an operator's own code imports Triton's compiler.
-    has_used_triton = "triton.compiler.code_generator" in sys.modules
+    has_used_triton |= "triton.compiler.code_generator" in sys.modules
     return _core.freeze(operators, sys.modules["triton"].__version__ if has_used_triton else "")
 
 
@@ -162,8 +163,6 @@ def _link(space: str, bundle: bytes, hosts: Sequence[str], output: Path) -> None
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
-    # Line numbers would put this machine's paths in the kernels.
-    os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
     try:
         if options.output.is_dir() or not options.output.parent.is_dir():
             raise Error(f"cannot write {options.output}: it must be a file in a folder that exists")

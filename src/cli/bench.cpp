@@ -115,6 +115,7 @@ class Bench final : public Command {
     }
     Report report;
     const Engine engine = model_.open(report);
+    if (!report.ok) return report;
     for (const TensorSpec& spec : engine.inputs()) {
       if (!spec.optional && !inputs.contains(spec.name)) shapes.emplace(spec.name, spec.range.opt);
     }

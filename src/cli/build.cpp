@@ -14,6 +14,7 @@ class Build final : public Command {
     Report report;
     const bool is_engine_file = model_.rebuild_if_engine_file();
     const Engine engine = model_.open(report);
+    if (!report.ok) return report;
     if (output_.empty() && is_engine_file && !Store().find(Store::Kind::engines, engine.key())) {
       fail("the cache could not keep the new engine; give -o to write it to a file");
     }

@@ -10,8 +10,16 @@ class Export final : public Command {
   }
 
   Report run() override {
-    const std::vector files = export_onnx(model_.path(), output_, model_.options());
-    return {{{"file", output_}, {"files", files}}, formatted("wrote {}\n", join(files, " and "))};
+    EngineOptions options = model_.options();
+    Report report;
+    if (std::filesystem::is_directory(model_.path()))
+      options.precision = options.precision.value_or(Precision::fp32);
+    model_.verify(report, options);
+    if (!report.ok) return report;
+    const std::vector files = export_onnx(model_.path(), output_, options);
+    report.json.update({{"file", output_}, {"files", files}});
+    report.text += formatted("wrote {}\n", join(files, " and "));
+    return report;
   }
 
  private:

@@ -5,8 +5,7 @@
 #include "device/gpu.hpp"
 #include "device/nvrtc.hpp"
 #include "engine/tensorrt.hpp"
-#include "ops/cublas.hpp"
-#include "ops/onednn.hpp"
+#include "ops/convolution.hpp"
 
 namespace opweld::cli {
 namespace {
@@ -47,6 +46,10 @@ class Info final : public Command {
     add_library(report, "NVRTC", [] { return cuda_version_text(Nvrtc::open()->version()); });
     add_library(report, "cuBLASLt", [] {
       const std::int64_t number = cublas_version();
+      return formatted("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+    });
+    add_library(report, "cuDNN", [] {
+      const std::int64_t number = cudnn_version();
       return formatted("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
     });
     add_library(report, "oneDNN", [] {

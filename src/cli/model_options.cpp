@@ -17,6 +17,56 @@ std::int64_t peak_host_bytes() {
   return kibibytes * 1024;
 }
 
+Attribute to_attribute(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number())
+    return value.is_number_float() ? Attribute(value.get<double>()) : value.get<std::int64_t>();
+  if (!value.is_array() || !std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_number)))
+    fail("{} is not a number, a bool, a string or a list of numbers", json_text(value));
+  if (std::any_of(value.begin(), value.end(), std::mem_fn(&Json::is_number_float)))
+    return value.get<std::vector<double>>();
+  return value.get<std::vector<std::int64_t>>();
+}
+
+// `name=value, ...`, whose values are JSON.
+Attributes parse_attributes(std::string_view text) {
+  Attributes attributes;
+  std::string part;
+  const auto take = [&] {
+    const auto [name, value] = split_assignment("an attribute", std::exchange(part, ""));
+    attributes[split(name, ',')[0]] =
+        to_attribute(parse_json_object("{\"value\":" + value + "}").at("value"));
+  };
+  bool is_quoted = false;
+  bool is_listed = false;
+  for (const char letter : text) {
+    is_quoted ^= letter == '"';
+    is_listed = letter == '[' || (is_listed && letter != ']');
+    letter == ',' && !is_quoted && !is_listed ? take() : part.push_back(letter);
+  }
+  if (!part.empty()) take();
+  return attributes;
+}
+
+Replacement parse_replacement(const std::string& text, std::vector<Pack> packs) {
+  const std::pair assignment = split_assignment("--replace", text);
+  const std::string& call = assignment.second;
+  const std::string name = call.substr(0, call.find('('));
+  if (name.find("::") == std::string::npos || (name != call && !call.ends_with(')')))
+    throw UsageError("--replace takes LAYER_GLOB=ns::op, not " + text);
+  const Attributes attributes = parse_option("--replace", [&] {
+    return name == call
+               ? Attributes()
+               : parse_attributes(call.substr(name.size() + 1, call.size() - name.size() - 2));
+  });
+  packs.push_back(builtins());
+  for (const Pack& pack : packs) {
+    if (name.starts_with(pack.name() + "::")) return {assignment.first, pack.op(name), attributes};
+  }
+  fail("--replace needs the pack that declares {}; pass it with --pack", name);
+}
+
 }  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
@@ -24,9 +74,21 @@ ModelOptions::ModelOptions(Parser& parser) {
                   "A Hugging Face folder, an engine file or, for TensorRT, an ONNX file");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
-                "fp32, fp16 or bf16 (default: fp32 on a CPU, fp16 on a GPU)");
+                "fp32, fp16, bf16, int8 or fp8 (default: fp32 on a CPU, fp16 on a GPU)");
   parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
-  parser.option("--pack", packs_, "A pack that an engine file needs");
+  parser.option("--pack", packs_, "A pack that --replace or an engine file needs");
+  parser.option(
+      "--replace", replace_,
+      "LAYER_GLOB=ns::op, or ns::op(name=value, ...): your operator in each layer's place");
+  parser.option("--keep", keep_,
+                "LAYER_GLOB[=PRECISION]: layers that stay in fp32, or in that precision");
+  parser.option("--calibrate", calibrate_,
+                "Sample inputs that give int8 or fp8 products their ranges");
+  parser.option("--range", ranges_,
+                "LAYER_GLOB=LARGEST: the range of a product's input, in place of calibration");
+  parser.option("--verify", verify_, "Sample inputs on which the engine must be near to fp32");
+  parser.option("--tolerance", tolerance_,
+                "How near, as a relative L2 error (default: by the precision)");
   parser.option("--name", name_, "A label that joins the key; an engine file must have it");
   parser.option("--graph-version", graph_version_, "Another such label");
   parser.option("--backend", backend_, "native or tensorrt");
@@ -72,11 +134,47 @@ EngineOptions ModelOptions::options() const {
     options.tensorrt.optimization_level = static_cast<int>(level);
   }
   options.tensorrt.plugins.assign(plugins_.begin(), plugins_.end());
+  add_layer_options(options);
   return options;
 }
 
+void ModelOptions::add_layer_options(EngineOptions& options) const {
+  for (const std::string& text : replace_)
+    options.replace.push_back(parse_replacement(text, options.packs));
+  for (const std::string& text : keep_) {
+    const std::pair assignment =
+        split_assignment("--keep", text.find('=') == std::string::npos ? text + "=fp32" : text);
+    options.keep.push_back({assignment.first, parse_option("--keep", [&] {
+                              return parse_precision(assignment.second);
+                            })});
+  }
+  for (const std::string& text : ranges_) {
+    const auto [layers, largest] = split_assignment("--range", text);
+    options.ranges.push_back({layers, parse_amount("--range", largest)});
+  }
+  if (!calibrate_.empty()) options.calibration = read_inputs({calibrate_});
+  if (verify_.empty() && !tolerance_.empty()) throw UsageError("--tolerance needs --verify");
+  if (!tolerance_.empty()) parse_amount("--tolerance", tolerance_);
+}
+
+void ModelOptions::verify(Report& report, const EngineOptions& options) const {
+  if (verify_.empty()) return;
+  const Verdict verdict = opweld::verify(
+      model_, read_inputs({verify_}), options,
+      tolerance_.empty() ? std::nullopt : std::optional(parse_amount("--tolerance", tolerance_)));
+  Json layers = Json::array();
+  for (const Verdict::Layer& layer : verdict.layers)
+    layers.push_back({{"name", layer.name}, {"error", layer.error}, {"growth", layer.growth}});
+  report.json["verify"] = {{"passed", verdict.passed()},
+                           {"tolerance", verdict.tolerance},
+                           {"outputs", verdict.outputs},
+                           {"layers", layers}};
+  report.text += to_string(verdict);
+  report.ok = verdict.passed();
+}
+
 Engine ModelOptions::open(Report& report) const {
-  const EngineOptions chosen = options();
+  EngineOptions chosen = options();
   // Starting CUDA is no part of opening an engine.
   if (device_ != "auto") find_device(device_);
   const auto start = std::chrono::steady_clock::now();
@@ -91,6 +189,8 @@ Engine ModelOptions::open(Report& report) const {
   report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
                           engine.was_built() ? "built" : "opened", engine.precision(),
                           engine.device(), target_of(engine.device()).identity[0].value, seconds);
+  chosen.rebuild = false;
+  verify(report, chosen);
   return engine;
 }
 

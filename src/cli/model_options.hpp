@@ -13,12 +13,18 @@ class ModelOptions {
 
   const std::string& path() const { return model_; }
   EngineOptions options() const;
-  /// Opens the engine, and starts the report with where it came from.
+  /// With `--verify`, runs the quality gate, adds it to the report, and fails the report if it
+  /// does.
+  void verify(Report& report, const EngineOptions& options) const;
+
+  /// Opens the engine, and starts the report with where it came from. It runs that gate too.
   Engine open(Report& report) const;
   /// Has an engine file built again from its graph, rather than opened. Returns whether it is one.
   bool rebuild_if_engine_file();
 
  private:
+  void add_layer_options(EngineOptions& options) const;
+
   std::string model_;
   std::string device_ = "auto";
   std::string precision_;
@@ -30,6 +36,12 @@ class ModelOptions {
   std::string graph_version_;
   std::vector<std::string> shapes_;
   std::vector<std::string> packs_;
+  std::vector<std::string> replace_;
+  std::vector<std::string> keep_;
+  std::vector<std::string> ranges_;
+  std::string calibrate_;
+  std::string verify_;
+  std::string tolerance_;
   bool rebuild_ = false;
   bool tf32_ = false;
 };

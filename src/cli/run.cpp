@@ -15,7 +15,9 @@ class Run final : public Command {
     if (inputs_.empty()) throw UsageError("run needs --input");
     const Tensors inputs = read_inputs(inputs_);
     Report report;
-    const Tensors outputs = model_.open(report).run(inputs);
+    const Engine engine = model_.open(report);
+    if (!report.ok) return report;
+    const Tensors outputs = engine.run(inputs);
     if (output_.ends_with(".npy")) {
       if (outputs.size() != 1) {
         fail("{} holds one tensor, but there are {}; use .safetensors", output_, outputs.size());

@@ -25,6 +25,17 @@ class Library {
     return reinterpret_cast<Function*>(require(symbol));
   }
 
+  /// Becomes a pointer to whatever function it is assigned to.
+  struct Symbol {
+    template <class Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+    void* address;
+  };
+  /// Throws if the library has no such symbol.
+  Symbol symbol(const char* name) const { return {require(name)}; }
+
   const Path& path() const { return path_; }
 
  private:

@@ -13,13 +13,9 @@ namespace {
 using Kind = Region::Kind;
 
 void run_passes(GraphData& graph, const BuildSettings& settings) {
-  prune(graph);
-  fold_constants(graph);
-  if (settings.precision != Precision::fp32) {
-    lower_precision(graph, float_type(settings.precision), settings.target);
-  }
+  apply_numerics(graph, settings.numerics, settings.target, Products::fused);
   if (settings.tf32) allow_tf32(graph);
-  fuse_linear_epilogues(graph, settings.target);
+  fuse_epilogues(graph, settings.target);
   pack_linears(graph);
   fuse_residual_norms(graph, settings.target);
   fuse_pointwise(graph, settings.target);

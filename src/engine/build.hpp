@@ -2,21 +2,16 @@
 #pragma once
 
 #include "core/store.hpp"
+#include "engine/numerics.hpp"
 #include "engine/plan.hpp"
-#include "opweld/engine.hpp"
 
 namespace opweld {
-
-/// What a precision computes f32 tensors in.
-inline DType float_type(Precision precision) {
-  return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
-}
 
 struct BuildSettings {
   Target target;
   /// Where tactics are timed. With none, all are compiled and checked, and the first is taken.
   std::optional<Device> device;
-  Precision precision = Precision::fp32;
+  Numerics numerics;
   bool tf32 = false;
 };
 

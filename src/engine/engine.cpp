@@ -10,7 +10,7 @@
 namespace opweld {
 namespace {
 
-constexpr std::array<std::string_view, 3> precision_names{"fp32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 5> precision_names{"fp32", "fp16", "bf16", "int8", "fp8"};
 
 }  // namespace
 

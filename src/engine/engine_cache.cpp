@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "engine/network_operator.hpp"
 #include "engine/network_plan.hpp"
+#include "engine/samples.hpp"
 #include "opweld/device.hpp"
 
 namespace opweld {
@@ -62,9 +63,7 @@ void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
   recipe.target = target_of(device_);
   recipe.software = software_for(device_.kind);
   if (is_tensorrt) recipe.software.push_back({"TensorRT", version});
-  if (recipe.precision == Precision::bf16 && device_.is_cuda() && recipe.target.architecture < 80) {
-    fail("{} is sm_{}, and bf16 needs sm_80", device_, recipe.target.architecture);
-  }
+  check_device(recipe.numerics(), recipe.target);
 }
 
 void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
@@ -72,6 +71,10 @@ void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
     operators_.insert(operators_.begin(), op);
     recipe.operators.push_back(property_of(*op));
   }
+  const auto convolves = [](const GraphData::Node& node) { return node.is("conv2d"); };
+  if (recipe.backend == Backend::native && device_.is_cuda() &&
+      std::ranges::any_of(graph.nodes, convolves))
+    recipe.software.push_back(cudnn_property());
   if (recipe.backend != Backend::tensorrt) return;
   for (const Path& library : plugin_libraries()) {
     recipe.operators.push_back({library.filename(), digest_of(text_of(map_file(library)))});
@@ -106,7 +109,7 @@ std::optional<EngineFile> EngineCache::find(const std::string& key, bool reports
 
 BuiltPlan EngineCache::build(const Recipe& recipe, const Source& source) const {
   if (recipe.backend == Backend::native) {
-    return build_plan(source.graph, {recipe.target, device_, recipe.precision, recipe.tf32},
+    return build_plan(source.graph, {recipe.target, device_, recipe.numerics(), recipe.tf32},
                       store_);
   }
   const NetworkBuild build{tensorrt_with_plugins(), recipe, device_, store_};
@@ -114,7 +117,11 @@ BuiltPlan EngineCache::build(const Recipe& recipe, const Source& source) const {
                                    : build_network(build, source.graph);
 }
 
-EngineFile EngineCache::build_and_store(const Recipe& recipe, const Source& source) const {
+EngineFile EngineCache::build_and_store(Recipe recipe, const Source& source) const {
+  Numerics numerics = recipe.numerics();
+  find_ranges(
+      numerics, source.graph, options_, [&] { return device_; }, store_);
+  recipe.ranges = std::move(numerics.ranges);
   const EngineWriter writer(recipe, source.graph, build(recipe, source));
   const auto write = [&](const Sink& sink) {
     writer.write(sink);

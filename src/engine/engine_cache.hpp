@@ -46,7 +46,7 @@ class EngineCache {
   std::vector<Path> plugin_libraries() const;
   const TensorRt& tensorrt_with_plugins() const;
   BuiltPlan build(const Recipe& recipe, const Source& source) const;
-  EngineFile build_and_store(const Recipe& recipe, const Source& source) const;
+  EngineFile build_and_store(Recipe recipe, const Source& source) const;
 
   const EngineOptions& options_;
   FindTensorRt tensorrt_;

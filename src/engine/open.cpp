@@ -3,7 +3,9 @@
 
 #include "core/digest.hpp"
 #include "core/text.hpp"
+#include "engine/samples.hpp"
 #include "engine/weight_digests.hpp"
+#include "graph/layers.hpp"
 #include "graph/onnx_export.hpp"
 #include "graph/passes.hpp"
 #include "opweld/device.hpp"
@@ -24,7 +26,9 @@ class Opener {
                 .tf32 = options.tf32,
                 .backend = backend,
                 .workspace_bytes = options.tensorrt.workspace_bytes,
-                .optimization_level = options.tensorrt.optimization_level} {
+                .optimization_level = options.tensorrt.optimization_level,
+                .kept = kept_in(options),
+                .ranges_source = ranges_digest(options)} {
     cache_.choose_device(options.device, recipe_);
   }
 
@@ -70,21 +74,32 @@ class Opener {
 void check_network_options(const EngineOptions& options, const char* source) {
   if (options.backend == Backend::native)
     fail("only TensorRT builds from {}; give --backend tensorrt", source);
-  if (options.precision) fail("{} fixes the type of each tensor, so it takes no precision", source);
+  if (!options.replace.empty()) fail("{} has no layers to replace", source);
+  if (options.precision || !options.keep.empty())
+    fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
 
 Tensor bytes_in(const Buffer& file) { return {file, u8, {file.bytes}}; }
 
 }  // namespace
 
-GraphData graph_from(const GraphFunction& define, Weights weights, const ShapeRanges& shapes) {
-  Graph graph(std::move(weights), shapes);
+GraphData graph_from(const GraphFunction& define, Weights weights, const EngineOptions& options) {
+  Graph graph(std::move(weights), options.shapes);
   define(graph);
   GraphData data = graph.data();
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
   check_ranges(data);
   prune(data);
+  for (const Replacement& each : options.replace)
+    replace_layers(data, each.layers, each.op.definition(), each.attributes);
   return data;
+}
+
+std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,
+                               const EngineOptions& options) {
+  find_ranges(
+      numerics, graph, options, [&] { return find_device(options.device); }, Store());
+  return write_onnx(file, to_onnx(for_export(graph, numerics)));
 }
 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
@@ -94,7 +109,7 @@ Engine open_graph(const GraphFunction& define, Weights weights, const EngineOpti
   Opener opener(options, backend,
                 options.precision.value_or(is_on_gpu ? Precision::fp16 : Precision::fp32),
                 tensorrt);
-  GraphData graph = graph_from(define, std::move(weights), options.shapes);
+  GraphData graph = graph_from(define, std::move(weights), options);
   inline_formulas(graph);
   return opener.open_graph(graph);
 }
@@ -146,8 +161,9 @@ Engine open_engine(const NetworkFunction& fill, const Weights& weights,
 
 std::vector<Path> export_onnx(const GraphFunction& define, Weights weights, const Path& file,
                               const EngineOptions& options) {
-  return write_onnx(file, to_onnx(graph_from(define, std::move(weights), options.shapes),
-                                  float_type(options.precision.value_or(Precision::fp32))));
+  return export_graph(graph_from(define, std::move(weights), options),
+                      {options.precision.value_or(Precision::fp32), kept_in(options)}, file,
+                      options);
 }
 
 }  // namespace opweld

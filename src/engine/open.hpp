@@ -5,8 +5,13 @@
 
 namespace opweld {
 
-/// The graph that a function makes, without the nodes that no output needs.
-GraphData graph_from(const GraphFunction& define, Weights weights, const ShapeRanges& shapes);
+/// The graph that a function makes, without the nodes that no output needs, and with the options'
+/// replacements.
+GraphData graph_from(const GraphFunction& define, Weights weights, const EngineOptions& options);
+
+/// Finds the ranges that `numerics` lacks, and writes ONNX.
+std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,
+                               const EngineOptions& options);
 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
                   const FindTensorRt& tensorrt);
@@ -17,6 +22,9 @@ Engine open_onnx_file(const Path& path, const EngineOptions& options, const Find
 /// Opens an engine file, or what was built from it for this machine.
 Engine open_engine_file(const Path& path, const EngineOptions& options,
                         const FindTensorRt& tensorrt);
+
+/// Throws for options that only a model can honour.
+void check_file_options(const EngineOptions& options);
 
 /// The graph in an engine file. Throws if it has none, or a pack is missing.
 GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators);

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "engine/network_operator.hpp"
 #include "engine/open.hpp"
+#include "engine/samples.hpp"
 #include "op/tuner.hpp"
 
 namespace opweld {
@@ -63,9 +64,7 @@ class FileOpener {
 
  private:
   void check_labels() const {
-    if (!options_.shapes.empty()) {
-      fail("an engine file keeps its ranges of shapes; for others, open the model instead");
-    }
+    check_file_options(options_);
     const auto check = [](const char* label, const std::string& found, const std::string& wanted) {
       if (wanted.empty() || wanted == found) return;
       fail("its {} is \"{}\", but \"{}\" is expected", label, found, wanted);
@@ -87,6 +86,10 @@ class FileOpener {
         .workspace_bytes = is_converted ? options_.tensorrt.workspace_bytes : then.workspace_bytes,
         .optimization_level =
             is_converted ? options_.tensorrt.optimization_level : then.optimization_level};
+    const std::string source = ranges_digest(options_);
+    now_.kept = options_.keep.empty() ? then.kept : kept_in(options_);
+    now_.ranges_source = source.empty() ? then.ranges_source : source;
+    now_.ranges = then.ranges;
     const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
     cache_.choose_device(options_.device != "auto" ? options_.device
                          : stays_on_cpu            ? "cpu"
@@ -103,6 +106,7 @@ class FileOpener {
                             {"backend", to_string(recipe.backend)}};
       if (recipe.backend == Backend::tensorrt && !recipe.software.empty())
         properties.push_back(recipe.software.back());
+      std::ranges::copy(precisions_of(recipe), std::back_inserter(properties));
       // A CPU engine holds no machine code, so any CPU runs it.
       const std::size_t count = recipe.target.is_cuda() ? recipe.target.identity.size() : 1;
       for (const Property& property : std::span(recipe.target.identity).first(count)) {
@@ -134,6 +138,8 @@ class FileOpener {
     if (options_.device != "auto") command += " --device " + options_.device;
     if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
     if (now_.tf32 && !then.tf32) command += " --tf32";
+    if (precisions_of(now_) != precisions_of(then))
+      command += " with these --keep, --calibrate and --range";
     if (then.operators.empty()) return command;
     return formatted("{} --pack LIB (for {})", command,
                      join(then.operators, ", ", &Property::name));
@@ -156,6 +162,8 @@ class FileOpener {
   Engine load(EngineFile file) const {
     Properties current = conditions_of(now_);
     for (const DefinitionPointer& op : operators_) current.push_back(property_of(*op));
+    const auto is_cudnn = [](const Property& each) { return each.name == "cuDNN"; };
+    if (std::ranges::any_of(file.recipe.software, is_cudnn)) current.push_back(cudnn_property());
     std::erase_if(current, [](const Property& each) { return each.name == "NVRTC"; });
     if (!differences(conditions_of(file.recipe), current).empty()) choose_again(file.plan);
     return cache_.load(std::move(file), false);
@@ -205,6 +213,13 @@ class FileOpener {
 };
 
 }  // namespace
+
+void check_file_options(const EngineOptions& options) {
+  if (!options.shapes.empty())
+    fail("an engine file keeps its ranges of shapes; for others, open the model instead");
+  if (!options.replace.empty())
+    fail("an engine file keeps its layers; to replace some, open the model instead");
+}
 
 GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators) {
   if (file.recipe.graph.outputs.empty())

@@ -9,8 +9,7 @@
 #include "core/version.hpp"
 #include "device/gpu.hpp"
 #include "device/nvrtc.hpp"
-#include "ops/cublas.hpp"
-#include "ops/onednn.hpp"
+#include "ops/convolution.hpp"
 
 namespace opweld {
 namespace {
@@ -43,9 +42,19 @@ Properties software_for(Device::Kind kind) {
   return software;
 }
 
+Property cudnn_property() { return {"cuDNN", version_or_none(cudnn_version)}; }
+
 Property property_of(const Definition& definition) {
   return {formatted("{} version {}", definition.name(), definition.schema().id.version),
           definition.digest()};
+}
+
+Properties precisions_of(const Recipe& recipe) {
+  const auto describe = [](const LayerPrecision& kept) {
+    return formatted("{}={}", kept.layers, kept.precision);
+  };
+  return {{"list of kept layers", join(recipe.kept, " ", describe)},
+          {"calibration", recipe.ranges_source}};
 }
 
 Properties conditions_of(const Recipe& recipe) {
@@ -54,6 +63,8 @@ Properties conditions_of(const Recipe& recipe) {
                  {"precision", to_string(recipe.precision)},
                  {"tf32", recipe.tf32 ? "on" : "off"}};
   all.push_back({"backend", to_string(recipe.backend)});
+  std::ranges::copy_if(precisions_of(recipe), std::back_inserter(all),
+                       [](const Property& each) { return !each.value.empty(); });
   if (recipe.backend == Backend::tensorrt) {
     all.push_back({"workspace", std::to_string(recipe.workspace_bytes)});
     all.push_back({"optimization level", std::to_string(recipe.optimization_level)});

@@ -1,12 +1,11 @@
 // What an engine was built from, and under which conditions. Every release can read it.
 #pragma once
 
+#include "engine/numerics.hpp"
 #include "graph/saved_graph.hpp"
-#include "opweld/engine.hpp"
 
 namespace opweld {
 
-constexpr Precision last_enumerator(Precision) { return Precision::bf16; }
 constexpr Backend last_enumerator(Backend) { return Backend::tensorrt; }
 
 using Properties = std::vector<Property>;
@@ -26,19 +25,30 @@ struct Recipe {
   Backend backend = Backend::native;
   std::int64_t workspace_bytes = 0;  ///< This and the next are TensorRT's.
   int optimization_level = 0;
+  std::vector<Numerics::Kept> kept;
+  std::string ranges_source;       ///< The digest of the samples and ranges that were given.
+  std::vector<InputRange> ranges;  ///< They follow from the rest, so they are not in the key.
+
+  Numerics numerics() const { return {precision, kept, ranges}; }
 
   static auto fields(auto& r) {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
                     r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
-                    r.optimization_level);
+                    r.optimization_level, r.kept, r.ranges_source, r.ranges);
   }
 };
 
 /// This machine's `Recipe::software`, for one kind of device.
 Properties software_for(Device::Kind kind);
 
+/// It joins that of a graph with a convolution. Loading the library takes too long for the others.
+Property cudnn_property();
+
 /// An operator's entry in `Recipe::operators`.
 Property property_of(const Definition& definition);
+
+/// The layers that it keeps, and where its ranges came from.
+Properties precisions_of(const Recipe& recipe);
 
 /// Everything that the key is the digest of.
 Properties conditions_of(const Recipe& recipe);

@@ -27,16 +27,17 @@ bool is_foldable(const GraphData& graph, const GraphData::Node& node) {
     if (operand.has_values || !is_constant(operand.shape)) return false;
     growth += volume(operand.shape).value();
   }
-  return growth <= max_growth && !tactics_of(graph, node, target_of(Device::cpu())).empty();
+  return growth <= max_growth && !node.is("dequantize") &&
+         !tactics_of(graph, node, target_of(Device::cpu())).empty();
 }
 
 // A copy that an in-place operator is free to change.
-std::optional<Tensor> tensor_of(const GraphData& graph, int input) {
+std::optional<Tensor> copy_of(const GraphData& graph, int input) {
   if (input < 0) return std::nullopt;
   const Operand& operand = graph.values[input].operand;
   const Extents shape = evaluate(operand.shape, {});
   if (!operand.has_values) {
-    return Tensor(materialize(graph.values[input]), operand.dtype, shape).converted(operand.dtype);
+    return tensor_of(graph.values[input]).converted(operand.dtype);
   }
   const Extents numbers = evaluate(operand.values, {});
   return Tensor::of<std::int64_t>(shape, {numbers.begin(), numbers.end()});
@@ -48,7 +49,7 @@ void fold_constants(GraphData& graph) {
   std::erase_if(graph.nodes, [&](const GraphData::Node& node) {
     if (!is_foldable(graph, node)) return false;
     std::vector<std::optional<Tensor>> inputs;
-    for (const int input : node.inputs) inputs.push_back(tensor_of(graph, input));
+    for (const int input : node.inputs) inputs.push_back(copy_of(graph, input));
     const std::vector<Tensor> results = Operator(node.definition)(inputs, node.attributes);
     for (std::size_t i = 0; i < results.size(); ++i) {
       GraphData::Value& value = graph.values[node.outputs[i]];

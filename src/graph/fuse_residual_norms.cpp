@@ -7,7 +7,7 @@ void fuse_residual_norms(GraphData& graph, const Target& target) {
   constexpr std::size_t residual = 3;
   const Fusion fusion(graph, target);
   for (GraphData::Node& norm : graph.nodes) {
-    if (!norm.is("layer_norm") || norm.inputs[residual] >= 0) continue;
+    if ((!norm.is("layer_norm") && !norm.is("rms_norm")) || norm.inputs[residual] >= 0) continue;
     const GraphData::Node* sum = fusion.sole_source(norm.inputs[0], "add");
     // Only the residual may broadcast, so each side is tried as x.
     for (int side = 0; sum != nullptr && side < 2; ++side) {

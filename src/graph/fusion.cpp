@@ -31,16 +31,28 @@ Fusion::Fusion(GraphData& graph, const Target& target)
   for (const GraphData::Port& port : graph.outputs) ++readers_[port.value];
 }
 
+const GraphData::Node* Fusion::source(int value, std::string_view builtin) const {
+  if (value < 0 || value >= std::ssize(sources_) || sources_[value] < 0) return nullptr;
+  const GraphData::Node& node = graph_.nodes[sources_[value]];
+  return node.is(builtin) ? &node : nullptr;
+}
+
 const GraphData::Node* Fusion::sole_source(int value, std::string_view builtin) const {
-  if (value < 0 || readers_[value] != 1 || sources_[value] < 0) return nullptr;
-  const GraphData::Node& source = graph_.nodes[sources_[value]];
-  return source.is(builtin) ? &source : nullptr;
+  const GraphData::Node* node = source(value, builtin);
+  return node != nullptr && readers_[value] == 1 ? node : nullptr;
 }
 
 bool Fusion::has_tuned_tactic(const GraphData::Node& node) const {
   const std::vector<ResolvedTactic> tactics = tactics_of(graph_, node, target_);
   return std::any_of(tactics.begin(), tactics.end(),
                      [](const ResolvedTactic& tactic) { return !tactic.last_resort; });
+}
+
+// Whether it has no rule on shapes but those that `model` has.
+bool Fusion::has_rules_of(const GraphData::Node& model, const ResolvedSignature& signature) const {
+  return signature.constraints.empty() ||
+         signature.constraints.size() <=
+             model.definition->signature(graph_.request_of(model)).constraints.size();
 }
 
 bool Fusion::try_replace(GraphData::Node& node, GraphData::Node fused,
@@ -50,7 +62,7 @@ bool Fusion::try_replace(GraphData::Node& node, GraphData::Node fused,
     const Operand& before = graph_.values[node.outputs[0]].operand;
     const Operand& after = signature.outputs[0];
     if (before.dtype != after.dtype || !identical(before.shape, after.shape) ||
-        !signature.constraints.empty()) {
+        !has_rules_of(model, signature)) {
       return false;
     }
   } catch (const Error&) {

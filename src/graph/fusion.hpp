@@ -9,7 +9,9 @@ class Fusion {
  public:
   Fusion(GraphData& graph, const Target& target);
 
-  /// The node that makes `value`, if it is this built-in and only one input reads the value.
+  /// The node that makes `value`, if it is this built-in.
+  const GraphData::Node* source(int value, std::string_view builtin) const;
+  /// The same, if only one input reads the value.
   const GraphData::Node* sole_source(int value, std::string_view builtin) const;
 
   /// Puts `fused` in the place of `node`, unless it is invalid, gives other types or shapes, or
@@ -18,6 +20,7 @@ class Fusion {
                    const GraphData::Node& model) const;
 
  private:
+  bool has_rules_of(const GraphData::Node& model, const ResolvedSignature& signature) const;
   bool has_tuned_tactic(const GraphData::Node& node) const;
 
   GraphData& graph_;

@@ -134,6 +134,15 @@ Value Value::slice(int axis, const Dim& start, const Dim& stop, int step) const 
                       {{"axis", axis}, {"step", step}});
 }
 
+std::vector<Value> Value::split(int axis, const std::vector<std::int64_t>& sizes) const {
+  std::vector<Value> parts;
+  do {
+    parts.push_back(
+        graph().call("split", {*this}, {{"sizes", sizes}, {"axis", axis}, {"part", parts.size()}}));
+  } while (parts.size() < sizes.size());
+  return parts;
+}
+
 Value operator+(const Value& a, const Value& b) { return a.graph().call("add", {a, b}); }
 Value operator-(const Value& a, const Value& b) { return a.graph().call("subtract", {a, b}); }
 Value operator*(const Value& a, const Value& b) { return a.graph().call("multiply", {a, b}); }

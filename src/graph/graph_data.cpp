@@ -43,7 +43,7 @@ int GraphData::add_value(Value value) {
 GraphData::Node GraphData::make_node(const std::string& layer, DefinitionPointer definition,
                                      std::vector<int> node_inputs, const Attributes& attributes) {
   if (nodes.size() >= max_nodes) fail("a graph has at most {} nodes", max_nodes);
-  std::string name = definition->name().substr(definition->name().find("::") + 2);
+  std::string name = definition->schema().id.short_name();
   if (!layer.empty()) name = layer + "/" + name;
   if (const int count = ++name_counts[name]; count > 1) name += formatted("#{}", count);
   node_inputs.resize(std::max(node_inputs.size(), definition->schema().inputs.size()), -1);
@@ -91,6 +91,10 @@ std::string layer_of(const GraphData::Node& node) {
 
 GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name) {
   return {std::move(name), dense_operand(dtype, to_shape(tensor.shape())), {tensor}};
+}
+
+Tensor tensor_of(const GraphData::Value& constant) {
+  return {materialize(constant), constant.operand.dtype, evaluate(constant.operand.shape, {})};
 }
 
 Buffer materialize(const GraphData::Value& constant) {

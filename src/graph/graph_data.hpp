@@ -72,6 +72,9 @@ std::string layer_of(const GraphData::Node& node);
 /// A constant's bytes.
 Buffer materialize(const GraphData::Value& constant);
 
+/// The same as a tensor, which may be read-only and not aligned.
+Tensor tensor_of(const GraphData::Value& constant);
+
 /// A host tensor as a constant of a type.
 GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name = "");
 

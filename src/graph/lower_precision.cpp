@@ -10,20 +10,20 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(GraphData& graph, DType dtype, const Target& target)
-      : graph_(graph), dtype_(dtype), target_(target) {
+  Lowering(GraphData& graph, const Target& target) : graph_(graph), target_(target) {
     for (const GraphData::Value& value : graph.values) declared_.push_back(value.operand.dtype);
     for (const GraphData::Node& node : graph.nodes) roles_[node.name] = role_of(node);
   }
 
-  void run() {
+  void run(const std::function<DType(const GraphData::Node&)>& type_of) {
     for (GraphData::Node& node : std::exchange(graph_.nodes, {})) {
-      GraphData::Node lowered = with_inputs(node, dtype_);
-      if (!can_run(lowered)) {
+      const DType dtype = type_of(node);
+      GraphData::Node lowered = with_inputs(node, dtype);
+      if (dtype != f32 && (!can_run(lowered) || is_too_narrow(node, dtype))) {
         lowered = with_inputs(node, f32);
         if (can_run(lowered) && warned_.insert(node.definition->name()).second) {
           warn(formatted("{} does not take {} on this device, so it computes in f32",
-                         node.definition->name(), dtype_));
+                         node.definition->name(), dtype));
         }
       }
       graph_.resolve(lowered);
@@ -57,13 +57,32 @@ class Lowering {
     };
     // A formula computes in f32 anyway, so a lone number keeps its digits there.
     const bool keeps_numbers = node.definition->schema().is_pointwise;
-    for (int& input : node.inputs) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      int& input = node.inputs[i];
       if (input < 0 || (role == Role::view && !graph_.values[input].is_constant())) continue;
-      const bool lowers =
-          role != Role::exact && declared_[input] == f32 && !(keeps_numbers && is_number(input));
+      const bool lowers = role != Role::exact && declared_[input] == f32 &&
+                          node.definition->schema().takes(i, floats) &&
+                          !(keeps_numbers && is_number(input));
       input = converted(input, lowers ? floats : declared_[input], layer_of(node));
     }
+    if (widens(node) && role == Role::arithmetic) node.attributes["to"] = to_string(floats);
     return node;
+  }
+
+  // Whether its result's type is an attribute, since its operands have 8 bits.
+  static bool widens(const GraphData::Node& node) {
+    return node.is("dequantize") || node.is("quantized_linear");
+  }
+
+  // An input that must be f32, as a scale, stays so. This is whether they all must.
+  bool is_too_narrow(const GraphData::Node& node, DType dtype) const {
+    bool has_f32 = false;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] < 0 || declared_[node.inputs[i]] != f32) continue;
+      if (node.definition->schema().takes(i, dtype)) return false;
+      has_f32 = true;
+    }
+    return has_f32 && !widens(node) && roles_.at(node.name) == Role::arithmetic;
   }
 
   bool can_run(const GraphData::Node& node) const try {
@@ -85,7 +104,6 @@ class Lowering {
   }
 
   GraphData& graph_;
-  DType dtype_;
   const Target& target_;
   std::vector<DType> declared_;  ///< Each value's type before this pass.
   std::map<std::pair<int, DType>, int> conversions_;
@@ -95,14 +113,15 @@ class Lowering {
 
 }  // namespace
 
-void lower_precision(GraphData& graph, DType dtype, const Target& target) {
-  Lowering(graph, dtype, target).run();
+void lower_precision(GraphData& graph, const std::function<DType(const GraphData::Node&)>& type_of,
+                     const Target& target) {
+  Lowering(graph, target).run(type_of);
   prune(graph);
 }
 
 void allow_tf32(GraphData& graph) {
   for (GraphData::Node& node : graph.nodes) {
-    if (node.is("linear")) node.attributes["tf32"] = true;
+    if (node.is("linear") || node.is("matmul") || node.is("conv2d")) node.attributes["tf32"] = true;
   }
 }
 

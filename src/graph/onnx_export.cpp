@@ -57,6 +57,9 @@ class Exporter {
     std::string scalar(double value, DType dtype) override {
       return builder_.constant(Tensor::of<double>({}, {value}).converted(dtype));
     }
+    std::string zeros(std::int64_t count, DType dtype) override {
+      return builder_.constant(Tensor::of({count}, std::vector<float>(count)).converted(dtype));
+    }
     std::string numbers(const Shape& values) override { return builder_.numbers(values); }
 
    private:
@@ -186,11 +189,6 @@ class Exporter {
 
 }  // namespace
 
-OnnxModel to_onnx(GraphData graph, DType floats) {
-  prune(graph);
-  fold_constants(graph);
-  if (floats != f32) lower_precision(graph, floats, cuda_target(90));
-  return Exporter(graph).run();
-}
+OnnxModel to_onnx(const GraphData& graph) { return Exporter(graph).run(); }
 
 }  // namespace opweld

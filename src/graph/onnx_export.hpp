@@ -6,8 +6,7 @@
 
 namespace opweld {
 
-/// Its f32 tensors are computed in `floats`. Every input becomes required, and keeps only its
-/// declared type.
-OnnxModel to_onnx(GraphData graph, DType floats);
+/// Every input becomes required, and keeps only its declared type.
+OnnxModel to_onnx(const GraphData& graph);
 
 }  // namespace opweld

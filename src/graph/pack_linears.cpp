@@ -10,21 +10,30 @@ using Node = GraphData::Node;
 
 constexpr std::size_t weight = 1;
 constexpr std::size_t bias = 2;
+constexpr std::size_t scale = 3;
 
 // Products pack if their keys are equal. One does not if its weight or bias is computed, or if its
 // width would put the next product's columns off a 16-byte boundary.
 std::string packing_key(const GraphData& graph, const Node& node) {
-  if (!node.is("linear") || !graph.values[node.inputs[weight]].is_constant()) return "";
+  if (!node.is("linear") && !node.is("quantized_linear")) return "";
+  if (!graph.values[node.inputs[weight]].is_constant()) return "";
+  // One scale for all columns must be the same; those for each column are joined.
+  const GraphData::Value* scales =
+      node.inputs.size() > scale ? &graph.values[node.inputs[scale]] : nullptr;
+  if (scales != nullptr && !scales->is_constant()) return "";
   if (node.inputs[bias] >= 0 && !graph.values[node.inputs[bias]].is_constant()) return "";
   const Operand& matrix = graph.values[node.inputs[weight]].operand;
   if (matrix.shape[0].value() * size_of(matrix.dtype) % 16 != 0) return "";
-  return formatted("{} {} {}", node.inputs[0], node.inputs[bias] >= 0,
+  return formatted("{} {} {} {}", node.inputs[0],
+                   scales != nullptr && scales->operand.shape.empty() ? node.inputs[scale] : -1,
+                   node.inputs[bias] >= 0,
                    join(node.attributes, " ", [](const auto& entry) { return entry.second; }));
 }
 
 int joined_constant(GraphData& graph, const std::vector<Node>& group, std::size_t input) {
-  if (group[0].inputs[input] < 0) return -1;
-  GraphData::Value joined = graph.values[group[0].inputs[input]];
+  const int first = group[0].inputs[input];
+  if (first < 0 || graph.values[first].operand.shape.empty()) return first;
+  GraphData::Value joined = graph.values[first];
   Shape shape = joined.operand.shape;
   for (auto node = group.begin() + 1; node != group.end(); ++node) {
     const GraphData::Value& next = graph.values[node->inputs[input]];
@@ -46,10 +55,12 @@ std::string packed_layer(const std::vector<Node>& group) {
 }
 
 void append_packed(GraphData& graph, const std::vector<Node>& group) {
-  const int packed = graph.append(packed_layer(group), "linear",
-                                  {group[0].inputs[0], joined_constant(graph, group, weight),
-                                   joined_constant(graph, group, bias)},
-                                  group[0].attributes);
+  std::vector inputs{group[0].inputs[0]};
+  while (inputs.size() < group[0].inputs.size())
+    inputs.push_back(joined_constant(graph, group, inputs.size()));
+  const int packed =
+      graph.append(packed_layer(group), group[0].definition->schema().id.short_name(), inputs,
+                   group[0].attributes);
   Dim start;
   for (const Node& node : group) {
     const Dim stop = start + graph.values[node.inputs[weight]].operand.shape[0];

@@ -8,18 +8,46 @@ namespace opweld {
 /// Removes the nodes that no output depends on.
 void prune(GraphData& graph);
 
-/// Replaces the nodes that read only constants by their results, computed on the CPU.
+/// Replaces the nodes that read only constants by their results, computed on the CPU. A
+/// `dequantize` stays, for a product to absorb.
 void fold_constants(GraphData& graph);
 
-/// Computes the graph's f32 tensors in `dtype`. An operator that cannot stays in f32, with a
+/// Moves a batch norm into the weights of the convolution before it.
+void fold_batch_norms(GraphData& graph, const Target& target);
+
+/// The type that each node is to compute in, by the node's name.
+using NodeTypes = std::map<std::string, DType>;
+
+/// Whether a node is a product that `quantize_products` takes.
+bool is_quantizable(const GraphData& graph, const GraphData::Node& node);
+
+/// What a product's input has to hold in 8 bits.
+struct InputRange {
+  std::string node;
+  double largest = 0;
+  /// The largest magnitude in each channel, if it was calibrated.
+  std::vector<double> channels;
+
+  static auto fields(auto& r) { return std::tie(r.node, r.largest, r.channels); }
+};
+
+/// Gives the products that `types` has a quantised input and weight, by explicit nodes.
+void quantize_products(GraphData& graph, const NodeTypes& types,
+                       const std::vector<InputRange>& ranges);
+
+/// Makes a product of two dequantised tensors one of 8 bits. It keeps its name.
+void fuse_quantized_products(GraphData& graph, const Target& target);
+
+/// Computes each node's f32 tensors in its own type. An operator that cannot stays in f32, with a
 /// warning.
-void lower_precision(GraphData& graph, DType dtype, const Target& target);
+void lower_precision(GraphData& graph, const std::function<DType(const GraphData::Node&)>& type_of,
+                     const Target& target);
 
 /// Lets f32 products round their operands.
 void allow_tf32(GraphData& graph);
 
-/// Moves a bias and an activation into the product before them.
-void fuse_linear_epilogues(GraphData& graph, const Target& target);
+/// Moves a bias, a residual and an activation into the product or convolution before them.
+void fuse_epilogues(GraphData& graph, const Target& target);
 
 /// Makes products of one input, such as attention's query, key and value, one wider product.
 void pack_linears(GraphData& graph);

@@ -1,117 +1,90 @@
-#include <algorithm>
-
+// BERT, and RoBERTa, which differs in its positions and its head.
 #include "models/families.hpp"
 
 namespace opweld {
 namespace {
 
-std::string activation_of(const Config& config) {
-  std::string name = config.text("hidden_act", "gelu");
-  if (name == "gelu" || name == "relu" || name == "silu") return name;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_tanh";
-  if (name == "swish") return "silu";
-  config.refuse("hidden_act", "gelu, gelu_new, gelu_pytorch_tanh, gelu_fast, relu, silu or swish");
+// `pad` is RoBERTa's padding token. Its positions count only the others, from one past that id.
+Value embed(const ModelSource& m, const Value& ids, const Value& types,
+            std::optional<std::int64_t> pad) {
+  const auto scope = m.graph.scope("embeddings");
+  const std::int64_t width = m.config.count("hidden_size", 768);
+  const std::int64_t positions = m.config.count("max_position_embeddings", 512);
+  const Value words =
+      m.embedding("word_embeddings", ids, m.config.count("vocab_size", pad ? 50265 : 30522), width);
+  const Value kinds =
+      m.embedding("token_type_embeddings", types, m.config.count("type_vocab_size", 2), width);
+  Value places;
+  if (pad) {
+    const Value counts = m.graph.call(
+        "cast", {m.graph.call("not_equal", {ids, number(m.graph, *pad)})}, {{"to", "i64"}});
+    places = m.embedding("position_embeddings",
+                         m.graph.call("cumsum", {counts}) * counts + number(m.graph, *pad),
+                         positions, width);
+  } else {
+    places =
+        m.graph.weight("position_embeddings.weight", {positions, width}).slice(0, 0, ids.dim(1));
+  }
+  return m.norm("LayerNorm", words + kinds + places, m.config.number("layer_norm_eps", 1e-12));
 }
 
-class Bert {
- public:
-  Bert(Graph& graph, const Config& config)
-      : graph_(graph),
-        config_(config),
-        width_(config.count("hidden_size", 768)),
-        heads_(config.count("num_attention_heads", 12)),
-        positions_(config.count("max_position_embeddings", 512)) {
-    config.require("position_embedding_type", "\"absolute\"");
-    config.require("is_decoder", "false");
-    config.require("add_cross_attention", "false");
-    config.require("pruned_heads", "{}");
-    if (width_ % heads_ != 0) config.refuse("num_attention_heads", "a divisor of hidden_size");
+Value encoder_layer(const ModelSource& m, const Value& input, const Value& mask) {
+  const auto within = [&](const char* name, const auto& make) {
+    const auto scope = m.graph.scope(name);
+    return make();
+  };
+  const auto project_and_add = [&](const Value& x, const Value& residual) {
+    return m.norm("LayerNorm", m.linear("dense", x, input.dim(2).value()) + residual,
+                  m.config.number("layer_norm_eps", 1e-12));
+  };
+  const Value mixed = within("attention.self", [&] {
+    return m.attend({{"query", "key", "value"}, "num_attention_heads"}, input, mask);
+  });
+  const Value x = within("attention.output", [&] { return project_and_add(mixed, input); });
+  const Value wide = within("intermediate", [&] {
+    return m.activate("hidden_act", "gelu",
+                      m.linear("dense", x, m.config.count("intermediate_size", 3072)));
+  });
+  return within("output", [&] { return project_and_add(wide, x); });
+}
+
+Value encode(const ModelSource& m, const char* prefix, std::optional<std::int64_t> pad) {
+  m.config.require("position_embedding_type", "\"absolute\"");
+  m.config.require("is_decoder", "false");
+  m.config.require("add_cross_attention", "false");
+  const std::int64_t positions =
+      m.config.count("max_position_embeddings", 512) - (pad ? *pad + 1 : 0);
+  if (positions < 1) m.config.refuse("max_position_embeddings", "more than pad_token_id + 1");
+  const auto [ids, mask] = m.tokens(positions);
+  const Value types = m.input("token_type_ids", i64, {ids.dim(0), ids.dim(1)}, {{i32}, 0});
+
+  const auto scope = m.encoder_scope(prefix, "embeddings.word_embeddings.weight");
+  Value x = embed(m, ids, types, pad);
+  for (std::int64_t i = 0; i < m.config.count("num_hidden_layers", 12); ++i) {
+    const auto layer = m.graph.scope("encoder.layer." + std::to_string(i));
+    x = encoder_layer(m, x, mask);
   }
+  return x;
+}
 
-  Value define() const {
-    const Value ids = graph_.input(
-        "input_ids", i64,
-        {{"batch", 1, 8, 64}, {"seq", 1, std::min<std::int64_t>(128, positions_), positions_}},
-        {{i32}});
-    if (ids.dim(1).max() > positions_) {
-      throw Error("the range of input_ids reaches a length of " + std::to_string(ids.dim(1).max()) +
-                  ", but max_position_embeddings is " + std::to_string(positions_));
-    }
-    const Value mask =
-        graph_.input("attention_mask", i64, {ids.dim(0), ids.dim(1)}, {{i32, boolean}, 1});
-    const Value types = graph_.input("token_type_ids", i64, {ids.dim(0), ids.dim(1)}, {{i32}, 0});
-
-    const auto scope =
-        graph_.scope(graph_.has_weight("bert.embeddings.word_embeddings.weight") ? "bert" : "");
-    Value x = embed(ids, types);
-    for (std::int64_t i = 0; i < config_.count("num_hidden_layers", 12); ++i) {
-      const auto layer = graph_.scope("encoder.layer." + std::to_string(i));
-      x = feed_forward(attend(x, mask));
-    }
-    return x;
-  }
-
- private:
-  Value embed(const Value& ids, const Value& types) const {
-    const auto scope = graph_.scope("embeddings");
-    const auto look_up = [&](const char* name, std::int64_t rows, const Value& indices) {
-      const auto table = graph_.scope(name);
-      return graph_.call("gather", {graph_.weight("weight", {rows, width_}), indices});
-    };
-    const Value words = look_up("word_embeddings", config_.count("vocab_size", 30522), ids);
-    const Value kinds =
-        look_up("token_type_embeddings", config_.count("type_vocab_size", 2), types);
-    const Value places =
-        graph_.weight("position_embeddings.weight", {positions_, width_}).slice(0, 0, ids.dim(1));
-    return norm("LayerNorm", words + kinds + places);
-  }
-
-  Value attend(const Value& x, const Value& mask) const {
-    const auto scope = graph_.scope("attention");
-    const auto project = [&](const char* name) {
-      return linear(name, x, width_)
-          .reshape({x.dim(0), x.dim(1), heads_, width_ / heads_})
-          .transpose({0, 2, 1, 3});
-    };
-    const Value heads = graph_.call(
-        "attention", {project("self.query"), project("self.key"), project("self.value"), mask});
-    const Value merged = heads.transpose({0, 2, 1, 3}).reshape(x.shape());
-    return norm("output.LayerNorm", linear("output.dense", merged, width_) + x);
-  }
-
-  Value feed_forward(const Value& x) const {
-    const Value wide = linear("intermediate.dense", x, config_.count("intermediate_size", 3072));
-    return norm("output.LayerNorm",
-                linear("output.dense", graph_.call(activation_of(config_), {wide}), width_) + x);
-  }
-
-  Value linear(const char* name, const Value& x, std::int64_t features) const {
-    const auto scope = graph_.scope(name);
-    return graph_.call("linear", {x, graph_.weight("weight", {features, x.dim(-1).value()}),
-                                  graph_.weight("bias", {features})});
-  }
-
-  Value norm(const char* name, const Value& x) const {
-    const auto scope = graph_.scope(name);
-    // Checkpoints that came from TensorFlow keep its names.
-    const bool greek = graph_.has_weight("gamma");
-    return graph_.call("layer_norm",
-                       {x, graph_.weight(greek ? "gamma" : "weight", {width_}),
-                        graph_.weight(greek ? "beta" : "bias", {width_})},
-                       {{"epsilon", config_.number("layer_norm_eps", 1e-12)}});
-  }
-
-  Graph& graph_;
-  const Config& config_;
-  std::int64_t width_;
-  std::int64_t heads_;
-  std::int64_t positions_;
-};
+Value pooled(const ModelSource& m, const char* name, const Value& x) {
+  const auto scope = m.graph.scope(name);
+  return m.graph.call("tanh", {m.linear("dense", x, x.dim(1).value())});
+}
 
 }  // namespace
 
-Values define_bert(Graph& graph, const Config& config) {
-  return {{"last_hidden_state", Bert(graph, config).define()}};
+Values define_bert(const ModelSource& m) {
+  return m.with_text_head(encode(m, "bert", std::nullopt), [&](const Value& x) {
+    return m.classifier("classifier", pooled(m, "bert.pooler", x));
+  });
+}
+
+Values define_roberta(const ModelSource& m) {
+  return m.with_text_head(encode(m, "roberta", m.config.index("pad_token_id", 1)),
+                          [&](const Value& x) {
+                            return m.classifier("classifier.out_proj", pooled(m, "classifier", x));
+                          });
 }
 
 }  // namespace opweld

@@ -6,6 +6,15 @@
 
 namespace opweld {
 
+namespace {
+
+bool is_whole(const Json& value, double least) {
+  const double number = value.is_number() ? value.get<double>() : -1;
+  return number >= least && number <= 1e12 && number == std::floor(number);
+}
+
+}  // namespace
+
 struct Config::Content {
   Path file;
   Json json;
@@ -17,21 +26,64 @@ Config::Config(const Path& file) {
   const std::string text = read_file(file);
   content_ = about(file, [&] {
     refuse_failed_download(text);
-    return std::make_unique<const Content>(
+    return std::make_shared<const Content>(
         Content{file, parse_json_object(with_non_finite_quoted(text))});
   });
 }
 
-Config::~Config() = default;
+std::vector<Config> Config::list(const Path& file) {
+  const std::string text = read_file(file);
+  return about(file, [&] {
+    refuse_failed_download(text);
+    std::vector<Config> configs;
+    const Json items = parse_json_object("{\"items\":" + text + "}").at("items");
+    for (const Json& item : items) {
+      if (!items.is_array() || !item.is_object()) fail("it must be a list of objects");
+      configs.push_back(Config(std::make_shared<const Content>(Content{file, item})));
+    }
+    return configs;
+  });
+}
+
+std::int64_t Config::index(const std::string& key, std::int64_t otherwise) const {
+  const Json value = content_->at(key);
+  if (!value.is_null() && !is_whole(value, 0)) refuse(key, "an integer of 0 or more");
+  return value.is_null() ? otherwise : value.get<std::int64_t>();
+}
 
 std::int64_t Config::count(const std::string& key, std::int64_t otherwise) const {
+  if (!content_->at(key).is_null() && !is_whole(content_->at(key), 1))
+    refuse(key, "a positive integer");
+  return index(key, otherwise);
+}
+
+std::vector<std::int64_t> Config::counts(const std::string& key,
+                                         std::vector<std::int64_t> otherwise) const {
   const Json value = content_->at(key);
   if (value.is_null()) return otherwise;
-  const double number = value.is_number() ? value.get<double>() : 0;
-  if (number < 1 || number > 1e12 || number != std::floor(number)) {
-    refuse(key, "a positive integer");
+  std::vector<std::int64_t> numbers;
+  for (const Json& item : value) {
+    if (value.is_object() || !is_whole(item, 1)) refuse(key, "positive integers");
+    numbers.insert(numbers.end(), value.is_array() ? 1 : otherwise.size(),
+                   item.get<std::int64_t>());
   }
-  return static_cast<std::int64_t>(number);
+  if (numbers.empty()) refuse(key, "positive integers");
+  return numbers;
+}
+
+bool Config::flag(const std::string& key, bool otherwise) const {
+  const Json value = content_->at(key);
+  if (!value.is_null() && !value.is_boolean()) refuse(key, "true or false");
+  return value.is_null() ? otherwise : value.get<bool>();
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  std::vector<std::string> strings;
+  for (const Json& item : content_->at(key)) {
+    if (!item.is_string()) refuse(key, "strings");
+    strings.push_back(item);
+  }
+  return strings;
 }
 
 double Config::number(const std::string& key, double otherwise) const {

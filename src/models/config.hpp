@@ -14,12 +14,23 @@ namespace opweld {
 class Config {
  public:
   explicit Config(const std::filesystem::path& file);
-  ~Config();
+
+  /// One for each object in a file that is a list of them.
+  static std::vector<Config> list(const std::filesystem::path& file);
 
   /// A positive integer.
   std::int64_t count(const std::string& key, std::int64_t otherwise) const;
   double number(const std::string& key, double otherwise) const;
   std::string text(const std::string& key, const std::string& otherwise) const;
+
+  /// An integer of 0 or more.
+  std::int64_t index(const std::string& key, std::int64_t otherwise) const;
+  bool flag(const std::string& key, bool otherwise) const;
+  /// Positive integers. One alone stands for as many as `otherwise` has.
+  std::vector<std::int64_t> counts(const std::string& key,
+                                   std::vector<std::int64_t> otherwise) const;
+  /// Strings, of which one may stand alone.
+  std::vector<std::string> texts(const std::string& key) const;
 
   /// Refuses a setting that would change the result: the key must be absent or have this JSON
   /// value.
@@ -29,7 +40,9 @@ class Config {
 
  private:
   struct Content;
-  std::unique_ptr<const Content> content_;
+  explicit Config(std::shared_ptr<const Content> content) : content_(std::move(content)) {}
+
+  std::shared_ptr<const Content> content_;
 };
 
 }  // namespace opweld

@@ -1,11 +1,15 @@
 // The graph function of each family of models.
 #pragma once
 
-#include "models/config.hpp"
-#include "opweld/model.hpp"
+#include "models/source.hpp"
 
 namespace opweld {
 
-Values define_bert(Graph& graph, const Config& config);
+Values define_bert(const ModelSource& model);
+Values define_distilbert(const ModelSource& model);
+Values define_resnet(const ModelSource& model);
+/// And XLM-RoBERTa.
+Values define_roberta(const ModelSource& model);
+Values define_vit(const ModelSource& model);
 
 }  // namespace opweld

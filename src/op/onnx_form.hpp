@@ -20,6 +20,7 @@ class OnnxForm : public Arguments {
                            const Attributes& attributes = {}) = 0;
   virtual std::string cast(const std::string& tensor, DType to) = 0;
   virtual std::string scalar(double value, DType dtype) = 0;
+  virtual std::string zeros(std::int64_t count, DType dtype) = 0;
   /// A vector of i64.
   virtual std::string numbers(const Shape& values) = 0;
 

@@ -84,6 +84,7 @@ struct Schema {
   bool is_pointwise = false;
   std::vector<TacticName> tactics;
   bool keeps_types = false;  ///< It has not said which types it takes, so no pass may change them.
+  bool reads_extents = false;  ///< It may take them for numbers, so a direct call fixes them all.
 
   /// Each throws for an unknown name.
   std::size_t input_position(std::string_view name) const;
@@ -101,7 +102,7 @@ struct Schema {
 
   static auto fields(auto& s) {
     return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples, s.is_pointwise,
-                    s.tactics, s.keeps_types);
+                    s.tactics, s.keeps_types, s.reads_extents);
   }
 };
 

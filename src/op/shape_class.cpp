@@ -89,6 +89,10 @@ bool ShapeClass::is_shape(std::size_t i) const {
 }
 
 void ShapeClass::add_number(std::int64_t value) {
+  if (schema_.reads_extents) {
+    key_.append("!").append(bytes_of(value));
+    return;
+  }
   if (stays_constant(value)) {
     key_ += {'=', static_cast<char>(value)};
     return;
@@ -126,7 +130,7 @@ std::vector<Operand> ShapeClass::describe(const Number& number) const {
 
 std::vector<Operand> ShapeClass::operands() const {
   return describe([&](std::int64_t value) -> Dim {
-    if (stays_constant(value)) return value;
+    if (stays_constant(value) || schema_.reads_extents) return value;
     const auto low = static_cast<std::int64_t>(
         std::min(std::bit_floor(magnitude(value)), std::uint64_t{1} << 62U));
     const std::string name =

@@ -1,7 +1,9 @@
 // The activations that are operators of their own, and that a product can also absorb.
 #pragma once
 
+#include "op/onnx_form.hpp"
 #include "opweld/pointwise.hpp"
+#include "pointwise/interpreter.hpp"
 
 namespace opweld {
 
@@ -13,7 +15,21 @@ struct Activation {
 
 std::span<const Activation> activations();
 
-/// The position of a name in `activations()`, or -1 for "none". Throws for any other.
-int activation_index(std::string_view name);
+/// The position in `activations()` of the attribute `activation`, or -1 for "none". Throws for any
+/// other name.
+int activation_index(const Arguments& arguments);
+
+/// That activation, on the CPU.
+class Activator {
+ public:
+  explicit Activator(const Arguments& arguments);
+  void operator()(float* values, std::int64_t count) const;
+
+ private:
+  std::shared_ptr<const Interpreter> formula_;
+};
+
+/// That activation of a tensor of the output's type.
+std::string activated_in_onnx(OnnxForm& form, const std::string& tensor);
 
 }  // namespace opweld

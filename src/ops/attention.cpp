@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "core/integer.hpp"
+#include "core/layout.hpp"
 #include "embedded/attention.cu.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
@@ -22,6 +24,36 @@ void shapes(Signature& s) {
   if (const TensorDesc mask = s.input("mask")) {
     s.require(mask.shape() == Shape{k.dim(0), k.dim(2)}, "mask must be [batch, keys] to fit k");
   }
+  if (const TensorDesc bias = s.input("bias")) {
+    const Shape scores{q.dim(0), q.dim(1), q.dim(2), k.dim(2)};
+    s.require(bias.rank() <= 4 && bias.dtype() == q.dtype(),
+              "bias must have the type of q, and at most 4 axes");
+    for (int axis = -bias.rank(); axis < 0; ++axis) {
+      s.require(identical(bias.dim(axis), 1) || bias.dim(axis) == scores.end()[axis],
+                "bias must broadcast to [batch, heads, queries, keys] for q and k");
+    }
+  }
+}
+
+double scale_of(const Call& call) {
+  const auto given = call.attr<double>("scale");
+  return given != 0 ? given : 1 / std::sqrt(call.input("q").dim(3));
+}
+
+// Adds the bias to one query's scores, and makes those of the keys after it minus infinity.
+void add_penalties(const Call& call, const Extents& query, std::span<float> penalties) {
+  if (call.count("bias") > 0) {
+    const View& bias = call.input("bias");
+    const auto stride = [&](std::int64_t axis) {
+      const std::int64_t own = axis - 4 + std::ssize(bias.shape);
+      return own < 0 || bias.shape[own] == 1 ? 0 : bias.strides[own];
+    };
+    const std::int64_t start = query[0] * stride(0) + query[1] * stride(1) + query[2] * stride(2);
+    for (std::int64_t key = 0; key < std::ssize(penalties); ++key)
+      penalties[key] += static_cast<float>(bias.get(start + key * stride(3)));
+  }
+  if (call.attr<bool>("causal") && query[2] < std::ssize(penalties))
+    std::ranges::fill(penalties.subspan(query[2] + 1), -HUGE_VALF);
 }
 
 // Heads are usually views of one projection, and are merged again afterwards; neither costs a copy.
@@ -46,14 +78,17 @@ void reference(const Call& call) {
       const float* v = read_floats(call.input("v"), head * keys * size, keys * size, scratch[1]);
       for (std::int64_t at = head * y.strides[1]; at < (head + 1) * y.strides[1]; at += size) {
         const float* q = read_floats(call.input("q"), at, size, scratch[2]);
+        std::vector<float> penalties(keys);
+        add_penalties(call, {head / y.dim(1), head % y.dim(1), at % y.strides[1] / size},
+                      penalties);
         std::vector<double> sums(size);
         double peak = -HUGE_VAL;
         double total = 0;
         for (std::int64_t key = 0; key < keys; ++key) {
-          if (!is_seen(call, head / y.dim(1), key)) continue;
+          if (!is_seen(call, head / y.dim(1), key) || penalties[key] == -HUGE_VALF) continue;
           double score = 0;
           for (std::int64_t i = 0; i < size; ++i) score += double{q[i]} * k[key * size + i];
-          score /= std::sqrt(size);
+          score = score * scale_of(call) + penalties[key];
           const double shrink = std::exp(peak - std::max(peak, score));
           peak = std::max(peak, score);
           const double weight = std::exp(score - peak);
@@ -91,14 +126,18 @@ void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head)
   score_memory.resize(query_block * keys);
   const Floats scores({score_memory.data()}, 0, query_block, keys, keys, score_memory);
   const RowMath math = row_math();
+  const bool varies = call.count("bias") > 0 || call.attr<bool>("causal");
   for (std::int64_t first = 0; first < y.dim(2); first += query_block) {
     const std::int64_t count = std::min(query_block, y.dim(2) - first);
     const Floats result = rows(y, first, count, 2);
     if (keys > 0) {
-      const auto scale = static_cast<float>(1 / std::sqrt(size));
+      const auto scale = static_cast<float>(scale_of(call));
       multiply({count, keys, size, true, scale}, rows(call.input("q"), first, count, 3).load(), k,
                scores);
       for (std::int64_t i = 0; i < count; ++i) {
+        if (varies)
+          add_penalties(call, {batch, head, first + i},
+                        {scores.data + i * keys, static_cast<std::size_t>(keys)});
         math.softmax(scores.data + i * keys, bias.data(), keys);
       }
       multiply({count, size, keys, false}, scores, v, result);
@@ -134,10 +173,12 @@ void launch(const Tactic& t, const Kernel& kernel, int queries_per_block) {
   const TensorDesc k = t.input("k");
   const TensorDesc v = t.input("v");
   const TensorDesc y = t.output("y");
+  const TensorDesc bias = t.input("bias");
   kernel.source(embedded::attention_cu)
       .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), queries_per_block))
       .args(q, k, v, t.input("mask"), y, q.strides(), k.strides(), v.strides(), y.strides(),
-            q.dim(1), q.dim(2), k.dim(2), q.dim(3));
+            q.dim(1), q.dim(2), k.dim(2), q.dim(3), bias,
+            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"));
 }
 
 void on_tensor_cores(Tactic& t, int warps, int keys) {
@@ -154,7 +195,8 @@ void on_tensor_cores(Tactic& t, int warps, int keys) {
     for (int axis = 0; axis < 3; ++axis) t.guard(tensor.stride(axis) % 8 == 0);
   }
   launch(t,
-         t.kernel("attention_on_tensor_cores", q.dtype(), mask_type(t), size.value(), warps, keys)
+         t.kernel("attention_on_tensor_cores", q.dtype(), mask_type(t), bool{t.input("bias")},
+                  t.attr<bool>("causal"), size.value(), warps, keys)
              .block(32 * warps)
              .overlap_previous(),
          16 * warps);
@@ -166,50 +208,77 @@ void in_warps(Tactic& t) {
   accept_views(t);
   const std::int64_t chunks =
       std::clamp<std::int64_t>(ceil_divide(t.input("q").dim(3).max(), 32), 1, 8);
-  launch(
-      t,
-      t.kernel("attention_in_warps", t.input("q").dtype(), mask_type(t), chunks).block(32, warps),
-      warps);
+  launch(t,
+         t.kernel("attention_in_warps", t.input("q").dtype(), mask_type(t), t.attr<bool>("causal"),
+                  chunks)
+             .block(32, warps),
+         warps);
+}
+
+// Which keys each query sees; empty if it sees all.
+std::string seen_in_onnx(OnnxForm& f) {
+  std::string seen;
+  const auto require = [&](const std::string& condition) {
+    seen = seen.empty() ? condition : f.node("And", {seen, condition});
+  };
+  const auto positions = [&](const char* name) {
+    return f.node("Range",
+                  {f.scalar(0, i64), f.node("Squeeze", {f.numbers({f.input(name).dim(2)})}),
+                   f.scalar(1, i64)});
+  };
+  if (f.input("mask"))
+    require(f.cast(f.node("Unsqueeze", {f.tensor("mask"), f.numbers({1, 2})}), boolean));
+  if (f.attr<bool>("causal"))
+    require(f.node("LessOrEqual",
+                   {positions("k"), f.node("Unsqueeze", {positions("q"), f.numbers({1})})}));
+  if (f.input("bias") && f.input("bias").rank() > 0)
+    require(f.node("Greater", {f.tensor("bias"), f.scalar(-HUGE_VAL, f.output().dtype)}));
+  return seen;
 }
 
 std::string in_onnx(OnnxForm& f) {
   const DType dtype = f.output().dtype;
   const Dim size = f.input("q").dim(3);
   const std::string scale =
-      size.is_constant()
+      f.attr<double>("scale") != 0 ? f.scalar(f.attr<double>("scale"), dtype)
+      : size.is_constant()
           ? f.scalar(1 / std::sqrt(size.value()), dtype)
           : f.cast(f.node("Reciprocal", {f.node("Sqrt", {f.cast(f.numbers({size}), f32)})}), dtype);
   const std::string keys = f.node("Transpose", {f.tensor("k")}, {{"perm", {0, 1, 3, 2}}});
-  const std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
+  std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
+  if (f.input("bias")) scores = f.node("Add", {scores, f.tensor("bias")});
   const auto attend = [&](const std::string& logits) {
     return f.node("MatMul", {f.node("Softmax", {logits}, {{"axis", -1}}), f.tensor("v")});
   };
-  if (!f.input("mask")) return attend(scores);
-  const std::string seen =
-      f.cast(f.node("Unsqueeze", {f.tensor("mask"), f.numbers({1, 2})}), boolean);
+  const std::string seen = seen_in_onnx(f);
+  if (seen.empty()) return attend(scores);
   // It is finite, so that a query that sees no key gives no NaN.
   const std::string lowest = f.scalar(dtype == f16 ? -65504 : -1e38, dtype);
   const std::string mixed = attend(f.node("Where", {seen, scores, lowest}));
-  const std::string sees_any = f.node("ReduceMax", {f.cast(seen, f32), f.numbers({3})});
+  const std::string sees_any = f.node("ReduceMax", {f.cast(seen, f32), f.numbers({-1})});
   return f.node("Mul", {mixed, f.cast(sees_any, dtype)});
 }
 
 }  // namespace
 
 void declare_attention(PackBuilder& pack) {
-  const Declaration attention = with_onnx(in_onnx, pack.op("attention"))
-                                    .doc(
-                                        "softmax(q @ k.T / sqrt(size)) @ v over the keys whose "
-                                        "mask is not 0; zeros if there are none.")
-                                    .input("q", model_floats())
-                                    .input("k", model_floats())
-                                    .input("v", model_floats())
-                                    .optional_input("mask", {boolean, i32, i64})
-                                    .output_like("y", "q")
-                                    .shapes(shapes)
-                                    .cpu(reference)
-                                    .cpu("onednn", with_onednn)
-                                    .cuda("warp_per_query", in_warps);
+  const Declaration attention =
+      with_onnx(in_onnx, pack.op("attention"))
+          .doc(
+              "softmax(q @ k.T * scale + bias) @ v over the keys that the mask and causal leave; "
+              "zeros if there are none. A scale of 0 stands for 1 / sqrt(size).")
+          .input("q", model_floats())
+          .input("k", model_floats())
+          .input("v", model_floats())
+          .optional_input("mask", {boolean, i32, i64})
+          .optional_input("bias", model_floats())
+          .attr<bool>("causal", false)
+          .attr<double>("scale", 0)
+          .output_like("y", "q")
+          .shapes(shapes)
+          .cpu(reference)
+          .cpu("onednn", with_onednn)
+          .cuda("warp_per_query", in_warps);
   for (const std::array<int, 2> tile : {std::array{2, 128}, {4, 64}, {4, 128}, {8, 64}}) {
     attention.cuda(formatted("tensor_cores_{}x{}", 16 * tile[0], tile[1]),
                    [tile](Tactic& t) { on_tensor_cores(t, tile[0], tile[1]); });
@@ -222,7 +291,8 @@ void declare_attention(PackBuilder& pack) {
     std::vector<ExampleInput> inputs{
         {"q", {batch, 2, queries, size}}, {"k", memory}, {"v", memory}};
     if (size != 24) inputs.push_back({"mask", {batch, keys}, 0, 1});
-    attention.example(inputs);
+    if (size != 64) inputs.push_back({"bias", {2, queries, keys}});
+    attention.example(inputs, {{"causal", size != 64}, {"scale", size == 24 ? 0.3 : 0}});
   }
 }
 

@@ -71,18 +71,19 @@ void start_tile(T (&tile)[Keys][Pitch], const T* from, i64 stride, int rows) {
 // shared memory, `Keys` at a time. A warp keeps its 16 queries, their scores and their results in
 // registers, as tensor-core fragments: a lane has rows lane / 4 and lane / 4 + 8, and in each 8
 // columns the two from lane % 4 * 2. The softmax is rescaled as each tile raises the maximum.
-template <class T, class Mask, int Size, int Warps, int Keys>
+template <class T, class Mask, bool Biased, bool Causal, int Size, int Warps, int Keys>
 __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     const T* q, const T* k, const T* v, const Mask* mask, T* y, Extents q_strides,
-    Extents k_strides, Extents v_strides, Extents y_strides, int heads, int queries, int keys,
-    int) {
+    Extents k_strides, Extents v_strides, Extents y_strides, int heads, int queries, int keys, int,
+    const T* bias, Extents bias_strides, float given_scale) {
   constexpr int steps = (Size + 15) / 16;
   // The extra 16 bytes put neighbouring rows in different banks.
   __shared__ alignas(16) T key_tile[Keys][16 * steps + 8];
   __shared__ alignas(16) T value_tile[Keys][16 * steps + 8];
   __shared__ alignas(8) float key_bias[Keys];
 
-  const float scale = 1.44269504f / sqrtf(Size);  // Scores are in powers of two.
+  constexpr float log2e = 1.44269504f;  // Scores are in powers of two.
+  const float scale = log2e * (given_scale != 0 ? given_scale : rsqrtf(Size));
   const int lane = threadIdx.x % 32;
   const int pair = lane % 4 * 2;
   const unsigned query_tiles = (queries + 16 * Warps - 1) / (16 * Warps);
@@ -109,7 +110,8 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
   float result[2 * steps][4] = {};
   float peak[2] = {-infinity(), -infinity()};
   float total[2] = {};
-  for (int first_key = 0; first_key < keys; first_key += Keys) {
+  const int end = Causal ? min(keys, int(blockIdx.x % query_tiles + 1) * 16 * Warps) : keys;
+  for (int first_key = 0; first_key < end; first_key += Keys) {
     if (first_key > 0) __syncthreads();
     start_tile<Size, 32 * Warps>(key_tile, k + first_key * k_strides[2], k_strides[2],
                                  keys - first_key);
@@ -146,11 +148,21 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
       for (int i = 0; i < Keys / 4; ++i) {
         float& score = scores[i / 2][2 * half + i % 2];
         score = score * scale + key_bias[i / 2 * 8 + pair + i % 2];
+        const int row = first_query + 8 * half;
+        const int key = first_key + i / 2 * 8 + pair + i % 2;
+        if (Biased && row < queries && key < keys) {
+          score += log2e * head_of(bias, bias_strides, batch,
+                                   head)[row * bias_strides[2] + key * bias_strides[3]];
+        }
+        if (Causal && key > row) score = -infinity();
         highest = fmaxf(highest, score);
       }
       highest = lane_max<4>(highest);
-      const float shrink = fast_exp2(peak[half] - highest);
+      const float earlier = peak[half];
       peak[half] = highest;
+      // This query may have seen no key yet.
+      if ((Biased || Causal) && highest == -infinity()) highest = 0;
+      const float shrink = fast_exp2(earlier - highest);
       total[half] *= shrink;
 #pragma unroll
       for (int i = 0; i < 4 * steps; ++i) result[i / 2][2 * half + i % 2] *= shrink;
@@ -196,11 +208,12 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
 
 // A warp takes one query, in f32 throughout. Each lane scores one of 32 keys, and then sums
 // `Chunks` of the result's columns; a wider head takes several rounds.
-template <class T, class Mask, int Chunks>
+template <class T, class Mask, bool Causal, int Chunks>
 __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mask* mask, T* y,
                                    Extents q_strides, Extents k_strides, Extents v_strides,
-                                   Extents y_strides, int heads, int queries, int keys, int size) {
-  const float scale = 1 / sqrtf(size);
+                                   Extents y_strides, int heads, int queries, int keys, int size,
+                                   const T* bias, Extents bias_strides, float given_scale) {
+  const float scale = given_scale != 0 ? given_scale : 1 / sqrtf(size);
   const unsigned query_tiles = (queries + blockDim.y - 1) / blockDim.y;
   const int query = blockIdx.x % query_tiles * blockDim.y + threadIdx.y;
   const int head = blockIdx.x / query_tiles % heads;
@@ -218,13 +231,19 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
     float total = 0;
     for (int first_key = 0; first_key < keys; first_key += 32) {
       const int key = first_key + lane;
-      const bool seen = key < keys && (mask == nullptr || mask[batch * keys + key] != 0);
+      const float added =
+          bias == nullptr || key >= keys
+              ? 0
+              : float(head_of(bias, bias_strides, batch,
+                              head)[query * bias_strides[2] + key * bias_strides[3]]);
+      const bool seen = key < keys && (!Causal || key <= query) && added != -infinity() &&
+                        (mask == nullptr || mask[batch * keys + key] != 0);
       if (!__any_sync(~0u, seen)) continue;
       float score = 0;
       for (int i = 0; i < size && seen; ++i) {
         score += float(q[i]) * float(k[key * k_strides[2] + i]);
       }
-      score = seen ? score * scale : -infinity();
+      score = seen ? score * scale + added : -infinity();
       const float highest = fmaxf(peak, lane_max(score));
       const float shrink = expf(peak - highest);
       const float weight = expf(score - highest);

@@ -10,10 +10,20 @@ namespace opweld {
 const Pack& builtins() {
   const auto declare = [](PackBuilder& pack) {
     declare_attention(pack);
+    declare_channel_norms(pack);
+    declare_concat(pack);
+    declare_convolution(pack);
     declare_elementwise(pack);
     declare_gather(pack);
     declare_layer_norm(pack);
     declare_linear(pack);
+    declare_matmul(pack);
+    declare_pad(pack);
+    declare_pool(pack);
+    declare_quantization(pack);
+    declare_reduce(pack);
+    declare_resize(pack);
+    declare_rows(pack);
     declare_views(pack);
   };
   // Never destroyed: it may hold GPU code, and the driver may be gone by then.

@@ -6,14 +6,30 @@
 namespace opweld {
 
 void declare_attention(PackBuilder& pack);
+void declare_channel_norms(PackBuilder& pack);
+void declare_concat(PackBuilder& pack);
+void declare_convolution(PackBuilder& pack);
 void declare_elementwise(PackBuilder& pack);
 void declare_gather(PackBuilder& pack);
 void declare_layer_norm(PackBuilder& pack);
 void declare_linear(PackBuilder& pack);
+void declare_matmul(PackBuilder& pack);
+void declare_pad(PackBuilder& pack);
+void declare_pool(PackBuilder& pack);
+void declare_quantization(PackBuilder& pack);
+void declare_reduce(PackBuilder& pack);
+void declare_resize(PackBuilder& pack);
+void declare_rows(PackBuilder& pack);
 void declare_views(PackBuilder& pack);
 
 /// The types that models compute in.
 inline std::vector<DType> model_floats() { return {f32, f16, bf16}; }
+
+/// Calls `body` with a zero of the C++ type of one of those.
+template <class Body>
+void with_model_float(DType dtype, const Body& body) {
+  dtype == f32 ? body(0.0F) : dtype == f16 ? body(Half()) : body(BFloat16());
+}
 
 /// An extent for an example.
 inline Dim some(std::string name, std::int64_t max, std::int64_t min = 0) {

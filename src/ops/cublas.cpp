@@ -51,6 +51,7 @@ struct Cublas {
   OPWELD_IMPORT(cublasLtMatmulDescInit_internal);
   OPWELD_IMPORT(cublasLtMatmulDescSetAttribute);
   OPWELD_IMPORT(cublasLtMatrixLayoutInit_internal);
+  OPWELD_IMPORT(cublasLtMatrixLayoutSetAttribute);
   OPWELD_IMPORT(cublasLtMatmulPreferenceInit_internal);
   OPWELD_IMPORT(cublasLtMatmulPreferenceSetAttribute);
 };
@@ -61,7 +62,12 @@ struct Choice {
   cublasLtMatmulAlgo_t algorithm;
 };
 
-std::int64_t rows_of(const Call& call) { return call.input("x").size() / call.input("x").dim(-1); }
+cudaDataType type_of(const View& view) {
+  return view.dtype == f32    ? CUDA_R_32F
+         : view.dtype == f16  ? CUDA_R_16F
+         : view.dtype == bf16 ? CUDA_R_16BF
+                              : CUDA_R_8F_E4M3;
+}
 
 std::uint32_t alignment_of(const Call& call) {
   std::uintptr_t bits = full_alignment;
@@ -69,17 +75,25 @@ std::uint32_t alignment_of(const Call& call) {
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
-// cuBLASLt is column-major, so this is y^T = weight x^T.
-class CublasLinear final : public Callback {
+struct Settings {
+  std::int64_t workspace_bytes;
+  int activation;
+  bool tf32;
+  std::function<GpuProduct(const Call&)> describe;
+};
+
+// cuBLASLt is column-major, so this is y^T = b^T a^T.
+class CublasProduct final : public Callback {
  public:
-  explicit CublasLinear(std::int64_t workspace_bytes) : workspace_bytes_(workspace_bytes) {}
+  explicit CublasProduct(Settings settings)
+      : settings_(std::move(settings)), workspace_bytes_(settings_.workspace_bytes) {}
 
   std::vector<std::string> candidates(const Call& call) override {
     if (call.output("y").size() == 0) return {};
     describe(call);
     std::vector<std::string> choices;
     for (const cublasLtMatmulAlgo_t& algorithm : suggest(candidate_count, full_alignment)) {
-      choices.emplace_back(bytes_of(Choice{rows_of(call), algorithm}));
+      choices.emplace_back(bytes_of(Choice{sizes_[0], algorithm}));
     }
     return choices;
   }
@@ -90,12 +104,14 @@ class CublasLinear final : public Callback {
   }
 
   void run(const Call& call) override {
-    if (call.count("bias") > 0) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.input("bias").data);
+    const GpuProduct product = settings_.describe(call);
+    if (product.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias->data);
+    if (product.scale != nullptr) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.scale->data);
     const float one = 1;
     const float zero = 0;
-    void* y = call.output("y").data;
-    lt_.check(lt_.cublasLtMatmul(handle_, &product_, &one, call.input("weight").data, &weight_,
-                                 call.input("x").data, &x_, &zero, y, &y_, y, &y_, &algorithm(call),
+    void* y = product.y.data;
+    lt_.check(lt_.cublasLtMatmul(handle_, &product_, &one, product.b.view.data, &b_,
+                                 product.a.view.data, &a_, &zero, y, &y_, y, &y_, &algorithm(call),
                                  call.workspace(), workspace_bytes_,
                                  static_cast<cudaStream_t>(call.stream())));
   }
@@ -106,33 +122,39 @@ class CublasLinear final : public Callback {
     lt_.check(lt_.cublasLtMatmulDescSetAttribute(&product_, attribute, &value, sizeof value));
   }
 
-  void describe(const Call& call) {
-    const View& weight = call.input("weight");
-    const cudaDataType type = weight.dtype == f32   ? CUDA_R_32F
-                              : weight.dtype == f16 ? CUDA_R_16F
-                                                    : CUDA_R_16BF;
-    const auto matrix = [&](cublasLtMatrixLayoutOpaque_t& layout, std::int64_t rows,
-                            std::int64_t columns) {
-      lt_.check(
-          lt_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, rows, columns, rows));
+  // Of a row-major matrix of this height and width, or of its transpose.
+  void lay_out(cublasLtMatrixLayoutOpaque_t& layout, const GpuProduct::Matrix& matrix,
+               std::int64_t height, std::int64_t width, std::int64_t batch) const {
+    if (matrix.is_transposed) std::swap(height, width);
+    lt_.check(lt_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type_of(matrix.view),
+                                                    width, height, width));
+    const auto set_layout = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      lt_.check(lt_.cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value));
     };
-    matrix(weight_, weight.dim(1), weight.dim(0));
-    matrix(x_, weight.dim(1), rows_of(call));
-    matrix(y_, weight.dim(0), rows_of(call));
-    if (std::array{weight.dim(0), weight.dim(1)} != features_) plans_.clear();
-    features_ = {weight.dim(0), weight.dim(1)};
+    if (batch == 1) return;
+    if (!std::in_range<std::int32_t>(batch)) fail("cuBLASLt takes no batch of {} products", batch);
+    set_layout(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
+    set_layout(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.is_shared ? 0 : height * width);
+  }
 
-    const bool tf32 = weight.dtype == f32 && call.attr<bool>("tf32");
+  void describe(const Call& call) {
+    const GpuProduct product = settings_.describe(call);
+    sizes_ = {product.rows, product.columns, product.depth, product.batch};
+    lay_out(a_, product.a, product.rows, product.depth, product.batch);
+    lay_out(b_, product.b, product.depth, product.columns, product.batch);
+    lay_out(y_, {product.y}, product.rows, product.columns, product.batch);
+    const bool tf32 = product.a.view.dtype == f32 && settings_.tf32;
     lt_.check(lt_.cublasLtMatmulDescInit_internal(
         &product_, sizeof product_, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
         CUDA_R_32F));
-    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-    const auto activation = call.attr<std::string>("activation");
-    const bool bias = call.count("bias") > 0;
+    set(CUBLASLT_MATMUL_DESC_TRANSA, product.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, product.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    const bool bias = product.bias != nullptr;
     set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-        activation == "none"   ? (bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT)
-        : activation == "relu" ? (bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU)
-                               : (bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU));
+        settings_.activation < 0 ? (bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT)
+        : settings_.activation == 0
+            ? (bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU)
+            : (bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU));
   }
 
   std::vector<cublasLtMatmulAlgo_t> suggest(int count, std::uint32_t alignment) {
@@ -151,8 +173,8 @@ class CublasLinear final : public Callback {
       wish(attribute, alignment);
     }
     std::vector<cublasLtMatmulHeuristicResult_t> results(count);
-    lt_.check(lt_.cublasLtMatmulAlgoGetHeuristic(handle_, &product_, &weight_, &x_, &y_, &y_,
-                                                 &wishes, count, results.data(), &count));
+    lt_.check(lt_.cublasLtMatmulAlgoGetHeuristic(handle_, &product_, &b_, &a_, &y_, &y_, &wishes,
+                                                 count, results.data(), &count));
     if (count == 0) {
       fail("cuBLASLt has no kernel for these shapes at an alignment of {}", alignment);
     }
@@ -163,13 +185,13 @@ class CublasLinear final : public Callback {
 
   // The tuned kernel near the shape that it was tuned at; elsewhere, cuBLASLt's first suggestion.
   const cublasLtMatmulAlgo_t& algorithm(const Call& call) {
-    const std::pair key(rows_of(call), alignment_of(call));
+    const std::pair key(sizes_, alignment_of(call));
     if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
     if (plans_.size() == max_plans) plans_.clear();
     cublasLtMatmulHeuristicResult_t result{};
     const bool suits =
-        key.second == full_alignment && key.first <= tuned_.rows && 2 * key.first > tuned_.rows &&
-        lt_.cublasLtMatmulAlgoCheck(handle_, &product_, &weight_, &x_, &y_, &y_, &tuned_.algorithm,
+        key.second == full_alignment && sizes_[0] <= tuned_.rows && 2 * sizes_[0] > tuned_.rows &&
+        lt_.cublasLtMatmulAlgoCheck(handle_, &product_, &b_, &a_, &y_, &y_, &tuned_.algorithm,
                                     &result) == CUBLAS_STATUS_SUCCESS &&
         result.workspaceSize <= workspace_bytes_;
     return plans_.emplace(key, suits ? tuned_.algorithm : suggest(1, key.second)[0]).first->second;
@@ -177,14 +199,15 @@ class CublasLinear final : public Callback {
 
   const Cublas& lt_ = Cublas::get();
   cublasLtHandle_t handle_ = lt_.handle();
+  Settings settings_;
   std::uint64_t workspace_bytes_;
   cublasLtMatmulDescOpaque_t product_{};
-  cublasLtMatrixLayoutOpaque_t weight_{};
-  cublasLtMatrixLayoutOpaque_t x_{};
+  cublasLtMatrixLayoutOpaque_t a_{};
+  cublasLtMatrixLayoutOpaque_t b_{};
   cublasLtMatrixLayoutOpaque_t y_{};
   Choice tuned_{};
-  std::array<std::int64_t, 2> features_{};
-  std::map<std::pair<std::int64_t, std::uint32_t>, cublasLtMatmulAlgo_t> plans_;
+  std::array<std::int64_t, 4> sizes_{};  ///< Rows, columns, depth and batch.
+  std::map<std::pair<std::array<std::int64_t, 4>, std::uint32_t>, cublasLtMatmulAlgo_t> plans_;
 };
 
 }  // namespace
@@ -193,8 +216,15 @@ std::int64_t cublas_version() {
   return static_cast<std::int64_t>(Cublas::get().cublasLtGetVersion());
 }
 
-std::unique_ptr<Callback> make_cublas_linear(std::int64_t workspace_bytes) {
-  return std::make_unique<CublasLinear>(workspace_bytes);
+void multiply_with_cublas(Tactic& t, int activation, bool tf32,
+                          std::function<GpuProduct(const Call&)> describe) {
+  // cuBLASLt's GELU is the tanh approximation. Its error, under 5e-4, is that of a 16-bit result.
+  t.guard(activation != 1 || t.output("y").dtype() != f32);
+  const Settings settings{t.architecture() >= 90 ? 32 << 20 : 4 << 20, activation, tf32,
+                          std::move(describe)};
+  t.workspace(settings.workspace_bytes);
+  t.stateful_callback([settings] { return std::make_unique<CublasProduct>(settings); });
+  t.capturable();
 }
 
 }  // namespace opweld

@@ -1,16 +1,36 @@
 // cuBLASLt's matrix product.
 #pragma once
 
-#include <memory>
-
-#include "opweld/call.hpp"
+#include "opweld/tactic.hpp"
 
 namespace opweld {
+
+/// y = activation(scale * a @ b + bias), for each of a batch. y is dense.
+struct GpuProduct {
+  /// Gapless, in either order of its two axes.
+  struct Matrix {
+    const View& view;
+    bool is_transposed = false;
+    bool is_shared = false;  ///< By the whole batch.
+  };
+
+  Matrix a;
+  Matrix b;
+  const View& y;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  std::int64_t batch = 1;
+  const View* bias = nullptr;
+  const View* scale = nullptr;  ///< An f32 on the device, for fp8 operands.
+};
 
 /// As 130000. Throws, with the remedy, if the library cannot be loaded.
 std::int64_t cublas_version();
 
-/// The body of `linear`, with this much workspace.
-std::unique_ptr<Callback> make_cublas_linear(std::int64_t workspace_bytes);
+/// Makes a tactic's body cuBLASLt, on the product that `describe` finds in each call. `activation`
+/// is a position in `activations()`, or -1.
+void multiply_with_cublas(Tactic& t, int activation, bool tf32,
+                          std::function<GpuProduct(const Call&)> describe);
 
 }  // namespace opweld

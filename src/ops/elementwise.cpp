@@ -1,8 +1,4 @@
 // The built-in operators that are formulas.
-#include <array>
-#include <numbers>
-
-#include "core/text.hpp"
 #include "ops/activations.hpp"
 #include "ops/builtins.hpp"
 
@@ -11,22 +7,6 @@ namespace {
 
 using Unary = Scalar (*)(const Scalar&);
 using Binary = Scalar (*)(const Scalar&, const Scalar&);
-
-Scalar relu(const Scalar& x) { return max(x, 0); }
-
-Scalar gelu(const Scalar& x) { return x * 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2))); }
-
-Scalar gelu_tanh(const Scalar& x) {
-  const double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * 0.5 * (1 + tanh(slope * (x + 0.044715 * x * x * x)));
-}
-
-// linear.cu numbers them in this order.
-constexpr std::array<Activation, 3> absorbable{{
-    {"relu", "max(x, 0).", relu},
-    {"gelu", "The Gaussian error linear unit.", gelu},
-    {"gelu_tanh", "GELU by its tanh approximation.", gelu_tanh},
-}};
 
 void unary(PackBuilder& pack, std::string_view name, std::string_view doc, Unary formula,
            double low = -4) {
@@ -43,16 +23,6 @@ void binary(PackBuilder& pack, const char* name, const char* doc, Binary formula
 
 }  // namespace
 
-std::span<const Activation> activations() { return absorbable; }
-
-int activation_index(std::string_view name) {
-  for (std::size_t i = 0; i < absorbable.size(); ++i) {
-    if (absorbable[i].name == name) return static_cast<int>(i);
-  }
-  if (name == "none") return -1;
-  fail("{} is not an activation; use none, {}", name, join(absorbable, ", ", &Activation::name));
-}
-
 void declare_elementwise(PackBuilder& pack) {
   binary(pack, "add", "a + b.", operator+);
   binary(pack, "subtract", "a - b.", operator-);
@@ -61,10 +31,25 @@ void declare_elementwise(PackBuilder& pack) {
   binary(pack, "minimum", "The smaller of a and b.", min);
   binary(pack, "maximum", "The larger of a and b.", max);
 
-  for (const Activation& activation : absorbable) {
+  binary(pack, "equal", "Whether a == b.", operator==);
+  binary(pack, "not_equal", "Whether a != b.", operator!=);
+  binary(pack, "less", "Whether a < b.", operator<);
+  const Shape row{some("count", 300)};
+  pointwise(pack.op("where")
+                .doc("a where condition is not 0, and b elsewhere.")
+                .input("condition", {boolean, i32, i64})
+                .input("a")
+                .input("b")
+                .output("y"),
+            [](const Scalar& condition, const Scalar& a, const Scalar& b) {
+              return where(condition, a, b);
+            })
+      .example({{"a", row}, {"b", row}, {"condition", row, 0, 1}});
+  for (const Activation& activation : activations()) {
     unary(pack, activation.name, activation.doc, activation.formula);
   }
   unary(pack, "copy", "A copy of x.", [](const Scalar& x) { return x; });
+  unary(pack, "abs", "The magnitude.", abs);
   unary(pack, "tanh", "The hyperbolic tangent.", tanh);
   unary(pack, "sigmoid", "1 / (1 + exp(-x)).", sigmoid);
   unary(pack, "silu", "x * sigmoid(x).", [](const Scalar& x) { return x * sigmoid(x); });

@@ -1,3 +1,4 @@
+// Layer norm, and RMS norm, which is the same but for the mean.
 #include <array>
 
 #include "core/integer.hpp"
@@ -34,7 +35,7 @@ void shapes(Signature& s) {
   }
 }
 
-void on_cpu(const Call& call) {
+void on_cpu(const Call& call, bool is_centred) {
   const View& x = call.input("x");
   const std::int64_t width = x.dim(-1);
   const auto epsilon = call.attr<float>("epsilon");
@@ -52,7 +53,7 @@ void on_cpu(const Call& call) {
                       residual != nullptr
                           ? read_floats(*residual, at % residual->size(), width, scratch[4])
                           : nullptr,
-                      weight, bias, width, epsilon);
+                      weight, bias, width, epsilon, is_centred);
       result.store();
     }
   });
@@ -66,7 +67,7 @@ void launch(const Tactic& t, const Kernel& kernel) {
             rows_of(residual ? residual : x), x.dim(-1), t.attr("epsilon"));
 }
 
-void in_warps(Tactic& t) {
+void in_warps(Tactic& t, bool is_centred) {
   constexpr int rows_per_block = 4;
   const TensorDesc x = t.input("x");
   const Dim width = x.dim(-1);
@@ -81,16 +82,16 @@ void in_warps(Tactic& t) {
   }
   const bool early =
       t.input("weight").is_constant() && (!t.input("bias") || t.input("bias").is_constant());
-  launch(t, t.kernel("layer_norm_in_warp", x.dtype(), lanes, ceil_divide(width.max(), 32 * lanes),
-                     early)
+  launch(t, t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
+                     ceil_divide(width.max(), 32 * lanes), early)
                 .grid(select(width > 0, cdiv(rows_of(x), rows_per_block), 0))
                 .block(32, rows_per_block)
                 .overlap_previous());
 }
 
-void in_blocks(Tactic& t) {
+void in_blocks(Tactic& t, bool is_centred) {
   t.last_resort();
-  launch(t, t.kernel("layer_norm_in_block", t.input("x").dtype())
+  launch(t, t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
                 .grid(rows_of(t.input("x")))
                 .block(32, 8));
 }
@@ -109,26 +110,45 @@ std::string in_onnx(OnnxForm& f) {
   return widens ? f.cast(y, f.output().dtype) : y;
 }
 
-}  // namespace
+std::string rms_in_onnx(OnnxForm& f) {
+  std::string x = f.cast(f.tensor("x"), f32);
+  if (f.input("residual")) x = f.node("Add", {x, f.cast(f.tensor("residual"), f32)});
+  const std::string squares = f.node("ReduceMean", {f.node("Mul", {x, x}), f.numbers({-1})});
+  const std::string root =
+      f.node("Sqrt", {f.node("Add", {squares, f.scalar(f.attr<float>("epsilon"), f32)})});
+  const std::string y =
+      f.node("Mul", {f.cast(f.node("Div", {x, root}), f.output().dtype), f.tensor("weight")});
+  return f.input("bias") ? f.node("Add", {y, f.tensor("bias")}) : y;
+}
 
-void declare_layer_norm(PackBuilder& pack) {
+void declare(const Declaration& norm, bool is_centred) {
   const Dim rows = some("rows", 9);
   const Dim width = some("width", 600);
-  with_onnx(in_onnx, pack.op("layer_norm"))
-      .doc("Normalises the last axis of x + residual, then scales and shifts it.")
-      .input("x", model_floats())
+  norm.input("x", model_floats())
       .input("weight", model_floats())
       .optional_input("bias", model_floats())
       .optional_input("residual", model_floats())
       .attr<float>("epsilon", 1e-5F)
       .output_like("y", "x")
       .shapes(shapes)
-      .cpu(on_cpu)
-      .cuda("warp_per_row", in_warps)
-      .cuda("block_per_row", in_blocks)
+      .cpu([is_centred](const Call& call) { on_cpu(call, is_centred); })
+      .cuda("warp_per_row", [is_centred](Tactic& t) { in_warps(t, is_centred); })
+      .cuda("block_per_row", [is_centred](Tactic& t) { in_blocks(t, is_centred); })
       .example({{"x", {rows, width}}, {"weight", {width}}})
       .example(
           {{"x", {2, rows, 384}}, {"weight", {384}}, {"bias", {384}}, {"residual", {rows, 384}}});
+}
+
+}  // namespace
+
+void declare_layer_norm(PackBuilder& pack) {
+  declare(with_onnx(in_onnx, pack.op("layer_norm"))
+              .doc("Normalises the last axis of x + residual, then scales and shifts it."),
+          true);
+  declare(with_onnx(rms_in_onnx, pack.op("rms_norm"))
+              .doc("Divides the last axis of x + residual by its root mean square, then scales and "
+                   "shifts it."),
+          false);
 }
 
 }  // namespace opweld

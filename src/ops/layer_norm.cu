@@ -1,6 +1,7 @@
 // A warp normalises one row, which it holds in registers: each lane has `Chunks` vectors of `N`.
 // With `Early`, the weight and bias are constants, and load while the previous kernel still runs.
-template <class T, int N, int Chunks, bool Early>
+// Unless `Centred`, the mean is taken to be zero.
+template <class T, bool Centred, int N, int Chunks, bool Early>
 __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, const T* residual,
                                    T* y, i64 rows, i64 residual_rows, int width, float epsilon) {
   const i64 row = i64(blockIdx.x) * blockDim.y + threadIdx.y;
@@ -29,7 +30,7 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
 #pragma unroll
     for (int i = 0; i < N; ++i) sum += values[c][i] = float(inputs[c][i]) + float(residuals[c][i]);
   }
-  const float mean = lane_sum(sum) / width;
+  const float mean = Centred ? lane_sum(sum) / width : 0;
   float squares = 0;
 #pragma unroll
   for (int c = 0; c < Chunks; ++c) {
@@ -50,7 +51,7 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
 }
 
 // A block of 32 x 8 threads normalises one row of any width and alignment, reading it three times.
-template <class T>
+template <class T, bool Centred>
 __global__ void layer_norm_in_block(const T* x, const T* weight, const T* bias, const T* residual,
                                     T* y, i64, i64 residual_rows, i64 width, float epsilon) {
   __shared__ float partial[8];
@@ -69,7 +70,7 @@ __global__ void layer_norm_in_block(const T* x, const T* weight, const T* bias, 
     __syncthreads();
     return lane_sum<8>(partial[threadIdx.x % 8]) / width;
   };
-  const float mean = mean_of(value);
+  const float mean = Centred ? mean_of(value) : 0;
   const float variance = mean_of([&](i64 i) { return (value(i) - mean) * (value(i) - mean); });
   const float scale = rsqrtf(variance + epsilon);
   for (i64 i = first; i < width; i += 256) {

@@ -1,5 +1,6 @@
 #include "ops/onednn.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "core/text.hpp"
@@ -19,7 +20,12 @@ struct OneDnn {
   using Gemm = int(char, char, Size, Size, Size, float, const float*, Size, const float*, Size,
                    float, float*, Size);
 
+  using IntegerGemm = int(char, char, char, Size, Size, Size, float, const std::uint8_t*, Size,
+                          std::uint8_t, const std::int8_t*, Size, std::int8_t, float, std::int32_t*,
+                          Size, const std::int32_t*);
+
   Library library;
+  IntegerGemm* integer_gemm = library.get<IntegerGemm>("dnnl_gemm_u8s8s32");
   Gemm* sgemm = library.get<Gemm>("dnnl_sgemm");
   const Version* version = library.get<const Version*()>("dnnl_version")();
   // Null unless it was built on OpenMP.
@@ -36,6 +42,38 @@ const std::optional<OneDnn>& onednn() {
     }
   }();
   return loaded;
+}
+
+// Our threads already share out the work. The setting is the calling thread's own.
+template <class Work>
+void on_this_thread(const Work& work) {
+  const OneDnn& library = onednn().value();
+  const int threads = library.set_threads != nullptr ? library.get_threads() : 1;
+  if (threads != 1) library.set_threads(1);
+  const int status = work(library);
+  if (threads != 1) library.set_threads(threads);
+  if (status != 0) fail("oneDNN's product failed with status {}", status);
+}
+
+// c = (a - zero) * b^T.
+void multiply_unsigned(const Product& product, const std::uint8_t* a, std::uint8_t zero,
+                       const std::int8_t* b, std::int32_t* c) {
+  const std::int32_t offset = 0;
+  on_this_thread([&](const OneDnn& library) {
+    return library.integer_gemm('N', 'T', 'F', product.rows, product.columns, product.depth, 1, a,
+                                product.depth, zero, b, product.depth, 0, 0, c, product.columns,
+                                &offset);
+  });
+}
+
+// Without VNNI, oneDNN adds pairs of products in 16 bits.
+bool saturates() {
+  constexpr std::size_t side = 64;
+  const std::vector<std::uint8_t> a(side * side, 255);
+  const std::vector<std::int8_t> b(side * side, 127);
+  std::vector<std::int32_t> c(side * side);
+  multiply_unsigned({side, side, side}, a.data(), 0, b.data(), c.data());
+  return c[0] != 255 * 127 * side;
 }
 
 }  // namespace
@@ -58,21 +96,37 @@ bool use_onednn() {
 }
 
 void multiply(const Product& product, const Floats& a, const Floats& b, const Floats& c) {
-  const OneDnn& library = onednn().value();
-  // Our threads already share out the work. The setting is the calling thread's own.
-  const int threads = library.set_threads != nullptr ? library.get_threads() : 1;
-  if (threads != 1) library.set_threads(1);
   // A matrix of one row may come with any stride, but oneDNN checks it.
   const auto stride = [](const Floats& matrix, std::int64_t width) {
     return std::max(matrix.stride, width);
   };
-  const int status =
-      library.sgemm('N', product.b_is_transposed ? 'T' : 'N', product.rows, product.columns,
-                    product.depth, product.alpha, a.data, stride(a, product.depth), b.data,
-                    stride(b, product.b_is_transposed ? product.depth : product.columns),
-                    product.beta, c.data, stride(c, product.columns));
-  if (threads != 1) library.set_threads(threads);
-  if (status != 0) fail("oneDNN's product failed with status {}", status);
+  on_this_thread([&](const OneDnn& library) {
+    return library.sgemm('N', product.b_is_transposed ? 'T' : 'N', product.rows, product.columns,
+                         product.depth, product.alpha, a.data, stride(a, product.depth), b.data,
+                         stride(b, product.b_is_transposed ? product.depth : product.columns),
+                         product.beta, c.data, stride(c, product.columns));
+  });
+}
+
+void multiply_integers(const Product& product, const std::int8_t* a, const std::int8_t* b,
+                       std::int32_t* c) {
+  static const bool needs_halves = saturates();
+  thread_local std::vector<std::uint8_t> shifted;
+  thread_local std::vector<std::int32_t> sums;
+  const std::int64_t count = product.rows * product.depth;
+  shifted.resize(needs_halves ? 2 * count : count);
+  std::uint8_t* to = shifted.data();
+  if (!needs_halves) {
+    std::transform(a, a + count, to, [](std::int8_t value) { return value + 128; });
+    return multiply_unsigned(product, to, 128, b, c);
+  }
+  // The positive and the negative part of a are each at most 128, so their pairs fit.
+  std::transform(a, a + count, to, [](std::int8_t value) { return std::max<int>(value, 0); });
+  std::transform(a, a + count, to + count, [](std::int8_t value) { return std::max(-value, 0); });
+  const std::int64_t results = product.rows * product.columns;
+  sums.resize(2 * results);
+  multiply_unsigned({2 * product.rows, product.columns, product.depth}, to, 0, b, sums.data());
+  std::transform(sums.data(), sums.data() + results, sums.data() + results, c, std::minus<>());
 }
 
 }  // namespace opweld

@@ -26,4 +26,8 @@ struct Product {
 /// c = alpha * a * b + beta * c, on the calling thread alone.
 void multiply(const Product& product, const Floats& a, const Floats& b, const Floats& c);
 
+/// c = a * b^T exactly, on the calling thread alone. All three are dense.
+void multiply_integers(const Product& product, const std::int8_t* a, const std::int8_t* b,
+                       std::int32_t* c);
+
 }  // namespace opweld

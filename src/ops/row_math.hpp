@@ -10,7 +10,7 @@ struct RowMath {
   void (*softmax)(float* row, const float* bias, std::int64_t count);
   /// Of `x + residual`. `residual` and `bias` may be null.
   void (*layer_norm)(float* y, const float* x, const float* residual, const float* weight,
-                     const float* bias, std::int64_t count, float epsilon);
+                     const float* bias, std::int64_t count, float epsilon, bool is_centred);
 };
 
 template <VectorWidth Width>

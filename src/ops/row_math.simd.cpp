@@ -34,7 +34,7 @@ __attribute__((flatten)) void softmax(float* row, const float* bias, std::int64_
 
 __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* residual,
                                          const float* weight, const float* bias, std::int64_t count,
-                                         float epsilon) {
+                                         float epsilon, bool is_centred) {
   const auto or_zero = [&](const float* row, std::int64_t i) {
     return row != nullptr ? load(row + i, count - i) : Batch(0);
   };
@@ -44,7 +44,7 @@ __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* 
     sums += value;
     store(y + i, count - i, value);
   }
-  const float mean = xsimd::hadd(sums) / static_cast<float>(count);
+  const float mean = is_centred ? xsimd::hadd(sums) / static_cast<float>(count) : 0;
   Batch squares(0);
   for (std::int64_t i = 0; i < count; i += lanes) {
     const Batch centred = load(y + i, count - i, mean) - mean;

@@ -5,11 +5,10 @@
 #include "core/layout.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
+#include "ops/walks.hpp"
 
 namespace opweld {
 namespace {
-
-using Axes = std::vector<std::int64_t>;
 
 void reshape_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
@@ -30,9 +29,7 @@ void reshape_view(Tactic& t) {
   const Shape& shape = t.output("y").shape();
   const TensorDesc x = t.accept("x", Strides::any);
   if (const auto strides = reshaped_strides(x.shape(), x.strides(), shape)) return t.view(*strides);
-  std::vector<int> row_major;
-  while (std::ssize(row_major) < x.rank()) row_major.push_back(static_cast<int>(row_major.size()));
-  t.arrange("x", row_major);
+  t.arrange("x", row_major(x.rank()));
   t.view(dense_strides(shape));
 }
 
@@ -56,6 +53,7 @@ struct Slice {
   Dim start;
   Dim stop;
   std::int64_t step;
+  Dim rest;  ///< What the sizes of a split leave over.
 
   explicit Slice(const Arguments& arguments)
       : axis(axis_index(arguments.attr<std::int64_t>("axis"), arguments.input("x").shape().size())),
@@ -69,11 +67,34 @@ struct Slice {
     start = from_start(range[0]);
     stop = from_start(range[1]);
   }
+
+  // One part of a split.
+  Slice(const Arguments& arguments, const Axes& sizes)
+      : axis(axis_index(arguments.attr<std::int64_t>("axis"), arguments.input("x").shape().size())),
+        step(1) {
+    const auto part = arguments.attr<std::int64_t>("part");
+    if (part < 0 || part >= std::ssize(sizes) || std::ranges::min(sizes) < -1 ||
+        std::ranges::count(sizes, -1) > 1) {
+      fail("sizes must have the part {}, and be 0 or more but for one -1; it is {}", part,
+           arguments.attr("sizes"));
+    }
+    rest = arguments.input("x").shape()[axis];
+    for (const std::int64_t size : sizes) rest = rest - std::max<std::int64_t>(size, 0);
+    for (const std::int64_t size : std::span(sizes).first(part + 1)) {
+      start = std::exchange(stop, stop + (size < 0 ? rest : size));
+    }
+  }
+
+  static Slice of_range(const Arguments& arguments) { return Slice(arguments); }
+  static Slice of_part(const Arguments& arguments) {
+    return {arguments, arguments.attr<Axes>("sizes")};
+  }
 };
 
+template <auto Read>
 void slice_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
-  const Slice slice(s);
+  const Slice slice = Read(s);
   Shape shape = x.shape();
   s.require(slice.start >= 0 && slice.start <= slice.stop && slice.stop <= shape[slice.axis],
             formatted("range must lie within axis {} of x", slice.axis));
@@ -81,8 +102,16 @@ void slice_shapes(Signature& s) {
   s.output("y", x.dtype(), shape, x.scale());
 }
 
+void split_shapes(Signature& s) {
+  const Dim rest = Slice::of_part(s).rest;
+  s.require(std::ranges::count(s.attr<Axes>("sizes"), -1) > 0 ? rest >= 0 : rest == 0,
+            "sizes must add up to the axis of x");
+  slice_shapes<Slice::of_part>(s);
+}
+
+template <auto Read>
 void slice_view(Tactic& t) {
-  const Slice slice(t);
+  const Slice slice = Read(t);
   Shape strides = t.accept("x", Strides::any).strides();
   const Dim stride = std::exchange(strides[slice.axis], strides[slice.axis] * slice.step);
   t.view(strides, slice.start * stride);
@@ -115,8 +144,9 @@ std::string sliced(OnnxForm& f, const Dim& start, const Dim& stop, std::int64_t 
                           f.numbers({step})});
 }
 
+template <auto Read>
 std::string slice_in_onnx(OnnxForm& f) {
-  const Slice slice(f);
+  const Slice slice = Read(f);
   return sliced(f, slice.start, slice.stop, slice.step);
 }
 
@@ -151,7 +181,7 @@ void declare_views(PackBuilder& pack) {
       .view([](Tactic& t) { t.view(permuted(t.accept("x", Strides::any).strides(), t)); })
       .example({{"x", {n, 3, 5}}}, {{"order", {2, 0, 1}}});
 
-  with_onnx(slice_in_onnx, pack.op("slice"))
+  with_onnx(slice_in_onnx<Slice::of_range>, pack.op("slice"))
       .doc(
           "Every step-th element of [start, stop) along an axis. Negative numbers count from the "
           "end.")
@@ -160,9 +190,20 @@ void declare_views(PackBuilder& pack) {
       .attr<int>("axis")
       .attr<int>("step", 1)
       .output("y")
-      .shapes(slice_shapes)
-      .view(slice_view)
+      .shapes(slice_shapes<Slice::of_range>)
+      .view(slice_view<Slice::of_range>)
       .example({{"x", {n, 7}}, {"range", {1, -1}}}, {{"axis", 1}, {"step", 2}});
+
+  with_onnx(slice_in_onnx<Slice::of_part>, pack.op("split"))
+      .doc("One part of x, when an axis is cut into sizes, of which one may be -1.")
+      .input("x")
+      .attr<Axes>("sizes")
+      .attr<int>("axis")
+      .attr<int>("part")
+      .output("y")
+      .shapes(split_shapes)
+      .view(slice_view<Slice::of_part>)
+      .example({{"x", {n + 5, 7}}}, {{"sizes", {2, -1, 3}}, {"axis", 0}, {"part", 2}});
 
   with_onnx(broadcast_in_onnx, pack.op("broadcast"))
       .doc("x repeated to a shape, by NumPy's rule.")

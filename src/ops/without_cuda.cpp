@@ -6,6 +6,8 @@ namespace opweld {
 
 std::int64_t cublas_version() { fail("this opweld was built with no CUDA headers"); }
 
-std::unique_ptr<Callback> make_cublas_linear(std::int64_t) { fail("this opweld has no cuBLASLt"); }
+void multiply_with_cublas(Tactic& t, int, bool, std::function<GpuProduct(const Call&)>) {
+  t.guard(false);
+}
 
 }  // namespace opweld

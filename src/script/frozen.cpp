@@ -14,6 +14,10 @@ class Match {
   Match(const FrozenCase& frozen, const Request& request) : frozen_(&frozen) {
     for (std::size_t i = 0; i < frozen.inputs.size(); ++i)
       add_input(frozen.inputs[i], request.inputs.at(i));
+    // Every case must call its sizes by the same names.
+    for (const Size& size : frozen.signature.sizes) {
+      values_.emplace(symbol_name(size.symbol), Dim::symbol(formatted("#{}", size.output)));
+    }
     const Attributes fixed = by_name(frozen.attributes);
     for (std::size_t i = 0; i < request.attributes.size(); ++i) {
       const NamedAttribute& given = request.attributes[i];
@@ -47,7 +51,8 @@ class Match {
 
  private:
   void add_input(const Operand& stated, const Operand& given) {
-    holds_ = holds_ && stated.dtype == given.dtype && stated.shape.size() == given.shape.size();
+    holds_ = holds_ && stated.dtype == given.dtype && stated.scale == given.scale &&
+             stated.shape.size() == given.shape.size();
     for (std::size_t axis = 0; axis < stated.shape.size() && !holds_.never(); ++axis) {
       const Dim& range = stated.shape[axis];
       const Dim& extent = given.shape[axis];

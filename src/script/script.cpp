@@ -29,7 +29,8 @@ void describe(Signature& s, const ResolvedSignature& answer) {
 
 double evaluate(const Formula& formula, const Request& request) {
   std::vector<std::int64_t> scalars;
-  for (const Dim& bits : scalar_bits(formula, request)) scalars.push_back(bits.value());
+  for (const Dim& bits : scalar_bits(formula, {.attributes = request.attributes}))
+    scalars.push_back(bits.value());
   double value = 0;
   const Run result{&value, f64};
   Interpreter(formula).run({}, {&result, 1}, 1, scalars.data());

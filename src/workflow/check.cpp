@@ -251,11 +251,17 @@ class CaseChecker {
 };
 
 // The f16 and f32 cases again, with two axes of the inputs swapped in memory: the last two of the
-// first input, or the two before the last of all, which keeps rows whole.
+// first input, or the two before the last of all, which keeps rows whole. An image is also tried
+// channels-last.
 std::vector<Case> with_strided_cases(std::vector<Case> cases) {
   for (const Case& dense : std::vector(cases)) {
     const std::vector<Operand>& inputs = dense.request.inputs;
     if (inputs.empty() || (inputs[0].dtype != f16 && inputs[0].dtype != f32)) continue;
+    if (inputs[0].shape.size() == 4) {
+      Case& image = cases.emplace_back(dense);
+      image.suffix = "c";
+      image.request.inputs[0].strides = ordered_strides(inputs[0].shape, {0, 2, 3, 1});
+    }
     for (std::size_t depth = 2; depth <= std::min<std::size_t>(inputs[0].shape.size(), 3);
          ++depth) {
       Case& strided = cases.emplace_back(dense);

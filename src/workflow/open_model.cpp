@@ -1,9 +1,10 @@
-// Opening and exporting what a path holds.
+// Opening, exporting and verifying what a path holds.
 #include "core/text.hpp"
+#include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
-#include "graph/onnx_export.hpp"
 #include "io/contents.hpp"
 #include "opweld/opweld.hpp"
+#include "workflow/verify.hpp"
 
 namespace opweld {
 namespace {
@@ -22,7 +23,13 @@ bool is_folder(const Path& model) {
 
 GraphFunction with_outputs(const Model& model) {
   return [&model](Graph& graph) {
-    for (const auto& [name, value] : model.define(graph)) graph.output(name, value);
+    Values results = model.define(graph);
+    // As in transformers, a model with a head gives only what the head does.
+    if (results.contains("logits") || results.contains("start_logits")) {
+      results.erase("last_hidden_state");
+      results.erase("pooler_output");
+    }
+    for (const auto& [name, value] : results) graph.output(name, value);
   };
 }
 
@@ -46,11 +53,26 @@ std::vector<Path> export_onnx(const Path& model, const Path& file, const EngineO
     fail("{} is the model too; give another name", file);
   const EngineFile engine = read_engine_file(model);
   const GraphData graph = about(model, [&] {
-    if (!options.shapes.empty()) fail("an engine file keeps its ranges of shapes");
+    check_file_options(options);
     return graph_in(engine, operators_in(options.packs));
   });
-  return write_onnx(
-      file, to_onnx(graph, float_type(options.precision.value_or(engine.recipe.precision))));
+  const Recipe& recipe = engine.recipe;
+  return export_graph(graph,
+                      {options.precision.value_or(recipe.precision),
+                       options.keep.empty() ? recipe.kept : kept_in(options), recipe.ranges},
+                      file, options);
+}
+
+Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& options,
+               std::optional<double> tolerance) {
+  if (is_folder(model)) {
+    const Model folder(model);
+    return verify(with_outputs(folder), folder.weights(), samples, options, tolerance);
+  }
+  const Engine engine = open_engine(model, options);
+  const GraphData graph =
+      about(model, [&] { return graph_in(engine.loaded().file, operators_in(options.packs)); });
+  return verify(engine, graph, samples, tolerance);
 }
 
 }  // namespace opweld

@@ -41,6 +41,52 @@ def layers(graph):
     graph.output("plain", ops.attention(heads, heads, ops.sqrt(ops.sigmoid(heads))))
 
 
+def images(graph):
+    x = ops.broadcast(rows(graph), graph.shape([2, 4, graph["x"].shape[0], 6])) * graph.constant(
+        noise(2, 4, 1, 1)
+    )
+    weight, four = graph.constant(noise(4, 2, 3, 3)), graph.constant(abs(noise(4)))
+    graph.output(
+        "convolved", ops.conv2d(x, weight, four, x, padding=[1], groups=2, activation="relu")
+    )
+    graph.output(
+        "spread", ops.conv2d(x, weight, transposed=True, stride=[2], output_padding=[1, 0])
+    )
+    graph.output("largest", ops.max_pool2d(x, window=[3], stride=[2], padding=[1]))
+    graph.output("mean", ops.avg_pool2d(x, window=[2, 3], padding=[1], count_padding=False))
+    for mode, corners in [("nearest", False), ("bilinear", False), ("bilinear", True)]:
+        graph.output(
+            f"{mode} {corners}",
+            ops.resize(x, [x.shape[2] * 2, 4], mode=mode, align_corners=corners),
+        )
+    for mode in ("constant", "reflect", "replicate"):
+        graph.output(mode, ops.pad(x, pads=[1, 2, 0, 0], mode=mode, value=3))
+    graph.output("groups", ops.group_norm(x, four, four, groups=2))
+    graph.output("batch", ops.batch_norm(x, four, four, four, four))
+
+
+def along_axes(graph):
+    x = rows(graph)
+    six = graph.constant(noise(6))
+    graph.output("product", ops.matmul(x.reshape([-1, 2, 3]), graph.constant(noise(3, 5))))
+    graph.output("rms", ops.rms_norm(x, six, six, x))
+    for name in ("softmax", "cumsum", "argmax"):
+        graph.output(name, ops[name](x, axis=0))
+    for name in ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min"):
+        graph.output(name, ops[name](x, axes=[0], keep_axes=name.endswith("n")))
+    graph.output("swapped", ops.concat(*x.split(1, [2, -1])[::-1], axis=1))
+    heads = x.reshape([1, 1, -1, 6])
+    bias = ops.reduce_sum(x, axes=[1])
+    graph.output("causal", ops.attention(heads, heads, heads, bias=bias, causal=True, scale=0.5))
+
+
+def quantized(graph):
+    scale, scales = graph.constant(np.array(0.03, "f4")), graph.constant(abs(noise(6)) / 50)
+    x, weight = ops.quantize(rows(graph), scale), ops.quantize(graph.constant(noise(6, 6)), scale)
+    graph.output("product", ops.quantized_linear(x, weight, scale=scales))
+    graph.output("restored", ops.dequantize(ops.quantize(graph["x"], scales), scales))
+
+
 @opweld.pointwise
 def mixture(a, b):
     whole = (a * 9).to("i32")
@@ -80,5 +126,5 @@ def hard_nodes(graph):
     graph.output("tiled", hosted.tile(x, graph.shape([x.shape[0] + 1])))
 
 
-STANDARD = [views, layers, formula]
+STANDARD = [views, layers, images, along_axes, quantized, formula]
 CUSTOM = [example_pack, sizes, hard_nodes]

@@ -91,7 +91,7 @@ def call_on_tensors():
         plugin.get_capability_interface(trt.PluginCapabilityType.CORE) for *_, plugin in layers
     ]
     is_alike = (
-        opweld.plugin.float16 == trt.float16
+        opweld.plugin.float16 in (trt.float16,)
         and opweld.plugin.TensorDesc([], trt.int64).dtype is opweld.plugin.int64
     )
     return [listed, [f"{core.plugin_namespace}::{core.plugin_name}" for core in cores], is_alike]

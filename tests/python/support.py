@@ -70,14 +70,35 @@ def padded_batch(rows, length, vocabulary):
     }
 
 
-def save_small_bert(folder, kind=transformers.BertModel, shard_bytes=1 << 30, **settings):
-    """Saves a model whose every weight is random, and returns its encoder."""
+def save_random(folder, kind, shard_bytes=1 << 30, **settings):
+    """Saves a model whose every weight is random, and returns it."""
     torch.manual_seed(0)
-    defaults = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
-    defaults |= {"vocab_size": 50, "num_hidden_layers": 2, "max_position_embeddings": 40}
-    config = transformers.BertConfig(**defaults | settings)
-    model = kind(config).eval().requires_grad_(False)
-    for name, parameter in model.named_parameters():
-        parameter.normal_(1 if "LayerNorm.weight" in name else 0, config.hidden_size**-0.5)
+    model = kind(kind.config_class(**settings)).eval().requires_grad_(False)
+    for layer in model.modules():
+        is_norm = "Norm" in type(layer).__name__
+        for name, weight in layer.named_parameters(recurse=False):
+            weight.normal_(is_norm and name == "weight", max(weight[0].numel(), 32) ** -0.5)
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.running_mean.normal_(0, 0.3)
+            layer.running_var.uniform_(0.5, 2)
     model.save_pretrained(folder, max_shard_size=shard_bytes)
-    return model.base_model
+    return model
+
+
+SMALL_ENCODER = {
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+}
+SMALL_BERT = SMALL_ENCODER | {"vocab_size": 50, "max_position_embeddings": 40}
+
+
+def save_small_bert(folder, kind=transformers.BertModel, **settings):
+    """Returns its encoder."""
+    return save_random(folder, kind, **SMALL_BERT | settings).base_model
+
+
+def edit_config(folder, **settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))

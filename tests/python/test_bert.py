@@ -1,10 +1,8 @@
-import json
-
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import padded_batch, refused, relative_error, save_small_bert
+from support import edit_config, padded_batch, refused, relative_error, save_small_bert
 
 import opweld
 
@@ -19,11 +17,6 @@ def error_of(engine, reference, inputs):
 def edit_weights(folder, edit):
     path = folder / "model.safetensors"
     save_file(edit({name: x.clone() for name, x in load_file(path).items()}), path)
-
-
-def edit_config(folder, **settings):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +124,9 @@ def test_a_missing_or_misshapen_weight_is_named(tmp_path):
         ({"position_embedding_type": "relative_key"}, 'position_embedding_type is "relative_key"'),
         ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ({"hidden_size": "32"}, 'hidden_size is "32", but opweld takes only a positive integer'),
-        ({"num_attention_heads": 5}, "a divisor of hidden_size"),
+        ({"num_attention_heads": 5}, "a divisor of the hidden size"),
+        ({"pruned_heads": {"0": [1]}}, "pruned_heads is"),
+        ({"architectures": ["BertForMultipleChoice"]}, "architectures is"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused(tmp_path, settings, message):
@@ -149,7 +144,7 @@ def test_ranges_are_the_callers_within_the_models_limits(tmp_path):
     assert [(spec.min, spec.opt, spec.max) for spec in engine.inputs] == [
         ((2, 3), (4, 5), (99, 7))
     ] * 3
-    with refused("reaches a length of 41, but max_position_embeddings is 40"):
+    with refused("reaches a length of 41, but max_position_embeddings allows 40"):
         opweld.open_engine(tmp_path, shapes={"input_ids": "1x1:1x8:1x41"})
     with refused("there is a range for ids, but the inputs are input_ids"):
         opweld.open_engine(tmp_path, shapes={"ids": "1x8"})

@@ -101,7 +101,9 @@ def test_a_number_that_is_only_used_in_arithmetic_stays_free(kit_file):
 def test_cases_that_differ_in_extents_are_told_apart(kit_file):
     pack = opweld.load_pack(kit_file)
     for extent in (20, 25, Dim.symbol("n", 16, 31)):
-        [size] = _core.resolve(pack.above_mean._core, [_core.Operand("f32", [extent])], {}).sizes
+        resolved = _core.resolve(pack.above_mean._core, [_core.Operand("f32", [extent])], {})
+        [size] = resolved.sizes
+        assert str(resolved.outputs[0]) == "i32[output1]"
         assert [size.upper.evaluate(n=n) for n in (20, 27)] == (
             [20, 27] if isinstance(extent, Dim) else [extent] * 2
         )
@@ -149,6 +151,7 @@ def body(x, k, outputs):
         ),
         (BODY.format("k"), ['bad::op(x="f32", k=1)'], "state the input x as"),
         (BODY.format("k"), ["bad::op(y=1)"], "unexpected keyword argument 'y'"),
+        (BODY.format("len(f'{k}')"), ['bad::op(x="f32[?]", mode="a")'], "put in text"),
         (BODY.format("k"), ["bad::op(1"], "--case takes"),
     ],
 )

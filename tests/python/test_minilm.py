@@ -73,6 +73,33 @@ def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
     assert all(tactic.startswith(tuned[op]) for op, tactic in found), found
 
 
+def test_embeddings_in_8_bits_keep_their_direction(model, device):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model.folder)
+    seen, held_out = (
+        (ROOT / f"tests/fixtures/{name}.txt").read_text().splitlines()
+        for name in ("calibration", "sentences")
+    )
+    is_one_word = torch.tensor([" " not in text for text in held_out])
+    calibration, inputs = (
+        dict(tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
+        for texts in (seen, held_out)
+    )
+    exact = opweld.open_engine(model.folder, device=device, precision="fp32").run(**inputs)
+    for precision in ["int8", "fp8"] if device == "cuda" else ["int8"]:
+        engine = opweld.open_engine(
+            model.folder, device=device, precision=precision, calibration=calibration
+        )
+        assert engine.steps().count("quantized_linear)") == 24
+        cosines = torch.cosine_similarity(
+            engine.run(**inputs)["sentence_embedding"], exact["sentence_embedding"]
+        )
+        sentences, words = cosines[~is_one_word].min(), cosines[is_one_word].min()
+        print(f"{precision}: mean {cosines.mean():.4f}, lowest {sentences:.4f}, a word {words:.4f}")
+        assert sentences > 0.99
+        # Its few tokens do not average their errors out. The docs state this limit.
+        assert words > 0.95
+
+
 def test_the_demo_ranks_the_related_sentence_first(device):
     texts = ["a small dog", "interest rates rose", "a puppy"]
     arguments = [ROOT / "examples/search.py", "--model", MODEL, "--device", device, *texts]

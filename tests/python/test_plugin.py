@@ -108,6 +108,14 @@ def test_the_caller_can_prefer_or_require_either_body_on_cuda():
 
 
 @needs_gpu
+def test_a_body_on_pytorchs_view_of_its_stream_waits_for_earlier_work_on_cuda():
+    x = torch.zeros(3000, device="cuda")
+    for value in range(3):
+        torch.cuda._sleep(100_000_000)
+        assert (style.shift(x.fill_(value), amount=1, aot=False) == value + 1).all()
+
+
+@needs_gpu
 def test_an_engine_of_ahead_of_time_bodies_opens_without_them_on_cuda(tmp_path):
     in_graph(lambda x: style.shift(x, amount=2), ("n", 1, 99, 5000), device="cuda").save(
         tmp_path / "a.engine"
@@ -173,6 +181,7 @@ def test_an_exception_reaches_the_caller_with_its_traceback(name):
             run()
         assert traceback.extract_tb(caught.tb)[-1].line == "np.asarray(outputs[0])[...] = 6 // k"
         assert name in caught.value.__notes__[0]
+        assert [frame.f_locals for frame, _ in traceback.walk_tb(caught.tb)][-1] == {}
     assert op(name)(x).tolist() == [2, 2]
 
 
@@ -234,6 +243,33 @@ def test_a_descriptor_has_its_range_and_an_input_is_immutable(name):
     other.shape_expr[1] += 1
     assert (other.shape[1], x.shape[1], other.is_aliased) == (4, 3, False)
     assert x.aliased().get_aliased() is x
+
+
+def test_extents_are_numbers_in_a_call_and_never_quietly_minus_one():
+    def describe(x: TensorDesc, y: TensorDesc) -> TensorDesc:
+        trtp.require(x.shape_expr == y.shape_expr, "y does not fit x")
+        return trtp.from_shape_expr([x.shape[0] * x.shape[1]], x.dtype)
+
+    plugin_id = declare(describe)
+    trtp.cpu_impl(plugin_id)(lambda x, y, outputs: None)
+    trtp.autotune(plugin_id)(lambda x, y, outputs: [])
+    for shape in [(3, 4), (30, 5), (31, 5)]:
+        assert op(plugin_id)(np.ones(shape), np.ones(shape)).size == shape[0] * shape[1]
+    with refused("y does not fit x"):
+        op(plugin_id)(np.ones((30, 5)), np.ones((31, 5)))
+    with refused("has no fixed shape here; use its shape_expr"):
+        in_graph(lambda x: op(plugin_id)(x, x), ("n", 1, 2, 9), 5)
+
+
+def test_aliases_may_follow_an_attribute():
+    def describe(x: TensorDesc, in_place: bool) -> TensorDesc:
+        return x.aliased() if in_place else x.like()
+
+    plugin_id, x = declare(describe), np.zeros(1)
+    trtp.cpu_impl(plugin_id)(lambda x, outputs: np.asarray(outputs[0]).fill(1))
+    op(plugin_id)._declared()
+    assert (op(plugin_id)(x, False), x) == (1, 0)
+    assert op(plugin_id)(x, True) is x
 
 
 def test_a_rule_is_checked_for_each_run():

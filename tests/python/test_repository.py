@@ -19,7 +19,7 @@ PUBLIC_HEADERS = {
     "graph": "graph",
     "engine": "engine",
     "models": "model",
-    "workflow": "compare opweld",
+    "workflow": "compare opweld verify",
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

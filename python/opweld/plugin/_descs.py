@@ -99,6 +99,8 @@ class Shape:
         self._extents[index] = operator.index(value)
 
     def __eq__(self, other: object) -> bool:
+        if self.is_dynamic and self._range is not None and isinstance(other, Shape):
+            raise PluginError(f"{self} varies, so compare the shape_expr instead")
         return isinstance(other, Shape | tuple | list) and self._extents == list(other)
 
     def __repr__(self) -> str:
@@ -177,10 +179,17 @@ class TensorDesc:
     def has_shape_expr(self) -> bool:
         return self.shape_expr is not None
 
-    has_shape = has_shape_expr
+    @property
+    def has_shape(self) -> bool:
+        """In a register function, a -1 would quietly become part of an output's shape."""
+        if rules.get(None) is None or not self.has_shape_expr:
+            return self.has_shape_expr
+        return all(extent.is_constant for extent in self.shape_expr)
 
     @property
     def shape(self) -> Shape:
+        if not self.has_shape:
+            raise PluginError(f"{self} has no fixed shape here; use its shape_expr")
         return Shape._of(self._operand().shape, self._typical)
 
     @property
@@ -194,7 +203,7 @@ class TensorDesc:
 
     @property
     def is_dynamic(self) -> bool:
-        return self.shape.is_dynamic
+        return not all(extent.is_constant for extent in self.shape_expr)
 
     def numel(self) -> int:
         return self.shape.numel()

@@ -1,6 +1,7 @@
 """TensorRT's enumerations, with its names and numbers. Its own members are accepted too."""
 
 import enum
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -109,3 +110,17 @@ def nptype(dtype: Any) -> type[np.generic]:
         raise PluginError(f"NumPy has no {known.long_name}")
     found: type[np.generic] = np.dtype(known.long_name).type
     return found
+
+
+@functools.cache
+def meet(tensorrt: Any) -> None:
+    """TensorRT's enums answer False for any other type, and never let it answer. So that
+    `dtype in (trt.float32,)` holds, they now leave a comparison with these to these."""
+
+    def deferring(compare: Any) -> Any:
+        return lambda a, b: NotImplemented if isinstance(b, _Enum) else compare(a, b)
+
+    # The lean runtime has no formats.
+    for theirs in (getattr(tensorrt, name, None) for name in ("DataType", "TensorFormat")):
+        if theirs is not None:
+            theirs.__eq__, theirs.__ne__ = deferring(theirs.__eq__), deferring(theirs.__ne__)

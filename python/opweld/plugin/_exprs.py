@@ -1,6 +1,7 @@
 """Symbolic integers: `Dim` under the names that `tensorrt.plugin` has."""
 
 import builtins
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -126,10 +127,17 @@ class SymIntExpr(SymExpr):
         return self.constant_value()
 
     def __hash__(self) -> int:
-        # A table would quietly miss a free attribute, where a comparison raises.
-        if self._dim is not None and any(name in repr(self._dim) for name in free_numbers.get({})):
-            raise PluginError("an attribute that is free cannot be looked up in a table")
+        self._refuse_if_free("looked up in a table")
         return hash(self._dim)
+
+    def __str__(self) -> str:
+        self._refuse_if_free("put in text")
+        return repr(self)
+
+    def _refuse_if_free(self, use: str) -> None:
+        """These uses would quietly go wrong, where a comparison raises."""
+        if any(name in repr(self._dim) for name in free_numbers.get({})):
+            raise PluginError(f"an attribute that is free cannot be {use}")
 
     @property
     def is_constant(self) -> bool:
@@ -233,6 +241,18 @@ class SymExprs:
         if self._is_immutable:
             raise PluginError("this descriptor is immutable; change its like() instead")
         self._items[operator.index(index)] = self._accept(item)
+
+    def __eq__(self, other: object) -> Any:
+        """1 where every item is equal, and else 0."""
+        if not isinstance(other, SymExprs | tuple | list):
+            return NotImplemented
+        if len(other) != len(self):
+            return ShapeExpr(0)
+        return math.prod(map(operator.eq, self, other), start=ShapeExpr(1))
+
+    def __ne__(self, other: object) -> Any:
+        is_equal = self.__eq__(other)
+        return is_equal if is_equal is NotImplemented else 1 - is_equal
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self._items}"

@@ -44,8 +44,11 @@ class Plugin:
     def __init__(self, script: Script, is_lazy: bool) -> None:
         self._script = script
         self._is_lazy = is_lazy
+        self._is_unpickled = False
+        #: Those of the last call, and by the text of each call's attributes.
         self._aliases: tuple[int, ...] | None = None
-        self._operator: Operator | None = None
+        self._learnt: dict[str, tuple[int, ...]] = {}
+        self._operators: dict[tuple[int, ...], Operator] = {}
         #: What `freeze_for` was given.
         self._cases: list[dict[str, Any]] = []
         self._signature = inspect.signature(script.functions["register"])
@@ -74,6 +77,9 @@ class Plugin:
             )
         return operator(*tensors, out=out, **attributes, **self._body(aot))
 
+    def _for_layers(self, attributes: object) -> _core.Operator:
+        return self._declared()._core
+
     def _body(self, aot: Any) -> dict[str, bool]:
         """The attribute that chooses between two bodies."""
         names = {None: "UNKNOWN", True: "STRICT_AOT", False: "STRICT_JIT"}
@@ -90,13 +96,17 @@ class Plugin:
     ) -> Operator:
         """Only a run of the register function tells its outputs and their aliases."""
         with _lock:
-            if self._aliases is None:
-                self._aliases = (
-                    self._guess() if tensors is None else self._learn(tensors, attributes or {})
+            if tensors is not None:
+                key = repr(attributes)
+                if len(self._learnt) > 1024:
+                    self._learnt.clear()
+                self._aliases = self._learnt[key] = self._learnt.get(key) or self._learn(
+                    tensors, attributes or {}
                 )
-            if self._operator is None:
-                self._operator = Operator(self._script.operator(self._aliases))
-            return self._operator
+            aliases = self._aliases = self._aliases or self._guess()
+            if aliases not in self._operators:
+                self._operators[aliases] = Operator(self._script.operator(aliases))
+            return self._operators[aliases]
 
     def _learn(self, tensors: Any, attributes: Mapping[str, Any]) -> tuple[int, ...]:
         try:
@@ -132,7 +142,7 @@ class Plugin:
         with _lock:
             functions = {**self._script.functions, role: function}
             self._script = dataclasses.replace(self._script, functions=functions, **settings)
-            self._operator = None
+            self._operators = {}
         # If this fails, `op.namespace.name(...)` says why when it gets TensorRT's tensors.
         if not self._is_lazy and host.is_loaded():
             with contextlib.suppress(Error):
@@ -150,7 +160,16 @@ def _restore(script: Script, is_lazy: bool, aliases: tuple[int, ...] | None) -> 
     imported."""
     space, _, name = script.plugin_id.partition("::")
     with _lock:
-        plugin = op._namespace(space)._plugins.setdefault(name, Plugin(script, is_lazy))
+        plugins = op._namespace(space)._plugins
+        known = plugins.get(name)
+        if known is not None and known._script.functions == script.functions:
+            plugin = known
+        else:
+            plugin = Plugin(script, is_lazy)
+            plugin._is_unpickled = True
+        # A later pickle takes the place of an earlier one, but not of what this process declared.
+        if known is None or known._is_unpickled:
+            plugins[name] = plugin
         plugin._aliases = plugin._aliases or aliases
     return plugin
 
@@ -182,14 +201,16 @@ class Namespace(Pack):
         return sorted(self._plugins)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _namespace_of, (self._name, list(self._plugins.values()))
+        return _namespace_of, (self._name, self._plugins)
 
     def __repr__(self) -> str:
         return f"<opweld.plugin namespace {self._name}: {', '.join(dir(self))}>"
 
 
-def _namespace_of(name: str, restored: object) -> Namespace:
-    return op._namespace(name)
+def _namespace_of(name: str, plugins: dict[str, Plugin]) -> Namespace:
+    namespace = Namespace(name)
+    namespace._plugins = plugins
+    return namespace
 
 
 class _Namespaces:

@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opweld import _core
+from opweld import _core, _tensorrt
 from opweld._core import Operand, Resolved, Way
 from opweld.plugin._autotune import tactics_by_formats
 from opweld.plugin._descs import SizeTensorDesc, TensorDesc, rules
-from opweld.plugin._enums import PluginError, TensorFormat
+from opweld.plugin._enums import PluginError, TensorFormat, meet
 from opweld.plugin._launches import Draft, launches_in
 from opweld.plugin._signatures import EMPTY, Function, Parameters
 from opweld.plugin._tensor import Tensor
@@ -61,8 +62,18 @@ class Script:
         known |= {
             name: each.for_author(question.attributes[name]) for name, each in declared.items()
         }
+        for module in _tensorrt.modules():
+            meet(module)
         function = self.functions[role]
-        return function(**{name: known[name] for name in _names_of(function)})
+        try:
+            return function(**{name: known[name] for name in _names_of(function)})
+        except BaseException as error:
+            # A body's locals point into memory that is about to be freed, and debuggers print them.
+            cause: BaseException | None = error
+            while cause is not None and role in ("impl", "cpu_impl"):
+                traceback.clear_frames(cause.__traceback__)
+                cause = cause.__context__
+            raise
 
     def describe(self, question: Question) -> tuple[Resolved, tuple[int, ...]]:
         """The outputs, and for each the input that it overwrites, or -1."""
@@ -147,12 +158,15 @@ class Script:
             resolved, found = self.describe(Question.of(request))
             if found != aliases:
                 raise PluginError(
-                    "the number of its outputs, and which are aliased, must never change"
+                    "its outputs, and which are aliased, may depend only on attributes; "
+                    "outside a call, on none"
                 )
             return resolved
 
+        schema = self.schema(aliases)
+        schema.reads_extents = True
         return _core.scripted_operator(
-            self.schema(aliases),
+            schema,
             signature,
             lambda request, outputs: self.ways(Question.of(request), outputs),
         )
@@ -190,6 +204,7 @@ class Script:
         setting = _Setting(self, question, outputs, linear, 0)
         offered = tactics_by_formats(setting.call("autotune"), len(operands))
         given = tuple(each.dtype for each in operands)
+        offered = offered or {(given, linear): [0]}
         matching = {
             layouts: tactics for (types, layouts), tactics in offered.items() if types == given
         }
@@ -258,9 +273,9 @@ class _Setting:
         ]
         draft.way.name = " ".join(filter(None, parts))
         draft.way.layouts = ",".join(self._layouts)
-        if (
-            "workspace" not in _names_of(self._script.functions[role])
-            or "workspace" in self._script.parameters.attributes
+        if "workspace" not in _names_of(self._script.functions[role]) or "workspace" in (
+            *self._script.parameters.inputs,
+            *self._script.parameters.attributes,
         ):
             return draft, [], True
         if "workspace" not in self._script.functions:
@@ -335,7 +350,8 @@ class _Setting:
                     )
                 )
             more = {
-                "stream": stream,
+                # 1 names the default stream too. For 0, PyTorch's ExternalStream makes a new one.
+                "stream": stream or int(role == "impl"),
                 "tactic": self._tactic,
                 "workspace": tuple(spare) if is_tuple else spare[0],
             }

@@ -13,7 +13,7 @@ from opweld import _core
 from opweld._core import Argument, Dim, Scalar
 from opweld.plugin._descs import TensorDesc, typical_value
 from opweld.plugin._enums import PluginError
-from opweld.plugin._exprs import SymIntExpr, to_dim
+from opweld.plugin._exprs import SymIntExpr, free_numbers, to_dim
 from opweld.plugin._launches import Draft, Launch, is_real, target_of
 
 _TYPES = {
@@ -67,7 +67,7 @@ class _Signature:
             value = int(value)
         if parameter.is_constexpr and isinstance(value, SymIntExpr | Scalar):
             raise PluginError(
-                f"the constexpr {name} must be a constant, but is {value}; a Shape has its `max`"
+                f"the constexpr {name} must be a constant, but is {value!r}; a Shape has its `max`"
             )
         if parameter.is_constexpr or value is None or self._is_one(parameter, value):
             self.types[name] = "constexpr"
@@ -137,10 +137,12 @@ class _TritonLaunch(Launch):
         while isinstance(kernel, Autotuner | Heuristics):
             if isinstance(kernel, Heuristics):
                 self._heuristics |= kernel.values
-            elif any(config.pre_hook for config in kernel.configs):
+            elif kernel.early_config_prune:
                 raise PluginError(
-                    "a Config's pre_hook is Python at run time; launch zero() instead"
+                    "early_config_prune needs exact shapes; choose the configs in the aot_impl"
                 )
+            elif kernel.user_defined_pre_hook or any(config.pre_hook for config in kernel.configs):
+                raise PluginError("a pre_hook is Python at run time; launch zero() instead")
             else:
                 self._configs = [config.all_kwargs() for config in kernel.configs]
             kernel = kernel.fn
@@ -192,7 +194,11 @@ class _TritonLaunch(Launch):
         source = triton.compiler.ASTSource(
             self._kernel, signature.types, signature.constants, signature.hints
         )
-        compiled = triton.compile(source, target=target, options=options)
+        with triton.knobs.compilation.scope():
+            # Line numbers would put this machine's paths in a pack.
+            if free_numbers.get(None) is not None:
+                triton.knobs.compilation.disable_line_info = True
+            compiled = triton.compile(source, target=target, options=options)
         for setting in ("launch_cooperative_grid", "profile_scratch_size", "tensordesc_meta"):
             if getattr(compiled.metadata, setting, None):
                 raise PluginError(

@@ -60,8 +60,6 @@ class TorchOperator:
         if not torch._C._dispatch_has_kernel_for_dispatch_key(qualified, _KEY):
             self.library.impl(self.name, self._run, _KEY)
         torch.library.register_fake(qualified, self._fake, lib=self.library)
-        if max(self.core.aliases) >= 0:
-            self.library.impl(self.name, self._count_change, "ADInplaceOrView", with_keyset=True)
 
     def split(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]
@@ -88,21 +86,12 @@ class TorchOperator:
     def _run(self, *arguments: Any, **keywords: Any) -> Any:
         """For an operator that is in no pack's file, and one that PyTorch 2.9 cannot call there."""
         inputs, attributes = self.split(arguments, keywords)
+        torch.autograd.graph.increment_version([inputs[i][1] for i in self.core.aliases if i >= 0])
         results = self._operator(*(value for _, value in inputs), **attributes)
         outputs = zip(
             results if isinstance(results, tuple) else [results], self.core.aliases, strict=True
         )
         return self.returned([each if alias >= 0 else each.contiguous() for each, alias in outputs])
-
-    def _count_change(self, keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Autograd then knows that a tensor which it saved has changed."""
-        torch.autograd.graph.increment_version(
-            [arguments[alias] for alias in self.core.aliases if alias >= 0]
-        )
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            return self.overload(self.name).redispatch(
-                keys & torch._C._after_ADInplaceOrView_keyset, *arguments, **keywords
-            )
 
     def _fake(self, *arguments: Any, **keywords: Any) -> Any:
         return self.returned(self.fake_outputs(*arguments, **keywords))

@@ -154,6 +154,15 @@ void Kernel::call(StackValue* stack) const {
     }
     return borrow_all(schema, arguments, options.device);
   });
+  for (std::size_t i = 0; i < schema.outputs.size(); ++i) {
+    if (!schema.outputs[i].in_place) continue;
+    // A copy onto itself moves nothing, but tells autograd that a tensor which it saved has
+    // changed.
+    Handle changed = arguments[schema.aliased_input(i)].tensor.get();
+    if (Shim::get().copy(changed, changed, 0) != 0)
+      fail("{}: PyTorch does not let {} be changed in place", schema.id.name,
+           schema.outputs[i].like);
+  }
   options.stream = Shim::get().current_stream(options.device);
   std::vector<std::pair<OwnedTensor, Extents>> made;
   options.allocate = [&](DType dtype, const Extents& shape) {

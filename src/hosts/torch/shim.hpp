@@ -17,16 +17,8 @@ class Shim {
   template <class... Parameters>
   using Function = std::int32_t (*)(Parameters...);
 
-  /// Null if it is optional and missing.
-  struct Symbol {
-    template <class Pointer>
-    operator Pointer*() const {
-      return reinterpret_cast<Pointer*>(address);
-    }
-    void* address;
-  };
-  Symbol required(const char* name) const { return {cpu_.get<void>(name)}; }
-  Symbol optional(const char* name) const { return {cpu_.find(name)}; }
+  Library::Symbol required(const char* name) const { return cpu_.symbol(name); }
+  Library::Symbol optional(const char* name) const { return {cpu_.find(name)}; }
 
   Shim();
   Library cpu_;
@@ -56,6 +48,8 @@ class Shim {
   const Function<Handle, std::int64_t, const std::int64_t*, const std::int64_t*, std::int64_t,
                  Handle*>
       reinterpret = required("aoti_torch__reinterpret_tensor");
+
+  const Function<Handle, Handle, std::int32_t> copy = required("aoti_torch_copy_");
 
   // PyTorch 2.9 has none of these.
   const Function<Handle, const char*, BoxedKernel, std::uint64_t> implement_for_version =

@@ -1,0 +1,98 @@
+#include "engine/numerics.hpp"
+
+#include "core/text.hpp"
+#include "graph/layers.hpp"
+
+namespace opweld {
+namespace {
+
+bool has_eight_bits(Precision precision) {
+  return precision == Precision::int8 || precision == Precision::fp8;
+}
+
+class Precisions {
+ public:
+  Precisions(const GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
+    for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers, graph);
+  }
+
+  Precision of(const GraphData::Node& node) const {
+    for (std::size_t i = patterns_.size(); i-- > 0;) {
+      if (patterns_[i].match(node)) return numerics_.kept[i].precision;
+    }
+    return numerics_.precision;
+  }
+
+ private:
+  const Numerics& numerics_;
+  std::vector<LayerPattern> patterns_;
+};
+
+DType float_type(Precision precision, const Target& target) {
+  if (has_eight_bits(precision)) return target.is_cuda() ? f16 : f32;
+  return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
+}
+
+void check_precision(Precision precision, const Target& target) {
+  if (!target.is_cuda() && precision == Precision::fp8)
+    fail("the CPU has no fp8 products; use int8");
+  const int needed = precision == Precision::fp8                                    ? 89
+                     : precision == Precision::int8 || precision == Precision::bf16 ? 80
+                                                                                    : 0;
+  if (target.is_cuda() && target.architecture < needed) {
+    fail("{} is sm_{}, and {} needs sm_{}", target.identity.at(0).value, target.architecture,
+         precision, needed);
+  }
+}
+
+}  // namespace
+
+std::vector<Numerics::Kept> kept_in(const EngineOptions& options) {
+  std::vector<Numerics::Kept> kept;
+  for (const LayerPrecision& each : options.keep) kept.push_back({each});
+  return kept;
+}
+
+void check_device(const Numerics& numerics, const Target& target) {
+  check_precision(numerics.precision, target);
+  for (const Numerics::Kept& kept : numerics.kept) check_precision(kept.precision, target);
+}
+
+NodeTypes quantized_products(const GraphData& graph, const Numerics& numerics) {
+  const Precisions precisions(graph, numerics);
+  NodeTypes types;
+  for (const GraphData::Node& node : graph.nodes) {
+    const Precision precision = precisions.of(node);
+    if (has_eight_bits(precision) && is_quantizable(graph, node))
+      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
+  }
+  return types;
+}
+
+void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
+                    Products products) {
+  prune(graph);
+  const Precisions precisions(graph, numerics);
+  NodeTypes floats;
+  for (const GraphData::Node& node : graph.nodes)
+    floats[node.name] = float_type(precisions.of(node), target);
+  quantize_products(graph, quantized_products(graph, numerics), numerics.ranges);
+  fold_constants(graph);
+  fold_batch_norms(graph, target);
+  if (products == Products::fused) fuse_quantized_products(graph, target);
+  if (numerics.precision == Precision::fp32 && numerics.kept.empty()) return;
+  lower_precision(
+      graph,
+      [&](const GraphData::Node& node) {
+        return floats.contains(node.name) ? floats[node.name]
+                                          : float_type(precisions.of(node), target);
+      },
+      target);
+}
+
+GraphData for_export(GraphData graph, const Numerics& numerics) {
+  apply_numerics(graph, numerics, cuda_target(90), Products::explicit_nodes);
+  return graph;
+}
+
+}  // namespace opweld

@@ -1,0 +1,39 @@
+// Which type each node of a graph computes in.
+#pragma once
+
+#include "graph/passes.hpp"
+#include "opweld/engine.hpp"
+
+namespace opweld {
+
+constexpr Precision last_enumerator(Precision) { return Precision::fp8; }
+
+struct Numerics {
+  struct Kept : LayerPrecision {
+    static auto fields(auto& k) { return std::tie(k.layers, k.precision); }
+  };
+
+  Precision precision = Precision::fp32;
+  std::vector<Kept> kept;
+  std::vector<InputRange> ranges;
+};
+
+std::vector<Numerics::Kept> kept_in(const EngineOptions& options);
+
+/// Throws if the device lacks one of the precisions.
+void check_device(const Numerics& numerics, const Target& target);
+
+/// The products that are to have 8 bits, and so need ranges.
+NodeTypes quantized_products(const GraphData& graph, const Numerics& numerics);
+
+/// What the products become: explicit nodes, for another runtime, or opweld's own operator.
+enum class Products { explicit_nodes, fused };
+
+/// Folds what is constant, and then gives each node its type.
+void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
+                    Products products);
+
+/// The same for ONNX, which is taken to be for a GPU.
+GraphData for_export(GraphData graph, const Numerics& numerics);
+
+}  // namespace opweld

@@ -1,0 +1,56 @@
+#include "graph/fusion.hpp"
+#include "graph/passes.hpp"
+#include "ops/activations.hpp"
+
+namespace opweld {
+namespace {
+
+using Node = GraphData::Node;
+
+// A product that ends with its own sum, so that something can be put after it.
+const Node* plain_product(const Fusion& fusion, int value) {
+  for (const char* name : {"linear", "quantized_linear", "conv2d"}) {
+    const Node* product = fusion.sole_source(value, name);
+    if (product != nullptr && product->attributes.at("activation") == Attribute("none"))
+      return product;
+  }
+  return nullptr;
+}
+
+// What is added to a convolution has its shape, and what is added to the others has their last
+// axis.
+void absorb_addend(const Fusion& fusion, Node& sum) {
+  for (const int side : {0, 1}) {
+    const Node* product = plain_product(fusion, sum.inputs[side]);
+    if (product == nullptr) continue;
+    const std::size_t position =
+        product->definition->schema().input_position(product->is("conv2d") ? "residual" : "bias");
+    Node fused = *product;
+    if (std::exchange(fused.inputs[position], sum.inputs[1 - side]) < 0 &&
+        fusion.try_replace(sum, fused, *product))
+      return;
+  }
+}
+
+void absorb_activation(const Fusion& fusion, Node& node, std::string_view name) {
+  const Node* product = plain_product(fusion, node.inputs[0]);
+  if (product == nullptr) return;
+  Node fused = *product;
+  fused.attributes["activation"] = std::string(name);
+  fusion.try_replace(node, fused, *product);
+}
+
+}  // namespace
+
+void fuse_epilogues(GraphData& graph, const Target& target) {
+  const Fusion fusion(graph, target);
+  for (Node& node : graph.nodes) {
+    if (node.is("add")) absorb_addend(fusion, node);
+    for (const Activation& activation : activations()) {
+      if (node.is(activation.name)) absorb_activation(fusion, node, activation.name);
+    }
+  }
+  prune(graph);
+}
+
+}  // namespace opweld

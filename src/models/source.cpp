@@ -1,0 +1,125 @@
+#include "models/source.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+
+namespace opweld {
+
+Value ModelSource::input(const std::string& name, DType dtype, const std::vector<Axis>& axes,
+                         const InputOptions& options) const {
+  const auto given = given_.find(name);
+  if (given == given_.end()) return inputs_[name] = graph.input(name, dtype, axes, options);
+  const Value& value = given->second;
+  if (value.dtype() != dtype || value.shape().size() != axes.size())
+    fail("{} must be {} with {} axes, but is {}", name, dtype, axes.size(), value);
+  return inputs_[name] = value;
+}
+
+std::pair<Value, Value> ModelSource::tokens(std::int64_t positions) const {
+  const Value ids =
+      input("input_ids", i64,
+            {{"batch", 1, 8, 64}, {"seq", 1, std::min<std::int64_t>(128, positions), positions}},
+            {{i32}});
+  if (ids.dim(1).max() > positions) {
+    fail("the range of input_ids reaches a length of {}, but max_position_embeddings allows {}",
+         ids.dim(1).max(), positions);
+  }
+  return {ids, input("attention_mask", i64, {ids.dim(0), ids.dim(1)}, {{i32, boolean}, 1})};
+}
+
+Value ModelSource::pixels(const Axis& height, const Axis& width) const {
+  return input("pixel_values", f32,
+               {{"batch", 1, 8, 64}, config.count("num_channels", 3), height, width});
+}
+
+Graph::Scope ModelSource::encoder_scope(const std::string& prefix,
+                                        const std::string& some_weight) const {
+  return graph.scope(graph.has_weight(prefix + "." + some_weight) ? prefix : "");
+}
+
+std::string ModelSource::head(const std::vector<std::string>& heads) const {
+  const std::vector<std::string> listed = config.texts("architectures");
+  const std::string name = listed.empty() ? "Model" : listed[0];
+  for (const std::string& each : heads) {
+    if (name.ends_with("For" + each)) return each;
+  }
+  const auto is_it = [&](std::string_view ending) { return name.ends_with(ending); };
+  if (name.ends_with("LMHeadModel") ||
+      std::ranges::none_of(
+          std::array{"Model", "ForMaskedLM", "ForPreTraining", "ForMaskedImageModeling"}, is_it)) {
+    config.refuse("architectures", "the encoder, or its head for " + join(heads, " or "));
+  }
+  return "";
+}
+
+Value ModelSource::linear(const std::string& name, const Value& x, std::int64_t features,
+                          bool has_bias) const {
+  const auto scope = graph.scope(name);
+  return graph.call("linear", {x, graph.weight("weight", {features, x.dim(-1).value()}),
+                               has_bias ? graph.weight("bias", {features}) : Value()});
+}
+
+Value ModelSource::classifier(const std::string& name, const Value& x) const {
+  return linear(name, x, graph.weight(name + ".weight").dim(0).value());
+}
+
+Value ModelSource::norm(const std::string& name, const Value& x, double epsilon) const {
+  const auto scope = graph.scope(name);
+  const Extents width{x.dim(-1).value()};
+  // Checkpoints that came from TensorFlow keep its names.
+  const bool greek = graph.has_weight("gamma");
+  return graph.call("layer_norm",
+                    {x, graph.weight(greek ? "gamma" : "weight", width),
+                     graph.weight(greek ? "beta" : "bias", width)},
+                    {{"epsilon", epsilon}});
+}
+
+Value ModelSource::embedding(const std::string& name, const Value& indices, std::int64_t rows,
+                             std::int64_t width) const {
+  const auto scope = graph.scope(name);
+  return graph.call("gather", {graph.weight("weight", {rows, width}), indices});
+}
+
+Value ModelSource::activate(const std::string& key, const std::string& otherwise,
+                            const Value& x) const {
+  const std::string name = config.text(key, otherwise);
+  if (name == "gelu" || name == "relu" || name == "silu") return graph.call(name, {x});
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
+    return graph.call("gelu_tanh", {x});
+  if (name == "swish") return graph.call("silu", {x});
+  config.refuse(key, "gelu, gelu_new, gelu_pytorch_tanh, gelu_fast, relu, silu or swish");
+}
+
+Value ModelSource::attend(const Attention& attention, const Value& x, const Value& mask) const {
+  const std::int64_t width = x.dim(2).value();
+  const std::int64_t heads = config.count(attention.heads_key, 12);
+  if (width % heads != 0) config.refuse(attention.heads_key, "a divisor of the hidden size");
+  std::vector<Value> inputs;
+  for (const char* name : attention.projections) {
+    inputs.push_back(linear(name, x, width, attention.has_bias)
+                         .reshape({x.dim(0), x.dim(1), heads, width / heads})
+                         .transpose({0, 2, 1, 3}));
+  }
+  inputs.push_back(mask);
+  return graph.call("attention", inputs).transpose({0, 2, 1, 3}).reshape(x.shape());
+}
+
+Values ModelSource::with_text_head(const Value& hidden,
+                                   const std::function<Value(const Value&)>& classify) const {
+  const std::string kind =
+      head({"SequenceClassification", "TokenClassification", "QuestionAnswering"});
+  Values results{{"last_hidden_state", hidden}};
+  if (kind == "SequenceClassification") results["logits"] = classify(first_token(hidden));
+  if (kind == "TokenClassification") results["logits"] = classifier("classifier", hidden);
+  if (kind == "QuestionAnswering") {
+    const std::vector<Value> ends = linear("qa_outputs", hidden, 2).split(-1, {1, 1});
+    results["start_logits"] = ends[0].reshape({hidden.dim(0), hidden.dim(1)});
+    results["end_logits"] = ends[1].reshape({hidden.dim(0), hidden.dim(1)});
+  }
+  return results;
+}
+
+Value first_token(const Value& x) { return x.slice(1, 0, 1).reshape({x.dim(0), x.dim(2)}); }
+
+}  // namespace opweld

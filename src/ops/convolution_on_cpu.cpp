@@ -1,0 +1,179 @@
+#include <array>
+
+#include "ops/convolution.hpp"
+
+namespace opweld {
+namespace {
+
+struct Place {
+  std::int64_t image;
+  std::int64_t row;
+  std::int64_t column;
+
+  Place(const View& y, std::int64_t pixel)
+      : image(pixel / y.shape[3] / y.shape[2]),
+        row(pixel / y.shape[3] % y.shape[2]),
+        column(pixel % y.shape[3]) {}
+};
+
+// Calls `visit(tap, offset)` for each tap of the filter, with where its pixel starts in x, or -1.
+template <class Visit>
+void for_each_tap(const Convolution& c, const View& x, const View& weight, const Place& place,
+                  const Visit& visit) {
+  for (std::int64_t i = 0; i < weight.shape[2]; ++i) {
+    const std::int64_t row = c.source(0, place.row, i, x.shape[2]);
+    for (std::int64_t j = 0; j < weight.shape[3]; ++j) {
+      const std::int64_t column = c.source(1, place.column, j, x.shape[3]);
+      visit(i * weight.shape[3] + j,
+            row < 0 || column < 0
+                ? -1
+                : place.image * x.strides[0] + row * x.strides[2] + column * x.strides[3]);
+    }
+  }
+}
+
+// A tile of y, as pixels by channels, that holds the bias and the residual.
+Floats start_tile(const Call& call, const Tile& tile) {
+  thread_local std::array<std::vector<float>, 3> scratch;
+  const std::int64_t channels = call.output("y").dim(1);
+  const std::int64_t start = tile.row * channels + tile.column;
+  const Floats y(call.output("y"), start, tile.rows, tile.columns, channels, scratch[0]);
+  const float* bias = call.count("bias") > 0
+                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
+                          : nullptr;
+  const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    float* row = y.data + i * y.stride;
+    bias != nullptr ? std::copy_n(bias, tile.columns, row) : std::fill_n(row, tile.columns, 0);
+    if (residual == nullptr) continue;
+    std::transform(row, row + tile.columns,
+                   read_floats(*residual, start + i * channels, tile.columns, scratch[2]), row,
+                   std::plus<>());
+  }
+  return y;
+}
+
+// Adds the convolution to a tile, whose `matrix` is its group.
+using Accumulate = void (*)(const Call&, const Convolution&, const Tile&, const Floats& y);
+
+void use(Tactic& t, Accumulate accumulate, bool by_group) {
+  t.callback([=, c = Convolution(t), activate = Activator(t)](const Call& call) {
+    const View& y = call.output("y");
+    const std::int64_t groups = by_group ? c.groups : 1;
+    const auto each = [&](Tile tile) {
+      tile.column += tile.matrix * (y.dim(1) / groups);
+      const Floats sums = start_tile(call, tile);
+      accumulate(call, c, tile, sums);
+      for (std::int64_t i = 0; i < tile.rows; ++i)
+        activate(sums.data + i * sums.stride, tile.columns);
+      sums.store();
+    };
+    for_each_tile(call, groups, y.size() / y.dim(1), y.dim(1) / groups, std::cref(each));
+  });
+}
+
+void add_plainly(const Call& call, const Convolution& c, const Tile& tile, const Floats& y) {
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  const std::int64_t inputs = x.dim(1) / c.groups;
+  const std::int64_t outputs = call.output("y").dim(1) / c.groups;
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    for (std::int64_t channel = tile.column; channel < tile.column + tile.columns; ++channel) {
+      const std::int64_t first = tile.matrix * inputs;
+      const std::int64_t filter =
+          c.is_transposed ? first * weight.strides[0] + channel % outputs * weight.strides[1]
+                          : channel * weight.strides[0];
+      const std::int64_t step = weight.strides[c.is_transposed ? 0 : 1];
+      double sum = 0;
+      for_each_tap(c, x, weight, {call.output("y"), tile.row + i},
+                   [&](std::int64_t tap, std::int64_t pixel) {
+                     for (std::int64_t k = 0; k < inputs && pixel >= 0; ++k)
+                       sum += x.get(pixel + first + k) * weight.get(filter + k * step + tap);
+                   });
+      y.data[i * y.stride + channel - tile.column] += static_cast<float>(sum);
+    }
+  }
+}
+
+// Each pixel's patch of x becomes a row of a matrix, unless it is that already.
+void add_product(const Call& call, const Convolution& c, const Tile& tile, const Floats& y) {
+  thread_local std::array<std::vector<float>, 2> scratch;
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  const View& whole = call.output("y");
+  const std::int64_t inputs = x.dim(1) / c.groups;
+  const std::int64_t depth = inputs * weight.dim(2) * weight.dim(3);
+  const Floats filters =
+      Floats(weight, tile.column * depth, tile.columns, depth, depth, scratch[0]).load();
+  const Product product{tile.rows, tile.columns, depth, true, 1, 1};
+  const auto is_unit = [&](int i) { return c.stride[i] == 1 && c.padding[i] == 0; };
+  if (depth == inputs && is_unit(0) && is_unit(1)) {
+    return multiply(product,
+                    Floats(x, tile.row * x.dim(1) + tile.matrix * inputs, tile.rows, depth,
+                           x.dim(1), scratch[1])
+                        .load(),
+                    filters, y);
+  }
+  scratch[1].resize(std::max(std::ssize(scratch[1]), tile.rows * depth));
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    for_each_tap(c, x, weight, {whole, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
+      float* to = scratch[1].data() + i * depth + tap * inputs;
+      if (pixel < 0) {
+        std::fill_n(to, inputs, 0);
+      } else if (x.dtype == f32) {
+        std::copy_n(static_cast<const float*>(x.data) + pixel + tile.matrix * inputs, inputs, to);
+      } else {
+        convert_run({to, f32}, {element_at(x, pixel + tile.matrix * inputs), x.dtype}, inputs);
+      }
+    });
+  }
+  multiply(product, Floats({scratch[1].data()}, 0, tile.rows, depth, depth, scratch[1]), filters,
+           y);
+}
+
+void add_depthwise(const Call& call, const Convolution& c, const Tile& tile, const Floats& y) {
+  thread_local std::array<std::vector<float>, 2> scratch;
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  const View& whole = call.output("y");
+  const Floats filters = Floats(weight, tile.column, weight.dim(2) * weight.dim(3), tile.columns,
+                                weight.dim(0), scratch[0])
+                             .load();
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    float* sums = y.data + i * y.stride;
+    for_each_tap(c, x, weight, {whole, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
+      if (pixel < 0) return;
+      const float* values = read_floats(x, pixel + tile.column, tile.columns, scratch[1]);
+      const float* filter = filters.data + tap * filters.stride;
+      for (std::int64_t k = 0; k < tile.columns; ++k) sums[k] += values[k] * filter[k];
+    });
+  }
+}
+
+Condition is_depthwise(const Tactic& t) {
+  const Dim groups = Convolution(t).groups;
+  return groups > 1 && t.input("x").dim(1) == groups && t.output("y").dim(1) == groups;
+}
+
+}  // namespace
+
+void convolve_plainly(Tactic& t) {
+  t.last_resort();
+  arrange_channels_last(t, row_major(4));
+  use(t, add_plainly, true);
+}
+
+void convolve_by_products(Tactic& t) {
+  const Convolution c(t);
+  t.guard(use_onednn() && !(c.is_transposed && c.groups > 1) && !is_depthwise(t).always());
+  arrange_channels_last(t, c.is_transposed ? Order{1, 2, 3, 0} : channels_last);
+  use(t, add_product, true);
+}
+
+void convolve_depthwise(Tactic& t) {
+  t.guard(is_depthwise(t));
+  arrange_channels_last(t, {1, 2, 3, 0});
+  use(t, add_depthwise, false);
+}
+
+}  // namespace opweld

@@ -1,0 +1,110 @@
+#include "ops/product.hpp"
+
+#include "core/integer.hpp"
+#include "device/cpu.hpp"
+#include "embedded/product.cu.hpp"
+#include "ops/walks.hpp"
+
+namespace opweld {
+
+void multiply_plainly(const Product& product, const Floats& a, const Floats& b, const Floats& c) {
+  const std::int64_t column_step = product.b_is_transposed ? b.stride : 1;
+  const std::int64_t depth_step = product.b_is_transposed ? 1 : b.stride;
+  for (std::int64_t row = 0; row < product.rows; ++row) {
+    for (std::int64_t column = 0; column < product.columns; ++column) {
+      double sum = 0;
+      for (std::int64_t k = 0; k < product.depth; ++k)
+        sum += double{a.data[row * a.stride + k]} * b.data[column * column_step + k * depth_step];
+      float& result = c.data[row * c.stride + column];
+      result =
+          static_cast<float>(product.alpha * sum + (product.beta != 0 ? product.beta * result : 0));
+    }
+  }
+}
+
+void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
+                   const std::function<void(const Tile&)>& compute) {
+  constexpr std::int64_t max_tile_rows = 512;
+  const std::int64_t threads = ceil_divide(thread_count(), batch);
+  // oneDNN packs both operands for every tile, so tiles are few and near to square.
+  const std::int64_t wanted = rows < 2 * columns && rows <= max_tile_rows
+                                  ? 1
+                                  : round_up(ceil_divide(rows, max_tile_rows), threads);
+  const std::int64_t tile_rows = ceil_divide(rows, wanted);
+  const std::int64_t tile_columns =
+      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), 48);
+  const std::int64_t row_tiles = ceil_divide(rows, tile_rows);
+  const std::int64_t column_tiles = ceil_divide(columns, tile_columns);
+  call.parallel_for(batch * row_tiles * column_tiles, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const std::int64_t row = tile / column_tiles % row_tiles * tile_rows;
+      const std::int64_t column = tile % column_tiles * tile_columns;
+      compute({tile / column_tiles / row_tiles, row, std::min(tile_rows, rows - row), column,
+               std::min(tile_columns, columns - column)});
+    }
+  });
+}
+
+void TiledProduct::launch(Tactic& t) const {
+  const TensorDesc y = t.output("y");
+  const Argument null = t.on_device(0);
+  const Shape sizes{rows,
+                    y.dim(-1),
+                    depth,
+                    a.row_stride,
+                    a.column_stride,
+                    b.row_stride,
+                    b.column_stride,
+                    scale ? scale->rank() : 0};
+  t.last_resort();
+  t.kernel("product_in_tiles", dtype, y.dtype(), activation, batch.size())
+      .source(with_device_parts(embedded::product_cu))
+      .grid(volume(batch) * cdiv(rows, 16) * cdiv(y.dim(-1), 16))
+      .block(16, 16)
+      .args(a.data, b.data, scale ? *scale : null, bias ? *bias : null, y, sizes, batch,
+            a.batch_strides, b.batch_strides);
+}
+
+void linear_shapes(Signature& s, DType result) {
+  const TensorDesc x = s.input("x");
+  const TensorDesc weight = s.input("weight");
+  activation_index(s);
+  s.require(weight.rank() == 2 && x.rank() > 0, "weight must be [out, in], and x [..., in]");
+  s.require(weight.dim(1) == x.dim(-1) && x.dim(-1) > 0, "weight does not fit x");
+  s.require(weight.dtype() == x.dtype(), "weight must have the type of x");
+  if (const TensorDesc bias = s.input("bias")) {
+    s.require(bias.shape() == Shape{weight.dim(0)} && bias.dtype() == result,
+              "bias does not fit weight");
+  }
+  Shape shape = x.shape();
+  shape.back() = weight.dim(0);
+  s.output("y", result, shape);
+}
+
+GpuProduct describe_linear(const Call& call) {
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  return {{x},
+          {weight, true},
+          call.output("y"),
+          x.size() / x.dim(-1),
+          weight.dim(0),
+          weight.dim(1),
+          1,
+          call.count("bias") > 0 ? &call.input("bias") : nullptr};
+}
+
+TiledProduct tiled_linear(const Tactic& t) {
+  const TensorDesc x = t.input("x");
+  const Dim depth = x.dim(-1);
+  return {x.dtype(),
+          {x, {}, depth, 1},
+          {t.input("weight"), {}, 1, depth},
+          {},
+          volume(leading(x.shape(), 1)),
+          depth,
+          activation_index(t),
+          t.input("bias")};
+}
+
+}  // namespace opweld

@@ -1,0 +1,208 @@
+"""Replacing layers, lowering precision, and the quality gate."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from runtimes import in_wheel, needs_wheels, open_session, run_session
+from safetensors.torch import load_file, save_file
+from support import DEMO_PACK, command, padded_batch, refused, relative_error, save_small_bert
+
+import opweld
+from opweld import ops
+
+SAMPLES = padded_batch(20, 17, 50)
+HELD_OUT = padded_batch(6, 30, 50)
+
+
+@pytest.fixture
+def reference(tmp_path):
+    save_file(SAMPLES, tmp_path / "samples.bin.safetensors")
+    return save_small_bert(tmp_path / "bert", hidden_size=64, intermediate_size=96)
+
+
+@pytest.fixture
+def bert(reference, tmp_path):
+    return tmp_path / "bert"
+
+
+@pytest.fixture
+def samples(bert):
+    return bert.parent / "samples.bin.safetensors"
+
+
+def error_of(engine, reference):
+    seen = HELD_OUT["attention_mask"].bool()
+    return relative_error(
+        engine.run(**HELD_OUT)["last_hidden_state"][seen],
+        reference(**HELD_OUT).last_hidden_state[seen],
+    )
+
+
+def operators_in(engine):
+    return [line.split("(")[1].split(")")[0] for line in engine.steps().splitlines()]
+
+
+@opweld.pointwise
+def squared_relu(x):
+    return opweld.maximum(x, 0) * x
+
+
+def test_an_operator_replaces_every_node_of_a_kind(bert, reference, device):
+    options = {"device": device, "precision": "fp32"}
+    engine = opweld.open_engine(bert, replace={"opweld::gelu": squared_relu}, **options)
+    assert engine.key != opweld.open_engine(bert, **options).key
+    for layer in reference.encoder.layer:
+        layer.intermediate.intermediate_act_fn.forward = lambda x: x.relu() * x
+    assert error_of(engine, reference) < 1e-5
+
+
+def test_an_operator_replaces_a_layer_of_several_nodes_and_gets_its_weights(
+    bert, reference, device
+):
+    replace = {"*.layer.1.intermediate": (ops.linear, {"activation": "relu"})}
+    engine = opweld.open_engine(bert, device=device, precision="fp32", replace=replace)
+    reference.encoder.layer[1].intermediate.intermediate_act_fn = torch.nn.ReLU()
+    assert error_of(engine, reference) < 1e-5
+
+
+def test_the_command_replaces_layers_and_the_engine_file_keeps_them(
+    bert, reference, samples, device
+):
+    path, out = bert / "a.engine", bert.parent / "out.safetensors"
+    replace = [
+        "--replace",
+        "*.0.intermediate/gelu=demo::add_scalar(value=0.5)",
+        "--pack",
+        DEMO_PACK,
+    ]
+    command("build", bert, "--device", device, "--precision", "fp32", *replace, "-o", path)
+    command("run", path, "--pack", DEMO_PACK, "--input", samples, "--output", out)
+    reference.encoder.layer[0].intermediate.intermediate_act_fn.forward = lambda x: x + 0.5
+    seen = SAMPLES["attention_mask"].bool()
+    assert (
+        relative_error(
+            load_file(out)["last_hidden_state"][seen], reference(**SAMPLES).last_hidden_state[seen]
+        )
+        < 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("replace", "texts"),
+    [
+        ({"encoder.layer.7": ops.relu}, ["no layer matches encoder.layer.7"]),
+        (
+            {"*.0.intermediate": ops.relu},
+            ["opweld::relu cannot replace encoder.layer.0.intermediate", "dense.weight"],
+        ),
+        ({"opweld::gelu": (ops.cast, {"to": "i32"})}, ["it gives", "but the operator gives (i32"]),
+        ({"opweld::gelu": "relu"}, ["must be replaced by an operator"]),
+    ],
+)
+def test_a_replacement_that_does_not_fit_is_refused(bert, replace, texts):
+    with refused(*texts):
+        opweld.open_engine(bert, replace=replace)
+
+
+def test_kept_layers_have_their_own_precision(bert, reference, device):
+    def error(**keep):
+        return error_of(
+            opweld.open_engine(bert, device=device, precision="bf16", keep=keep), reference
+        )
+
+    assert error(**{"*": "fp32"}) < 1e-5 < error(encoder="fp32") < error(embeddings="fp32") < 3e-2
+    assert error(**{"*": "fp32", "encoder.layer.1": "fp16"}) < 2e-3
+
+
+@pytest.mark.parametrize(("precision", "low", "high"), [("int8", 3e-3, 4e-2), ("fp8", 1e-2, 0.1)])
+def test_calibrated_products_have_8_bits(bert, reference, device, precision, low, high):
+    options = {"device": device, "precision": precision, "calibration": SAMPLES}
+    if (device, precision) == ("cpu", "fp8"):
+        with refused("the CPU has no fp8 products"):
+            opweld.open_engine(bert, **options)
+        return
+    engine = opweld.open_engine(bert, **options)
+    assert low < error_of(engine, reference) < high
+    assert operators_in(engine).count("opweld::quantized_linear") == 8
+    assert "reference" not in "".join(
+        line for line in engine.steps().splitlines() if "quantized" in line
+    )
+    assert not opweld.open_engine(bert, **options).was_built
+    assert opweld.open_engine(bert, **options | {"calibration": HELD_OUT}).was_built
+    kept = opweld.open_engine(bert, keep={"*.output.dense": "fp16"}, **options)
+    assert operators_in(kept).count("opweld::quantized_linear") == 4
+
+
+def test_ranges_take_the_place_of_samples(bert, reference, device):
+    options = {"device": device, "precision": "int8"}
+    with refused("needs the range of its input", "--calibrate"):
+        opweld.open_engine(bert, **options)
+    assert error_of(opweld.open_engine(bert, ranges={"*": 6}, **options), reference) < 5e-2
+    clipped = opweld.open_engine(bert, calibration=SAMPLES, ranges={"*.1.output": 0.01}, **options)
+    assert error_of(clipped, reference) > 0.1
+    with refused("must be positive and finite"):
+        opweld.open_engine(bert, ranges={"*": 0}, **options)
+    with refused("samples and ranges are for int8 and fp8"):
+        opweld.open_engine(bert, device=device, calibration=SAMPLES)
+
+
+def test_explicit_nodes_become_a_product_of_8_bits(device):
+    x, weight = torch.randint(-99, 99, (2, 32, 48)).float()
+
+    def define(graph):
+        scale = graph.constant(np.array(1, "f4"))
+        a, b = (
+            ops.dequantize(ops.quantize(value, scale), scale)
+            for value in (graph.input("x", "f32", x.shape), graph.constant(weight))
+        )
+        graph.output("y", ops.linear(a, b))
+
+    engine = opweld.open_engine(define, device=device, precision="fp32")
+    assert "opweld::quantized_linear" in operators_in(engine)
+    assert torch.equal(engine.run(x=x)["y"], x @ weight.T)
+
+
+def test_an_export_in_int8_has_explicit_nodes(bert):
+    options = {"device": "cpu", "precision": "int8", "calibration": SAMPLES}
+    path = opweld.export_onnx(bert, bert / "a.onnx", **options)[0]
+    onnx.checker.check_model(path, full_check=True)
+    assert [node.op_type for node in onnx.load(path).graph.node].count("QuantizeLinear") == 8
+    found = run_session(open_session(path), **HELD_OUT)["last_hidden_state"]
+    seen = HELD_OUT["attention_mask"].bool()
+    expected = opweld.open_engine(bert, **options).run(**HELD_OUT)["last_hidden_state"]
+    assert relative_error(found[seen], expected[seen]) < 3e-2
+
+
+@needs_wheels
+def test_tensorrt_rtx_builds_an_export_in_int8(bert):
+    opweld.export_onnx(bert, bert / "a.onnx", precision="int8", ranges={"*": 6})
+    assert in_wheel("rtx", bert / "a.onnx") > 0
+
+
+def test_the_gate_names_the_layer_that_spoils_the_result(bert, device):
+    options = {"device": device, "precision": "int8", "calibration": SAMPLES}
+    assert opweld.verify(bert, HELD_OUT, **options).passed
+    spoiled = options | {"ranges": {"*.0.output": 0.01}}
+    verdict = opweld.verify(bert, HELD_OUT, **spoiled)
+    assert not verdict.passed
+    assert verdict.layers[0].name == "encoder.layer.0.output.dense"
+    assert opweld.verify(bert, HELD_OUT, keep={"*.0.output": "fp16"}, **spoiled).passed
+
+
+def test_the_gate_reports_the_true_error(bert, reference, device):
+    inputs = {"input_ids": HELD_OUT["input_ids"]}
+    found = opweld.open_engine(bert, device=device, precision="bf16").run(**inputs)
+    error = relative_error(found["last_hidden_state"], reference(**inputs).last_hidden_state)
+    verdict = opweld.verify(bert, inputs, device=device, precision="bf16")
+    assert verdict.outputs == {"last_hidden_state": pytest.approx(error, rel=1e-2)}
+
+
+def test_a_build_that_fails_the_gate_writes_no_engine(bert, samples, device):
+    path = bert / "a.engine"
+    build = ["build", bert, "--device", device, "--precision", "int8", "--calibrate", samples]
+    report = command(*build, "--verify", samples, "--tolerance", "1e-4", "-o", path, status=1)
+    assert report["verify"]["layers"][0]["growth"] > 1e-4
+    assert not path.exists()
+    assert command(*build, "--verify", samples, "-o", path)["verify"]["passed"]
+    assert command("build", path, "--verify", samples)["verify"]["passed"]

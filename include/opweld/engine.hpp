@@ -94,6 +94,8 @@ struct EngineOptions {
   Tensors calibration;
   /// Ranges that take the place of those.
   std::vector<LayerRange> ranges;
+  /// Computes only the tokens that attention's mask leaves. Results hold zeros at the others.
+  bool skip_padding = false;
 };
 
 /// An input or output of an engine.

@@ -14,7 +14,16 @@ namespace opweld {
 class Argument {
  public:
   /// The numbers are stored.
-  enum class Kind : std::int32_t { integer, real, integers, tensor, workspace, size, fault };
+  enum class Kind : std::int32_t {
+    integer,
+    real,
+    integers,
+    tensor,
+    workspace,
+    size,
+    fault,
+    tensor_map
+  };
 
   Argument() = default;
   /// A pointer to the first element.

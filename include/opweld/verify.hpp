@@ -6,6 +6,7 @@
 namespace opweld {
 
 /// Every error is a relative L2 norm over all the samples. One that is not finite is infinite.
+/// For an output of integers, it is the share of them that differ.
 struct Verdict {
   struct Layer {
     std::string name;

@@ -96,6 +96,7 @@ void bind_options(nb::module_& module) {
       .def_rw("device", &EngineOptions::device)
       .def_rw("packs", &EngineOptions::packs)
       .def_rw("tf32", &EngineOptions::tf32)
+      .def_rw("skip_padding", &EngineOptions::skip_padding)
       .def_rw("rebuild", &EngineOptions::rebuild)
       .def_rw("name", &EngineOptions::name)
       .def_rw("graph_version", &EngineOptions::graph_version)

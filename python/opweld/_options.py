@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, str | Shape | tuple[Shape, Shape, Shape]] | None
     packs: Iterable[AnyPack] | None
     tf32: bool
+    skip_padding: bool
     rebuild: bool
     #: These two join the key.
     name: str
@@ -56,6 +57,9 @@ def settled(options: Options) -> Options:
         for name, value in options.items()
         if value is not None
     }
+    for name in ("shapes", "replace", "keep", "ranges"):
+        if not isinstance(copy.get(name, {}), dict) or None in copy.get(name, {}).values():
+            raise Error(f"{name} must be a dict that gives each name a value, not {copy[name]!r}")
     copy["packs"] = list(map(as_pack, copy.get("packs", ())))
     copy["plugins"] = list(map(portable, copy.get("plugins", ())))
     if not isinstance(copy.get("calibration", {}), Mapping):
@@ -76,6 +80,7 @@ def to_core(options: Options) -> _core.EngineOptions:
     core = _core.EngineOptions()
     core.device, core.name = given.get("device", "auto"), given.get("name", "")
     core.tf32, core.rebuild = given.get("tf32", False), given.get("rebuild", False)
+    core.skip_padding = given.get("skip_padding", False)
     core.graph_version = str(given.get("graph_version", ""))
     core.packs = [pack._core for pack in given["packs"]]
     core.calibration = read_samples(given.get("calibration", {}))

@@ -59,7 +59,8 @@ CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prel
 
   const Elf elf(compiled.cubin);
   const std::vector<KernelFacts> found = cubin_kernels(elf);
-  Image image{compiled.cubin, architecture};
+  Image image{
+      .bytes = compiled.cubin, .architecture = architecture, .is_specific = program.is_specific};
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const auto kernel = std::find_if(found.begin(), found.end(), [&](const KernelFacts& facts) {
       return facts.symbol == compiled.symbols[i];
@@ -86,7 +87,10 @@ Image compile_cached(const Store& store, const std::string& source, const std::s
   key.add(architecture).add(nvrtc->version());
   return wire::decode<Image>(store.remember(Store::Kind::kernels, key.digest(), [&] {
     const Nvrtc::Program program{
-        .name = entry.substr(0, entry.find('<')) + ".cu", .text = source, .kernels = {entry}};
+        .name = entry.substr(0, entry.find('<')) + ".cu",
+        .text = source,
+        .kernels = {entry},
+        .is_specific = architecture == 90 && source.find("wgmma.") != std::string::npos};
     return wire::encode(compile_kernels(*nvrtc, program, Prelude::builtin, architecture).cubin);
   }));
 }

@@ -35,11 +35,18 @@ struct Float8 {
   unsigned char bits;
   Float8() = default;
   explicit Float8(float value) {
+#if __CUDA_ARCH__ >= 890
+    unsigned short pair;
+    if (Mantissa == 3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    if (Mantissa == 2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    bits = pair;
+#else
     const float magnitude = fminf(fabsf(value), decode(Largest));
     const int exponent = max(int(__float_as_uint(magnitude) >> 23) - 127, 1 - Bias);
     const int steps = __float2int_rn(ldexpf(magnitude, Mantissa - exponent));
     const unsigned code = value != value ? 0x7f : ((exponent + Bias - 1) << Mantissa) + steps;
     bits = code | (__float_as_uint(value) >> 24 & 0x80);
+#endif
   }
   operator float() const {
     const unsigned code = bits & 0x7f;

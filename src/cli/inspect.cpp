@@ -64,6 +64,7 @@ Report describe_engine(const EngineFile& file) {
                  {"conditions", describe(conditions_of(recipe))},
                  {"capture_obstacle", plan.schedule.capture_obstacle()},
                  {"arena_bytes", plan.arena_bytes},
+                 {"live_bytes", live_bytes(plan)},
                  {"constant_bytes", plan.constant_bytes}},
                 formatted("key: {}\n", recipe.key)};
   for (const Property& condition : conditions_of(recipe)) {

@@ -29,14 +29,19 @@ Attribute to_attribute(const Json& value) {
   return value.get<std::vector<std::int64_t>>();
 }
 
-// `name=value, ...`, whose values are JSON.
+// `name=value, ...`, whose values are JSON or words.
 Attributes parse_attributes(std::string_view text) {
   Attributes attributes;
   std::string part;
   const auto take = [&] {
     const auto [name, value] = split_assignment("an attribute", std::exchange(part, ""));
-    attributes[split(name, ',')[0]] =
-        to_attribute(parse_json_object("{\"value\":" + value + "}").at("value"));
+    const bool is_word = !value.empty() &&
+                         std::isalpha(static_cast<unsigned char>(value[0])) != 0 &&
+                         value != "true" && value != "false";
+    const Attribute parsed =
+        is_word ? Attribute(value)
+                : to_attribute(parse_json_object("{\"value\":" + value + "}").at("value"));
+    if (!attributes.emplace(split(name, ',')[0], parsed).second) fail("{} is given twice", name);
   };
   bool is_quoted = false;
   bool is_listed = false;
@@ -96,6 +101,8 @@ ModelOptions::ModelOptions(Parser& parser) {
   parser.option("--optimization-level", level_, "For TensorRT: 0 to 5 (default: 3)");
   parser.option("--plugin", plugins_, "For TensorRT: a plugin library that is not a pack");
   parser.flag("--rebuild", rebuild_, "Build and tune even if the cache has the engine");
+  parser.flag("--skip-padding", skip_padding_,
+              "Compute only the tokens that the attention mask leaves");
   parser.flag("--tf32", tf32_, "Let fp32 products on a GPU round their operands to 10 bits");
 }
 
@@ -104,7 +111,8 @@ EngineOptions ModelOptions::options() const {
                         .tf32 = tf32_,
                         .rebuild = rebuild_,
                         .name = name_,
-                        .graph_version = graph_version_};
+                        .graph_version = graph_version_,
+                        .skip_padding = skip_padding_};
   parse_option("--device", [&] { return parse_device(device_); });
   if (!precision_.empty()) {
     options.precision = parse_option("--precision", [&] { return parse_precision(precision_); });

@@ -44,6 +44,7 @@ class ModelOptions {
   std::string tolerance_;
   bool rebuild_ = false;
   bool tf32_ = false;
+  bool skip_padding_ = false;
 };
 
 /// Splits `NAME=VALUE`.

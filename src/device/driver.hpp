@@ -56,6 +56,8 @@ struct Driver {
   OPWELD_IMPORT(cuFuncSetAttribute);
   OPWELD_IMPORT(cuFuncGetAttribute);
   OPWELD_IMPORT(cuLaunchKernelEx);
+  OPWELD_IMPORT(cuTensorMapEncodeTiled);
+  OPWELD_IMPORT(cuTensorMapEncodeIm2col);
   OPWELD_IMPORT(cuGraphInstantiateWithFlags);
   OPWELD_IMPORT(cuGraphDestroy);
   OPWELD_IMPORT(cuGraphExecDestroy);

@@ -1,5 +1,6 @@
 #include "device/gpu.hpp"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -156,6 +157,33 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
         shape.block[2], shape.shared_bytes, native(stream), attributes.data(), count};
     check(cuda_.cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel), arguments, nullptr),
           "launch a kernel");
+  }
+
+  void encode_tensor_map(void* result, void* address, const TensorMapShape& shape) const override {
+    const Scope scope(this);
+    const auto rank = static_cast<cuuint32_t>(shape.extents.size());
+    const auto* extents = reinterpret_cast<const cuuint64_t*>(shape.extents.data());
+    const auto* strides = reinterpret_cast<const cuuint64_t*>(shape.strides.data());
+    std::array<cuuint32_t, 5> box{128};
+    std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+    std::array<int, 4> corners{};
+    std::copy(shape.box.begin(), shape.box.end(), box.begin() + 1);
+    CUtensorMap map;
+    const auto encode = [&](auto function, auto... region) {
+      check(
+          function(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, rank, address, extents, strides, region...,
+                   steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describe a tensor");
+    };
+    if (shape.windows.empty()) {
+      encode(cuda_.cuTensorMapEncodeTiled, box.data());
+    } else {
+      std::copy_n(shape.windows.begin(), 4, corners.begin());
+      std::copy_n(shape.windows.begin() + 4, 2, steps.begin() + 1);
+      encode(cuda_.cuTensorMapEncodeIm2col, corners.data(), corners.data() + 2, box[0], box[1]);
+    }
+    std::memcpy(result, &map, TensorMapShape::bytes);
   }
 
   Handle capture(Stream stream, const std::function<void()>& enqueue) const override {

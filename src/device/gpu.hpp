@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "device/target.hpp"
@@ -19,6 +20,21 @@ struct LaunchShape {
   unsigned cluster = 1;
   unsigned shared_bytes = 0;
   bool overlaps_previous = false;
+};
+
+/// How sm_90's copy engine is to see a tensor. Axes come innermost first, and the first is of
+/// bytes. It copies 128 of those from each row of a box, swizzled, and zeros from outside the
+/// tensor.
+struct TensorMapShape {
+  static constexpr std::size_t bytes = 128;  ///< Of the result.
+
+  std::span<const std::int64_t> extents;
+  std::span<const std::int64_t> strides;  ///< In bytes, of all axes but the first.
+  /// Of all axes but the first; or for windows, the number of pixels.
+  std::span<const std::int64_t> box;
+  /// For windows on [bytes, width, height, images], pairs for the width and the height: the first
+  /// corner, the last as an offset from the end, and the step. Else empty.
+  std::span<const std::int64_t> windows;
 };
 
 /// A device in one context. Every call throws an Error when the driver refuses.
@@ -78,6 +94,9 @@ class Gpu {
   virtual void* kernel(const Handle& module, const std::string& symbol, int shared_bytes) const = 0;
   virtual void launch(void* kernel, const LaunchShape& shape, void** arguments,
                       Stream stream) const = 0;
+
+  virtual void encode_tensor_map(void* result, void* address,
+                                 const TensorMapShape& shape) const = 0;
 
   /// Records what `enqueue` puts on `stream`, without running it.
   virtual Handle capture(Stream stream, const std::function<void()>& enqueue) const = 0;

@@ -48,7 +48,8 @@ class LoadedNvrtc final : public Nvrtc {
     for (const std::string& kernel : program.kernels) {
       check(nvrtcAddNameExpression(handle.get(), kernel.c_str()));
     }
-    const std::string target = formatted("--gpu-architecture=sm_{}", architecture);
+    const std::string target =
+        formatted("--gpu-architecture=sm_{}{}", architecture, program.is_specific ? "a" : "");
     std::vector<const char*> options{target.c_str(), "--std=c++20",
                                      "--device-as-default-execution-space"};
     for (const std::string& option : program.options) options.push_back(option.c_str());

@@ -18,6 +18,7 @@ class Nvrtc {
     std::map<std::string, std::string> headers;  ///< Text by the name that `#include` gives.
     std::vector<std::string> kernels;            ///< C++ names, with any template arguments.
     std::vector<std::string> options;
+    bool is_specific = false;  ///< As sm_90a: with instructions that no other architecture has.
   };
 
   struct Compiled {

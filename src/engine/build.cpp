@@ -1,9 +1,13 @@
 #include "engine/build.hpp"
 
 #include <algorithm>
+#include <set>
 
+#include "bundle/compile.hpp"
 #include "core/progress.hpp"
 #include "core/text.hpp"
+#include "device/cpu.hpp"
+#include "graph/fusion.hpp"
 #include "graph/passes.hpp"
 #include "op/scheduler.hpp"
 
@@ -15,10 +19,46 @@ using Kind = Region::Kind;
 void run_passes(GraphData& graph, const BuildSettings& settings) {
   apply_numerics(graph, settings.numerics, settings.target, Products::fused);
   if (settings.tf32) allow_tf32(graph);
+  if (settings.numerics.skips_padding) skip_padding(graph, settings.target);
+  fuse_residual_norms(graph, settings.target);
   fuse_epilogues(graph, settings.target);
   pack_linears(graph);
-  fuse_residual_norms(graph, settings.target);
+  multiply_patches(graph);
   fuse_pointwise(graph, settings.target);
+}
+
+// Tuning goes a node at a time, so the kernels that it will want are first compiled side by side.
+void compile_ahead(const GraphData& graph, const Target& target, const Store& store) {
+  std::set<std::string> seen;
+  std::set<std::pair<std::string, std::string>> kernels;
+  for (const GraphData::Node& node : graph.nodes) {
+    if (!node.definition->name().starts_with("opweld::")) continue;
+    const Request request = graph.request_of(node);
+    if (!seen.insert(formatted("{} {} {}", node.definition->name(), join(request.inputs),
+                               join(node.attributes, " ",
+                                    [](const auto& entry) { return entry.second; })))
+             .second)
+      continue;
+    const std::vector<ResolvedTactic> tactics = tactics_of(graph, node, target);
+    for (const ResolvedTactic& tactic : tactics) {
+      if (tactic.last_resort && &tactic != tactics.data()) continue;
+      for (const Launch& launch : tactic.launches) kernels.emplace(launch.source, launch.entry);
+    }
+  }
+  const std::vector<std::pair<std::string, std::string>> listed(kernels.begin(), kernels.end());
+  auto compile = [&](std::int64_t i) {
+    try {
+      compile_cached(store, listed[i].first, listed[i].second, target.architecture);
+    } catch (const std::exception&) {
+      // The step that needs it will say so.
+    }
+  };
+  run_in_parallel(
+      std::ssize(listed), 1,
+      [](void* each, std::int64_t begin, std::int64_t end) {
+        while (begin < end) (*static_cast<decltype(compile)*>(each))(begin++);
+      },
+      &compile);
 }
 
 // Gives the scheduler a graph's nodes, with what only the whole graph can tell: who reads each
@@ -174,6 +214,7 @@ class Lowering {
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
   run_passes(graph, settings);
+  if (settings.device && settings.target.is_cuda()) compile_ahead(graph, settings.target, store);
   Plan plan;
   for (const auto& [name, typical] : graph.typical.values()) {
     plan.symbols.push_back({name, typical});

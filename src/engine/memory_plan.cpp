@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "core/integer.hpp"
 #include "core/memory.hpp"
@@ -8,93 +9,84 @@
 namespace opweld {
 namespace {
 
-// Hands out offsets from the smallest gap that fits.
-class Arena {
- public:
-  std::int64_t take(std::int64_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
-    }
-    // With none, the arena grows, from a gap at its end if it has one.
-    if (best == gaps_.end() && !gaps_.empty() &&
-        gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
-      --best;
-    }
-    const std::int64_t offset = best == gaps_.end() ? size_ : best->first;
-    if (best != gaps_.end()) {
-      if (best->second > bytes) gaps_[offset + bytes] = best->second - bytes;
-      gaps_.erase(best);
-    }
-    size_ = std::max(size_, checked_add(offset, bytes));
-    return offset;
-  }
+// A region, and the steps from the first that uses it to the last.
+struct Life {
+  int region;
+  std::int64_t bytes;
+  std::size_t first;
+  std::size_t last;
 
-  void give_back(std::int64_t offset, std::int64_t bytes) {
-    if (const auto after = gaps_.find(offset + bytes); after != gaps_.end()) {
-      bytes += after->second;
-      gaps_.erase(after);
-    }
-    const auto gap = gaps_.emplace(offset, bytes).first;
-    if (gap == gaps_.begin() || std::prev(gap)->first + std::prev(gap)->second != offset) return;
-    std::prev(gap)->second += bytes;
-    gaps_.erase(gap);
-  }
-
-  std::int64_t size() const { return size_; }
-
- private:
-  std::map<std::int64_t, std::int64_t> gaps_;  ///< Sizes by offset.
-  std::int64_t size_ = 0;
+  bool overlaps(const Life& other) const { return first <= other.last && other.first <= last; }
 };
 
-std::vector<int> regions_of(const Step& step) {
-  std::vector<int> regions{step.workspace};
-  for (const Location& location : step.locations) regions.push_back(location.region);
-  std::sort(regions.begin(), regions.end());
-  regions.erase(std::unique(regions.begin(), regions.end()), regions.end());
-  std::erase(regions, -1);
-  return regions;
+std::int64_t reserved_bytes(const Region& region) {
+  const std::int64_t largest = region.bytes.max();
+  if (largest == Dim::unbounded) fail("a tensor of {} bytes overflows 64 bits", region.bytes);
+  return round_up(std::max<std::int64_t>(largest, 1), buffer_alignment);
+}
+
+// Of the regions of a kind that some step uses, in their order.
+std::vector<Life> lives_of(const Schedule& schedule, Region::Kind kind) {
+  std::map<int, Life> lives;
+  const auto use = [&](int region, std::size_t step) {
+    if (region < 0 || schedule.regions[region].kind != kind) return;
+    const Life life{region, reserved_bytes(schedule.regions[region]), step, step};
+    lives.emplace(region, life).first->second.last = step;
+  };
+  for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
+    use(schedule.steps[i].workspace, i);
+    for (const Location& location : schedule.steps[i].locations) use(location.region, i);
+  }
+  std::vector<Life> listed;
+  listed.reserve(lives.size());
+  for (const auto& [region, life] : lives) listed.push_back(life);
+  return listed;
+}
+
+std::vector<Life> lives_in_arena(const Schedule& schedule) {
+  std::vector<Life> lives = lives_of(schedule, Region::Kind::temporary);
+  for (int i = 0; i < std::ssize(schedule.regions); ++i) {
+    if (schedule.regions[i].kind == Region::Kind::persistent)
+      lives.push_back({i, reserved_bytes(schedule.regions[i]), 0, schedule.steps.size()});
+  }
+  return lives;
 }
 
 }  // namespace
 
 void plan_memory(Plan& plan) {
-  const std::vector<Region>& regions = plan.schedule.regions;
-  const auto bytes = [&](int region) {
-    const std::int64_t largest = regions[region].bytes.max();
-    if (largest == Dim::unbounded) {
-      fail("a tensor of {} bytes overflows 64 bits", regions[region].bytes);
-    }
-    return round_up(std::max<std::int64_t>(largest, 1), buffer_alignment);
-  };
-  plan.offsets.assign(regions.size(), -1);
-  std::vector<const Step*> last_reader(regions.size());
-  for (const Step& step : plan.schedule.steps) {
-    for (const int region : regions_of(step)) last_reader[region] = &step;
+  plan.offsets.assign(plan.schedule.regions.size(), -1);
+  for (const Life& life : lives_of(plan.schedule, Region::Kind::constant)) {
+    plan.offsets[life.region] =
+        std::exchange(plan.constant_bytes, checked_add(plan.constant_bytes, life.bytes));
   }
 
-  Arena arena;
-  for (int region = 0; region < std::ssize(regions); ++region) {
-    if (regions[region].kind == Region::Kind::persistent) {
-      plan.offsets[region] = arena.take(bytes(region));
+  // The largest go first, each at the lowest offset that is free for all its life.
+  std::vector<Life> lives = lives_in_arena(plan.schedule);
+  std::ranges::stable_sort(lives, std::greater(), &Life::bytes);
+  for (auto life = lives.begin(); life != lives.end(); ++life) {
+    std::vector<std::pair<std::int64_t, std::int64_t>> taken;
+    for (auto other = lives.begin(); other != life; ++other) {
+      if (other->overlaps(*life)) taken.emplace_back(plan.offsets[other->region], other->bytes);
     }
-    if (regions[region].kind != Region::Kind::constant || last_reader[region] == nullptr) continue;
-    plan.offsets[region] =
-        std::exchange(plan.constant_bytes, checked_add(plan.constant_bytes, bytes(region)));
+    std::ranges::sort(taken);
+    std::int64_t offset = 0;
+    for (const auto& [start, bytes] : taken) {
+      if (start - offset < life->bytes) offset = std::max(offset, start + bytes);
+    }
+    plan.offsets[life->region] = offset;
+    plan.arena_bytes = std::max(plan.arena_bytes, checked_add(offset, life->bytes));
   }
-  for (const Step& step : plan.schedule.steps) {
-    std::vector<int> used = regions_of(step);
-    std::erase_if(used,
-                  [&](int region) { return regions[region].kind != Region::Kind::temporary; });
-    for (const int region : used) {
-      if (plan.offsets[region] < 0) plan.offsets[region] = arena.take(bytes(region));
-    }
-    for (const int region : used) {
-      if (last_reader[region] == &step) arena.give_back(plan.offsets[region], bytes(region));
-    }
+}
+
+std::int64_t live_bytes(const Plan& plan) {
+  std::vector<std::int64_t> changes(plan.schedule.steps.size() + 2);
+  for (const Life& life : lives_in_arena(plan.schedule)) {
+    changes[life.first] = checked_add(changes[life.first], life.bytes);
+    changes[life.last + 1] = checked_add(changes[life.last + 1], -life.bytes);
   }
-  plan.arena_bytes = arena.size();
+  std::partial_sum(changes.begin(), changes.end(), changes.begin(), checked_add);
+  return std::ranges::max(changes);
 }
 
 }  // namespace opweld

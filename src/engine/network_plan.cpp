@@ -118,7 +118,7 @@ GraphData with_inputs(const std::vector<NetworkTensor>& inputs, const ShapeRange
 BuiltPlan build_network(const NetworkBuild& build, const GraphData& graph) {
   GraphData exported = graph;
   NetworkFacts facts{.sizes = add_size_outputs(exported)};
-  const std::string onnx = encode_onnx(to_onnx(for_export(exported, build.recipe.numerics())));
+  const std::string onnx = encode_onnx(to_onnx(for_export(exported, build.recipe.numerics(), f16)));
   BuiltNetwork built = run_builder(
       build, {onnx}, [&](const NetworkTensor& input) { return range_in(graph, input); });
   for (const GraphData::Port& input : graph.inputs) {

@@ -1,6 +1,7 @@
 #include "engine/numerics.hpp"
 
 #include "core/text.hpp"
+#include "graph/fusion.hpp"
 #include "graph/layers.hpp"
 
 namespace opweld {
@@ -28,8 +29,8 @@ class Precisions {
   std::vector<LayerPattern> patterns_;
 };
 
-DType float_type(Precision precision, const Target& target) {
-  if (has_eight_bits(precision)) return target.is_cuda() ? f16 : f32;
+DType float_type(Precision precision, DType beside_eight_bits) {
+  if (has_eight_bits(precision)) return beside_eight_bits;
   return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
 }
 
@@ -53,6 +54,18 @@ std::vector<Numerics::Kept> kept_in(const EngineOptions& options) {
   return kept;
 }
 
+Numerics with_options(Numerics numerics, const EngineOptions& options) {
+  if (options.precision.value_or(numerics.precision) != numerics.precision) numerics.kept.clear();
+  numerics.precision = options.precision.value_or(numerics.precision);
+  for (const Numerics::Kept& kept : kept_in(options)) {
+    std::erase_if(numerics.kept,
+                  [&](const Numerics::Kept& earlier) { return earlier.layers == kept.layers; });
+    numerics.kept.push_back(kept);
+  }
+  numerics.skips_padding |= options.skip_padding;
+  return numerics;
+}
+
 void check_device(const Numerics& numerics, const Target& target) {
   check_precision(numerics.precision, target);
   for (const Numerics::Kept& kept : numerics.kept) check_precision(kept.precision, target);
@@ -70,12 +83,24 @@ NodeTypes quantized_products(const GraphData& graph, const Numerics& numerics) {
 }
 
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
-                    Products products) {
+                    Products products, std::optional<DType> beside_eight_bits) {
   prune(graph);
   const Precisions precisions(graph, numerics);
+  const auto type_of = [&](const GraphData::Node& node) {
+    return float_type(precisions.of(node),
+                      beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
+  };
+  const Fusion fusion(graph, target);
   NodeTypes floats;
-  for (const GraphData::Node& node : graph.nodes)
-    floats[node.name] = float_type(precisions.of(node), target);
+  for (const GraphData::Node& node : graph.nodes) {
+    floats[node.name] = type_of(node);
+    // A batch norm becomes part of its convolution, so to keep it is to keep that.
+    const GraphData::Node* owner =
+        node.is("batch_norm") ? fusion.sole_source(node.inputs[0], "conv2d") : nullptr;
+    if (owner != nullptr && precisions.of(node) != numerics.precision)
+      floats[owner->name] = type_of(node);
+  }
+
   quantize_products(graph, quantized_products(graph, numerics), numerics.ranges);
   fold_constants(graph);
   fold_batch_norms(graph, target);
@@ -84,14 +109,14 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
   lower_precision(
       graph,
       [&](const GraphData::Node& node) {
-        return floats.contains(node.name) ? floats[node.name]
-                                          : float_type(precisions.of(node), target);
+        return floats.contains(node.name) ? floats[node.name] : type_of(node);
       },
       target);
 }
 
-GraphData for_export(GraphData graph, const Numerics& numerics) {
-  apply_numerics(graph, numerics, cuda_target(90), Products::explicit_nodes);
+GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits) {
+  if (numerics.skips_padding) fail("only opweld's own backend can skip padding");
+  apply_numerics(graph, numerics, cuda_target(90), Products::explicit_nodes, beside_eight_bits);
   return graph;
 }
 

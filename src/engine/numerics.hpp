@@ -16,9 +16,13 @@ struct Numerics {
   Precision precision = Precision::fp32;
   std::vector<Kept> kept;
   std::vector<InputRange> ranges;
+  bool skips_padding = false;
 };
 
 std::vector<Numerics::Kept> kept_in(const EngineOptions& options);
+
+/// Those of an engine file, under options. Layers stay kept unless the precision changes.
+Numerics with_options(Numerics numerics, const EngineOptions& options);
 
 /// Throws if the device lacks one of the precisions.
 void check_device(const Numerics& numerics, const Target& target);
@@ -29,11 +33,12 @@ NodeTypes quantized_products(const GraphData& graph, const Numerics& numerics);
 /// What the products become: explicit nodes, for another runtime, or opweld's own operator.
 enum class Products { explicit_nodes, fused };
 
-/// Folds what is constant, and then gives each node its type.
+/// Folds what is constant, and then gives each node its type. Beside products of 8 bits, that is
+/// f16 on a GPU, unless it is given.
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
-                    Products products);
+                    Products products, std::optional<DType> beside_eight_bits = {});
 
 /// The same for ONNX, which is taken to be for a GPU.
-GraphData for_export(GraphData graph, const Numerics& numerics);
+GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits);
 
 }  // namespace opweld

@@ -28,7 +28,8 @@ class Opener {
                 .workspace_bytes = options.tensorrt.workspace_bytes,
                 .optimization_level = options.tensorrt.optimization_level,
                 .kept = kept_in(options),
-                .ranges_source = ranges_digest(options)} {
+                .ranges_source = ranges_digest(options),
+                .skips_padding = options.skip_padding} {
     cache_.choose_device(options.device, recipe_);
   }
 
@@ -75,6 +76,7 @@ void check_network_options(const EngineOptions& options, const char* source) {
   if (options.backend == Backend::native)
     fail("only TensorRT builds from {}; give --backend tensorrt", source);
   if (!options.replace.empty()) fail("{} has no layers to replace", source);
+  if (options.skip_padding) fail("only opweld's own backend can skip padding");
   if (options.precision || !options.keep.empty())
     fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
@@ -99,7 +101,7 @@ std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const 
                                const EngineOptions& options) {
   find_ranges(
       numerics, graph, options, [&] { return find_device(options.device); }, Store());
-  return write_onnx(file, to_onnx(for_export(graph, numerics)));
+  return write_onnx(file, to_onnx(for_export(graph, numerics, f32)));
 }
 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
@@ -161,9 +163,8 @@ Engine open_engine(const NetworkFunction& fill, const Weights& weights,
 
 std::vector<Path> export_onnx(const GraphFunction& define, Weights weights, const Path& file,
                               const EngineOptions& options) {
-  return export_graph(graph_from(define, std::move(weights), options),
-                      {options.precision.value_or(Precision::fp32), kept_in(options)}, file,
-                      options);
+  return export_graph(graph_from(define, std::move(weights), options), with_options({}, options),
+                      file, options);
 }
 
 }  // namespace opweld

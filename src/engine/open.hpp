@@ -26,6 +26,9 @@ Engine open_engine_file(const Path& path, const EngineOptions& options,
 /// Throws for options that only a model can honour.
 void check_file_options(const EngineOptions& options);
 
+/// Whether its precision has left it with fewer digits of some weights than the graph had.
+bool has_rounded_weights(const EngineFile& file);
+
 /// The graph in an engine file. Throws if it has none, or a pack is missing.
 GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators);
 

@@ -87,7 +87,9 @@ class FileOpener {
         .optimization_level =
             is_converted ? options_.tensorrt.optimization_level : then.optimization_level};
     const std::string source = ranges_digest(options_);
-    now_.kept = options_.keep.empty() ? then.kept : kept_in(options_);
+    const Numerics numerics = with_options(then.numerics(), options_);
+    now_.kept = numerics.kept;
+    now_.skips_padding = numerics.skips_padding;
     now_.ranges_source = source.empty() ? then.ranges_source : source;
     now_.ranges = then.ranges;
     const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
@@ -139,7 +141,7 @@ class FileOpener {
     if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
     if (now_.tf32 && !then.tf32) command += " --tf32";
     if (precisions_of(now_) != precisions_of(then))
-      command += " with these --keep, --calibrate and --range";
+      command += " with these --keep, --calibrate, --range and --skip-padding";
     if (then.operators.empty()) return command;
     return formatted("{} --pack LIB (for {})", command,
                      join(then.operators, ", ", &Property::name));
@@ -186,12 +188,9 @@ class FileOpener {
 
   Engine rebuild() {
     const GraphData graph = graph_in(file_, operators_);
-    const auto is_rounded = [&](const SavedGraph::Value& value) {
-      return value.home && size_of(value.home->dtype) < size_of(value.operand.dtype);
-    };
-    const std::vector<SavedGraph::Value>& values = file_.recipe.graph.values;
-    if (now_.precision != file_.recipe.precision && file_.recipe.precision != Precision::fp32 &&
-        std::any_of(values.begin(), values.end(), is_rounded)) {
+    const bool changes = now_.precision != file_.recipe.precision ||
+                         precisions_of(now_)[0] != precisions_of(file_.recipe)[0];
+    if (changes && has_rounded_weights(file_)) {
       warn(formatted("{} holds its weights in {}, so the {} engine has no more digits of them",
                      path_, file_.recipe.precision, now_.precision));
     }
@@ -219,6 +218,15 @@ void check_file_options(const EngineOptions& options) {
     fail("an engine file keeps its ranges of shapes; for others, open the model instead");
   if (!options.replace.empty())
     fail("an engine file keeps its layers; to replace some, open the model instead");
+}
+
+bool has_rounded_weights(const EngineFile& file) {
+  return std::ranges::any_of(file.recipe.graph.values,
+                             [](const SavedGraph::Value& value) {
+                               return value.home &&
+                                      size_of(value.home->dtype) < size_of(value.operand.dtype);
+                             }) &&
+         (file.recipe.precision != Precision::fp32 || !file.recipe.kept.empty());
 }
 
 GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators) {

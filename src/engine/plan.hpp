@@ -57,6 +57,9 @@ struct Plan {
 /// share memory, and constants that no step reads are left out.
 void plan_memory(Plan& plan);
 
+/// The most that the arena has to hold during any one step, so the least that it could be.
+std::int64_t live_bytes(const Plan& plan);
+
 /// The values that a plan was tuned at, for all its symbols.
 Bindings typical_bindings(const Plan& plan);
 

@@ -54,7 +54,8 @@ Properties precisions_of(const Recipe& recipe) {
     return formatted("{}={}", kept.layers, kept.precision);
   };
   return {{"list of kept layers", join(recipe.kept, " ", describe)},
-          {"calibration", recipe.ranges_source}};
+          {"calibration", recipe.ranges_source},
+          {"padding", recipe.skips_padding ? "skipped" : ""}};
 }
 
 Properties conditions_of(const Recipe& recipe) {

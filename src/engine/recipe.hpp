@@ -28,13 +28,14 @@ struct Recipe {
   std::vector<Numerics::Kept> kept;
   std::string ranges_source;       ///< The digest of the samples and ranges that were given.
   std::vector<InputRange> ranges;  ///< They follow from the rest, so they are not in the key.
+  bool skips_padding = false;
 
-  Numerics numerics() const { return {precision, kept, ranges}; }
+  Numerics numerics() const { return {precision, kept, ranges, skips_padding}; }
 
   static auto fields(auto& r) {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
                     r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
-                    r.optimization_level, r.kept, r.ranges_source, r.ranges);
+                    r.optimization_level, r.kept, r.ranges_source, r.ranges, r.skips_padding);
   }
 };
 
@@ -47,7 +48,7 @@ Property cudnn_property();
 /// An operator's entry in `Recipe::operators`.
 Property property_of(const Definition& definition);
 
-/// The layers that it keeps, and where its ranges came from.
+/// The layers that it keeps, where its ranges came from, and whether it skips padding.
 Properties precisions_of(const Recipe& recipe);
 
 /// Everything that the key is the digest of.

@@ -45,7 +45,20 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
       }
     }
   }
+  for (const auto& [name, range] : ranges) {
+    if (range.largest == 0)
+      warn(formatted("the input of {} is 0 in every sample, so its range is a guess", name));
+  }
   return ranges;
+}
+
+void require_product(const GraphData& graph, const std::string& glob) {
+  const LayerPattern pattern(glob, graph);
+  const auto is_one = [&](const GraphData::Node& node) {
+    return is_quantizable(graph, node) && pattern.match(node);
+  };
+  if (std::ranges::none_of(graph.nodes, is_one))
+    fail("{} has no linear that can have 8 bits", glob);
 }
 
 }  // namespace
@@ -110,8 +123,12 @@ void find_ranges(Numerics& numerics, const GraphData& graph, const EngineOptions
                    ? "the graph has no linear with a constant weight that is left to have 8 bits"
                    : "samples and ranges are for int8 and fp8, and no layer has either");
   }
+  for (const Numerics::Kept& kept : numerics.kept) {
+    if (kept.precision > Precision::bf16) require_product(graph, kept.layers);
+  }
   Ranges ranges;
   for (const LayerRange& range : options.ranges) {
+    require_product(graph, range.layers);
     if (!(range.largest > 0) || !std::isfinite(range.largest))
       fail("the range of {} must be positive and finite, not {}", range.layers, range.largest);
     const LayerPattern pattern(range.layers, graph);

@@ -17,19 +17,30 @@ const Node* plain_product(const Fusion& fusion, int value) {
   return nullptr;
 }
 
-// What is added to a convolution has its shape, and what is added to the others has their last
-// axis.
+// A residual has the product's shape, and a bias its last axis, unless it is a convolution.
 void absorb_addend(const Fusion& fusion, Node& sum) {
   for (const int side : {0, 1}) {
     const Node* product = plain_product(fusion, sum.inputs[side]);
     if (product == nullptr) continue;
-    const std::size_t position =
-        product->definition->schema().input_position(product->is("conv2d") ? "residual" : "bias");
-    Node fused = *product;
-    if (std::exchange(fused.inputs[position], sum.inputs[1 - side]) < 0 &&
-        fusion.try_replace(sum, fused, *product))
-      return;
+    for (const char* role : {"bias", "residual"}) {
+      if (product->is(role == std::string_view("bias") ? "conv2d" : "quantized_linear")) continue;
+      Node fused = *product;
+      int& input = fused.inputs[product->definition->schema().input_position(role)];
+      if (std::exchange(input, sum.inputs[1 - side]) < 0 &&
+          fusion.try_replace(sum, fused, *product))
+        return;
+    }
   }
+}
+
+void absorb_rounding(const GraphData& graph, const Fusion& fusion, Node& node) {
+  const Node* product = fusion.sole_source(node.inputs[0], "quantized_linear");
+  const GraphData::Value& scale = graph.values[node.inputs[1]];
+  if (product == nullptr || !scale.is_constant() || !scale.operand.shape.empty()) return;
+  Node fused = *product;
+  fused.attributes["to"] = node.attributes.at("to");
+  fused.attributes["output_scale"] = tensor_of(scale).to_vector<double>()[0];
+  fusion.try_replace(node, fused, *product);
 }
 
 void absorb_activation(const Fusion& fusion, Node& node, std::string_view name) {
@@ -46,6 +57,7 @@ void fuse_epilogues(GraphData& graph, const Target& target) {
   const Fusion fusion(graph, target);
   for (Node& node : graph.nodes) {
     if (node.is("add")) absorb_addend(fusion, node);
+    if (node.is("quantize")) absorb_rounding(graph, fusion, node);
     for (const Activation& activation : activations()) {
       if (node.is(activation.name)) absorb_activation(fusion, node, activation.name);
     }

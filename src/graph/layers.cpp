@@ -114,7 +114,9 @@ LayerPattern::LayerPattern(std::string glob, const GraphData& graph) : glob_(std
   std::vector<std::string> names;
   for (const Node& node : graph.nodes) std::ranges::copy(names_of(node), std::back_inserter(names));
   fail("no layer matches {}{}{}", glob_, suggestion(glob_, names),
-       names.empty() ? "" : formatted("; they have names such as {}", names[names.size() / 2]));
+       names.empty() ? ""
+                     : formatted("; they have names such as {}",
+                                 names_of(graph.nodes[graph.nodes.size() / 2]).back()));
 }
 
 std::vector<std::string> LayerPattern::names_of(const Node& node) const {

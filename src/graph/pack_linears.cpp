@@ -10,7 +10,7 @@ using Node = GraphData::Node;
 
 constexpr std::size_t weight = 1;
 constexpr std::size_t bias = 2;
-constexpr std::size_t scale = 3;
+constexpr std::size_t scale = 3;  // Or the residual.
 
 // Products pack if their keys are equal. One does not if its weight or bias is computed, or if its
 // width would put the next product's columns off a 16-byte boundary.
@@ -19,8 +19,8 @@ std::string packing_key(const GraphData& graph, const Node& node) {
   if (!graph.values[node.inputs[weight]].is_constant()) return "";
   // One scale for all columns must be the same; those for each column are joined.
   const GraphData::Value* scales =
-      node.inputs.size() > scale ? &graph.values[node.inputs[scale]] : nullptr;
-  if (scales != nullptr && !scales->is_constant()) return "";
+      node.inputs[scale] >= 0 ? &graph.values[node.inputs[scale]] : nullptr;
+  if (scales != nullptr && (!scales->is_constant() || node.is("linear"))) return "";
   if (node.inputs[bias] >= 0 && !graph.values[node.inputs[bias]].is_constant()) return "";
   const Operand& matrix = graph.values[node.inputs[weight]].operand;
   if (matrix.shape[0].value() * size_of(matrix.dtype) % 16 != 0) return "";

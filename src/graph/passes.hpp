@@ -46,7 +46,15 @@ void lower_precision(GraphData& graph, const std::function<DType(const GraphData
 /// Lets f32 products round their operands.
 void allow_tf32(GraphData& graph);
 
-/// Moves a bias, a residual and an activation into the product or convolution before them.
+/// Makes a convolution that only cuts an image of few channels into patches a product of them.
+void multiply_patches(GraphData& graph);
+
+/// Computes only the tokens that attention's mask leaves. This one changes the outputs: what a
+/// product feeds holds zeros at the others.
+void skip_padding(GraphData& graph, const Target& target);
+
+/// Moves a bias, a residual, an activation and rounding to fp8 into the product or convolution
+/// before them.
 void fuse_epilogues(GraphData& graph, const Target& target);
 
 /// Makes products of one input, such as attention's query, key and value, one wider product.

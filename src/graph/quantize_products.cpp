@@ -11,6 +11,9 @@ namespace {
 
 using Node = GraphData::Node;
 
+// The 8-bit product has no residual.
+bool is_plain_linear(const Node& node) { return node.is("linear") && node.inputs[3] < 0; }
+
 float scale_for(double largest, DType dtype) {
   return largest == 0 ? 1
                       : std::max(static_cast<float>(largest / (dtype == i8 ? 127 : 448)),
@@ -23,8 +26,8 @@ float scale_for(double largest, DType dtype) {
 std::vector<double> evening_factors(std::vector<double> channels) {
   std::vector<double> sorted = channels;
   std::ranges::sort(sorted);
-  const double median = sorted.empty() ? 0 : sorted[sorted.size() / 2];
-  if (median == 0) return {};
+  if (sorted.empty() || sorted.back() == 0) return {};
+  const double median = std::max(sorted[sorted.size() / 2], sorted.back() / 256);
   for (double& channel : channels) channel = std::sqrt(std::max(channel / median, 1.0));
   return channels;
 }
@@ -132,7 +135,7 @@ std::optional<Tensor> joined_scale(const GraphData::Value& x, const GraphData::V
 }  // namespace
 
 bool is_quantizable(const GraphData& graph, const Node& node) {
-  return node.is("linear") && graph.values[node.inputs[1]].is_constant();
+  return is_plain_linear(node) && graph.values[node.inputs[1]].is_constant();
 }
 
 void quantize_products(GraphData& graph, const NodeTypes& types,
@@ -152,7 +155,7 @@ void fuse_quantized_products(GraphData& graph, const Target& target) {
   const Fusion fusion(graph, target);
   std::map<std::pair<int, int>, int> scales;
   for (Node& node : graph.nodes) {
-    const Node* x = node.is("linear") ? fusion.source(node.inputs[0], "dequantize") : nullptr;
+    const Node* x = is_plain_linear(node) ? fusion.source(node.inputs[0], "dequantize") : nullptr;
     const Node* weight = x != nullptr ? fusion.source(node.inputs[1], "dequantize") : nullptr;
     const std::optional<Tensor> scale =
         weight != nullptr
@@ -161,11 +164,12 @@ void fuse_quantized_products(GraphData& graph, const Target& target) {
     if (!scale) continue;
     const auto [entry, is_new] = scales.try_emplace({x->inputs[1], weight->inputs[1]});
     if (is_new) entry->second = graph.add_value(constant_of(*scale, f32, "scale"));
-    const Node fused{
-        node.name,
-        builtins().op("quantized_linear").definition(),
-        {x->inputs[0], weight->inputs[0], node.inputs[2], entry->second},
-        {{"activation", node.attributes.at("activation")}, {"to", x->attributes.at("to")}}};
+    const Node fused{node.name,
+                     builtins().op("quantized_linear").definition(),
+                     {x->inputs[0], weight->inputs[0], node.inputs[2], entry->second},
+                     {{"activation", node.attributes.at("activation")},
+                      {"output_scale", 1.0},
+                      {"to", x->attributes.at("to")}}};
     fusion.try_replace(node, fused, fused);
   }
   prune(graph);

@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "op/plumbing.hpp"
+#include "ops/tokens.hpp"
 #include "pointwise/fused.hpp"
 
 namespace opweld {
@@ -133,6 +134,7 @@ const std::vector<DefinitionPointer>& own_operators() {
   static const auto& operators = *new std::vector([] {
     std::vector<DefinitionPointer> all = fused_operators();
     for (const Operator& builtin : builtins().operators()) all.push_back(builtin.definition());
+    all.insert(all.end(), token_operators().begin(), token_operators().end());
     all.insert(all.end(), {reformat_operator(), write_shape_operator()});
     return all;
   }());

@@ -86,6 +86,12 @@ std::vector<std::string> Config::texts(const std::string& key) const {
   return strings;
 }
 
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> all;
+  for (const auto& item : content_->json.items()) all.push_back(item.key());
+  return all;
+}
+
 double Config::number(const std::string& key, double otherwise) const {
   const Json value = content_->at(key);
   if (!value.is_null() && !value.is_number()) refuse(key, "a number");

@@ -32,6 +32,8 @@ class Config {
   /// Strings, of which one may stand alone.
   std::vector<std::string> texts(const std::string& key) const;
 
+  std::vector<std::string> keys() const;
+
   /// Refuses a setting that would change the result: the key must be absent or have this JSON
   /// value.
   void require(const std::string& key, const std::string& value) const;

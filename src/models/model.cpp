@@ -18,7 +18,7 @@ constexpr Family families[] = {{"bert", define_bert},     {"distilbert", define_
 auto graph_function(const Config& config) {
   config.require("pruned_heads", "{}");
   for (const char* key : {"quantization_config", "auto_map"}) config.require(key, "null");
-  for (const char* key : {"output_attentions", "output_hidden_states"})
+  for (const char* key : {"is_causal", "output_attentions", "output_hidden_states"})
     config.require(key, "false");
   for (const Family& family : families) {
     if (family.model_type == config.text("model_type", "")) return family.define;

@@ -13,6 +13,16 @@ constexpr std::pair<std::string_view, const char*> modes[] = {
     {"mean", "pooling_mode_mean_tokens"},
     {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"}};
 
+void refuse_overrides(const std::filesystem::path& folder) {
+  const auto require = [&](const char* file, const char* key, const char* value) {
+    if (std::error_code ignored; exists(folder / file, ignored))
+      Config(folder / file).require(key, value);
+  };
+  require("config_sentence_transformers.json", "truncate_dim", "null");
+  for (const char* key : {"config_args", "model_args", "config_kwargs", "model_kwargs"})
+    require("sentence_bert_config.json", key, "{}");
+}
+
 Value pool(const std::string& mode, const Value& tokens, const Value& mask) {
   if (mode == "cls") return first_token(tokens);
   const Graph graph = tokens.graph();
@@ -38,7 +48,9 @@ SentenceModules::SentenceModules(const std::filesystem::path& folder) {
   const std::vector<Config> listed = Config::list(folder / "modules.json");
   constexpr std::string_view order[] = {".Transformer", ".Pooling", ".Normalize"};
   for (std::size_t i = 0; i < listed.size(); ++i) {
-    if (i >= std::size(order) || !listed[i].text("type", "").ends_with(order[i]))
+    const std::string type = listed[i].text("type", "");
+    if (i >= std::size(order) || !type.starts_with("sentence_transformers.") ||
+        !type.ends_with(order[i]))
       listed[i].refuse("type", "Transformer, then Pooling, and then perhaps Normalize");
   }
   if (listed.size() < 2) throw Error((folder / "modules.json").string() + " has no Pooling");
@@ -47,12 +59,16 @@ SentenceModules::SentenceModules(const std::filesystem::path& folder) {
   if (path.empty() || path.filename() != path || path == "..")
     listed[1].refuse("path", "a folder beside it");
   read_pooling(Config(folder / path / "config.json"));
+  refuse_overrides(folder);
   normalises_ = listed.size() > 2;
 }
 
 void SentenceModules::read_pooling(const Config& config) {
-  config.require("pooling_mode_weightedmean_tokens", "false");
-  config.require("pooling_mode_lasttoken", "false");
+  for (const std::string& key : config.keys()) {
+    const auto is_it = [&](const auto& mode) { return key == mode.second; };
+    if (key.starts_with("pooling_mode_") && std::ranges::none_of(modes, is_it))
+      config.require(key, "false");
+  }
   config.require("include_prompt", "true");
   modes_ = config.texts("pooling_mode");
   for (const std::string& mode : modes_) {

@@ -1,6 +1,7 @@
 // How a Scheduler picks a step's tactics.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "bundle/compile.hpp"
 #include "core/digest.hpp"
@@ -18,12 +19,19 @@ bool interchangeable(const ResolvedTactic& a, const ResolvedTactic& b) {
   return std::equal(a.operands.begin(), a.operands.end(), b.operands.begin(), same_arrangement);
 }
 
-// The tactic at `best`, then those that take over where the guards before them fail.
+// The tactic at `best`, then those that take over where the guards before them fail. One that does
+// not take the typical shapes was written for others, so it goes before those that lost there.
 std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ranked,
-                                           std::size_t best) {
+                                           std::size_t best, const Bindings& typical) {
+  std::vector<std::size_t> order(ranked.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t i) {
+    return !ranked[i].last_resort && !ranked[i].guard.evaluate(typical);
+  });
   std::vector<ResolvedTactic> chain{ranked[best]};
   Condition covered = ranked[best].guard;
-  for (std::size_t i = 0; i < ranked.size() && !covered.always(); ++i) {
+  for (const std::size_t i : order) {
+    if (covered.always()) break;
     const Condition wider = covered || ranked[i].guard;
     if (!interchangeable(ranked[best], ranked[i]) ||
         identical(wider.indicator(), covered.indicator())) {
@@ -41,14 +49,15 @@ std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ra
 }
 
 // The best chain that takes every shape; if there is none, the best.
-std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked) {
+std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked,
+                                       const Bindings& typical) {
   for (std::size_t i = 0; i < ranked.size(); ++i) {
-    std::vector<ResolvedTactic> chain = with_fallbacks(ranked, i);
+    std::vector<ResolvedTactic> chain = with_fallbacks(ranked, i, typical);
     Condition covered = false;
     for (const ResolvedTactic& tactic : chain) covered = covered || tactic.guard;
     if (covered.always()) return chain;
   }
-  return with_fallbacks(ranked, 0);
+  return with_fallbacks(ranked, 0, typical);
 }
 
 std::vector<ResolvedTactic> those_named(const std::vector<ResolvedTactic>& tactics,
@@ -103,7 +112,7 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   std::sort(costs.begin(), costs.end());
   std::vector<ResolvedTactic> ranked;
   for (const auto& [cost, last_resort, index] : costs) ranked.push_back(std::move(tactics[index]));
-  std::vector<ResolvedTactic> chain = best_chain(ranked);
+  std::vector<ResolvedTactic> chain = best_chain(ranked, typical_);
   for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
   return chain;
 }
@@ -142,7 +151,7 @@ double Scheduler::copy_cost(const Operand& from, const Operand& to) {
   // No pack carries the kernels that copy.
   if (target_.is_cuda() && !can_compile()) return std::numeric_limits<double>::max() / 1024;
   Task task = copy_task({from, {0}}, to);
-  task.outputs.resize(1);
+  task.outputs = {{Placed{to}}};
   Step step = step_for(task, request_for(task));
   step.tactics = choose(task, step);
   std::erase_if(step.tactics,

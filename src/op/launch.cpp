@@ -28,6 +28,10 @@ void check_argument(const ArgumentData& argument, const Parameter& parameter,
     fail("it is a list of {} 64-bit integers, but the parameter is {}", argument.numbers.size(),
          parameter);
   }
+  if (argument.kind == Kind::tensor_map) {
+    if (opaque && std::cmp_equal(parameter.size, TensorMapShape::bytes)) return;
+    fail("it is a tensor map, but the parameter is {}", parameter);
+  }
   if (!is_pointer(argument)) {
     if (parameter.kind != Parameter::Kind::number) {
       fail("it is a number, but the parameter is {}", parameter);

@@ -89,10 +89,15 @@ bool reads_in_place(const Operand& given, const Operand& wanted) {
                       : same_arrangement(given, wanted);
 }
 
+bool is_rearranged_at_build(const Operand& given) {
+  return given.is_constant && given.address.is_constant() && is_constant(given.shape) &&
+         is_constant(given.strides);
+}
+
 void follow_input(Operand& wanted, const Operand& given) {
   const bool in_place = reads_in_place(given, wanted);
   wanted.address = in_place ? given.address : 0;
-  wanted.is_constant = in_place && given.is_constant;
+  wanted.is_constant = in_place ? given.is_constant : is_rearranged_at_build(given);
 }
 
 Dim stored_bytes(const Operand& operand) {

@@ -43,6 +43,9 @@ bool same_arrangement(const Operand& a, const Operand& b);
 /// Whether a body that expects `wanted` can read `given` with no copy.
 bool reads_in_place(const Operand& given, const Operand& wanted);
 
+/// Whether another arrangement of it is a constant too, and not a copy that each run makes.
+bool is_rearranged_at_build(const Operand& given);
+
 /// Sets the address and constness that a body finds for an input: those given, or those of a copy.
 void follow_input(Operand& wanted, const Operand& given);
 
@@ -115,12 +118,12 @@ struct ResolvedSignature {
   static auto fields(auto& s) { return std::tie(s.outputs, s.constraints, s.sizes, s.formula); }
 };
 
-constexpr Argument::Kind last_enumerator(Argument::Kind) { return Argument::Kind::fault; }
+constexpr Argument::Kind last_enumerator(Argument::Kind) { return Argument::Kind::tensor_map; }
 
 /// The inside of an Argument.
 struct ArgumentData {
   Argument::Kind kind = Argument::Kind::integer;
-  Shape numbers;  ///< The integers, or a workspace offset.
+  Shape numbers;  ///< The integers, a workspace offset, or those of a TensorMap.
   double real = 0;
   int position = 0;  ///< Of a tensor, among the inputs and outputs.
   std::string text;  ///< The symbol of a size; empty for a null pointer.

@@ -9,6 +9,7 @@
 #include "core/layout.hpp"
 #include "device/cpu.hpp"
 #include "op/launch.hpp"
+#include "op/tensor_map.hpp"
 
 namespace opweld {
 namespace {
@@ -210,6 +211,9 @@ class Runner::StepRunner {
         if (is_pointer(arguments[i])) {
           void* address = pointer(arguments[i], place);
           std::memcpy(loaded.slots[i], &address, sizeof address);
+        } else if (arguments[i].kind == Argument::Kind::tensor_map) {
+          pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
+                          pointers_.at(arguments[i].position), loaded.slots[i]);
         } else {
           pack_number(arguments[i], launch.kernel.parameters[i], place.bindings, loaded.slots[i]);
         }

@@ -168,9 +168,11 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
   const ResolvedTactic& tactic = step.tactics[0];
   const std::size_t inputs = task.inputs.size();
   for (std::size_t i = 0; i < inputs; ++i) {
-    const bool has_memory = tactic.operands[i].present && !tactic.operands[i].has_values;
-    step.locations.push_back(
-        has_memory ? arranged(task.inputs[i], tactic.operands[i], task.name).location : Location{});
+    const Operand& wanted = tactic.operands[i];
+    Placed input;
+    if (wanted.present && !wanted.has_values) input = arranged(task.inputs[i], wanted, task.name);
+    if (may_overrun(step, i, input)) input = copied(input, wanted, task.name);
+    step.locations.push_back(input.location);
   }
   if (tactic.body == ResolvedTactic::Body::view) {
     Placed view{tactic.operands.back(), step.locations[0]};
@@ -266,8 +268,7 @@ Task Scheduler::copy_task(const Placed& from, const Operand& to) const {
   if (from.operand.has_values && from.location.region < 0) {
     return {.definition = write_shape_operator(), .inputs = {from}};
   }
-  const bool to_dense = same_arrangement(to, dense_operand(to.dtype, to.shape));
-  if (copy_ && to_dense && !facts_of(from.operand.layout).blocked) {
+  if (copy_ && to.layout == Layout::linear && !facts_of(from.operand.layout).blocked) {
     return {.definition = copy_, .inputs = {from}};
   }
   return {.definition = reformat_operator(),
@@ -284,11 +285,8 @@ void Scheduler::copy(const Placed& from, const Placed& to, const std::string& na
 
 Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std::string& name) {
   if (value.location.region >= 0 && reads_in_place(value.operand, wanted)) return value;
-  const auto constant = constants_.find(value.location.region);
-  const bool is_fixed = value.location.offset.is_constant() && is_constant(value.operand.shape) &&
-                        is_constant(value.operand.strides);
-  if (constant != constants_.end() && is_fixed) {
-    return place_constant(wanted, [value, wanted, make = constant->second] {
+  if (is_rearranged_at_build(value.operand)) {
+    return place_constant(wanted, [value, wanted, make = constants_.at(value.location.region)] {
       const Buffer source = make();
       Buffer result = allocate_host(stored_bytes(wanted).value());
       void* start = static_cast<std::byte*>(source.data) + value.location.offset.value();
@@ -296,9 +294,29 @@ Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std
       return result;
     });
   }
+  return copied(value, wanted, name);
+}
+
+Placed Scheduler::copied(const Placed& value, const Operand& wanted, const std::string& name) {
   Placed result = place(wanted, Region::Kind::temporary);
   copy(value, result, name);
   return result;
+}
+
+// A tensor map reads whole tiles up to an extent's bound, and a slice may have no memory there.
+bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& value) const {
+  const auto maps_it = [&](const ArgumentData& argument) {
+    return argument.kind == Argument::Kind::tensor_map &&
+           argument.position == static_cast<std::int64_t>(input);
+  };
+  bool is_mapped = false;
+  for (const ResolvedTactic& tactic : step.tactics) {
+    for (const Launch& launch : tactic.launches)
+      is_mapped |= std::ranges::any_of(launch.arguments, maps_it);
+  }
+  const Dim bytes = stored_bytes(value.operand);
+  return is_mapped && !identical(bytes, at_upper_bounds(bytes, sizes_)) &&
+         !identical(bytes, schedule_.regions[value.location.region].bytes);
 }
 
 Schedule Scheduler::finish() {

@@ -71,6 +71,8 @@ class Scheduler {
 
   Task copy_task(const Placed& from, const Operand& to) const;
   Placed arranged(const Placed& value, const Operand& wanted, const std::string& name);
+  Placed copied(const Placed& value, const Operand& wanted, const std::string& name);
+  bool may_overrun(const Step& step, std::size_t input, const Placed& value) const;
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
   std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);
   void emit_check(const Step& step);

@@ -53,9 +53,8 @@ void Activator::operator()(float* values, std::int64_t count) const {
   if (formula_) formula_->run(line, line, count);
 }
 
-std::string activated_in_onnx(OnnxForm& form, const std::string& tensor) {
+std::string activated_in_onnx(OnnxForm& form, const std::string& tensor, DType dtype) {
   const int index = activation_index(form);
-  const DType dtype = form.output().dtype;
   return index < 0 ? tensor
                    : formula_in_onnx(form, formula_of(index, dtype), {{tensor, dtype}}, {dtype})[0];
 }

@@ -29,7 +29,7 @@ class Activator {
   std::shared_ptr<const Interpreter> formula_;
 };
 
-/// That activation of a tensor of the output's type.
-std::string activated_in_onnx(OnnxForm& form, const std::string& tensor);
+/// That activation of a tensor.
+std::string activated_in_onnx(OnnxForm& form, const std::string& tensor, DType dtype);
 
 }  // namespace opweld

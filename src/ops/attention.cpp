@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "embedded/attention.cu.hpp"
 #include "op/onnx_form.hpp"
+#include "ops/attention_on_tensor_cores.hpp"
 #include "ops/builtins.hpp"
 #include "ops/onednn.hpp"
 #include "ops/row_math.hpp"
@@ -166,53 +167,39 @@ void with_onednn(Tactic& t) {
   });
 }
 
-DType mask_type(const Tactic& t) { return t.input("mask") ? t.input("mask").dtype() : boolean; }
-
-void launch(const Tactic& t, const Kernel& kernel, int queries_per_block) {
-  const TensorDesc q = t.input("q");
-  const TensorDesc k = t.input("k");
-  const TensorDesc v = t.input("v");
-  const TensorDesc y = t.output("y");
-  const TensorDesc bias = t.input("bias");
-  kernel.source(embedded::attention_cu)
-      .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), queries_per_block))
-      .args(q, k, v, t.input("mask"), y, q.strides(), k.strides(), v.strides(), y.strides(),
-            q.dim(1), q.dim(2), k.dim(2), q.dim(3), bias,
-            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"));
-}
-
-void on_tensor_cores(Tactic& t, int warps, int keys) {
+void on_tensor_cores(Tactic& t, int queries, int keys) {
   accept_views(t);
   const TensorDesc q = t.input("q");
-  const Dim size = q.dim(3);
-  // Larger tiles would not fit the registers and static shared memory.
-  if (t.architecture() < 80 || q.dtype() == f32 || !size.is_constant() || size.value() == 0 ||
-      size.value() % 8 != 0 || size.value() * keys > 8192) {
-    return t.guard(false);
-  }
-  for (const TensorDesc& tensor : {q, t.input("k"), t.input("v"), t.output("y")}) {
-    t.guard(tensor.aligned(16));
-    for (int axis = 0; axis < 3; ++axis) t.guard(tensor.stride(axis) % 8 == 0);
-  }
-  launch(t,
-         t.kernel("attention_on_tensor_cores", q.dtype(), mask_type(t), bool{t.input("bias")},
-                  t.attr<bool>("causal"), size.value(), warps, keys)
-             .block(32 * warps)
-             .overlap_previous(),
-         16 * warps);
+  TensorCoreAttention{
+      {q.strides(), t.input("k").strides(), t.input("v").strides(), t.output("y").strides()},
+      q.dim(0),
+      q.dim(1),
+      q.dim(2),
+      t.input("k").dim(2),
+      t.input("mask"),
+      t.input("bias")}
+      .launch(t, queries, keys);
 }
 
 void in_warps(Tactic& t) {
   constexpr int warps = 4;
   t.last_resort();
   accept_views(t);
-  const std::int64_t chunks =
-      std::clamp<std::int64_t>(ceil_divide(t.input("q").dim(3).max(), 32), 1, 8);
-  launch(t,
-         t.kernel("attention_in_warps", t.input("q").dtype(), mask_type(t), t.attr<bool>("causal"),
-                  chunks)
-             .block(32, warps),
-         warps);
+  const TensorDesc q = t.input("q");
+  const TensorDesc k = t.input("k");
+  const TensorDesc v = t.input("v");
+  const TensorDesc y = t.output("y");
+  const TensorDesc mask = t.input("mask");
+  const TensorDesc bias = t.input("bias");
+  const std::int64_t chunks = std::clamp<std::int64_t>(ceil_divide(q.dim(3).max(), 32), 1, 8);
+  t.kernel("attention_in_warps", q.dtype(), mask ? mask.dtype() : boolean, t.attr<bool>("causal"),
+           chunks)
+      .source(embedded::attention_cu)
+      .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), warps))
+      .block(32, warps)
+      .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
+            q.dim(2), k.dim(2), q.dim(3), bias,
+            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"));
 }
 
 // Which keys each query sees; empty if it sees all.
@@ -279,8 +266,8 @@ void declare_attention(PackBuilder& pack) {
           .cpu(reference)
           .cpu("onednn", with_onednn)
           .cuda("warp_per_query", in_warps);
-  for (const std::array<int, 2> tile : {std::array{2, 128}, {4, 64}, {4, 128}, {8, 64}}) {
-    attention.cuda(formatted("tensor_cores_{}x{}", 16 * tile[0], tile[1]),
+  for (const std::array<int, 2> tile : {std::array{64, 64}, {64, 128}, {128, 64}}) {
+    attention.cuda(formatted("tensor_cores_{}x{}", tile[0], tile[1]),
                    [tile](Tactic& t) { on_tensor_cores(t, tile[0], tile[1]); });
   }
   const Dim batch = some("batch", 2);

@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "embedded/convolution.cu.hpp"
 #include "ops/builtins.hpp"
+#include "ops/hopper_product.hpp"
 
 namespace opweld {
 namespace {
@@ -62,7 +63,8 @@ std::string in_onnx(OnnxForm& f) {
   std::vector inputs{f.tensor("x"), f.tensor("weight")};
   if (f.input("bias")) inputs.push_back(f.tensor("bias"));
   const std::string y = f.node(c.is_transposed ? "ConvTranspose" : "Conv", inputs, attributes);
-  return activated_in_onnx(f, f.input("residual") ? f.node("Add", {y, f.tensor("residual")}) : y);
+  return activated_in_onnx(f, f.input("residual") ? f.node("Add", {y, f.tensor("residual")}) : y,
+                           f.output().dtype);
 }
 
 }  // namespace
@@ -93,10 +95,10 @@ void declare_convolution(PackBuilder& pack) {
   const Dim height = some("height", 12, 5);
   const auto x = [&](int channels) { return ExampleInput{"x", {batch, channels, height, 9}}; };
   const auto weight = [](const Shape& shape) { return ExampleInput{"weight", shape, -0.3, 0.3}; };
-  with_onnx(in_onnx, pack.op("conv2d"))
-      .doc(
-          "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
-          "conv_transpose2d.")
+  const Declaration op = with_onnx(in_onnx, pack.op("conv2d"));
+  op.doc(
+        "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
+        "conv_transpose2d.")
       .input("x", model_floats())
       .input("weight", model_floats())
       .optional_input("bias", model_floats())
@@ -113,9 +115,17 @@ void declare_convolution(PackBuilder& pack) {
       .shapes(shapes)
       .cpu("reference", convolve_plainly)
       .cpu("onednn", convolve_by_products)
+      .cpu("planes", convolve_in_planes)
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", convolve_with_cudnn)
-      .cuda("elements", on_cuda)
+      .cuda("elements", on_cuda);
+  add_hopper_tactics(op, [](Tactic& t) {
+    arrange_channels_last(t);
+    return HopperProduct{t.input("residual"), {}, 1, Convolution(t)};
+  });
+  op.example({x(8), weight({16, 8, 3, 2}), {"bias", {16}}},
+             {{"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {1, 2}}})
+      .example({{"x", {1, 8, some("many", 70, 68), 63}}, weight({192, 8, 1, 1})})
       .example({x(16), weight({8, 16, 3, 3}), {"bias", {8}}, {"residual", {batch, 8, height, 9}}},
                {{"padding", Axes{1}}, {"activation", "relu"}})
       .example({x(3), weight({5, 3, 1, 1}), {"bias", {5}}})

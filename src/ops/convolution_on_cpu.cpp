@@ -32,27 +32,6 @@ void for_each_tap(const Convolution& c, const View& x, const View& weight, const
   }
 }
 
-// A tile of y, as pixels by channels, that holds the bias and the residual.
-Floats start_tile(const Call& call, const Tile& tile) {
-  thread_local std::array<std::vector<float>, 3> scratch;
-  const std::int64_t channels = call.output("y").dim(1);
-  const std::int64_t start = tile.row * channels + tile.column;
-  const Floats y(call.output("y"), start, tile.rows, tile.columns, channels, scratch[0]);
-  const float* bias = call.count("bias") > 0
-                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
-                          : nullptr;
-  const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
-  for (std::int64_t i = 0; i < tile.rows; ++i) {
-    float* row = y.data + i * y.stride;
-    bias != nullptr ? std::copy_n(bias, tile.columns, row) : std::fill_n(row, tile.columns, 0);
-    if (residual == nullptr) continue;
-    std::transform(row, row + tile.columns,
-                   read_floats(*residual, start + i * channels, tile.columns, scratch[2]), row,
-                   std::plus<>());
-  }
-  return y;
-}
-
 // Adds the convolution to a tile, whose `matrix` is its group.
 using Accumulate = void (*)(const Call&, const Convolution&, const Tile&, const Floats& y);
 
@@ -62,7 +41,7 @@ void use(Tactic& t, Accumulate accumulate, bool by_group) {
     const std::int64_t groups = by_group ? c.groups : 1;
     const auto each = [&](Tile tile) {
       tile.column += tile.matrix * (y.dim(1) / groups);
-      const Floats sums = start_tile(call, tile);
+      const Floats sums = start_tile(call, tile, y.dim(1));
       accumulate(call, c, tile, sums);
       for (std::int64_t i = 0; i < tile.rows; ++i)
         activate(sums.data + i * sums.stride, tile.columns);

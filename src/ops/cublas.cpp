@@ -108,12 +108,12 @@ class CublasProduct final : public Callback {
     if (product.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias->data);
     if (product.scale != nullptr) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.scale->data);
     const float one = 1;
-    const float zero = 0;
+    const float beta = product.residual != nullptr ? 1 : 0;
     void* y = product.y.data;
-    lt_.check(lt_.cublasLtMatmul(handle_, &product_, &one, product.b.view.data, &b_,
-                                 product.a.view.data, &a_, &zero, y, &y_, y, &y_, &algorithm(call),
-                                 call.workspace(), workspace_bytes_,
-                                 static_cast<cudaStream_t>(call.stream())));
+    lt_.check(lt_.cublasLtMatmul(
+        handle_, &product_, &one, product.b.view.data, &b_, product.a.view.data, &a_, &beta,
+        product.residual != nullptr ? product.residual->data : y, &y_, y, &y_, &algorithm(call),
+        call.workspace(), workspace_bytes_, static_cast<cudaStream_t>(call.stream())));
   }
 
  private:

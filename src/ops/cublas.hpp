@@ -5,7 +5,7 @@
 
 namespace opweld {
 
-/// y = activation(scale * a @ b + bias), for each of a batch. y is dense.
+/// y = activation(scale * a @ b + bias + residual), for each of a batch. y is dense.
 struct GpuProduct {
   /// Gapless, in either order of its two axes.
   struct Matrix {
@@ -23,6 +23,7 @@ struct GpuProduct {
   std::int64_t batch = 1;
   const View* bias = nullptr;
   const View* scale = nullptr;  ///< An f32 on the device, for fp8 operands.
+  const View* residual = nullptr;
 };
 
 /// As 130000. Throws, with the remedy, if the library cannot be loaded.

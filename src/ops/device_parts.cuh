@@ -75,3 +75,29 @@ template <int Threads>
 float row_sum(float value) {
   return across_row<Threads>(value, [](float a, float b) { return a + b; });
 }
+
+u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// What a tactic passes for a RowCount. Read it after waiting for the previous kernel. A count out
+// of range is reported only when the run ends.
+i64 row_count(i64 most, const void* counted) {
+  return counted != nullptr ? min(*static_cast<const u32*>(counted), u32(most)) : most;
+}
+
+#if __CUDA_ARCH__ >= 800
+// Two floats as a type of 16 bits or f8e4m3, in one instruction.
+template <class T>
+u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (type_code<T> == type_code<f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (type_code<T> == type_code<bf16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    u16 bytes;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
+    pair = bytes;
+  }
+  return pair;
+}
+#endif

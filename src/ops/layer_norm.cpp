@@ -7,6 +7,7 @@
 #include "ops/builtins.hpp"
 #include "ops/floats.hpp"
 #include "ops/row_math.hpp"
+#include "ops/walks.hpp"
 
 namespace opweld {
 namespace {
@@ -14,8 +15,9 @@ namespace {
 // More elements than this in each lane would spill from registers.
 constexpr std::int64_t max_warp_width = std::int64_t{32} * 48;
 
-Dim rows_of(const TensorDesc& tensor) {
-  return volume({tensor.shape().begin(), tensor.shape().end() - 1});
+RowCount rows_of(const Tactic& t, const char* name = "x") {
+  const Shape& shape = t.input(name).shape();
+  return {t, volume({shape.begin(), shape.end() - 1})};
 }
 
 void shapes(Signature& s) {
@@ -62,9 +64,11 @@ void on_cpu(const Call& call, bool is_centred) {
 void launch(const Tactic& t, const Kernel& kernel) {
   const TensorDesc x = t.input("x");
   const TensorDesc residual = t.input("residual");
-  kernel.source(embedded::layer_norm_cu)
-      .args(x, t.input("weight"), t.input("bias"), residual, t.output("y"), rows_of(x),
-            rows_of(residual ? residual : x), x.dim(-1), t.attr("epsilon"));
+  const RowCount rows = rows_of(t);
+  const Dim period = residual ? rows_of(t, "residual").exact : rows.exact;
+  kernel.source(with_device_parts(embedded::layer_norm_cu))
+      .args(x, t.input("weight"), t.input("bias"), residual, t.output("y"), rows.most, rows.counted,
+            identical(period, rows.exact) ? rows.most : period, x.dim(-1), t.attr("epsilon"));
 }
 
 void in_warps(Tactic& t, bool is_centred) {
@@ -84,7 +88,7 @@ void in_warps(Tactic& t, bool is_centred) {
       t.input("weight").is_constant() && (!t.input("bias") || t.input("bias").is_constant());
   launch(t, t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
                      ceil_divide(width.max(), 32 * lanes), early)
-                .grid(select(width > 0, cdiv(rows_of(x), rows_per_block), 0))
+                .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
                 .block(32, rows_per_block)
                 .overlap_previous());
 }
@@ -92,7 +96,7 @@ void in_warps(Tactic& t, bool is_centred) {
 void in_blocks(Tactic& t, bool is_centred) {
   t.last_resort();
   launch(t, t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
-                .grid(rows_of(t.input("x")))
+                .grid(rows_of(t).most)
                 .block(32, 8));
 }
 

@@ -3,7 +3,8 @@
 // Unless `Centred`, the mean is taken to be zero.
 template <class T, bool Centred, int N, int Chunks, bool Early>
 __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, const T* residual,
-                                   T* y, i64 rows, i64 residual_rows, int width, float epsilon) {
+                                   T* y, i64 rows, const void* counted_rows, i64 residual_rows,
+                                   int width, float epsilon) {
   const i64 row = i64(blockIdx.x) * blockDim.y + threadIdx.y;
   if (row >= rows) return;
   const auto column = [](int chunk) { return int(chunk * 32 + threadIdx.x) * N; };
@@ -15,11 +16,12 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
   };
   const i64 residual_row = residual_rows == rows ? row : row % residual_rows;
   Vector<T, N> weights[Chunks], biases[Chunks], inputs[Chunks], residuals[Chunks];
+  release_next_kernel();
   if (!Early) wait_for_previous_kernel();
   load_row(weight, weights);
   load_row(bias, biases);
   if (Early) wait_for_previous_kernel();
-  release_next_kernel();
+  if (row >= row_count(rows, counted_rows)) return;
   load_row(x + row * width, inputs);
   load_row(residual != nullptr ? residual + residual_row * width : nullptr, residuals);
 
@@ -53,9 +55,11 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
 // A block of 32 x 8 threads normalises one row of any width and alignment, reading it three times.
 template <class T, bool Centred>
 __global__ void layer_norm_in_block(const T* x, const T* weight, const T* bias, const T* residual,
-                                    T* y, i64, i64 residual_rows, i64 width, float epsilon) {
+                                    T* y, i64 rows, const void* counted_rows, i64 residual_rows,
+                                    i64 width, float epsilon) {
   __shared__ float partial[8];
   const i64 row = blockIdx.x;
+  if (row >= row_count(rows, counted_rows)) return;
   const int first = threadIdx.y * 32 + threadIdx.x;
   const auto value = [&](i64 i) {
     return float(x[row * width + i]) +

@@ -1,8 +1,12 @@
 #include "ops/product.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "core/integer.hpp"
 #include "device/cpu.hpp"
 #include "embedded/product.cu.hpp"
+#include "ops/hopper_product.hpp"
 #include "ops/walks.hpp"
 
 namespace opweld {
@@ -45,24 +49,39 @@ void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std:
   });
 }
 
+Floats start_tile(const Call& call, const Tile& tile, std::int64_t width) {
+  thread_local std::array<std::vector<float>, 3> scratch;
+  const std::int64_t start = tile.row * width + tile.column;
+  const Floats y(call.output("y"), start, tile.rows, tile.columns, width, scratch[0]);
+  const float* bias = call.count("bias") > 0
+                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
+                          : nullptr;
+  const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    float* row = y.data + i * y.stride;
+    bias != nullptr ? std::copy_n(bias, tile.columns, row) : std::fill_n(row, tile.columns, 0);
+    if (residual == nullptr) continue;
+    std::transform(row, row + tile.columns,
+                   read_floats(*residual, start + i * width, tile.columns, scratch[2]), row,
+                   std::plus<>());
+  }
+  return y;
+}
+
 void TiledProduct::launch(Tactic& t) const {
   const TensorDesc y = t.output("y");
   const Argument null = t.on_device(0);
-  const Shape sizes{rows,
-                    y.dim(-1),
-                    depth,
-                    a.row_stride,
-                    a.column_stride,
-                    b.row_stride,
-                    b.column_stride,
-                    scale ? scale->rank() : 0};
+  const RowCount count(t, rows);
+  const Shape sizes{count.most,      y.dim(-1),    depth,           a.row_stride,
+                    a.column_stride, b.row_stride, b.column_stride, scale ? scale->rank() : 0};
   t.last_resort();
-  t.kernel("product_in_tiles", dtype, y.dtype(), activation, batch.size())
+  t.kernel("product_in_tiles", dtype, bias && *bias ? bias->dtype() : y.dtype(), y.dtype(),
+           activation, batch.size())
       .source(with_device_parts(embedded::product_cu))
-      .grid(volume(batch) * cdiv(rows, 16) * cdiv(y.dim(-1), 16))
+      .grid(volume(batch) * cdiv(count.most, 16) * cdiv(y.dim(-1), 16))
       .block(16, 16)
-      .args(a.data, b.data, scale ? *scale : null, bias ? *bias : null, y, sizes, batch,
-            a.batch_strides, b.batch_strides);
+      .args(a.data, b.data, scale ? *scale : null, bias ? *bias : null, residual ? *residual : null,
+            y, output_factor, count.counted, sizes, batch, a.batch_strides, b.batch_strides);
 }
 
 void linear_shapes(Signature& s, DType result) {
@@ -73,8 +92,9 @@ void linear_shapes(Signature& s, DType result) {
   s.require(weight.dim(1) == x.dim(-1) && x.dim(-1) > 0, "weight does not fit x");
   s.require(weight.dtype() == x.dtype(), "weight must have the type of x");
   if (const TensorDesc bias = s.input("bias")) {
-    s.require(bias.shape() == Shape{weight.dim(0)} && bias.dtype() == result,
-              "bias does not fit weight");
+    s.require(
+        bias.shape() == Shape{weight.dim(0)} && (bias.dtype() == result || size_of(result) == 1),
+        "bias does not fit weight");
   }
   Shape shape = x.shape();
   shape.back() = weight.dim(0);
@@ -92,6 +112,11 @@ GpuProduct describe_linear(const Call& call) {
           weight.dim(1),
           1,
           call.count("bias") > 0 ? &call.input("bias") : nullptr};
+}
+
+void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuProduct(const Call&)> describe) {
+  t.guard(!suits_hopper(t) || !RowCount(t, volume(leading(t.input("x").shape(), 1))).is_counted());
+  multiply_with_cublas(t, activation_index(t), tf32, std::move(describe));
 }
 
 TiledProduct tiled_linear(const Tactic& t) {

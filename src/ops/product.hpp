@@ -12,6 +12,9 @@ inline Shape leading(const Shape& values, int count) {
   return {values.begin(), values.end() - count};
 }
 
+/// Sums of more than this many products of int8 could overflow 32 bits.
+constexpr std::int64_t max_integer_depth = 1 << 16;
+
 using Multiply = void (*)(const Product&, const Floats&, const Floats&, const Floats&);
 
 /// What `multiply` does, with no library and with sums in f64.
@@ -30,6 +33,9 @@ struct Tile {
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
                    const std::function<void(const Tile&)>& compute);
 
+/// Fills a tile of y, whose rows have `width` elements, with the call's bias and residual.
+Floats start_tile(const Call& call, const Tile& tile, std::int64_t width);
+
 /// A tensor as a batch of matrices.
 struct Matrices {
   Argument data;
@@ -38,7 +44,8 @@ struct Matrices {
   Dim column_stride;
 };
 
-/// y = activation(scale * a @ b + bias), by the plain kernel that takes any strides.
+/// y = activation(scale * a @ b + bias + residual) * output_factor, by the plain kernel that takes
+/// any strides.
 struct TiledProduct {
   DType dtype;
   Matrices a;
@@ -49,6 +56,8 @@ struct TiledProduct {
   int activation = -1;
   std::optional<TensorDesc> bias;
   std::optional<TensorDesc> scale;
+  std::optional<TensorDesc> residual;
+  double output_factor = 1;
 
   void launch(Tactic& t) const;
 };
@@ -56,6 +65,8 @@ struct TiledProduct {
 /// For `linear` and `quantized_linear`, whose inputs start with x, weight and bias.
 void linear_shapes(Signature& s, DType result);
 GpuProduct describe_linear(const Call& call);
+/// Gives it to cuBLASLt, unless that would wait for a count of rows that another tactic need not.
+void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuProduct(const Call&)> describe);
 TiledProduct tiled_linear(const Tactic& t);
 
 }  // namespace opweld

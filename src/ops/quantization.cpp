@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "embedded/quantization.cu.hpp"
 #include "ops/builtins.hpp"
-#include "ops/product.hpp"
+#include "ops/hopper_product.hpp"
 #include "ops/walks.hpp"
 
 namespace opweld {
@@ -62,8 +62,14 @@ std::string dequantize_in_onnx(OnnxForm& f) {
   return f.output().dtype == f32 ? y : f.cast(y, f.output().dtype);
 }
 
+double output_factor(const Arguments& arguments) {
+  return 1 / arguments.attr<double>("output_scale");
+}
+
 void product_shapes(Signature& s) {
-  linear_shapes(s, type_among(s.attr<std::string>("to"), model_floats()));
+  const DType to = type_among(s.attr<std::string>("to"), {f32, f16, bf16, f8e4m3});
+  s.require(to == f8e4m3 || output_factor(s) == 1, "output_scale is for a result of f8e4m3");
+  linear_shapes(s, to);
   const TensorDesc scale = s.input("scale");
   s.require(scale.rank() == 0 || scale.shape() == Shape{s.input("weight").dim(0)},
             "scale must be one number, or one for each row of weight");
@@ -102,10 +108,12 @@ void compute(const Call& call, const Tile& tile, Sums sum, const Activator& acti
   const float* bias = call.count("bias") > 0
                           ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
                           : nullptr;
+  const auto factor = static_cast<float>(1 / call.attr<double>("output_scale"));
   for (float* row = y.data; row != y.data + tile.rows * y.stride; row += y.stride) {
     for (std::int64_t i = 0; i < tile.columns; ++i)
       row[i] = row[i] * scales[i * step] + (bias != nullptr ? bias[i] : 0);
     activate(row, tile.columns);
+    for (std::int64_t i = 0; i < tile.columns && factor != 1; ++i) row[i] *= factor;
   }
   y.store();
 }
@@ -118,9 +126,6 @@ void on_cpu(Tactic& t, Sums sum) {
   });
 }
 
-// Sums of more than this many products of int8 could overflow 32 bits.
-constexpr std::int64_t max_integer_depth = 1 << 16;
-
 void require_vectors(Tactic& t, int columns) {
   const TensorDesc weight = t.input("weight");
   t.guard(t.architecture() >= (weight.dtype() == i8 ? 80 : 89) && weight.dim(1) % 16 == 0 &&
@@ -132,28 +137,37 @@ void require_vectors(Tactic& t, int columns) {
 void on_tensor_cores(Tactic& t, int side) {
   const TensorDesc x = t.input("x");
   const TensorDesc y = t.output("y");
-  const Dim rows = volume(leading(x.shape(), 1));
+  const TensorDesc bias = t.input("bias");
+  const RowCount rows(t, volume(leading(x.shape(), 1)));
   require_vectors(t, 2);
   t.guard(x.dim(-1) <= max_integer_depth);
-  t.kernel("eight_bit_product", x.dtype() == i8 ? i32 : f32, y.dtype(), activation_index(t), side)
+  t.kernel("eight_bit_product", x.dtype() == i8 ? i32 : f32, bias ? bias.dtype() : f32, y.dtype(),
+           activation_index(t), side)
       .source(with_device_parts(embedded::quantization_cu))
-      .grid(cdiv(rows, side) * cdiv(y.dim(-1), side))
+      .grid(cdiv(rows.most, side) * cdiv(y.dim(-1), side))
       .block(256)
       .overlap_previous()
-      .args(x, t.input("weight"), t.input("scale"), t.input("bias"), y, rows, y.dim(-1), x.dim(-1),
-            t.input("scale").rank());
+      .args(x, t.input("weight"), t.input("scale"), bias, y, output_factor(t), rows.most,
+            rows.counted, y.dim(-1), x.dim(-1), t.input("scale").rank());
 }
 
 void with_cublas(Tactic& t) {
   require_vectors(t, 16);
   t.guard(t.input("x").dtype() == f8e4m3 && t.input("scale").rank() == 0 &&
-          t.output("y").dtype() != f32);
+          size_of(t.output("y").dtype()) == 2);
   t.guard(t.input("bias").aligned(16) && t.input("scale").aligned(16));
-  multiply_with_cublas(t, activation_index(t), false, [](const Call& call) {
+  linear_with_cublas(t, false, [](const Call& call) {
     GpuProduct product = describe_linear(call);
     product.scale = &call.input("scale");
     return product;
   });
+}
+
+void in_tiles(Tactic& t) {
+  TiledProduct product = tiled_linear(t);
+  product.scale = t.input("scale");
+  product.output_factor = output_factor(t);
+  product.launch(t);
 }
 
 std::string product_in_onnx(OnnxForm& f) {
@@ -162,20 +176,26 @@ std::string product_in_onnx(OnnxForm& f) {
   };
   const std::string sums =
       f.node("MatMul", {widened("x"), f.node("Transpose", {widened("weight")})});
-  const std::string y = f.cast(f.node("Mul", {sums, f.tensor("scale")}), f.output().dtype);
-  return activated_in_onnx(f, f.input("bias") ? f.node("Add", {y, f.tensor("bias")}) : y);
+  std::string y = f.node("Mul", {sums, f.tensor("scale")});
+  if (f.input("bias")) y = f.node("Add", {y, f.cast(f.tensor("bias"), f32)});
+  y = activated_in_onnx(f, y, f32);
+  if (f.output().dtype != f8e4m3) return f.cast(y, f.output().dtype);
+  return f.node("QuantizeLinear",
+                {y, f.scalar(f.attr<double>("output_scale"), f32), f.scalar(0, f8e4m3)});
 }
 
 void declare_product(PackBuilder& pack) {
-  const Dim rows = some("rows", 150);
-  with_onnx(product_in_onnx, pack.op("quantized_linear"))
-      .doc("activation(x @ weight.T * scale + bias) in the type `to`, for x and weight of 8 bits.")
+  const Declaration op = with_onnx(product_in_onnx, pack.op("quantized_linear"));
+  op.doc(
+        "activation(x @ weight.T * scale + bias) / output_scale in the type `to`, for x and weight "
+        "of 8 bits.")
       .input("x", eight_bits())
       .input("weight", eight_bits())
       .optional_input("bias", model_floats())
       .input("scale", {f32})
       .attr<std::string>("activation", "none")
       .attr<std::string>("to", "f32")
+      .attr<double>("output_scale", 1)
       .output("y")
       .shapes(product_shapes)
       .cpu("reference",
@@ -192,21 +212,26 @@ void declare_product(PackBuilder& pack) {
       .cuda("cublaslt", with_cublas)
       .cuda("tensor_cores_64", [](Tactic& t) { on_tensor_cores(t, 64); })
       .cuda("tensor_cores_128", [](Tactic& t) { on_tensor_cores(t, 128); })
-      .cuda("tiles",
-            [](Tactic& t) {
-              TiledProduct product = tiled_linear(t);
-              product.scale = t.input("scale");
-              product.launch(t);
-            })
-      .example({{"x", {rows, 208}, -128, 127},
-                {"weight", {144, 208}, -128, 127},
-                {"bias", {144}},
-                {"scale", {}, 1e-5, 2e-5}},
-               {{"to", "f16"}, {"activation", "gelu"}})
-      .example({{"x", {2, rows, 48}, -128, 127},
-                {"weight", {22, 48}, -128, 127},
-                {"scale", {22}, 0.5, 1}},
-               {{"to", "bf16"}});
+      .cuda("tiles", in_tiles);
+  add_hopper_tactics(op, [](Tactic& t) {
+    return HopperProduct{{}, t.input("scale"), output_factor(t)};
+  });
+
+  const Dim rows = some("rows", 150);
+  const auto bytes = [](const char* name, const Shape& shape) {
+    return ExampleInput{name, shape, -128, 127};
+  };
+  op.example({bytes("x", {rows, 752}),
+              bytes("weight", {48, 752}),
+              {"bias", {48}},
+              {"scale", {}, 2e-6, 4e-6}},
+             {{"to", "f16"}, {"activation", "gelu"}})
+      .example({bytes("x", {2, rows, 48}), bytes("weight", {22, 48}), {"scale", {22}, 0.5, 1}},
+               {{"to", "bf16"}})
+      .example({bytes("x", {some("many", 4400, 4300), 16}),
+                bytes("weight", {192, 16}),
+                {"scale", {192}, 1e-5, 2e-5}},
+               {{"to", "f8e4m3"}, {"output_scale", 0.5}});
 }
 
 }  // namespace

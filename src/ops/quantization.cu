@@ -6,7 +6,7 @@ void start_rows(u8 (&tile)[Rows][80], const u8* from, i64 rows, int depth, int f
     const int column = first + i % 4 * 16;
     const bool inside = i / 4 < rows && column < depth;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                     u32(__cvta_generic_to_shared(&tile[i / 4][i % 4 * 16]))),
+                     shared_address(&tile[i / 4][i % 4 * 16])),
                  "l"(inside ? from + i64(i / 4) * depth + column : from), "r"(inside ? 16 : 0)
                  : "memory");
   }
@@ -15,7 +15,7 @@ void start_rows(u8 (&tile)[Rows][80], const u8* from, i64 rows, int depth, int f
 void load_fragments(u32 (&to)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(u32(__cvta_generic_to_shared(row)))
+               : "r"(shared_address(row))
                : "memory");
 }
 
@@ -38,10 +38,11 @@ void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 // A block of 2 x 4 warps computes a square tile of y, `Side` wide, from two buffers of 64 bytes of
 // each row, whose extra 16 put neighbouring rows in different banks. A lane holds rows lane / 4 and
 // lane / 4 + 8 of each 16, and in each 8 columns the two from lane % 4 * 2.
-template <class Sum, class Result, int Activation, int Side>
+template <class Sum, class Addend, class Result, int Activation, int Side>
 __global__ __launch_bounds__(256) void eight_bit_product(const u8* x, const u8* weight,
-                                                         const float* scale, const Result* bias,
-                                                         Result* y, i64 rows, int columns,
+                                                         const float* scale, const Addend* bias,
+                                                         Result* y, float output_factor, i64 rows,
+                                                         const void* counted_rows, int columns,
                                                          int depth, int scale_stride) {
   constexpr int high = Side / 32, wide = Side / 64;  // A warp's 16 x 16 pieces.
   __shared__ alignas(16) u8 x_tiles[2][Side][80];
@@ -59,6 +60,8 @@ __global__ __launch_bounds__(256) void eight_bit_product(const u8* x, const u8* 
   };
   wait_for_previous_kernel();
   release_next_kernel();
+  rows = row_count(rows, counted_rows);
+  if (first_row >= rows) return;
 
   Sum sums[high][2 * wide][4] = {};
   start(0);
@@ -98,7 +101,8 @@ __global__ __launch_bounds__(256) void eight_bit_product(const u8* x, const u8* 
 #pragma unroll
       for (int c = 0; c < 2; ++c)
         pair[c] =
-            Result(activated<Activation>(sums[i / 2][j][i % 2 * 2 + c] * scales[c] + shifts[c]));
+            Result(activated<Activation>(sums[i / 2][j][i % 2 * 2 + c] * scales[c] + shifts[c]) *
+                   output_factor);
       if (row < rows) store(y + row * columns + column, pair);
     }
   }

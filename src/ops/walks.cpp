@@ -4,14 +4,37 @@
 #include <numeric>
 
 #include "core/convert.hpp"
+#include "core/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "embedded/device_parts.cuh.hpp"
+#include "op/builders.hpp"
 
 namespace opweld {
 
 std::string with_device_parts(std::string_view source) {
   return std::string(embedded::device_parts_cuh).append(source);
+}
+
+// A kernel reads the low 32 bits of a size, whichever type it has.
+RowCount::RowCount(const Tactic& t, const Dim& rows)
+    : exact(rows),
+      most(symbol_name(rows).empty() || t.upper_bound(rows).max() >= std::int64_t{1} << 31U
+               ? rows
+               : t.upper_bound(rows)),
+      counted(t.on_device(is_counted() ? rows : 0)) {}
+
+std::int64_t typical_value(const Tactic& t, const Dim& dim) {
+  const std::vector<Typical>& known = t.state().request.typical;
+  return substitute(dim,
+                    [&](const Dim& symbol) {
+                      const auto found =
+                          std::ranges::find(known, symbol_name(symbol), &Typical::symbol);
+                      return Dim(found != known.end()
+                                     ? found->value
+                                     : std::clamp<std::int64_t>(4096, symbol.min(), symbol.max()));
+                    })
+      .value();
 }
 
 Order row_major(std::size_t rank) {

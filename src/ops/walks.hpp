@@ -13,6 +13,19 @@ inline const Order channels_last{0, 2, 3, 1};
 /// A kernel's source, after device_parts.cuh.
 std::string with_device_parts(std::string_view source);
 
+/// A number of rows, for a kernel's `row_count`. One that depends on the data stays on the device.
+struct RowCount {
+  RowCount(const Tactic& t, const Dim& rows);
+  bool is_counted() const { return !identical(most, exact); }
+
+  Dim exact;
+  Dim most;
+  Argument counted;
+};
+
+/// At the shapes that are tuned for, or else at large ones.
+std::int64_t typical_value(const Tactic& t, const Dim& dim);
+
 Order row_major(std::size_t rank);
 /// Row-major, but with one axis moved innermost.
 Order with_innermost(std::size_t rank, std::size_t axis);

@@ -66,7 +66,7 @@ void dense(Tactic& t) {
   if (!is_dense(iteration)) return t.guard(false);
   const std::int64_t lanes = lanes_of(iteration);
   KernelSource kernel(t, iteration, true);
-  const std::string count = kernel.parameter("i64", iteration.shape[0]);
+  const auto [most, count] = kernel.counted(iteration.shape[0]);
   std::string body = formatted(
       "  Index i = (Index(blockIdx.x) * {} + threadIdx.x) * {};\n  if (i + {} <= {}) {{\n", threads,
       lanes, lanes, count);
@@ -80,7 +80,7 @@ void dense(Tactic& t) {
                       [](std::size_t i) { return formatted("store(p{0} + i, t{0});", i); });
   body += formatted("    return;\n  }}\n#pragma unroll 1\n  for (; i < {}; ++i) {}", count,
                     kernel.compute("p{0}[i]"));
-  kernel.launch(body, cdiv(iteration.shape[0], lanes * threads), threads);
+  kernel.launch(body, cdiv(most, lanes * threads), threads);
 }
 
 // Any rank and strides, an element to a thread. A pack can carry this one too.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/dim_node.hpp"
 #include "core/text.hpp"
 #include "embedded/pointwise.cuh.hpp"
 #include "embedded/primitives.cuh.hpp"
@@ -63,6 +64,20 @@ std::string KernelSource::parameter(std::string_view type, Argument value) {
   parameters_.push_back(formatted("{} {}", type, name));
   arguments_.push_back(std::move(value));
   return name;
+}
+
+std::pair<Dim, std::string> KernelSource::counted(const Dim& count) {
+  for (const Size& size : tactic_.state().request.sizes) {
+    const Dim factor = substitute(
+        count, [&](const Dim& symbol) { return identical(symbol, size.symbol) ? 1 : symbol; });
+    if (!identical(count, factor * size.symbol) || size.upper.max() >= std::int64_t{1} << 31U)
+      continue;
+    // The low 32 bits, whichever type it has. One out of range is reported only when the run ends.
+    const std::string pointer = parameter("const void*", tactic_.on_device(size.symbol));
+    return {factor * size.upper, formatted("min(*static_cast<const u32*>({}), {}) * {}", pointer,
+                                           parameter("u32", size.upper), parameter("i64", factor))};
+  }
+  return {count, parameter("i64", count)};
 }
 
 std::string KernelSource::number(const Dim& dim) {

@@ -22,6 +22,9 @@ class KernelSource {
   std::string number(const Dim& dim);
   /// The name of a new parameter.
   std::string parameter(std::string_view type, Argument value);
+  /// The most that a count can be, and its text. A multiple of a data-dependent extent is read on
+  /// the device.
+  std::pair<Dim, std::string> counted(const Dim& count);
 
   /// Statements that take `i<axis>` for each of `axes`, outermost first, out of the variable
   /// `rest`.

@@ -56,11 +56,7 @@ std::vector<Path> export_onnx(const Path& model, const Path& file, const EngineO
     check_file_options(options);
     return graph_in(engine, operators_in(options.packs));
   });
-  const Recipe& recipe = engine.recipe;
-  return export_graph(graph,
-                      {options.precision.value_or(recipe.precision),
-                       options.keep.empty() ? recipe.kept : kept_in(options), recipe.ranges},
-                      file, options);
+  return export_graph(graph, with_options(engine.recipe.numerics(), options), file, options);
 }
 
 Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& options,
@@ -68,6 +64,11 @@ Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& o
   if (is_folder(model)) {
     const Model folder(model);
     return verify(with_outputs(folder), folder.weights(), samples, options, tolerance);
+  }
+  if (model.extension() != ".onnx" && has_rounded_weights(read_engine_file(model))) {
+    fail(
+        "{} holds rounded weights, so it has no fp32 to be compared with; verify the model instead",
+        model);
   }
   const Engine engine = open_engine(model, options);
   const GraphData graph =

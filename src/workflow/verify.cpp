@@ -13,7 +13,7 @@
 namespace opweld {
 namespace {
 
-// A relative L2 error, over several batches.
+// A relative L2 error, over several batches. For integers, it is the share that differ.
 class Distance {
  public:
   void add(const Tensor& found, const Tensor& expected) {
@@ -21,21 +21,25 @@ class Distance {
       errors_ = HUGE_VAL;
       return;
     }
+    is_share_ = !is_float(expected.dtype());
     const std::vector<double> values = found.to_vector<double>();
     const std::vector<double> wanted = expected.to_vector<double>();
     for (std::size_t i = 0; i < values.size(); ++i) {
-      errors_ += values[i] == wanted[i] ? 0 : (values[i] - wanted[i]) * (values[i] - wanted[i]);
-      norm_ += std::isfinite(wanted[i]) ? wanted[i] * wanted[i] : 0;
+      const double difference = is_share_ ? 1 : values[i] - wanted[i];
+      errors_ += values[i] == wanted[i] ? 0 : difference * difference;
+      norm_ += is_share_ ? 1 : std::isfinite(wanted[i]) ? wanted[i] * wanted[i] : 0;
     }
   }
 
   double value() const {
-    return errors_ == 0 ? 0 : std::isfinite(errors_) ? std::sqrt(errors_ / norm_) : HUGE_VAL;
+    if (errors_ == 0 || !std::isfinite(errors_)) return errors_ == 0 ? 0 : HUGE_VAL;
+    return is_share_ ? errors_ / norm_ : std::sqrt(errors_ / norm_);
   }
 
  private:
   double errors_ = 0;
   double norm_ = 0;
+  bool is_share_ = false;
 };
 
 // Each layer's last f32 result, as an output. A node that is in no layer is one of its own.
@@ -121,7 +125,9 @@ Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samp
   const std::vector<Tensors> batches = batches_of(samples, engine);
   const Store store;
   const Probes probes(graph, recipe.target);
-  const Engine exact = build_in_memory(probes.graph, {recipe.target, engine.device()}, store);
+  const Engine exact = build_in_memory(
+      probes.graph, {recipe.target, engine.device(), {.skips_padding = recipe.skips_padding}},
+      store);
   const Engine twin = build_in_memory(
       probes.graph, {recipe.target, engine.device(), recipe.numerics(), recipe.tf32}, store);
 

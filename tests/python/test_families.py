@@ -146,6 +146,7 @@ def test_resnet_takes_a_range_of_image_sizes(tmp_path, device):
     [
         ("RobertaModel", SMALL_BERT, {"position_embedding_type": "relative_key"}),
         ("DistilBertModel", DISTILBERT, {"activation": "mish"}),
+        ("DistilBertModel", DISTILBERT, {"is_causal": True}),
         ("ViTModel", VIT, {"architectures": ["ViTForSemanticSegmentation"]}),
         ("ResNetModel", RESNET, {"layer_type": "wide"}),
         ("ResNetModel", RESNET, {"quantization_config": {"bits": 4}}),
@@ -193,4 +194,8 @@ def test_other_sentence_modules_are_refused(tmp_path):
         opweld.open_engine(tmp_path)
     save_sentence_model(tmp_path, ["Pooling"], pooling_mode_lasttoken=True)
     with refused("pooling_mode_lasttoken is true"):
+        opweld.open_engine(tmp_path)
+    save_sentence_model(tmp_path, ["Pooling"])
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 8}')
+    with refused("truncate_dim is 8"):
         opweld.open_engine(tmp_path)

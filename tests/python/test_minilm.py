@@ -69,7 +69,11 @@ def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
     ]
     tuned = {"linear": "onednn", "attention": "onednn", "layer_norm": "reference"}
     if device == "cuda":
-        tuned = {"linear": "cublaslt", "attention": "tensor_cores", "layer_norm": "warp_per_row"}
+        tuned = {
+            "linear": ("hopper", "cublaslt"),
+            "attention": "tensor_cores",
+            "layer_norm": "warp_per_row",
+        }
     assert all(tactic.startswith(tuned[op]) for op, tactic in found), found
 
 

@@ -68,7 +68,7 @@ def test_normalize_channels(run, demo):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3)])
-@pytest.mark.parametrize("size", [5, 32, 128])
+@pytest.mark.parametrize("size", [5, 16, 32, 64, 72, 128])
 def test_attention(run, dtype, tolerance, size):
     q, k, v = (torch.randn(3, 2, length, size).to(dtype) for length in (45, 300, 300))
     mask = torch.rand(3, 300) < 0.7
@@ -81,8 +81,11 @@ def test_attention(run, dtype, tolerance, size):
 
 def test_linear_layer_norm_and_gather(run):
     x, weight, bias = torch.randn(5, 3, 2000), torch.randn(7, 2000), torch.randn(7)
-    found = run(ops.linear, x, weight, bias, activation="gelu")[0]
-    assert relative_error(found, functional.gelu(functional.linear(x, weight, bias))) < 1e-5
+    found = run(ops.linear, x, weight, bias, x[..., :7], activation="gelu")[0]
+    assert (
+        relative_error(found, functional.gelu(functional.linear(x, weight, bias) + x[..., :7]))
+        < 1e-5
+    )
     found = run(ops.layer_norm, x + 100, weight[0], weight[1], x[0], epsilon=0.1)[0]
     expected = functional.layer_norm((x + 100 + x[0]).double(), [2000], *weight[:2].double(), 0.1)
     assert relative_error(found, expected) < 1e-5

@@ -4,9 +4,18 @@ import numpy as np
 import onnx
 import pytest
 import torch
+import transformers
 from runtimes import in_wheel, needs_wheels, open_session, run_session
 from safetensors.torch import load_file, save_file
-from support import DEMO_PACK, command, padded_batch, refused, relative_error, save_small_bert
+from support import (
+    DEMO_PACK,
+    command,
+    padded_batch,
+    refused,
+    relative_error,
+    save_random,
+    save_small_bert,
+)
 
 import opweld
 from opweld import ops
@@ -167,6 +176,9 @@ def test_an_export_in_int8_has_explicit_nodes(bert):
     options = {"device": "cpu", "precision": "int8", "calibration": SAMPLES}
     path = opweld.export_onnx(bert, bert / "a.onnx", **options)[0]
     onnx.checker.check_model(path, full_check=True)
+    assert onnx.TensorProto.FLOAT16 not in {
+        each.data_type for each in onnx.load(path).graph.initializer
+    }
     assert [node.op_type for node in onnx.load(path).graph.node].count("QuantizeLinear") == 8
     found = run_session(open_session(path), **HELD_OUT)["last_hidden_state"]
     seen = HELD_OUT["attention_mask"].bool()
@@ -205,4 +217,73 @@ def test_a_build_that_fails_the_gate_writes_no_engine(bert, samples, device):
     assert report["verify"]["layers"][0]["growth"] > 1e-4
     assert not path.exists()
     assert command(*build, "--verify", samples, "-o", path)["verify"]["passed"]
-    assert command("build", path, "--verify", samples)["verify"]["passed"]
+
+
+def test_the_gate_refuses_a_file_that_has_lost_the_fp32_weights(bert, device):
+    opweld.open_engine(bert, device=device, precision="bf16").save(bert / "a.engine")
+    with refused("holds rounded weights", "verify the model"):
+        opweld.verify(bert / "a.engine", HELD_OUT)
+    opweld.open_engine(bert, device=device, precision="fp32").save(bert / "a.engine")
+    assert (
+        opweld.verify(bert / "a.engine", HELD_OUT, precision="bf16", rebuild=True).outputs[
+            "last_hidden_state"
+        ]
+        > 1e-3
+    )
+
+
+def test_the_gate_counts_the_integers_that_differ(device):
+    def define(graph):
+        graph.output("y", ops.argmax(ops.exp(graph.input("x", "f32", [("n", 1, 4, 4), 3]))))
+
+    x = torch.tensor([[1, 0, 1.001], [0, 1, 0], [2, 0, 0], [0, 0, 1]])
+    assert opweld.verify(define, {"x": x}, device=device, precision="bf16").outputs == {"y": 0.25}
+
+
+def test_layers_that_a_file_keeps_stay_kept_until_its_precision_changes(bert):
+    options = {"device": "cpu", "rebuild": True}
+    opweld.open_engine(
+        bert, precision="int8", calibration=SAMPLES, keep={"*.0": "fp32"}, **options
+    ).save(bert / "a.engine")
+    more = opweld.open_engine(bert / "a.engine", keep={"*.1.intermediate": "fp32"}, **options)
+    assert operators_in(more).count("opweld::quantized_linear") == 3
+    opweld.open_engine(
+        bert, calibration=SAMPLES, keep={"*.0": "int8"}, precision="fp16", **options
+    ).save(bert / "a.engine")
+    plain = opweld.open_engine(bert / "a.engine", precision="fp32", **options)
+    assert "opweld::quantized_linear" not in operators_in(plain)
+
+
+@pytest.mark.parametrize(
+    "options", [{"keep": {"*.LayerNorm": "int8"}}, {"ranges": {"*.LayerNorm": 1}}]
+)
+def test_8_bits_for_layers_with_no_product_are_refused(bert, options):
+    with refused("*.LayerNorm has no linear that can have 8 bits"):
+        opweld.open_engine(bert, precision="int8", calibration=SAMPLES, **options)
+
+
+def test_to_keep_a_batch_norm_is_to_keep_its_convolution(tmp_path, device):
+    save_random(tmp_path, transformers.ResNetModel, embedding_size=8, hidden_sizes=[32], depths=[1])
+    inputs = {"pixel_values": torch.randn(1, 3, 224, 224)}
+    low, *kept = (
+        opweld.open_engine(tmp_path, device=device, precision="bf16", keep=keep).run(**inputs)[
+            "last_hidden_state"
+        ]
+        for keep in ({}, {"*.normalization": "fp32"}, {"*.convolution": "fp32"})
+    )
+    assert relative_error(*kept) < 1e-3 < relative_error(low, kept[0])
+
+
+def test_channels_that_were_silent_in_the_samples_keep_some_range(device):
+    torch.manual_seed(0)
+    weight, x = torch.randn(32, 64), torch.randn(64, 64)
+    scales = torch.where(torch.arange(64) < 40, 1e-9, 1)
+
+    def define(graph):
+        graph.output("y", ops.linear(graph.input("x", "f32", x.shape), graph.constant(weight)))
+
+    engine = opweld.open_engine(
+        define, device=device, precision="int8", calibration={"x": x * scales}
+    )
+    x *= scales.clamp(min=0.02)
+    assert relative_error(engine.run(x=x)["y"], x @ weight.T) < 2e-2

@@ -38,6 +38,7 @@ class RecordingGpu final : public Gpu {
   double time(Stream, const std::function<void()>&) const override { return 0; }
   Handle capture(Stream, const std::function<void()>&) const override { return nullptr; }
   void replay(const Handle&, Stream) const override {}
+  void encode_tensor_map(void*, void*, const TensorMapShape&) const override {}
   bool is_capturing(Stream) const override { return false; }
 
   Handle load(const std::string&) const override {

@@ -1,0 +1,123 @@
+"""The benchmark's models, with random weights, and each as a plain PyTorch module in fp16."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch._inductor.config
+import transformers
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn import functional
+
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+MODELS = {
+    "MiniLM-L6": ("BertModel", MINILM),
+    "BERT-base": ("BertModel", {}),
+    "ViT-base": ("ViTForImageClassification", {"num_labels": 1000}),
+    "ResNet-50": ("ResNetForImageClassification", {"num_labels": 1000}),
+}
+
+
+def save_model(name: str, folder: Path) -> transformers.PreTrainedModel:
+    torch.manual_seed(0)
+    kind = getattr(transformers, MODELS[name][0])
+    model = kind(kind.config_class(**MODELS[name][1])).eval().requires_grad_(False)
+    # Biases and norms start as zeros and ones, which would hide one that is left out.
+    for vector in (weight for weight in model.parameters() if weight.ndim == 1):
+        vector += 0.05 * torch.randn_like(vector)
+    model.save_pretrained(folder)
+    return model
+
+
+class Encoder(torch.nn.Module):
+    """What BERT and ViT share: packed QKV, and SDPA."""
+
+    def __init__(self, config: transformers.PretrainedConfig, folder: Path) -> None:
+        super().__init__()
+        self.layers, self.heads = config.num_hidden_layers, config.num_attention_heads
+        self.weights = torch.nn.ParameterDict()
+        tensors = load_file(folder / "model.safetensors")
+        for name, tensor in tensors.items():
+            if ".query." in name:
+                parts = [tensors[name.replace("query", part)] for part in ("query", "key", "value")]
+                name, tensor = name.replace("query", "qkv"), torch.cat(parts)
+            self.weights[name.removeprefix("vit.").replace(".", "/")] = tensor.half().cuda()
+
+    def pair(self, layer: str) -> tuple[Tensor, Tensor]:
+        return self.weights[f"{layer}/weight"], self.weights[f"{layer}/bias"]
+
+    def linear(self, layer: str, x: Tensor) -> Tensor:
+        return functional.linear(x, *self.pair(layer))
+
+    def norm(self, layer: str, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], *self.pair(layer), 1e-12)
+
+    def attend(self, layer: str, inner: str, x: Tensor, seen: Tensor | None = None) -> Tensor:
+        packed = self.linear(f"{layer}/attention/{inner}/qkv", x)
+        q, k, v = packed.view(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, seen).transpose(1, 2).flatten(2)
+        return self.linear(f"{layer}/attention/output/dense", mixed)
+
+    def feed_forward(self, layer: str, x: Tensor) -> Tensor:
+        wide = functional.gelu(self.linear(f"{layer}/intermediate/dense", x))
+        return self.linear(f"{layer}/output/dense", wide)
+
+
+class Bert(Encoder):
+    def forward(self, ids: Tensor, types: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = self.weights["embeddings/word_embeddings/weight"][ids]
+        x = x + self.weights["embeddings/token_type_embeddings/weight"][types]
+        x = x + self.weights["embeddings/position_embeddings/weight"][: ids.shape[1]]
+        x = self.norm("embeddings/LayerNorm", x)
+        seen = None if mask is None else mask[:, None, None, :].bool()
+        for index in range(self.layers):
+            layer = f"encoder/layer/{index}"
+            x = self.norm(
+                f"{layer}/attention/output/LayerNorm", x + self.attend(layer, "self", x, seen)
+            )
+            x = self.norm(f"{layer}/output/LayerNorm", x + self.feed_forward(layer, x))
+        return x
+
+
+class Vit(Encoder):
+    def forward(self, pixels: Tensor) -> Tensor:
+        x = functional.conv2d(pixels, *self.pair("embeddings/patch_embeddings/projection"), 16)
+        first = self.weights["embeddings/cls_token"].expand(len(x), -1, -1)
+        x = torch.cat([first, x.flatten(2).transpose(1, 2)], 1)
+        x = x + self.weights["embeddings/position_embeddings"]
+        for index in range(self.layers):
+            layer = f"encoder/layer/{index}"
+            x = x + self.attend(layer, "attention", self.norm(f"{layer}/layernorm_before", x))
+            x = x + self.feed_forward(layer, self.norm(f"{layer}/layernorm_after", x))
+        return self.linear("classifier", self.norm("layernorm", x)[:, 0])
+
+
+class ResNet(torch.nn.Module):
+    """transformers' own is plain already."""
+
+    def __init__(self, config: transformers.PretrainedConfig, folder: Path) -> None:
+        super().__init__()
+        model = transformers.ResNetForImageClassification.from_pretrained(folder, config=config)
+        self.model = model.half().cuda().to(memory_format=torch.channels_last)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.model(pixels).logits
+
+
+def compiled(
+    config: transformers.PretrainedConfig, folder: Path, inputs: list[Tensor], mode: str
+) -> tuple[Callable[[], None], Tensor]:
+    """For that one shape, with frozen weights, as a CUDA graph. Returns a replay and its result."""
+    torch._inductor.config.freezing = True
+    torch._dynamo.config.recompile_limit = 64
+    torch.backends.cudnn.benchmark = True
+    kind = {"bert": Bert, "vit": Vit, "resnet": ResNet}[config.model_type]
+    module = torch.compile(kind(config, folder).eval(), fullgraph=True, dynamic=False, mode=mode)
+    for _ in range(3):
+        module(*inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = module(*inputs)
+    # The graph reads the module's weights, so the replay keeps it alive.
+    return (lambda _=module: graph.replay()), result

@@ -1,0 +1,234 @@
+#include "ops/hopper_product.hpp"
+
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "embedded/hopper_product.cu.hpp"
+#include "op/builders.hpp"
+#include "op/tensor_map.hpp"
+#include "ops/hopper.hpp"
+
+namespace opweld {
+namespace {
+
+constexpr std::int64_t chunk_bytes = 128;
+constexpr std::int64_t barrier_bytes = 512;
+constexpr std::int64_t max_stages = 15;
+
+// As in the kernel.
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t split = 1;
+  bool alternate = false;
+
+  std::int64_t groups() const { return alternate ? 2 : rows / 64; }
+  std::int64_t strips() const { return alternate ? rows / 64 : 1; }
+};
+
+class Problem {
+ public:
+  Problem(Tactic& t, HopperProduct product)
+      : t_(t),
+        product_(std::move(product)),
+        x_(t.input("x")),
+        weight_(t.input("weight")),
+        y_(t.output("y")),
+        columns_(weight_.dim(0).value()),
+        channel_bytes_(weight_.dim(1).value() * size_of(x_.dtype())),
+        taps_(product_.convolution ? (weight_.dim(2) * weight_.dim(3)).value() : 1),
+        chunks_(taps_ * ceil_divide(channel_bytes_, chunk_bytes)),
+        rows_(t, product_.convolution ? y_.dim(0) * y_.dim(2) * y_.dim(3)
+                                      : volume(leading(y_.shape(), 1))) {}
+
+  // All of a block's weights should be in place before its rows are, so few rows get many narrow
+  // tiles, in one wave. `family` says which tilings this tactic has.
+  void for_few_rows(bool (*family)(const Tiling&)) {
+    // An engine for many rows still gets the one tiling that suits a few.
+    const bool is_aside = !is_few(typical_value(t_, rows_.exact));
+    const std::int64_t rows =
+        is_aside ? 256 : std::max<std::int64_t>(typical_value(t_, rows_.exact), 1);
+    std::optional<Tiling> best;
+    for (const Tiling& tiling : one_wave(rows)) {
+      if ((is_aside || family(tiling)) && (!best || cycles(tiling) < cycles(*best))) best = tiling;
+    }
+    if (!best || !family(*best)) return t_.guard(false);
+    const Dim blocks =
+        cdiv(rows_.most, best->rows) * ceil_divide(columns_, best->columns) * best->split;
+    t_.guard(blocks <= 2 * t_.multiprocessors());
+    launch(*best, blocks);
+  }
+
+  void for_many_rows(std::int64_t widest) {
+    if (widest > 128 && (columns_ % widest != 0)) return t_.guard(false);
+    const Tiling tiling{128, std::min(widest, round_up(columns_, 16)), 1, true};
+    const Dim tiles = cdiv(rows_.most, tiling.rows) * ceil_divide(columns_, tiling.columns);
+    if (!rows_.is_counted())
+      t_.guard(2 * cdiv(rows_.most, 128) * ceil_divide(columns_, 128) > t_.multiprocessors());
+    launch(tiling, min(tiles, t_.multiprocessors()));
+  }
+
+ private:
+  bool is_few(std::int64_t rows) const { return !one_wave(rows).empty(); }
+
+  std::vector<Tiling> one_wave(std::int64_t rows) const {
+    std::vector<Tiling> fitting;
+    for (const std::int64_t height : {64, 128}) {
+      for (const std::int64_t width : {16, 32, 48, 64, 96, 128}) {
+        for (const std::int64_t split : {1, 2, 4, 8}) {
+          const Tiling tiling{height, width, split};
+          const std::int64_t blocks =
+              ceil_divide(rows, height) * ceil_divide(columns_, width) * split;
+          // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
+          const bool can_split = height == 64 && chunks_ % split == 0 && chunks_ / split >= 3 &&
+                                 run(tiling) >= 4 && 4 * blocks <= 3 * t_.multiprocessors();
+          if (blocks <= t_.multiprocessors() && (split == 1 || can_split))
+            fitting.push_back(tiling);
+        }
+      }
+    }
+    return fitting;
+  }
+
+  // A rough time for a block. The tensor cores and the loads from L2 overlap.
+  std::int64_t cycles(const Tiling& tiling) const {
+    const std::int64_t chunks = chunks_ / tiling.split;
+    const std::int64_t resident =
+        std::min(chunks, shared_limit() / chunk_bytes / (tiling.rows + tiling.columns));
+    const std::int64_t products =
+        chunks * tiling.rows / 64 * std::max(2 * tiling.columns, 64 + tiling.columns);
+    const std::int64_t loads = 2 * (tiling.rows * chunks + tiling.columns * (chunks - resident));
+    const std::int64_t blocks = ceil_divide(columns_, tiling.columns);
+    return std::max(products, loads) + blocks + (tiling.split > 1 ? 600 + 100 * tiling.split : 0);
+  }
+
+  std::int64_t shared_limit() const { return t_.state().request.target.shared_bytes; }
+
+  std::int64_t run(const Tiling& tiling) const {
+    const std::int64_t both = tiling.columns | columns_;
+    return both % 32 == 0 ? 8 : both % 16 == 0 ? 4 : 2;
+  }
+
+  Argument x_map(const Tiling& tiling) const {
+    if (!product_.convolution)
+      return TensorMap{{channel_bytes_, rows_.most}, {channel_bytes_}, {tiling.rows}}.of(x_);
+    const Convolution& c = *product_.convolution;
+    t_.guard(!rows_.is_counted());
+    const auto last = [&](int axis) {
+      return c.padding[axis] - (weight_.dim(2 + axis).value() - 1) * c.dilation[axis];
+    };
+    for (const int axis : {0, 1})
+      t_.guard(!c.is_transposed && c.groups == 1 && c.stride[axis] <= 8 && c.padding[axis] < 128 &&
+               c.padding[axis] - last(axis) < 128);
+    const Dim line = x_.dim(3) * channel_bytes_;
+    return TensorMap{{channel_bytes_, x_.dim(3), x_.dim(2), x_.dim(0)},
+                     {channel_bytes_, line, line * x_.dim(2)},
+                     {tiling.rows},
+                     {-c.padding[1], -c.padding[0], last(1), last(0), c.stride[1], c.stride[0]}}
+        .of(x_);
+  }
+
+  // Row 8 j + 2 q + c of a span in shared memory is row run q + 2 j + c of the weight's.
+  Argument weight_map(const Tiling& tiling) const {
+    const std::int64_t row = taps_ * channel_bytes_;
+    const std::int64_t span = 4 * run(tiling);
+    return TensorMap{{row, 2, 4, span / 8, columns_ / span},
+                     {row, row * span / 4, row * 2, row * span},
+                     {2, 4, span / 8, tiling.columns / span}}
+        .of(weight_);
+  }
+
+  void launch(const Tiling& tiling, const Dim& blocks) const {
+    const std::int64_t own = chunks_ / tiling.split;
+    const std::int64_t pieces = 2 * tiling.columns / (4 * run(tiling));
+    const std::int64_t extra = barrier_bytes + (tiling.split - 1) *
+                                                   ceil_divide(pieces, tiling.split) * 128 *
+                                                   run(tiling) * 4;
+    const std::int64_t room =
+        (shared_limit() - extra) / ((tiling.rows + tiling.columns) * chunk_bytes);
+    // Wider stages mean fewer waits, which is what a short kernel's time goes on.
+    std::int64_t chunks = tiling.alternate ? 1 : 3;
+    while (own % chunks != 0 || (own > room && room / chunks < 3)) --chunks;
+    const std::int64_t steps = own / chunks;
+    const std::int64_t stages =
+        std::min({room / chunks, max_stages, tiling.alternate ? max_stages : steps});
+    const std::int64_t early = !t_.input("weight").is_constant() || rows_.is_counted() ? 0
+                               : tiling.alternate ? std::min(steps, stages)
+                                                  : steps;
+    Shape sizes{rows_.most, columns_, steps, early};
+    if (const std::optional<Convolution>& c = product_.convolution) {
+      sizes.insert(sizes.end(),
+                   {y_.dim(2), y_.dim(3), weight_.dim(3), channel_bytes_, c->stride[0],
+                    c->stride[1], c->padding[0], c->padding[1], c->dilation[0], c->dilation[1]});
+    }
+
+    const TensorDesc bias = t_.input("bias");
+    const Argument null = t_.on_device(0);
+    for (const TensorDesc& tensor :
+         {x_, weight_, bias, y_, product_.residual.value_or(y_), product_.scale.value_or(y_)})
+      t_.guard(tensor.aligned(16));
+    t_.guard(rows_.most < std::int64_t{1} << 30U);
+    t_.kernel("hopper_product", x_.dtype() == i8 ? i32 : f32,
+              bias             ? bias.dtype()
+              : product_.scale ? f32
+                               : x_.dtype(),
+              y_.dtype(), activation_index(t_), product_.scale ? 1 + product_.scale->rank() : 0,
+              product_.convolution.has_value(), tiling.strips(), tiling.columns, run(tiling),
+              tiling.groups(), tiling.alternate, chunks, stages, tiling.split)
+        .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns}},
+                                  embedded::hopper_product_cu))
+        .grid(blocks)
+        .block(128 * tiling.groups() + (tiling.strips() * tiling.columns > 256 ? 128 : 32))
+        .cluster(static_cast<int>(tiling.split))
+        .shared_bytes(stages * chunks * (tiling.rows + tiling.columns) * chunk_bytes + extra)
+        .overlap_previous()
+        .args(x_map(tiling), weight_map(tiling), bias,
+              product_.residual ? *product_.residual : null,
+              product_.scale ? *product_.scale : null, y_, product_.output_factor, rows_.counted,
+              sizes);
+  }
+
+  Tactic& t_;
+  HopperProduct product_;
+  TensorDesc x_;
+  TensorDesc weight_;
+  TensorDesc y_;
+  std::int64_t columns_;
+  std::int64_t channel_bytes_;
+  std::int64_t taps_;
+  std::int64_t chunks_;
+  RowCount rows_;
+};
+
+}  // namespace
+
+bool suits_hopper(const Tactic& t) {
+  const TensorDesc weight = t.input("weight");
+  const auto is_fixed = [](const Dim& extent) {
+    return extent.is_constant() && extent.value() > 0 && extent.value() <= max_integer_depth;
+  };
+  return t.architecture() == 90 && weight.dtype() != f32 &&
+         std::ranges::all_of(weight.shape(), is_fixed) && weight.dim(0).value() % 8 == 0 &&
+         weight.dim(1).value() * size_of(weight.dtype()) % 16 == 0;
+}
+
+void add_hopper_tactics(const Declaration& op, HopperProduct (*describe)(Tactic&)) {
+  const auto add = [&](const char* name, auto method, auto argument) {
+    op.cuda(name, [=](Tactic& t) {
+      suits_hopper(t) ? (Problem(t, describe(t)).*method)(argument) : t.guard(false);
+    });
+  };
+  add(
+      "hopper_few_64", &Problem::for_few_rows,
+      +[](const Tiling& tiling) { return tiling.rows == 64 && tiling.split == 1; });
+  add(
+      "hopper_few_split", &Problem::for_few_rows,
+      +[](const Tiling& tiling) { return tiling.split > 1; });
+  add(
+      "hopper_few_128", &Problem::for_few_rows,
+      +[](const Tiling& tiling) { return tiling.rows == 128; });
+  add("hopper_many_192", &Problem::for_many_rows, 192);
+  add("hopper_many_128", &Problem::for_many_rows, 128);
+}
+
+}  // namespace opweld

@@ -1,0 +1,388 @@
+// y = activation(x @ weight.T * scale + bias + residual), on sm_90's tensor cores. For a
+// convolution, a row of x is a window of the image.
+//
+// A block takes tiles of y in turn. One thread streams chunks, of 128 bytes from each of a tile's
+// rows of x and of the weight, through a ring in shared memory. It starts on the weights while the
+// previous kernel still runs. Groups of four warps multiply the chunks, each for `strips` times 64
+// rows.
+//
+// The weight's map takes its rows in the order that leaves each lane with `run` neighbouring
+// columns of every span of 4 * run, so results go from registers straight to memory.
+
+// With `Alternate`, two groups take whole tiles in turn, and one stores while the other multiplies.
+// With a `Split`, a cluster shares out the depth of its only tile, and then the pieces of the
+// result.
+template <int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
+          int Split>
+struct Tiling {
+  static constexpr int strips = Strips, columns = Columns, run = Run, groups = Groups;
+  static constexpr int chunks = Chunks, stages = Stages, split = Split;
+  static constexpr bool alternate = Alternate;
+  static constexpr int readers = alternate ? 1 : groups;
+  static constexpr int rows = 64 * strips * readers;
+  static constexpr int chunk_bytes = (rows + columns) * 128;
+  static constexpr int stage_bytes = chunks * chunk_bytes;
+  static constexpr int spans = columns / (4 * run);
+  static constexpr int pieces = 2 * strips * spans;  // A piece is a run from each lane.
+  static constexpr int piece_bytes = 128 * groups * run * 4;
+
+  static int rank() { return blockIdx.x % split; }
+  static bool owns(int piece) { return split == 1 || piece % split == rank(); }
+};
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+
+// A place in the ring. The barriers come after the stages, and then what other blocks send.
+template <class T>
+struct Ring {
+  static constexpr int inbox = T::stages * T::stage_bytes + 512;
+  u32 start = shared_address(shared_memory);
+  int slot = 0;
+  u32 parity = 0;
+
+  u32 x(int chunk) const { return start + slot * T::stage_bytes + chunk * T::chunk_bytes; }
+  u32 weight(int chunk) const { return x(chunk) + T::rows * 128; }
+  Barrier barrier(int index) const { return {start + T::stages * T::stage_bytes + 8 * index}; }
+  Barrier filled() const { return barrier(slot); }
+  Barrier emptied() const { return barrier(T::stages + slot); }
+  Barrier received() const { return barrier(2 * T::stages); }
+
+  void advance() {
+    if (++slot == T::stages) slot = 0, parity ^= 1;
+  }
+  void skip(int steps) {
+    parity ^= (slot + steps) / T::stages % 2;
+    slot = (slot + steps) % T::stages;
+  }
+};
+
+// The sizes, as the tactic passes them. Those from `height` on are a convolution's.
+struct Sizes {
+  i64 most_rows, columns;
+  i64 steps;        // Stages that a block takes for a tile.
+  i64 early_steps;  // Those whose weights it may fetch before the previous kernel ends.
+  i64 height, width, taps_across, channel_bytes, stride[2], padding[2], dilation[2];
+};
+
+template <class T>
+struct Tiles {
+  const Sizes& sizes;
+  const void* counted_rows;
+  u32 across = (u32(sizes.columns) + T::columns - 1) / T::columns;
+  u32 first = blockIdx.x / T::split;
+  u32 step = gridDim.x / T::split;
+  int rows = 0;
+
+  int row(u32 tile) const { return tile / across * T::rows; }
+  int span(u32 tile) const { return tile % across * T::spans; }
+  u32 await_count() {
+    wait_for_previous_kernel();
+    release_next_kernel();
+    rows = row_count(sizes.most_rows, counted_rows);
+    return (rows + T::rows - 1) / T::rows * across;
+  }
+};
+
+// Where a chunk lies: in a row of the weight and, for a convolution, in its filter.
+template <bool Windows>
+struct Depth {
+  int byte, tap_start = 0, down = 0, across = 0;
+
+  Depth(int chunk, const Sizes& sizes) : byte(128 * chunk) {
+    if (!Windows || chunk == 0) return;
+    const int per_tap = (int(sizes.channel_bytes) + 127) / 128;
+    const int tap = chunk / per_tap;
+    byte = chunk % per_tap * 128, tap_start = tap * int(sizes.channel_bytes);
+    down = tap / int(sizes.taps_across), across = tap % int(sizes.taps_across);
+  }
+  void advance(const Sizes& sizes) {
+    byte += 128;
+    if (!Windows || byte < int(sizes.channel_bytes)) return;
+    byte = 0, tap_start += int(sizes.channel_bytes);
+    if (++across == int(sizes.taps_across)) across = 0, ++down;
+  }
+};
+
+Pixel window_corner(u32 pixel, const Sizes& sizes) {
+  const u32 line = pixel / u32(sizes.width);
+  const auto corner = [&](int axis, int index) {
+    return index * int(sizes.stride[axis]) - int(sizes.padding[axis]);
+  };
+  return {int(line / u32(sizes.height)), 0, corner(0, line % u32(sizes.height)),
+          corner(1, pixel % u32(sizes.width))};
+}
+
+template <class T, bool Windows>
+void feed(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
+  const Sizes& sizes = tiles.sizes;
+  const Depth<Windows> start(T::rank() * int(sizes.steps) * T::chunks, sizes);
+  Ring<T> ring;
+  Depth<Windows> depth = start;
+  u32 tile = tiles.first;
+  for (int step = 0; step < int(sizes.early_steps); ++step, ring.advance()) {
+    if (step < T::stages) ring.filled().arrive_and_expect(T::stage_bytes);
+#pragma unroll
+    for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
+      const int byte = depth.tap_start + depth.byte;
+      step < T::stages
+          ? load_spans(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile))
+          : prefetch_spans(weight, byte, tiles.span(tile));
+    }
+  }
+
+  ring = {};
+  int ahead = min(int(sizes.early_steps), T::stages);
+  int row = tiles.row(tile), span = tiles.span(tile);
+  Pixel corner = Windows ? window_corner(row, sizes) : Pixel{};
+  for (const u32 count = tiles.await_count(); tile < count;) {
+    depth = start;
+    for (int step = 0; step < int(sizes.steps); ++step, --ahead, ring.advance()) {
+      if (ahead <= 0) {
+        ring.emptied().wait(ring.parity ^ 1);
+        ring.filled().arrive_and_expect(T::stage_bytes);
+      }
+#pragma unroll
+      for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
+        corner.channel = depth.byte;
+        Windows ? load_windows(ring.x(chunk), x, ring.filled(), corner,
+                               depth.down * int(sizes.dilation[0]),
+                               depth.across * int(sizes.dilation[1]))
+                : load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
+        if (ahead <= 0)
+          load_spans(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte, span);
+      }
+    }
+    tile += tiles.step;
+    row = tiles.row(tile), span = tiles.span(tile);
+    if (Windows) corner = window_corner(row, sizes);
+  }
+}
+
+// A thread's part of a tile.
+template <class T, class Number>
+struct Sums {
+  Number strips[T::strips][T::columns / 2];
+
+  static int row(int piece) { return piece % (2 * T::strips) / 2 * 64 + piece % 2 * 8; }
+  static int column(int piece) { return piece / (2 * T::strips) * 4 * T::run; }
+  Number& at(int piece, int i) {
+    return strips[piece % (2 * T::strips) / 2]
+                 [column(piece) / 2 + i / 2 * 4 + piece % 2 * 2 + i % 2];
+  }
+
+  void add_products(Ring<T>& ring, int steps, int first_row, bool hands_over) {
+    const auto release = [](Barrier emptied) {
+      if (threadIdx.x % 32 == 0) emptied.arrive();
+    };
+    Barrier previous{};
+    // Were it able to run no times, ptxas would make the products wait for each other.
+#pragma unroll 1
+    for (int step = 0; step == 0 || step < steps; ++step, ring.advance()) {
+      ring.filled().wait(ring.parity);
+      begin_products();
+#pragma unroll
+      for (int i = 0; i < T::chunks * 4 * T::strips; ++i) {
+        const int strip = i % T::strips;
+        const int offset = i / T::strips / 4 * T::chunk_bytes + i / T::strips % 4 * 32;
+        multiply_add(strips[strip],
+                     operand_at(ring.x(0) + first_row * 128) + (offset + strip * 64 * 128) / 16,
+                     operand_at(ring.weight(0)) + offset / 16);
+      }
+      end_products();
+      await_products<1>();
+      if (step > 0) release(previous);
+      previous = ring.emptied();
+    }
+    if (hands_over) asm volatile("bar.arrive %0, 256;" ::"r"(2 - threadIdx.x / 128) : "memory");
+    await_products<0>();
+    pin(strips);
+    release(previous);
+  }
+
+  // Leaves each block of the cluster with the whole sums of the pieces that it owns.
+  void exchange(const Ring<T>& ring) {
+    const auto place = [](int piece, int distance, int i) {
+      const int slot = (distance - 1) * ((T::pieces + T::split - 1) / T::split) + piece / T::split;
+      return Ring<T>::inbox + slot * T::piece_bytes + i * T::piece_bytes / T::run +
+             16 * threadIdx.x;
+    };
+#pragma unroll
+    for (int k = 0; k < T::pieces * T::run; k += 4) {
+      const int piece = k / T::run, i = k % T::run, owner = piece % T::split;
+      const Number values[4] = {at(piece, i), at(piece, i + 1), at(piece, i + 2), at(piece, i + 3)};
+      if (!T::owns(piece))
+        send(ring.start + place(piece, (T::rank() + T::split - owner) % T::split, i),
+             ring.received(), owner, values);
+    }
+    ring.received().wait(0);
+#pragma unroll
+    for (int piece = 0; piece < T::pieces; ++piece) {
+      if (!T::owns(piece)) continue;
+#pragma unroll
+      for (int k = 0; k < T::run * (T::split - 1); k += 4) {
+        const auto values = load<4>(reinterpret_cast<const Number*>(
+            shared_memory + place(piece, 1 + k / T::run, k % T::run)));
+#pragma unroll
+        for (int j = 0; j < 4; ++j) at(piece, k % T::run + j) += values[j];
+      }
+    }
+  }
+};
+
+// For a narrow result, either GELU is x times a fast sigmoid of an odd polynomial.
+template <class Result, int Activation>
+float activated_for(float x) {
+  if (sizeof(Result) == 4 || Activation < 1) return activated<Activation>(x);
+  const float square = fminf(x * x, 50);
+  float inner = x * (Activation == 1 ? 0.797508f + square * (0.0370056f - 0.000351519f * square)
+                                     : 0.79788456f + 0.0356774f * square);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(inner));
+  return 0.5f * x * inner + 0.5f * x;
+}
+
+// Sums of 16-bit operands start from the bias and the residual, and have 0 for `Scales`. The others
+// are scaled afterwards, by one number (1) or by one for each column (2).
+template <class Addend, class Result>
+struct Epilogue {
+  const Addend* bias;
+  const Addend* residual;
+  const float* scale;
+  Result* y;
+  float output_factor;
+  int rows, columns;
+  int row, column;  // The thread's first.
+
+  template <int Run, class Element>
+  static Vector<Element, Run> read(const Element* from, i64 offset, bool is_there) {
+    return from != nullptr && is_there ? load<Run>(from + offset) : Vector<Element, Run>{};
+  }
+
+  template <class T, bool Adds>
+  void start(Sums<T, float>& sums) const {
+#pragma unroll
+    for (int piece = 0; piece < T::pieces; ++piece) {
+      const int r = row + sums.row(piece), c = column + sums.column(piece);
+      const auto shifts = read<T::run>(bias, c, T::owns(piece) && c < columns);
+      const auto added = read<T::run>(residual, i64(r) * columns + c,
+                                      Adds && T::owns(piece) && r < rows && c < columns);
+#pragma unroll
+      for (int i = 0; i < T::run; ++i)
+        sums.at(piece, i) = Adds ? float(shifts[i]) + float(added[i]) : float(shifts[i]);
+    }
+  }
+
+  template <int Scales, class T, class Number>
+  Sums<T, float> scaled(Sums<T, Number>& sums) const {
+    Sums<T, float> result;
+    const float only = *scale;
+#pragma unroll
+    for (int piece = 0; piece < T::pieces; ++piece) {
+      const int c = column + sums.column(piece);
+      const auto shifts = read<T::run>(bias, c, c < columns);
+      const auto scales = read<T::run>(scale, c, Scales == 2 && c < columns);
+#pragma unroll
+      for (int i = 0; i < T::run; ++i)
+        result.at(piece, i) = sums.at(piece, i) * (Scales == 2 ? scales[i] : only) + shifts[i];
+    }
+    return result;
+  }
+
+  template <int Activation, class T>
+  void finish(Sums<T, float> sums) const {
+#pragma unroll
+    for (int piece = 0; piece < T::pieces; ++piece) {
+      if (!T::owns(piece)) continue;
+      const auto value = [&](int i) {
+        return activated_for<Result, Activation>(sums.at(piece, i)) *
+               (sizeof(Result) == 1 ? output_factor : 1);
+      };
+      Vector<Result, T::run> result;
+#pragma unroll
+      for (int i = 0; i < T::run; i += 2) {
+        if constexpr (sizeof(Result) == 4) {
+          result[i] = value(i), result[i + 1] = value(i + 1);
+        } else {
+          const u32 pair = pack_pair<Result>(value(i), value(i + 1));
+          memcpy(&result[i], &pair, 2 * sizeof(Result));
+        }
+      }
+      const int r = row + sums.row(piece), c = column + sums.column(piece);
+      if (r < rows && c < columns) store(y + i64(r) * columns + c, result);
+    }
+  }
+};
+
+template <class T, class Sum, int Activation, int Scales, class Addend, class Result>
+void multiply(Epilogue<Addend, Result> epilogue, Tiles<T> tiles, int group) {
+  const int steps = tiles.sizes.steps;
+  const int group_row = T::alternate ? 0 : group * T::strips * 64;
+  Ring<T> ring;
+  u32 tile = tiles.first + (T::alternate ? group * tiles.step : 0);
+  const auto locate = [&] {
+    epilogue.row = tiles.row(tile) + group_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+    epilogue.column = (tiles.span(tile) * 4 + threadIdx.x % 4) * T::run;
+  };
+  locate();
+  if (T::alternate && group == 1) ring.skip(steps);
+  const int warmed = tiles.span(tiles.first) * 4 * T::run + 8 * threadIdx.x;
+  if (epilogue.bias != nullptr && 8 * threadIdx.x < T::columns && warmed < epilogue.columns)
+    prefetch(epilogue.bias + warmed);
+
+  for (const u32 count = tiles.await_count(); tile < count; locate()) {
+    epilogue.rows = tiles.rows;
+    Sums<T, Sum> sums{};
+    if constexpr (Scales == 0)
+      epilogue.residual != nullptr ? epilogue.template start<T, true>(sums)
+                                   : epilogue.template start<T, false>(sums);
+    pin(sums.strips);
+    // A barrier's parity tells only the next phase from this one, so the groups keep their order.
+    if (T::alternate && tile != tiles.first)
+      asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+    sums.add_products(ring, steps, group_row, T::alternate && tile + tiles.step < count);
+    if constexpr (T::split > 1) sums.exchange(ring);
+    if constexpr (Scales == 0) {
+      epilogue.template finish<Activation>(sums);
+    } else {
+      epilogue.template finish<Activation>(epilogue.template scaled<Scales>(sums));
+    }
+    if (T::alternate) ring.skip(steps);
+    tile += (T::alternate ? 2 : 1) * tiles.step;
+  }
+}
+
+// With more than 128 sums in a thread, the feeder is in a whole group, which gives up its
+// registers.
+template <class Sum, class Addend, class Result, int Activation, int Scales, bool Windows,
+          int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
+          int Split>
+__global__ __launch_bounds__(128 * Groups + (Strips * Columns > 256 ? 128 : 32),
+                             1) void hopper_product(const __grid_constant__ TensorMap x,
+                                                    const __grid_constant__ TensorMap weight,
+                                                    const Addend* bias, const Addend* residual,
+                                                    const float* scale, Result* y,
+                                                    float output_factor, const void* counted_rows,
+                                                    const __grid_constant__ Sizes sizes) {
+  using T = Tiling<Strips, Columns, Run, Groups, Alternate, Chunks, Stages, Split>;
+  constexpr bool is_wide = Strips * Columns > 256;
+  const Ring<T> ring;
+  if (threadIdx.x <= 2 * Stages) {
+    ring.barrier(threadIdx.x).initialize(threadIdx.x / Stages == 1 ? 4 * T::readers : 1);
+    if (Split > 1 && threadIdx.x == 2 * Stages)
+      ring.received().arrive_and_expect((T::pieces + Split - 1 - T::rank()) / Split * (Split - 1) *
+                                        T::piece_bytes);
+    publish_barriers();
+  }
+  if (threadIdx.x == 128 * Groups) prefetch(x), prefetch(weight);
+  Split > 1 ? synchronize_cluster() : __syncthreads();
+
+  const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  if (group == Groups) {
+    if constexpr (is_wide) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == 128 * Groups) feed<T, Windows>(x, weight, {sizes, counted_rows});
+  } else {
+    if constexpr (is_wide) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    multiply<T, Sum, Activation, Scales>(
+        Epilogue<Addend, Result>{bias, residual, scale, y, output_factor, 0, int(sizes.columns)},
+        {sizes, counted_rows}, group);
+  }
+}

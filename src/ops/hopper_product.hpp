@@ -1,0 +1,25 @@
+// opweld's own matrix product for sm_90, as tactics for any operator that is one.
+#pragma once
+
+#include "ops/convolution.hpp"
+#include "opweld/declaration.hpp"
+
+namespace opweld {
+
+/// Of the tactic's x, weight, bias and y.
+struct HopperProduct {
+  std::optional<TensorDesc> residual;
+  std::optional<TensorDesc> scale;
+  double output_factor = 1;
+  /// With one, the tensors must have been arranged channels-last.
+  std::optional<Convolution> convolution;
+};
+
+/// Adds the tactics, whose names start with `hopper`.
+void add_hopper_tactics(const Declaration& op, HopperProduct (*describe)(Tactic&));
+
+/// Whether they take these operands at some shapes. With rows that are counted on the device, they
+/// then do at all.
+bool suits_hopper(const Tactic& t);
+
+}  // namespace opweld

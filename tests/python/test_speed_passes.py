@@ -1,0 +1,220 @@
+"""The tactics and passes that are there for speed give what the plain ones do."""
+
+import pytest
+import torch
+import transformers
+from support import (
+    SMALL_ENCODER,
+    command,
+    needs_gpu,
+    padded_batch,
+    refused,
+    relative_error,
+    save_random,
+    save_small_bert,
+)
+from torch.nn import functional
+
+import opweld
+from opweld import ops
+
+needs_hopper = pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0),
+    reason="it needs sm_90",
+)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("heads", [2, 8], ids=["tensor_cores", "any_size"])
+def test_skipping_padding_keeps_the_real_tokens_and_zeroes_the_rest(
+    tmp_path, device, precision, heads
+):
+    width = 64 if heads == 2 else 48
+    reference = save_small_bert(
+        tmp_path, hidden_size=width, num_attention_heads=heads, max_position_embeddings=300
+    )
+    options = {"device": device, "precision": precision}
+    options |= {"calibration": padded_batch(16, 30, 50)} if precision == "int8" else {}
+    engine = opweld.open_engine(tmp_path, skip_padding=True, **options)
+    padded = opweld.open_engine(tmp_path, **options)
+    assert engine.key != padded.key
+    for shape in [(1, 1), (5, 70), (64, 300), (5, 70)]:
+        inputs = padded_batch(*shape, 50)
+        # Holes, and a sequence that is all padding.
+        inputs["attention_mask"][1:, 2::7] = inputs["attention_mask"][3:4] = 0
+        seen = inputs["attention_mask"].bool()
+        found = engine.run(**inputs)["last_hidden_state"]
+        expected = (padded.run if precision == "int8" else reference)(**inputs)["last_hidden_state"]
+        error = relative_error(found[seen], expected[seen])
+        assert error < {"fp32": 1e-5, "fp16": 5e-3, "int8": 2e-2}[precision]
+        assert not found[~seen].any()
+    inputs["attention_mask"].zero_()
+    assert not engine.run(**inputs)["last_hidden_state"].any()
+
+
+@needs_gpu
+@needs_hopper
+@pytest.mark.parametrize("precision", ["fp16", "fp8"])
+def test_skipping_padding_waits_for_nothing_on_cuda(tmp_path, precision):
+    save_small_bert(tmp_path, hidden_size=64)
+    options = {"precision": precision, "skip_padding": True} | (
+        {"ranges": {"*": 8}} if precision == "fp8" else {}
+    )
+    engine = opweld.open_engine(tmp_path, **options)
+    assert engine.capture_obstacle == ""
+    assert engine.steps().count("packed_attention)") == 2
+    assert opweld.verify(tmp_path, padded_batch(9, 33, 50), **options).passed
+
+
+def test_heads_are_not_taken_for_positions_when_there_are_as_many(device):
+    torch.manual_seed(0)
+    first, second = torch.randn(64, 64) / 8, torch.randn(8, 8)
+
+    def define(graph):
+        x, mask = graph.input("x", "f32", [2, 8, 64]), graph.input("mask", "i64", [2, 8])
+        heads = ops.linear(x, graph.constant(first)).reshape([2, 8, 8, 8]).transpose([0, 2, 1, 3])
+        mixed = ops.linear(ops.attention(heads, heads, heads, mask), graph.constant(second))
+        graph.output("y", mixed.transpose([0, 2, 1, 3]))
+
+    x, mask = torch.randn(2, 8, 64), (torch.arange(8) < torch.tensor([[8], [3]])).long()
+    padded, packed = (
+        opweld.open_engine(define, device=device, skip_padding=skips).run(x=x, mask=mask)["y"]
+        for skips in (False, True)
+    )
+    assert relative_error(packed[mask.bool()], padded[mask.bool()]) < 2e-3
+
+
+@pytest.mark.parametrize("count", [0, 3, 200])
+def test_rows_that_are_counted_on_the_device_stay_within_their_tensors(demo, device, count):
+    torch.manual_seed(0)
+    x, shifts, weight = torch.randn(2, 200, 64), torch.randn(200, 64), torch.randn(32, 64) / 8
+
+    def define(graph):
+        x = graph.input("x", "f32", [2, 200, 64])
+        found = demo.non_zero(graph.input("wanted", "f32", [200]))[0]
+        rows = found.reshape([found.shape[0]])
+        chosen = ops.gather(graph.constant(shifts), rows)
+        ones, filters = graph.constant(torch.ones(64)), graph.constant(weight[..., None, None])
+        graph.output("norms", ops.layer_norm(ops.gather(x, rows, axis=1) + chosen, ones))
+        graph.output("pixels", ops.conv2d(chosen.reshape([rows.shape[0], 64, 1, 1]), filters))
+        last = ops.slice(x.reshape([400, 64]), [400 - rows.shape[0], 400], axis=0)
+        graph.output("last", ops.linear(last, graph.constant(weight)))
+
+    wanted = (torch.randperm(200) < count).float()
+    found = opweld.open_engine(define, device=device).run(x=x, wanted=wanted)
+    chosen = shifts[wanted.bool()]
+    expected = {
+        "norms": functional.layer_norm(x[:, wanted.bool()] + chosen, [64]),
+        "pixels": (chosen @ weight.T)[..., None, None],
+        "last": x[1, 200 - count :] @ weight.T,
+    }
+    for name, values in expected.items():
+        torch.testing.assert_close(found[name], values, atol=1e-2, rtol=0)
+
+
+def test_an_engine_file_goes_on_skipping_padding(tmp_path, device):
+    save_small_bert(tmp_path)
+    command("build", tmp_path, "--skip-padding", "--device", device, "-o", tmp_path / "a.engine")
+    inputs = padded_batch(3, 9, 50)
+    for rebuild in (False, True):
+        found = opweld.open_engine(tmp_path / "a.engine", rebuild=rebuild).run(**inputs)
+        assert torch.equal(found["last_hidden_state"].any(2), inputs["attention_mask"].bool())
+
+
+def test_padding_is_skipped_only_where_a_mask_tells_it(tmp_path):
+    save_random(
+        tmp_path / "vit", transformers.ViTModel, image_size=16, patch_size=8, **SMALL_ENCODER
+    )
+    with refused("under the same mask; encoder.layer.0.attention.attention/attention is not"):
+        opweld.open_engine(tmp_path / "vit", skip_padding=True)
+    save_small_bert(tmp_path / "bert")
+    with refused("only opweld's own backend can skip padding"):
+        opweld.export_onnx(tmp_path / "bert", tmp_path / "a.onnx", skip_padding=True)
+
+
+def test_a_vit_has_no_convolution_and_no_addition_in_its_layers(tmp_path, device):
+    save_random(tmp_path, transformers.ViTModel, image_size=16, patch_size=8, **SMALL_ENCODER)
+    steps = opweld.open_engine(tmp_path, device=device).steps()
+    assert "conv2d)" not in steps
+    assert sum(line.startswith("encoder.layer.0") for line in steps.splitlines()) == 7
+
+
+@pytest.mark.parametrize("optimum", [(1, 5), (1, 14), (48, 28)], ids=str)
+@pytest.mark.parametrize(
+    ("channels", "settings"),
+    [(72, {"padding": [1]}), (256, {"stride": [2, 1], "padding": [2, 0], "dilation": [2, 1]})],
+    ids=["same", "strided"],
+)
+def test_a_tuned_convolution_takes_every_shape(device, optimum, channels, settings):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(136, channels, 3, 3) / 40, torch.randn(136)
+    batch, side = optimum if device == "cuda" else (1, optimum[1])
+
+    def define(graph):
+        x = graph.input(
+            "x", "f32", [("n", 1, batch, 48), channels, ("h", 5, side, 40), ("w", 5, side, 40)]
+        )
+        graph.output(
+            "y", ops.relu(ops.conv2d(x, graph.constant(weight), graph.constant(bias), **settings))
+        )
+
+    engine = opweld.open_engine(define, device=device)
+    for n, h, w in [(batch, side, side), (2, 7, 7), (48 if device == "cuda" else 1, 40, 23)]:
+        x = torch.randn(n, channels, h, w)
+        error = relative_error(
+            engine.run(x=x)["y"], functional.conv2d(x, weight, bias, **settings).relu()
+        )
+        assert error < (1e-3 if device == "cuda" else 1e-5)
+
+
+@needs_gpu
+@needs_hopper
+@pytest.mark.parametrize("optimum", [40, 8192])
+@pytest.mark.parametrize(("depth", "width"), [(768, 768), (3072, 200), (40, 1536)])
+def test_a_chain_of_overlapping_products_is_right_at_every_size_on_cuda(optimum, depth, width):
+    torch.manual_seed(0)
+    up, down = torch.randn(width, depth) / depth**0.5, torch.randn(depth, width) / width**0.5 / 4
+    bias = torch.randn(width)
+
+    def define(graph):
+        x = graph.input("x", "f32", [("rows", 1, optimum, 40000), depth])
+        for _ in range(4):
+            x = (
+                ops.linear(
+                    ops.gelu(ops.linear(x, graph.constant(up), graph.constant(bias))),
+                    graph.constant(down),
+                )
+                + x
+            )
+        graph.output("y", x)
+
+    engine = opweld.open_engine(define)
+    for rows in (1, optimum, 129, 1000, 40000):
+        expected = x = torch.randn(rows, depth, device="cuda")
+        for _ in range(4):
+            expected = (
+                functional.gelu(expected @ up.cuda().T + bias.cuda()) @ down.cuda().T + expected
+            )
+        first = engine.run(x=x)["y"]
+        assert relative_error(first, expected) < 2e-3
+        # These are replayed, with kernels that overlap in memory that they share.
+        assert all(torch.equal(engine.run(x=x)["y"], first) for _ in range(20))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("BertModel", SMALL_ENCODER),
+        ("ViTModel", SMALL_ENCODER),
+        ("ResNetModel", {"depths": [2, 2, 2, 2]}),
+    ],
+)
+def test_the_arena_is_near_the_most_that_is_live(tmp_path, device, kind, settings):
+    save_random(
+        tmp_path,
+        getattr(transformers, kind),
+        **settings | ({"intermediate_size": 128} if kind != "ResNetModel" else {}),
+    )
+    command("build", tmp_path, "--device", device, "-o", tmp_path / "a.engine")
+    report = command("inspect", tmp_path / "a.engine")
+    assert report["live_bytes"] <= report["arena_bytes"] <= 1.2 * report["live_bytes"]

@@ -115,7 +115,7 @@ void declare_convolution(PackBuilder& pack) {
       .shapes(shapes)
       .cpu("reference", convolve_plainly)
       .cpu("onednn", convolve_by_products)
-      .cpu("planes", convolve_in_planes)
+      .cpu("windows", convolve_windows)
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", convolve_with_cudnn)
       .cuda("elements", on_cuda);
@@ -126,8 +126,9 @@ void declare_convolution(PackBuilder& pack) {
   op.example({x(8), weight({16, 8, 3, 2}), {"bias", {16}}},
              {{"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {1, 2}}})
       .example({{"x", {1, 8, some("many", 70, 68), 63}}, weight({192, 8, 1, 1})})
-      .example({x(16), weight({8, 16, 3, 3}), {"bias", {8}}, {"residual", {batch, 8, height, 9}}},
-               {{"padding", Axes{1}}, {"activation", "relu"}})
+      .example(
+          {x(40), weight({88, 40, 3, 3}), {"bias", {88}}, {"residual", {batch, 88, height, 9}}},
+          {{"padding", Axes{1}}, {"activation", "relu"}})
       .example({x(3), weight({5, 3, 1, 1}), {"bias", {5}}})
       .example({x(4), weight({6, 2, 3, 2})},
                {{"groups", 2}, {"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {0, 2}}})

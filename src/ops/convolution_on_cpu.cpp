@@ -1,6 +1,7 @@
 #include <array>
 
 #include "ops/convolution.hpp"
+#include "ops/window_math.hpp"
 
 namespace opweld {
 namespace {
@@ -129,6 +130,33 @@ void add_depthwise(const Call& call, const Convolution& c, const Tile& tile, con
   }
 }
 
+// A tile's `matrix` is its group.
+void multiply_tile(const Call& call, const Convolution& c, const Tile& tile, bool rectifies) {
+  thread_local std::vector<const float*> windows;
+  thread_local std::vector<float> zeros;
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  const View& y = call.output("y");
+  const std::int64_t inputs = weight.dim(1);
+  const std::int64_t taps = weight.dim(2) * weight.dim(3);
+  const float* group = x.as<float>() + tile.matrix * inputs;
+  zeros.resize(inputs);
+  windows.resize(tile.rows * taps);
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    const float** window = &windows[i * taps];
+    for_each_tap(c, x, weight, {y, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
+      window[tap] = pixel < 0 ? zeros.data() : group + pixel;
+    });
+  }
+  const std::int64_t start = tile.row * y.dim(1) + tile.column;
+  const auto at = [&](const char* name, std::int64_t offset) {
+    return call.count(name) > 0 ? call.input(name).as<float>() + offset : nullptr;
+  };
+  for_this_cpu([]<VectorWidth Width>() { return &multiply_windows<Width>; })(
+      {windows.data(), tile.rows, taps, inputs, at("weight", tile.column), tile.columns,
+       at("bias", tile.column), at("residual", start), y.as<float>() + start, y.dim(1), rectifies});
+}
+
 Condition is_depthwise(const Tactic& t) {
   const Dim groups = Convolution(t).groups;
   return groups > 1 && t.input("x").dim(1) == groups && t.output("y").dim(1) == groups;
@@ -147,6 +175,23 @@ void convolve_by_products(Tactic& t) {
   t.guard(use_onednn() && !(c.is_transposed && c.groups > 1) && !is_depthwise(t).always());
   arrange_channels_last(t, c.is_transposed ? Order{1, 2, 3, 0} : channels_last);
   use(t, add_product, true);
+}
+
+void convolve_windows(Tactic& t) {
+  const Convolution c(t);
+  t.guard(t.input("x").dtype() == f32 && !c.is_transposed && !is_depthwise(t).always());
+  arrange_channels_last(t, {2, 3, 1, 0});
+  t.callback([c, activate = Activator(t), rectifies = activation_index(t) == 0](const Call& call) {
+    const View& y = call.output("y");
+    const std::int64_t outputs = y.dim(1) / c.groups;
+    const auto each = [&](Tile tile) {
+      tile.column += tile.matrix * outputs;
+      multiply_tile(call, c, tile, rectifies);
+      for (std::int64_t i = tile.row; i < tile.row + tile.rows && !rectifies; ++i)
+        activate(y.as<float>() + i * y.dim(1) + tile.column, tile.columns);
+    };
+    for_each_tile(call, c.groups, y.size() / y.dim(1), outputs, std::cref(each), window_columns);
+  });
 }
 
 void convolve_depthwise(Tactic& t) {

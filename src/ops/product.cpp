@@ -27,7 +27,7 @@ void multiply_plainly(const Product& product, const Floats& a, const Floats& b, 
 }
 
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
-                   const std::function<void(const Tile&)>& compute) {
+                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit) {
   constexpr std::int64_t max_tile_rows = 512;
   const std::int64_t threads = ceil_divide(thread_count(), batch);
   // oneDNN packs both operands for every tile, so tiles are few and near to square.
@@ -36,7 +36,7 @@ void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std:
                                   : round_up(ceil_divide(rows, max_tile_rows), threads);
   const std::int64_t tile_rows = ceil_divide(rows, wanted);
   const std::int64_t tile_columns =
-      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), 48);
+      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), column_unit);
   const std::int64_t row_tiles = ceil_divide(rows, tile_rows);
   const std::int64_t column_tiles = ceil_divide(columns, tile_columns);
   call.parallel_for(batch * row_tiles * column_tiles, 1, [&](std::int64_t begin, std::int64_t end) {

@@ -31,7 +31,7 @@ struct Tile {
 
 /// Shares out a batch of results among the host's threads.
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
-                   const std::function<void(const Tile&)>& compute);
+                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit = 48);
 
 /// Fills a tile of y, whose rows have `width` elements, with the call's bias and residual.
 Floats start_tile(const Call& call, const Tile& tile, std::int64_t width);

@@ -40,14 +40,17 @@ std::function<void(const Call&)> to_callback(Shared body, std::size_t numbers) {
       if (const int input = state.schema.aliased_input(i); input >= 0) writable[input] = true;
     }
     const std::vector<std::int64_t> values(state.frame.numbers, state.frame.numbers + numbers);
+    // PyTorch's ExternalStream takes neither name of the default stream: 0 gives it a new one.
+    const bool is_default =
+        device.is_cuda() && reinterpret_cast<std::uintptr_t>(call.stream()) <= 1;
+    const Stream stream = is_default ? gpu_of(device)->default_stream_twin() : call.stream();
     in_python([&] {
       nb::list tensors;
       // PyTorch takes no CUDA array that is marked read-only.
       for (const View& view : call.tensors())
         tensors.append(to_python(view, device, device.is_cuda() || writable[tensors.size()]));
       const Pointer workspace({call.workspace(), values.at(0), device}, u8);
-      nb::handle(body.get())(tensors, workspace, values,
-                             reinterpret_cast<std::uintptr_t>(call.stream()));
+      nb::handle(body.get())(tensors, workspace, values, reinterpret_cast<std::uintptr_t>(stream));
     });
   };
 }

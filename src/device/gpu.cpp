@@ -95,6 +95,16 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
     return own(stream, cuda_.cuStreamDestroy);
   }
 
+  Stream default_stream_twin() const override {
+    static std::mutex mutex;
+    static std::map<std::uint64_t, CUstream> twins;
+    const Scope scope(this);
+    const std::lock_guard lock(mutex);
+    CUstream& twin = twins[current_context()];
+    if (twin == nullptr) check(cuda_.cuStreamCreate(&twin, CU_STREAM_DEFAULT), "create a stream");
+    return twin;
+  }
+
   void synchronize(Stream stream) const override {
     const Scope scope(this);
     check(cuda_.cuStreamSynchronize(native(stream)), "finish the work on a stream");

@@ -84,6 +84,8 @@ class Gpu {
 
   /// A stream that does not wait for the default stream.
   virtual Handle new_stream() const = 0;
+  /// A stream that stays in order with the default stream, and lives as long as the process.
+  virtual Stream default_stream_twin() const = 0;
   virtual void synchronize(Stream stream) const = 0;
   /// Device microseconds that what `enqueue` puts on `stream` takes.
   virtual double time(Stream stream, const std::function<void()>& enqueue) const = 0;

@@ -37,12 +37,12 @@ class Lowering {
  private:
   enum class Role {
     arithmetic,
-    view,   ///< It shows its input in whatever type that now has.
+    view,   ///< It shows, or rounds, its input in whatever type that now has.
     exact,  ///< A cast, or a count or comparison, or whatever else narrowing would change.
   };
 
   Role role_of(const GraphData::Node& node) const {
-    if (is_view(graph_, node, target_)) return Role::view;
+    if (is_view(graph_, node, target_) || node.is("quantize")) return Role::view;
     const bool gives_f32 = std::any_of(node.outputs.begin(), node.outputs.end(),
                                        [&](int value) { return declared_[value] == f32; });
     return gives_f32 && !node.is("cast") && !node.definition->schema().keeps_types

@@ -21,6 +21,9 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
   for (const Shape& each : strides) {
     for (int axis = 0; axis < 3; ++axis) t.guard(each[axis] % 8 == 0);
   }
+  const Dim blocks = batch * heads * cdiv(queries, block_queries);
+  // Long tiles of keys make fewer waits, but leave room for fewer blocks.
+  if (block_keys > 64) t.guard(blocks <= 2 * t.multiprocessors());
 
   const auto pitch =
       static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(2 * size, 32)));
@@ -36,7 +39,7 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
   t.kernel("attention_on_tensor_cores", q.dtype(), mask && *mask ? mask->dtype() : boolean,
            is_biased, t.attr<bool>("causal"), size, pitch, block_queries / 16, block_keys)
       .source(source)
-      .grid(batch * heads * cdiv(queries, block_queries))
+      .grid(blocks)
       .block(2 * block_queries)
       .shared_bytes(1024 + (block_queries + select(keys > block_keys, 4, 2) * block_keys) * pitch)
       .overlap_previous()

@@ -12,6 +12,7 @@ namespace {
 
 // Fewer elements than this are not worth waking a thread for.
 constexpr std::int64_t grain = 1 << 14;
+constexpr std::int64_t min_run = 8;
 
 class FormulaCallback final : public Callback {
  public:
@@ -44,6 +45,12 @@ class FormulaCallback final : public Callback {
       for (std::size_t i = 0; i < strides_.size(); ++i) strides_[i][shape_.size() - 1] = stride(i);
     }
     if (shape_.empty()) add_axis();
+    // A run as short as a pixel's colours would cost more to start than to do.
+    const std::size_t last = shape_.size() - 1;
+    if (last > 0 && shape_[last] < std::min(min_run, shape_[last - 1])) {
+      std::swap(shape_[last], shape_[last - 1]);
+      for (Extents& strides : strides_) std::swap(strides[last], strides[last - 1]);
+    }
   }
 
   void run(const Call& call) override {

@@ -16,11 +16,13 @@ constexpr std::int64_t max_group = 4;
 constexpr std::int64_t min_tile_extent = 12;
 constexpr std::int64_t max_tile_bytes = 48 << 10;
 
+bool is_number(const Iteration::Tensor& tensor) { return identical(tensor.strides, Shape{0}); }
+
 // Elements in the widest tensor's 16-byte access.
 std::int64_t lanes_of(const Iteration& iteration) {
   std::int64_t widest = 1;
   for (const Iteration::Tensor& tensor : iteration.tensors()) {
-    widest = std::max(widest, size_of(tensor.dtype));
+    if (!is_number(tensor)) widest = std::max(widest, size_of(tensor.dtype));
   }
   return 16 / widest;
 }
@@ -34,11 +36,15 @@ Axes axes_without(std::size_t rank, const Axes& left_out) {
   return axes;
 }
 
+// Whether each tensor is contiguous, or else an input of one number.
 bool is_dense(const Iteration& iteration) {
-  const std::vector<Iteration::Tensor> tensors = iteration.tensors();
-  return std::all_of(tensors.begin(), tensors.end(), [](const Iteration::Tensor& tensor) {
+  const auto is_contiguous = [](const Iteration::Tensor& tensor) {
     return identical(tensor.strides, Shape{1});
-  });
+  };
+  return std::ranges::all_of(iteration.outputs, is_contiguous) &&
+         std::ranges::all_of(iteration.inputs, [&](const Iteration::Tensor& tensor) {
+           return is_contiguous(tensor) || is_number(tensor);
+         });
 }
 
 // Statements for each tensor, or for only the inputs or the outputs.
@@ -67,19 +73,26 @@ void dense(Tactic& t) {
   const std::int64_t lanes = lanes_of(iteration);
   KernelSource kernel(t, iteration, true);
   const auto [most, count] = kernel.counted(iteration.shape[0]);
+  const auto advance = [&](std::string_view by) {
+    return for_tensors(kernel, {}, [&](std::size_t i) {
+      return is_number(kernel.tensors()[i]) ? "" : formatted("p{} += {};", i, by);
+    });
+  };
   std::string body = formatted(
-      "  Index i = (Index(blockIdx.x) * {} + threadIdx.x) * {};\n  if (i + {} <= {}) {{\n", threads,
-      lanes, lanes, count);
+      "  Index i = (Index(blockIdx.x) * {} + threadIdx.x) * {};\n{}  if (i + {} <= {}) {{\n",
+      threads, lanes, advance("i"), lanes, count);
   body += for_tensors(kernel, {}, [&](std::size_t i) {
+    const std::string vector = formatted("Vector<{}, {}> t{}", kernel.type(i), lanes, i);
+    if (is_number(kernel.tensors()[i]))
+      return vector + ";\n" + unrolled("lane", lanes, formatted("t{0}[lane] = *p{0};\n", i));
     kernel.guard_vectors(i, lanes, 0, {});
-    return formatted("Vector<{}, {}> t{}{};", kernel.type(i), lanes, i,
-                     kernel.is_input(i) ? formatted(" = load<{}>(p{} + i)", lanes, i) : "");
+    return vector + (kernel.is_input(i) ? formatted(" = load<{}>(p{});", lanes, i) : ";");
   });
   body += unrolled("lane", lanes, kernel.compute("t{0}[lane]"));
-  body += for_tensors(kernel, false,
-                      [](std::size_t i) { return formatted("store(p{0} + i, t{0});", i); });
-  body += formatted("    return;\n  }}\n#pragma unroll 1\n  for (; i < {}; ++i) {}", count,
-                    kernel.compute("p{0}[i]"));
+  body +=
+      for_tensors(kernel, false, [](std::size_t i) { return formatted("store(p{0}, t{0});", i); });
+  body += formatted("    return;\n  }}\n#pragma unroll 1\n  for (; i < {}; ++i) {{\n    {}{}  }}\n",
+                    count, kernel.compute("*p{0}"), advance("1"));
   kernel.launch(body, cdiv(most, lanes * threads), threads);
 }
 

@@ -34,6 +34,7 @@ class RecordingGpu final : public Gpu {
     std::memset(to, byte, bytes);
   }
   Handle new_stream() const override { return nullptr; }
+  Stream default_stream_twin() const override { return nullptr; }
   void synchronize(Stream) const override {}
   double time(Stream, const std::function<void()>&) const override { return 0; }
   Handle capture(Stream, const std::function<void()>&) const override { return nullptr; }

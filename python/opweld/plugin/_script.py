@@ -350,8 +350,7 @@ class _Setting:
                     )
                 )
             more = {
-                # 1 names the default stream too. For 0, PyTorch's ExternalStream makes a new one.
-                "stream": stream or int(role == "impl"),
+                "stream": stream,
                 "tactic": self._tactic,
                 "workspace": tuple(spare) if is_tuple else spare[0],
             }

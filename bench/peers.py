@@ -1,13 +1,16 @@
 """The benchmark's models, with random weights, and each as a plain PyTorch module in fp16."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._inductor.config
 import transformers
 from safetensors.torch import load_file
 from torch import Tensor
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn import functional
 
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
@@ -103,6 +106,18 @@ class ResNet(torch.nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.model(pixels).logits
+
+
+def tune_holding(lock: AbstractContextManager[Any]) -> None:
+    """Has the compiler time each of its candidates under a lock, so that none spoils another's."""
+    time_kernel = benchmarker.benchmark_gpu
+
+    def locked(run: Callable[[], Any], *arguments: Any, **options: Any) -> Any:
+        run()  # The first call may compile.
+        with lock:
+            return time_kernel(run, *arguments, **options)
+
+    benchmarker.benchmark_gpu = locked
 
 
 def compiled(

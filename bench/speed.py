@@ -2,17 +2,22 @@
 
 Both sides are checked against transformers, and then timed alike and in turns: host to host, with
 the inputs on the device. Results join those in the JSON file, so rows can be run a few at a time.
+A peer takes minutes to compile, so with --together each row has a process: they compile side by
+side, and once all are done, they are timed one at a time.
 """
 
 import argparse
 import fnmatch
 import functools
 import json
+import multiprocessing
 import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +29,7 @@ import opweld
 
 Run = Callable[[], object]
 Inputs = dict[str, torch.Tensor]
+Check = Callable[[Any, float], float]
 MODES = {"torch.compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
@@ -86,8 +92,16 @@ def medians(runs: dict[str, Run], pause: float = 0) -> dict[str, float]:
 
 
 class Bench:
-    def __init__(self, scratch: Path, modes: list[str]) -> None:
-        self.scratch, self.modes = scratch, modes
+    """Builds and times within `alone()`, which gives it the machine to itself."""
+
+    def __init__(
+        self,
+        scratch: Path,
+        modes: list[str],
+        alone: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        torch.backends.cudnn.allow_tf32 = False
+        self.scratch, self.modes, self.alone = scratch, modes, alone
         self.models: dict[str, Any] = {}
         self.peers: dict[Any, tuple[Run, torch.Tensor]] = {}
 
@@ -101,7 +115,7 @@ class Bench:
             options |= {"precision": "fp8", "calibration": made_up(row.shape, False, "cpu", seed=1)}
         return opweld.open_engine(self.scratch / row.model, **options)
 
-    def checker(self, row: Row, inputs: Inputs, device: str) -> Callable[[Any, float], float]:
+    def checker(self, row: Row, inputs: Inputs, device: str) -> Check:
         if row.model not in self.models:
             self.models[row.model] = peers.save_model(row.model, self.scratch / row.model)
         seen = inputs["attention_mask"].bool() if "attention_mask" in inputs else ...
@@ -129,14 +143,25 @@ class Bench:
             self.peers[key] = (lambda _=given: (replay(), wait())), result
         return self.peers[key]
 
-    def on_gpu(self, row: Row) -> dict[str, Any]:
-        inputs = made_up(row.shape, row.variant == "ragged", "cuda")
-        check = self.checker(row, inputs, "cuda")
-        runs, rows = {}, {}
-        for mode in self.modes:
+    @torch.no_grad()
+    def measure(self, row: Row) -> dict[str, Any]:
+        device = "cpu" if row.variant == "cpu" else "cuda"
+        inputs = made_up(row.shape, row.variant == "ragged", device)
+        check = self.checker(row, inputs, device)
+        runs = {}
+        for mode in self.modes if device == "cuda" else []:
             runs[mode], result = self.peer(row, inputs, mode)
             runs[mode]()
             check(result, 1e-2)
+        with self.alone():
+            if device == "cpu":
+                return self.on_cpu(row, inputs, check)
+            return self.on_gpu(row, inputs, check, runs)
+
+    def on_gpu(
+        self, row: Row, inputs: Inputs, check: Check, runs: dict[str, Run]
+    ) -> dict[str, Any]:
+        rows = {}
         for optimum in row.optima or [row.shape]:
             engine = self.engine(row, optimum, "cuda")
             execution = engine.execution()
@@ -162,11 +187,9 @@ class Bench:
             }
         return with_times(rows, medians(runs))
 
-    def on_cpu(self, row: Row) -> dict[str, Any]:
+    def on_cpu(self, row: Row, inputs: Inputs, check: Check) -> dict[str, Any]:
         import onnxruntime
 
-        inputs = made_up(row.shape, False, "cpu")
-        check = self.checker(row, inputs, "cpu")
         arrays = {name: x.numpy() for name, x in inputs.items()}
         engine = self.engine(row, row.shape, "cpu")
         options = onnxruntime.SessionOptions()
@@ -217,27 +240,56 @@ def draw(results: dict[str, Any], path: Path) -> None:
     )
 
 
-@torch.no_grad()
+def in_own_process(row: Row, modes: list[str], ready: Any, turn: Any) -> dict[str, Any]:
+    def alone() -> Any:
+        ready.wait()
+        return turn
+
+    peers.tune_holding(turn)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            return Bench(Path(scratch), modes, alone).measure(row)
+    finally:
+        # Should this row fail before it is ready, the others must not wait for it.
+        ready.abort()
+
+
+def measure_together(rows: list[Row], modes: list[str]) -> Iterator[dict[str, Any]]:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(rows), context) as pool:
+        shared = manager.Barrier(len(rows)), manager.Lock()
+        jobs = [pool.submit(in_own_process, row, modes, *shared) for row in rows]
+        yield from (job.result() for job in as_completed(jobs))
+
+
+def measure_in_turn(rows: list[Row], modes: list[str]) -> Iterator[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from map(Bench(Path(scratch), modes).measure, rows)
+
+
+def chosen_rows(globs: list[str]) -> list[Row]:
+    names = {row.name(): row for row in ROWS}
+    for glob in globs:
+        if not fnmatch.filter(names, glob):
+            raise SystemExit(f"no row matches {glob}; they are {list(names)}")
+    rows = dict.fromkeys(names[name] for glob in globs for name in fnmatch.filter(names, glob))
+    possible = [row for row in rows if row.variant == "cpu" or torch.cuda.is_available()]
+    if len(possible) < len(rows):
+        print(f"{len(rows) - len(possible)} rows are left out, since they need a GPU")
+    return possible
+
+
 def main(arguments: argparse.Namespace) -> None:
     os.environ.setdefault("OPWELD_THREADS", str(len(os.sched_getaffinity(0))))
-    torch.backends.cudnn.allow_tf32 = False
     results = json.loads(arguments.json.read_text()) if arguments.json.exists() else {}
     order = [row.name(optimum) for row in ROWS for optimum in row.optima or [None]]
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), arguments.peers)
-        for glob in arguments.rows:
-            rows = [row for row in ROWS if fnmatch.fnmatch(row.name(), glob)]
-            if not rows:
-                raise SystemExit(f"no row matches {glob}; they are {[row.name() for row in ROWS]}")
-            for row in rows:
-                if row.variant != "cpu" and not torch.cuda.is_available():
-                    print(f"{row.name()} needs a GPU")
-                    continue
-                found = bench.on_cpu(row) if row.variant == "cpu" else bench.on_gpu(row)
-                print(json.dumps(found), flush=True)
-                results |= found
-                results = {name: results[name] for name in order if name in results}
-                arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    rows = chosen_rows(arguments.rows)
+    measure = measure_together if arguments.together and rows else measure_in_turn
+    for found in measure(rows, arguments.peers):
+        print(json.dumps(found), flush=True)
+        results |= found
+        results = {name: results[name] for name in order if name in results}
+        arguments.json.write_text(json.dumps(results, indent=1) + "\n")
     if arguments.chart:
         draw(results, arguments.chart)
 
@@ -246,6 +298,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="*", default=["*"], help="globs, as 'BERT* 1x128'")
     parser.add_argument("--peers", nargs="*", default=list(MODES), choices=MODES)
+    parser.add_argument("--together", action="store_true", help="it wants a core for each row")
     parser.add_argument("--json", type=Path, default=Path("speed.json"))
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw all the results in")
     main(parser.parse_args())

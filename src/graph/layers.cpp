@@ -30,8 +30,8 @@ class Group {
     }
     while (!inputs_.empty() && inputs_.back() < 0) inputs_.pop_back();
     if (members_.size() > 1)
-      std::ranges::stable_partition(inputs_,
-                                    [&](int input) { return !graph.values[input].is_constant(); });
+      std::stable_partition(inputs_.begin(), inputs_.end(),
+                            [&](int input) { return !graph.values[input].is_constant(); });
     find_outputs(made);
   }
 

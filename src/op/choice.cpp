@@ -25,7 +25,7 @@ std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ra
                                            std::size_t best, const Bindings& typical) {
   std::vector<std::size_t> order(ranked.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t i) {
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t i) {
     return !ranked[i].last_resort && !ranked[i].guard.evaluate(typical);
   });
   std::vector<ResolvedTactic> chain{ranked[best]};

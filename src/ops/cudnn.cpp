@@ -119,8 +119,8 @@ class CudnnConvolution final : public Callback {
   void prepare(const Call& call, std::string_view choice) override {
     describe(call);
     order_.assign(choices.begin(), choices.end());
-    std::ranges::stable_partition(order_,
-                                  [&](const Choice& each) { return bytes_of(each) == choice; });
+    std::stable_partition(order_.begin(), order_.end(),
+                          [&](const Choice& each) { return bytes_of(each) == choice; });
     const std::lock_guard lock(shared_.mutex);
     std::erase_if(order_, [&](const Choice& each) {
       return !applies(each, call) || !fits(each.algorithm, workspace_bytes(call));

@@ -136,8 +136,10 @@ def test_onnx_gets_the_nodes_that_the_pack_resolves(tmp_path):
             odd = hosted.Unique_v1(x, None, x[0, 0], 2**40 + 3, 0.1, tag=[0, 255])
             return *super().forward(x, mask), odd, hosted.tile(x[0, 0], [x.shape[0]])
 
+    # PyTorch 2.9 cannot prove that tile's rule holds for every width, as a named axis asks.
+    axes = AXES | {"x": AXES["x"] | {2: torch.export.Dim.DYNAMIC}}
     torch.onnx.export(
-        Both().eval(), Model.case(3, 5, 7)[0], tmp_path / "a.onnx", dynamic_shapes=AXES
+        Both().eval(), Model.case(3, 5, 7)[0], tmp_path / "a.onnx", dynamic_shapes=axes
     )
     [node] = (
         each for each in onnx.load(tmp_path / "a.onnx").graph.node if each.op_type == "circ_pad"

@@ -90,7 +90,8 @@ class Problem {
     return fitting;
   }
 
-  // A rough time for a block. The tensor cores and the loads from L2 overlap.
+  // A rough time for a block, fitted on an H100 with the kernels in a chain. The tensor cores and
+  // the loads from L2 overlap.
   std::int64_t cycles(const Tiling& tiling) const {
     const std::int64_t chunks = chunks_ / tiling.split;
     const std::int64_t resident =
@@ -98,8 +99,8 @@ class Problem {
     const std::int64_t products =
         chunks * tiling.rows / 64 * std::max(2 * tiling.columns, 64 + tiling.columns);
     const std::int64_t loads = 2 * (tiling.rows * chunks + tiling.columns * (chunks - resident));
-    const std::int64_t blocks = ceil_divide(columns_, tiling.columns);
-    return std::max(products, loads) + blocks + (tiling.split > 1 ? 600 + 100 * tiling.split : 0);
+    const std::int64_t stores = 8 * tiling.columns + (run(tiling) < 8 ? 200 : 0);
+    return std::max(products, loads) + stores + (tiling.split > 1 ? 520 * tiling.split : 0);
   }
 
   std::int64_t shared_limit() const { return t_.state().request.target.shared_bytes; }

@@ -229,7 +229,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         "#8a8f98" if "cpu" in name else "#8fb8de" if "tuned" in name else "#1f66a8" for name in rows
     ]
     bars = axes.barh(list(rows), [row["speed_up"] for row in rows.values()], color=colours)
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="black", linewidth=0.8)
     axes.margins(x=0.08, y=0.01)
     axes.invert_yaxis()

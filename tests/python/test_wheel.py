@@ -46,9 +46,9 @@ def test_it_builds_packs_and_runs_the_main_job(source, wheel, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "env")
     python = tmp_path / "env/bin/python"
     install = [python, "-m", "pip", "install", "-q", "--find-links", wheel.parent]
-    run(
-        *install, f"opweld[hub,producer] @ {wheel.as_uri() if source == 'wheel' else URL}", "triton"
-    )
+    # pip 23.2, which Python 3.11 comes with, cannot parse "opweld[hub] @ git+file:///...".
+    run(*install, wheel if source == "wheel" else URL)
+    run(python, "-m", "pip", "install", "-q", "opweld[hub,producer]", "triton")
     assert json.loads(run(tmp_path / "env/bin/opweld", "info", "--json"))["libraries"]["NVRTC"][
         "found"
     ]

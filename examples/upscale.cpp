@@ -8,12 +8,10 @@ using namespace opweld;
 
 namespace {
 
-using Numbers = std::vector<std::int64_t>;
-
 Value convolve(const Value& x, const std::string& layer, Attributes attributes = {}) {
   Graph graph = x.graph();
   const auto scope = graph.scope(layer);
-  attributes["padding"] = Numbers{1};
+  attributes["padding"] = 1;
   return graph.call("conv2d", {x, graph.weight("weight"), graph.weight("bias")}, attributes);
 }
 
@@ -24,8 +22,7 @@ void upscale(Graph& graph) {
   x = graph.call("relu", {convolve(x, "mapping") + x});
   const Value size = graph.shape({2 * image.dim(2), 2 * image.dim(3)});
   const Value smooth = graph.call("resize", {image, size}, {{"mode", "bilinear"}});
-  graph.output("image_x2",
-               convolve(x, "detail", {{"transposed", true}, {"stride", Numbers{2}}}) + smooth);
+  graph.output("image_x2", convolve(x, "detail", {{"transposed", true}, {"stride", 2}}) + smooth);
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ struct Attribute {
   }
   Attribute(std::initializer_list<std::int64_t> values) : Attribute(std::vector(values)) {}
 
-  /// The same value in another type. Throws if it is of another kind or does not fit.
+  /// The same value in another type, or a scalar as an array of one. Throws if it does not fit.
   Attribute converted(Kind to_kind, DType to_dtype) const;
 
   /// The value as a number, `std::string`, `Bytes` or `std::vector`. Throws as `converted` does.

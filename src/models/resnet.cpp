@@ -19,7 +19,7 @@ Value unit(const ModelSource& m, const std::string& name, Value x, const Filter&
     const Value weight =
         m.graph.weight("weight", {filter.channels, x.dim(1).value(), filter.side, filter.side});
     x = m.graph.call("conv2d", {x, weight},
-                     {{"stride", Counts{filter.stride}}, {"padding", Counts{filter.side / 2}}});
+                     {{"stride", filter.stride}, {"padding", filter.side / 2}});
   }
   {
     const auto inner = m.graph.scope("normalization");
@@ -66,8 +66,7 @@ Value encode(const ModelSource& m) {
     const auto embedder = m.graph.scope("embedder");
     x = m.activate("hidden_act", "relu", x);
     const auto pooler = m.graph.scope("pooler");
-    x = m.graph.call("max_pool2d", {x},
-                     {{"window", Counts{3}}, {"stride", Counts{2}}, {"padding", Counts{1}}});
+    x = m.graph.call("max_pool2d", {x}, {{"window", 3}, {"stride", 2}, {"padding", 1}});
   }
   for (std::size_t stage = 0; stage < widths.size(); ++stage) {
     const bool shrinks = stage > 0 || m.config.flag("downsample_in_first_stage", false);

@@ -53,7 +53,8 @@ Attribute Attribute::converted(Kind to_kind, DType to_dtype) const {
   Attribute result;
   result.kind = to_kind;
   result.dtype = to_dtype;
-  if (kind != to_kind || (is_float(dtype) && !is_float(to_dtype) && !data.empty())) {
+  const bool kind_fits = kind == to_kind || (kind == Kind::scalar && to_kind == Kind::array);
+  if (!kind_fits || (is_float(dtype) && !is_float(to_dtype) && !data.empty())) {
     fail("it must be of type {}, but is the {} {}", type_name(result), type_name(*this), *this);
   }
   const std::size_t count = element_count(*this);

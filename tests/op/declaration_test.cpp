@@ -116,6 +116,13 @@ TEST(Attributes, ArriveAtEitherWidthAndSurviveSaving) {
   EXPECT_REFUSED(Attribute(2).as<bool>(), "2 does not fit bool");
 }
 
+TEST(Attributes, TakeANumberAsAListOfOne) {
+  EXPECT_THAT(Attribute(2).as<std::vector<std::int8_t>>(), ElementsAre(2));
+  EXPECT_REFUSED(Attribute(300).as<std::vector<std::int8_t>>(), "300 does not fit i8");
+  EXPECT_REFUSED(Attribute(2.5).as<std::vector<int>>(), "but is the float 2.5");
+  EXPECT_REFUSED(Attribute(std::vector<int>{2}).as<int>(), "must be of type int");
+}
+
 TEST(Attributes, OfEveryTypeReachABodyExactlyFromAnEngineFile) {
   const Attributes given{{"integer", Dim::unbounded},
                          {"real", 0.1},

@@ -121,7 +121,7 @@ def test_matmul(run, shapes):
         {},
         {"stride": [2, 3], "padding": [1, 2]},
         {"dilation": [2, 1], "groups": 2},
-        {"groups": 8, "padding": [1]},
+        {"groups": 8, "padding": 1},
     ],
     ids=str,
 )

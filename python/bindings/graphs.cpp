@@ -1,6 +1,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
+#include <algorithm>
+
 #include "bindings.hpp"
 #include "opweld/model.hpp"
 
@@ -41,13 +43,30 @@ Value add_input(const Graph& graph, const std::string& name, std::string_view dt
 }
 
 // A number becomes a constant of rank 0, which widens no tensor of its own sort.
-Value to_value(const Term& term, const Value& other) {
+Value to_value(const Graph& graph, const Term& term, bool beside_f64) {
   if (const auto* value = std::get_if<Value>(&term)) return *value;
   if (const auto* integer = std::get_if<std::int64_t>(&term)) {
-    return other.graph().constant(Tensor::of<std::int64_t>({}, {*integer}));
+    return graph.constant(Tensor::of<std::int64_t>({}, {*integer}));
   }
-  return other.graph().constant(
-      Tensor::of<double>({}, {std::get<double>(term)}).converted(other.dtype() == f64 ? f64 : f32));
+  return graph.constant(
+      Tensor::of<double>({}, {std::get<double>(term)}).converted(beside_f64 ? f64 : f32));
+}
+
+Value to_value(const Term& term, const Value& other) {
+  return to_value(other.graph(), term, other.dtype() == f64);
+}
+
+std::vector<Value> to_values(const Graph& graph, const std::vector<std::optional<Term>>& terms) {
+  const bool beside_f64 = std::any_of(terms.begin(), terms.end(), [](const auto& term) {
+    const Value* value = term ? std::get_if<Value>(&*term) : nullptr;
+    return value != nullptr && value->dtype() == f64;
+  });
+  std::vector<Value> values;
+  values.reserve(terms.size());
+  for (const auto& term : terms) {
+    values.push_back(term ? to_value(graph, *term, beside_f64) : Value());
+  }
+  return values;
 }
 
 template <class Operation>
@@ -147,11 +166,10 @@ void bind_graphs(nb::module_& module) {
           "layer.")
       .def("__repr__", text<Graph>);
   module.def("add_node", [](const Graph& self, const Operator& op,
-                            const std::vector<std::optional<Value>>& given,
+                            const std::vector<std::optional<Term>>& inputs,
                             const std::map<std::string, nb::object>& attributes) {
-    std::vector<Value> inputs;
-    for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
-    return self.call_all(op, inputs, about(op.name(), [&] { return to_attributes(attributes); }));
+    return self.call_all(op, to_values(self, inputs),
+                         about(op.name(), [&] { return to_attributes(attributes); }));
   });
 
   nb::class_<Model>(module, "Model")

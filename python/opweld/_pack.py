@@ -82,10 +82,12 @@ class Operator(_core.QuickCallable):
     def _add(
         self, graph: _core.Graph, given: list[tuple[str, str, Any]], attributes: dict[str, Any]
     ) -> Sequence[Any]:
-        def to_value(kind: str, value: Any) -> Value | None:
+        def to_value(kind: str, value: Any) -> Any:
             if value is None or isinstance(value, Value):
                 return value
-            return graph.shape(list(value)) if kind == "shape" else graph.constant(value)
+            if kind == "shape":
+                return graph.shape(list(value))
+            return value if type(value) in (int, float) else graph.constant(value)
 
         inputs = [to_value(kind, value) for _, kind, value in given]
         return _core.add_node(graph, self._core, inputs, attributes)

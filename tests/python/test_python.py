@@ -92,6 +92,17 @@ def test_a_graph_function_reads_weights_by_name(tmp_path, device):
     torch.testing.assert_close(y.cpu(), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_numbers_among_a_nodes_inputs_widen_nothing(dtype):
+    def clamp(graph):
+        x = graph.input("x", dtype, [3])
+        graph.output("y", ops.maximum(0.1, ops.add(x, 2)))
+
+    x = np.array([-3, 0, 1], dtype)
+    y = opweld.open_engine(clamp, device="cpu", precision="fp32").run(x=x)["y"]
+    np.testing.assert_array_equal(y, np.maximum(0.1, x + 2), strict=True)
+
+
 def test_an_exception_in_a_graph_function_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         opweld.open_engine(lambda graph: 1 / 0)

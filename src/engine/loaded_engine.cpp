@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "graph/graph_data.hpp"
 
 namespace opweld {
 namespace {
@@ -23,11 +24,7 @@ std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& port
   std::vector<TensorSpec> specs;
   for (const Port& port : ports) {
     TensorSpec spec{port.name, port.operand.dtype, port.operand.shape};
-    for (const Dim& extent : port.extents()) {
-      spec.range.min.push_back(std::max<std::int64_t>(extent.min(), 0));
-      spec.range.opt.push_back(extent.evaluate(typical));
-      spec.range.max.push_back(extent.max());
-    }
+    spec.range = range_of(port.extents(), typical);
     for (const Port::Alternative& alternative : port.alternatives) {
       spec.also.push_back(alternative.dtype);
     }

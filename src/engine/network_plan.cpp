@@ -71,20 +71,15 @@ std::vector<Size> add_size_outputs(GraphData& graph) {
 }
 
 ShapeRange range_in(const GraphData& graph, const NetworkTensor& wanted) {
-  ShapeRange range;
   for (const GraphData::Port& input : graph.inputs) {
     if (input.name != wanted.name) continue;
     const Operand& operand = graph.values[input.value].operand;
     // A shape input that nothing reads as a shape is a plain tensor to TensorRT.
     if (wanted.is_shape && !operand.has_values)
       fail("{} decides a shape, so it must be a shape input", input.name);
-    for (const Dim& extent : wanted.is_shape ? operand.values : operand.shape) {
-      range.min.push_back(extent.min());
-      range.opt.push_back(extent.evaluate(graph.typical));
-      range.max.push_back(extent.max());
-    }
+    return range_of(wanted.is_shape ? operand.values : operand.shape, graph.typical);
   }
-  return range;
+  return {};
 }
 
 ShapeRange range_among(const ShapeRanges& ranges, const NetworkTensor& input) {

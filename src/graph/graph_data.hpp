@@ -66,6 +66,9 @@ struct GraphData {
 /// Throws if a range was given for what is not an input.
 void check_ranges(const GraphData& graph);
 
+/// The least, typical and greatest of some extents.
+ShapeRange range_of(const Shape& extents, const Bindings& typical);
+
 /// The layer path in a node's name.
 std::string layer_of(const GraphData::Node& node);
 

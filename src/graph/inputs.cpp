@@ -118,6 +118,16 @@ int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& a
 
 }  // namespace
 
+ShapeRange range_of(const Shape& extents, const Bindings& typical) {
+  ShapeRange range;
+  for (const Dim& extent : extents) {
+    range.min.push_back(std::max<std::int64_t>(extent.min(), 0));
+    range.opt.push_back(extent.evaluate(typical));
+    range.max.push_back(extent.max());
+  }
+  return range;
+}
+
 ShapeRange parse_shape_range(std::string_view text) {
   std::vector<Extents> shapes;
   for (const std::string& part : split(text, ':')) {

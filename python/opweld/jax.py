@@ -64,6 +64,8 @@ def _call(op: Operator, /, *inputs: Any, **attributes: Any) -> Any:
         raise Error(f"{op.name}: a shape input must be static integers") from None
     operands: list[Operand | None] = [None] * len(given)
     for i, array in arrays.items():
+        if any(map(jax.export.is_symbolic_dim, array.shape)):
+            raise Error(f"{op.name}: {given[i][0]} needs a fixed shape, not {array.shape}")
         operands[i] = Operand(array.dtype.name, list(map(Dim, array.shape)))
     for i, numbers in shapes.items():
         operands[i] = Operand.of_numbers(list(map(Dim, numbers)))

@@ -120,6 +120,8 @@ def test_optional_and_shape_inputs_and_versions():
 def test_bad_input_is_refused_as_it_is_traced():
     with refused("demo::masked_mean_pool: mask does not fit x"):
         jax.jit(ops.masked_mean_pool)(jnp.ones((2, 3, 4)), jnp.ones(5, "int32"))
+    with refused("demo::add_scalar: x needs a fixed shape, not (n,)"):
+        jax.eval_shape(ops.add_scalar, jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4"))
     with refused("a shape input must be static"):
         jax.jit(hosted.tile)(jnp.ones(2), jnp.array([1]))
 

@@ -67,6 +67,8 @@ def test_a_refusal_is_an_exception_and_frees_the_inputs():
         demo.masked_mean_pool(x, torch.ones(5, dtype=torch.int32))
     with pytest.raises(RuntimeError, match="x: its element type"):
         demo.add_scalar(x.cfloat())
+    with pytest.raises(RuntimeError, match="x: it is not strided"):
+        demo.add_scalar(x.to_mkldnn())
     assert x._use_count() == 1
 
 

@@ -33,6 +33,7 @@ Shim::Shim() : cpu_(new_enough(loaded("libtorch_cpu.so"))) {
     dtypes_[i] = constant(formatted("dtype_{}", long_name(static_cast<DType>(i))));
   cpu_type_ = constant("device_type_cpu");
   cuda_type_ = constant("device_type_cuda");
+  strided_ = constant("layout_strided");
 }
 
 const Shim& Shim::get() {
@@ -52,8 +53,11 @@ Tensor Shim::borrow(Handle tensor) const {
   std::int32_t dtype = 0;
   std::int32_t device_type = 0;
   std::int32_t index = 0;
-  check(device_type_(tensor, &device_type) | device_index_(tensor, &index) | dtype_(tensor, &dtype),
+  std::int32_t layout = 0;
+  check(device_type_(tensor, &device_type) | device_index_(tensor, &index) |
+            dtype_(tensor, &dtype) | layout_(tensor, &layout),
         "describe a tensor");
+  if (layout != strided_) fail("it is not strided; call to_dense() on it");
   if (device_type != cpu_type_ && device_type != cuda_type_)
     fail("it is on neither the CPU nor CUDA");
   const auto* known = std::find(dtypes_.begin(), dtypes_.end(), dtype);
@@ -61,7 +65,7 @@ Tensor Shim::borrow(Handle tensor) const {
     fail("its element type (PyTorch's number {}) is not supported", dtype);
   check(rank_(tensor, &rank) | sizes_(tensor, &sizes) | strides_(tensor, &strides) |
             data_(tensor, &data),
-        "give the memory of a tensor; it must be strided");
+        "give the memory of a tensor");
   return adopt(
       {data, static_cast<DType>(known - dtypes_.begin()),
        std::span<const std::int64_t>(sizes, rank), std::span<const std::int64_t>(strides, rank)},

@@ -69,6 +69,7 @@ class Shim {
   const Function<Handle, std::int64_t**> sizes_ = required("aoti_torch_get_sizes");
   const Function<Handle, std::int64_t**> strides_ = required("aoti_torch_get_strides");
   const Function<Handle, std::int32_t*> dtype_ = required("aoti_torch_get_dtype");
+  const Function<Handle, std::int32_t*> layout_ = required("aoti_torch_get_layout");
   const Function<Handle, std::int32_t*> device_type_ = required("aoti_torch_get_device_type");
   const Function<Handle, std::int32_t*> device_index_ = required("aoti_torch_get_device_index");
   const Function<std::int64_t, const std::int64_t*, const std::int64_t*, std::int32_t, std::int32_t,
@@ -78,6 +79,7 @@ class Shim {
   std::array<std::int32_t, std::tuple_size_v<ElementTypes>> dtypes_{};
   std::int32_t cpu_type_ = 0;
   std::int32_t cuda_type_ = 0;
+  std::int32_t strided_ = 0;
 };
 
 }  // namespace opweld::torch

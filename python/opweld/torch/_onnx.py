@@ -59,6 +59,14 @@ def _define_functional(operator: TorchOperator) -> str:
     return name
 
 
+def _as_text(value: bytes) -> str | bytes:
+    """The exporter warns of bytes, though it writes them."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value
+
+
 def _add_node(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
     from onnxscript import ir
     from torch.onnx._internal.exporter import _core as exporter
@@ -99,7 +107,7 @@ def _add_node(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
     core = operator.core
     values = _core.node_attributes(core, attributes, omitted, len(inputs), aliases=False)
     fields = [
-        ir.AttrString(name, value)
+        ir.AttrString(name, _as_text(value))
         if isinstance(value, bytes)
         else ir.convenience.convert_attribute(name, value)
         for name, value in values.items()

@@ -204,6 +204,7 @@ void bind_requests(nb::module_& module) {
       .def(nb::init<Dim, Dim, Dim, int>(), "symbol"_a, "upper"_a, "typical"_a, "output"_a)
       .def_ro("symbol", &Size::symbol, nb::rv_policy::copy)
       .def_ro("upper", &Size::upper, nb::rv_policy::copy)
+      .def_ro("typical", &Size::typical, nb::rv_policy::copy)
       .def_ro("output", &Size::output);
 
   nb::class_<ResolvedSignature>(module, "Resolved")

@@ -152,6 +152,9 @@ def body(x, k, outputs):
         (BODY.format("k"), ['bad::op(x="f32", k=1)'], "state the input x as"),
         (BODY.format("k"), ["bad::op(y=1)"], "unexpected keyword argument 'y'"),
         (BODY.format("len(f'{k}')"), ['bad::op(x="f32[?]", mode="a")'], "put in text"),
+        (BODY.format("x.shape[0]"), ['bad::op(x="f32[?]", k=1, mode="a")'], "use its shape_expr"),
+        (BODY.format("[32][k]"), ['bad::op(x="f32[?]", mode="a")'], "ops.py:11; state the value"),
+        (BODY.format("slip"), ['bad::op(x="f32[?]", mode="a")'], "\nNameError: name 'slip'"),
         (BODY.format("k"), ["bad::op(1"], "--case takes"),
     ],
 )
@@ -176,6 +179,23 @@ def test_tensorrts_form_of_a_body_freezes_with_no_gpu():
     assert [(case.free, [way.name for way in case.ways[90]]) for case in cases] == [
         (["amount"], ["aot_impl 1", "aot_impl 2"])
     ] * 2
+
+
+def test_a_free_integer_takes_the_functions_of_floats():
+    from opweld.plugin._freezing import freeze
+
+    @trtp.register("roots::op")
+    def describe(x: trtp.TensorDesc, k: int) -> trtp.TensorDesc:
+        return trtp.from_shape_expr([abs(k)], x.dtype)
+
+    @trtp.aot_impl("roots::op")
+    def body(x, k, outputs):
+        gain = opweld.sqrt(1.0 * k) + 2**k
+        kernel = triton_ops.affine_kernel
+        return trtp.launch_triton(kernel, [1], x, outputs[0], 1, 1, gain, 32, False)
+
+    trtp.freeze_for("roots::op", x="f32[?]")
+    assert [case.free for case in freeze(trtp.op.roots.op, [90])[1]] == [["k"]]
 
 
 def ptx(parameters, read):

@@ -230,8 +230,14 @@ def test_a_descriptor_has_its_range_and_an_input_is_immutable(name):
         x.shape_expr[0].is_fake,
         x.shape_expr[1].constant_value(),
     ) == (False, False, 3)
-    with refused("varies"):
-        x.numel()
+    for use in (
+        x.numel,
+        lambda: (x.shape[0] + 255) // 256,
+        lambda: np.int32(2) * x.shape[0],
+        lambda: trtp.cdiv(x.shape[0], 256),
+    ):
+        with refused("varies", "shape_expr"):
+            use()
     for change in (
         lambda: setattr(x, "dtype", trtp.int8),
         lambda: x.shape_expr.__setitem__(1, 4),
@@ -259,6 +265,18 @@ def test_extents_are_numbers_in_a_call_and_never_quietly_minus_one():
         op(plugin_id)(np.ones((30, 5)), np.ones((31, 5)))
     with refused("has no fixed shape here; use its shape_expr"):
         in_graph(lambda x: op(plugin_id)(x, x), ("n", 1, 2, 9), 5)
+
+
+def test_an_operator_that_refuses_made_up_inputs_serves_before_its_first_call():
+    def describe(x: TensorDesc) -> TensorDesc:
+        trtp.require(x.shape_expr[-1] == 3, "x must have 3 channels")
+        return x.like()
+
+    plugin_id = declare(describe)
+    trtp.cpu_impl(plugin_id)(lambda x, outputs: np.asarray(outputs[0]).fill(7))
+    replace = {"opweld::relu": op(plugin_id)}
+    engine = in_graph(opweld.ops.relu, 3, device="cpu", replace=replace)
+    assert engine.run(x=np.ones(3, "float32"))["y0"].tolist() == [7] * 3
 
 
 def test_aliases_may_follow_an_attribute():
@@ -323,7 +341,7 @@ def test_expressions_compute_compare_and_hash_as_integers_do():
         )
     ] == [6, 1, 2, 2, 3, 2, 3]
     assert {three: 1, n + 1: 2}[1 + n] == 2
-    assert three / 2 == 1.5
+    assert (three / 2, abs(1 - three), +three, 2**three) == (1.5, 2, 3, 8)
     assert [type(each + 1) for each in (trtp.SymInt8(1), trtp.SymInt16(n), trtp.SymInt32(1))] == [
         trtp.SymInt8,
         trtp.SymInt16,
@@ -351,6 +369,12 @@ def test_a_data_dependent_extent_takes_arithmetic_and_like():
         return trtp.from_shape_expr([1 + 2 * size.expr()], trtp.float32).like(), size
 
     plugin_id = declare(describe)
+
+    @trtp.autotune(plugin_id)
+    def combinations(x, outputs: tuple[TensorDesc, trtp.SizeTensorDesc]):
+        size = outputs[1]
+        assert (size.is_size_tensor, size.index, size.opt, size.upper_bound) == (True, 1, 1, 3)
+        return []
 
     @trtp.cpu_impl(plugin_id)
     def body(x, outputs):

@@ -11,7 +11,14 @@ from typing import Any
 from opweld import _core
 from opweld._core import Condition, Dim
 from opweld.plugin._enums import DataType, PluginError, TensorFormat
-from opweld.plugin._exprs import ShapeExpr, ShapeExprs, SizeTensorShapeExpr, SymIntExpr, to_dim
+from opweld.plugin._exprs import (
+    ShapeExpr,
+    ShapeExprs,
+    SizeTensorShapeExpr,
+    SymIntExpr,
+    Varying,
+    to_dim,
+)
 
 #: While a `register` function runs: the rules that it has stated.
 rules: ContextVar[list[tuple[Condition, str]]] = ContextVar("rules")
@@ -46,7 +53,8 @@ class Shape:
 
     @classmethod
     def _of(cls, dims: Sequence[Dim], typical: Mapping[str, int]) -> "Shape":
-        shape = cls(int(dim) if dim.is_constant else -1 for dim in dims)
+        shape = cls()
+        shape._extents = [int(dim) if dim.is_constant else Varying(-1) for dim in dims]
         least = tuple(max(dim.min, 0) for dim in dims)
         usual = (typical_value(dim, typical) for dim in dims)
         opt = tuple(
@@ -122,7 +130,6 @@ class TensorDesc:
         self._typical: Mapping[str, int] = {}
         #: Its position among the inputs and outputs, or its offset in the workspace.
         self._place: int | Dim | None = None
-        self._is_size = False
         self.shape_expr: Any = shape_expr
         self.dtype: Any = dtype
         self.format: Any = TensorFormat.LINEAR if format is None else format
@@ -173,7 +180,7 @@ class TensorDesc:
 
     @property
     def is_size_tensor(self) -> bool:
-        return self._is_size
+        return isinstance(self, SizeTensorDesc)
 
     @property
     def has_shape_expr(self) -> bool:
@@ -220,12 +227,17 @@ class SizeTensorDesc(TensorDesc):
 
     def __init__(self, opt: Any, upper_bound: Any) -> None:
         super().__init__((), DataType.INT32)
-        self._is_size = True
         self._index: int | None = None
         self.opt, self.upper_bound = ShapeExpr(opt), ShapeExpr(upper_bound)
         if self.opt.is_size_tensor or self.upper_bound.is_size_tensor:
             raise PluginError("the bounds of a size tensor cannot depend on another")
         self._symbol = Dim.symbol(f"#{next(self._numbers)}", 0, max(to_dim(upper_bound).max, 1))
+
+    @classmethod
+    def _of(cls, size: _core.Size) -> "SizeTensorDesc":
+        desc = cls(size.typical, size.upper)
+        desc._symbol, desc._index = size.symbol, size.output
+        return desc
 
     @property
     def index(self) -> int | None:

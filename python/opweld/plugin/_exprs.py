@@ -6,7 +6,7 @@ import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from opweld import _core
 from opweld._core import Condition, Dim, Scalar
@@ -17,7 +17,22 @@ from opweld.plugin._enums import PluginError
 free_numbers: ContextVar[dict[str, Scalar]] = ContextVar("free_numbers")
 
 
+class Varying(int):
+    """The -1 of a Shape. It compares, but a grid or a size made from it would be quietly wrong."""
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise PluginError("this extent varies, so its shape has -1; use its shape_expr")
+
+    # NumPy's scalars leave the arithmetic to this class.
+    __array_ufunc__ = None
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = refuse
+    __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = __mod__ = __rmod__ = refuse
+    __divmod__ = __rdivmod__ = __pow__ = __rpow__ = __lshift__ = __rshift__ = refuse
+
+
 def to_dim(value: Any) -> Dim:
+    if isinstance(value, Varying):
+        value.refuse()
     if isinstance(value, SymIntExpr):
         return value._known()
     if isinstance(value, Dim):
@@ -114,6 +129,15 @@ class SymIntExpr(SymExpr):
 
     def __neg__(self) -> "SymIntExpr":
         return self._derive(-self._known())
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Any:
+        return max(self, -self)
+
+    def __rpow__(self, base: Any) -> Any:
+        return base ** (int(self) if self.is_constant else _as_float(self._known()))
 
     def __pow__(self, exponent: Any) -> Any:
         if not isinstance(exponent, int) or exponent < 0:

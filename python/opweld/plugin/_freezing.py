@@ -4,8 +4,10 @@ import contextlib
 import importlib.util
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from opweld import _core
@@ -95,6 +97,20 @@ def _trace(
         free_numbers.reset(token)
 
 
+def _fails_as(error: Exception, function: Callable[[], object]) -> bool:
+    try:
+        function()
+    except Exception as other:
+        return repr(other) == repr(error)
+    return False
+
+
+def _authors_line(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if Path(each.filename).parent != Path(__file__).parent]
+    return f" at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""
+
+
 def _as_free_as_possible(
     script: Script, inputs: list[Operand], values: dict[str, Any], architectures: Sequence[int]
 ) -> Case:
@@ -116,12 +132,15 @@ def _as_free_as_possible(
     try:
         return _trace(script, inputs, values, required, architectures)
     except Exception as error:
-        if not required:
+        samples = dict.fromkeys(required, 1) | values
+        if not required or _fails_as(
+            error, lambda: _trace(script, inputs, samples, [], architectures)
+        ):
             raise
         raise PluginError(
-            f"it fails with {', '.join(required)} left free ({type(error).__name__}: {error}); "
-            "state the "
-            "value of each attribute that is used in more than arithmetic"
+            f"it fails with {', '.join(required)} left free ({type(error).__name__}: {error})"
+            f"{_authors_line(error)}; state the value of each attribute that is used in more than "
+            "arithmetic"
         ) from error
 
 

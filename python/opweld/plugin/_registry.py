@@ -134,7 +134,12 @@ class Plugin:
                 with contextlib.suppress(Exception):
                     inputs = [Operand(dtype, [Dim(64)] * rank)] * len(declared.inputs)
                     return self._script.describe(Question(inputs, attributes))[1]
-        raise PluginError(f"{self.plugin_id}: its outputs are not known yet; call it once first")
+        if declared.output_count is None:
+            raise PluginError(
+                f"{self.plugin_id}: its outputs are not known yet; call it once first"
+            )
+        # Each use checks this.
+        return (-1,) * declared.output_count
 
     def _update(self, role: str, function: Function, **settings: Any) -> None:
         """What has been built keeps the functions that it had."""
@@ -220,7 +225,8 @@ class _Namespaces:
 
     def __getattr__(self, name: str) -> Namespace:
         raise MissingOperatorError(
-            f"no operator is registered in {name}; there are {', '.join(vars(self)) or 'none'}"
+            f"no operator is registered in {name}; there are {', '.join(vars(self)) or 'none'}. "
+            f"Import its module; for an engine that is pickled, list op.{name} under packs"
         )
 
 

@@ -35,10 +35,12 @@ class Question:
         return cls(request.inputs, request.attributes, request.typical, request.architecture)
 
 
-def _described(operand: Operand, position: int, layout: str, question: Question) -> TensorDesc:
-    return TensorDesc(operand.shape, operand.dtype, layout, operand.scale)._settle(
-        position, question.typical
-    )
+def _described(
+    operand: Operand, position: int, layout: str, question: Question, size: _core.Size | None = None
+) -> TensorDesc:
+    desc = TensorDesc(operand.shape) if size is None else SizeTensorDesc._of(size)
+    desc.dtype, desc.format, desc.scale = operand.dtype, layout, operand.scale
+    return desc._settle(position, question.typical)
 
 
 @functools.cache
@@ -159,7 +161,7 @@ class Script:
             if found != aliases:
                 raise PluginError(
                     "its outputs, and which are aliased, may depend only on attributes; "
-                    "outside a call, on none"
+                    "to use it outside a call, call it once first with the same ones"
                 )
             return resolved
 
@@ -240,19 +242,19 @@ class _Setting:
             layouts,
             tactic,
         )
+        self._resolved, self.aliases = script.describe(question)
+        sizes = {len(question.inputs) + size.output: size for size in self._resolved.sizes}
         operands = enumerate(zip([*question.inputs, *outputs], layouts, strict=True))
         self._descs = [
-            _described(operand, i, layout, question) for i, (operand, layout) in operands
+            _described(operand, i, layout, question, sizes.get(i))
+            for i, (operand, layout) in operands
         ]
         self._inputs, self._outputs = (
             self._descs[: len(question.inputs)],
             tuple(self._descs[len(question.inputs) :]),
         )
-        self._resolved, self.aliases = script.describe(question)
         for output, alias in zip(self._outputs, self.aliases, strict=True):
             output._aliased = self._inputs[alias] if alias >= 0 else None
-        for size in self._resolved.sizes:
-            self._outputs[size.output]._is_size = True
 
     def call(self, role: str, **more: Any) -> Any:
         return self._script._call(

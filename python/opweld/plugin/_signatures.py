@@ -139,7 +139,7 @@ def _check(role: str, function: Function, declared: Parameters) -> None:
         elif name == "outputs":
             items = typing.get_args(annotation)
             fits = annotation is tuple or (
-                bool(items) and all(item in (tensor, ...) for item in items)
+                bool(items) and all(item is ... or _is_kind(item, tensor) for item in items)
             )
         elif name in required + optional:
             fits = name == "workspace" or _is_kind(annotation, int)

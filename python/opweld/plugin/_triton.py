@@ -13,7 +13,7 @@ from opweld import _core
 from opweld._core import Argument, Dim, Scalar
 from opweld.plugin._descs import TensorDesc, typical_value
 from opweld.plugin._enums import PluginError
-from opweld.plugin._exprs import SymIntExpr, free_numbers, to_dim
+from opweld.plugin._exprs import SymIntExpr, Varying, free_numbers, to_dim
 from opweld.plugin._launches import Draft, Launch, is_real, target_of
 
 _TYPES = {
@@ -63,6 +63,8 @@ class _Signature:
 
     def add(self, parameter: Any, value: Any) -> None:
         name = parameter.name
+        if isinstance(value, Varying):
+            value.refuse()
         if isinstance(value, SymIntExpr) and parameter.is_constexpr and value.is_constant:
             value = int(value)
         if parameter.is_constexpr and isinstance(value, SymIntExpr | Scalar):

@@ -94,7 +94,8 @@ std::vector<std::string> Config::keys() const {
 
 double Config::number(const std::string& key, double otherwise) const {
   const Json value = content_->at(key);
-  if (!value.is_null() && !value.is_number()) refuse(key, "a number");
+  if (!value.is_null() && !(value.is_number() && value.get<double>() >= 0))
+    refuse(key, "a number of 0 or more");
   return value.is_null() ? otherwise : value.get<double>();
 }
 

@@ -20,6 +20,7 @@ class Config {
 
   /// A positive integer.
   std::int64_t count(const std::string& key, std::int64_t otherwise) const;
+  /// Not negative.
   double number(const std::string& key, double otherwise) const;
   std::string text(const std::string& key, const std::string& otherwise) const;
 

@@ -17,7 +17,8 @@ constexpr Family families[] = {{"bert", define_bert},     {"distilbert", define_
 
 auto graph_function(const Config& config) {
   config.require("pruned_heads", "{}");
-  for (const char* key : {"quantization_config", "auto_map"}) config.require(key, "null");
+  for (const char* key : {"quantization_config", "auto_map", "transformers_weights"})
+    config.require(key, "null");
   for (const char* key : {"is_causal", "output_attentions", "output_hidden_states"})
     config.require(key, "false");
   for (const Family& family : families) {
@@ -45,7 +46,7 @@ Values Model::define(Graph& graph, const Values& inputs) const {
            join(source.inputs(), ", ", &Values::value_type::first));
     }
   }
-  if (!sentence_) return results;
+  if (!sentence_ || !sentence_->pools()) return results;
   if (!source.inputs().contains("attention_mask"))
     config_->refuse("model_type", "a text encoder beside modules.json");
   results["sentence_embedding"] =

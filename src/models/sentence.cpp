@@ -13,21 +13,40 @@ constexpr std::pair<std::string_view, const char*> modes[] = {
     {"mean", "pooling_mode_mean_tokens"},
     {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"}};
 
+std::filesystem::path config_of(const Config& module) {
+  const std::filesystem::path path = module.text("path", "");
+  if (path.empty() || path.filename() != path || path == "..")
+    module.refuse("path", "a folder beside it");
+  return path / "config.json";
+}
+
+void require_in(const std::filesystem::path& optional_file, const char* key, const char* value) {
+  if (std::error_code ignored; exists(optional_file, ignored))
+    Config(optional_file).require(key, value);
+}
+
 void refuse_overrides(const std::filesystem::path& folder) {
-  const auto require = [&](const char* file, const char* key, const char* value) {
-    if (std::error_code ignored; exists(folder / file, ignored))
-      Config(folder / file).require(key, value);
-  };
-  require("config_sentence_transformers.json", "truncate_dim", "null");
+  require_in(folder / "config_sentence_transformers.json", "truncate_dim", "null");
   for (const char* key : {"config_args", "model_args", "config_kwargs", "model_kwargs"})
-    require("sentence_bert_config.json", key, "{}");
+    require_in(folder / "sentence_bert_config.json", key, "{}");
+}
+
+// 1 at each row's first token, which padding on the left may precede.
+Value only_first(const Value& mask) {
+  const Graph graph = mask.graph();
+  const Value seen = graph.call(
+      "cast", {graph.call("not_equal", {mask, number(graph, std::int64_t{0})})}, {{"to", "i64"}});
+  return graph.call("equal", {graph.call("cumsum", {seen}) * seen, number(graph, std::int64_t{1})});
 }
 
 Value pool(const std::string& mode, const Value& tokens, const Value& mask) {
-  if (mode == "cls") return first_token(tokens);
   const Graph graph = tokens.graph();
   const Attributes positions{{"axes", std::vector<std::int64_t>{1}}};
-  const Value column = mask.reshape({mask.dim(0), mask.dim(1), 1});
+  const Value column =
+      (mode == "cls" ? only_first(mask) : mask).reshape({mask.dim(0), mask.dim(1), 1});
+  if (mode == "cls")
+    return graph.call("reduce_sum", {graph.call("where", {column, tokens, number(graph, 0.0F)})},
+                      positions);
   if (mode == "max")
     return graph.call("reduce_max", {graph.call("where", {column, tokens, number(graph, -1e9F)})},
                       positions);
@@ -51,16 +70,16 @@ SentenceModules::SentenceModules(const std::filesystem::path& folder) {
     const std::string type = listed[i].text("type", "");
     if (i >= std::size(order) || !type.starts_with("sentence_transformers.") ||
         !type.ends_with(order[i]))
-      listed[i].refuse("type", "Transformer, then Pooling, and then perhaps Normalize");
+      listed[i].refuse("type", "Transformer, then perhaps Pooling, and then perhaps Normalize");
   }
-  if (listed.size() < 2) throw Error((folder / "modules.json").string() + " has no Pooling");
+  if (listed.empty()) throw Error((folder / "modules.json").string() + " has no Transformer");
   listed[0].require("path", "\"\"");
-  const std::filesystem::path path = listed[1].text("path", "");
-  if (path.empty() || path.filename() != path || path == "..")
-    listed[1].refuse("path", "a folder beside it");
-  read_pooling(Config(folder / path / "config.json"));
+  if (listed.size() > 1) read_pooling(Config(folder / config_of(listed[1])));
   refuse_overrides(folder);
   normalises_ = listed.size() > 2;
+  if (!normalises_) return;
+  for (const char* key : {"module_input_name", "module_output_name"})
+    require_in(folder / config_of(listed[2]), key, "\"sentence_embedding\"");
 }
 
 void SentenceModules::read_pooling(const Config& config) {
@@ -77,9 +96,9 @@ void SentenceModules::read_pooling(const Config& config) {
   }
   if (!modes_.empty()) return;
   for (const auto& [mode, flag] : modes) {
-    if (config.flag(flag, mode == "mean")) modes_.emplace_back(mode);
+    if (config.flag(flag, false)) modes_.emplace_back(mode);
   }
-  if (modes_.empty()) config.refuse("pooling_mode_mean_tokens", "at least one mode");
+  if (modes_.empty()) modes_ = {"mean"};
 }
 
 Value SentenceModules::embed(const Value& tokens, const Value& mask) const {

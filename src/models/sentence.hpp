@@ -10,6 +10,9 @@ class SentenceModules {
   /// Reads the folder's modules.json, and refuses any module or setting that opweld lacks.
   explicit SentenceModules(const std::filesystem::path& folder);
 
+  /// A cross-encoder's folder lists only its Transformer.
+  bool pools() const { return !modes_.empty(); }
+
   /// [batch, width] from [batch, positions, width] and the attention mask.
   Value embed(const Value& tokens, const Value& mask) const;
 

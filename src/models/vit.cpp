@@ -50,6 +50,9 @@ Value encode(const ModelSource& m) {
   const auto scope = m.encoder_scope("vit", "embeddings.cls_token");
   Value x = embed(m, pixels);
   const std::int64_t width = x.dim(2).value();
+  const std::int64_t head_size = width / m.config.count("num_attention_heads", 12);
+  if (m.config.count("head_dim", head_size) != head_size)
+    m.config.refuse("head_dim", "hidden_size / num_attention_heads");
   for (std::int64_t i = 0; i < m.config.count("num_hidden_layers", 12); ++i) {
     const auto layer = m.graph.scope("encoder.layer." + std::to_string(i));
     x = m.linear("attention.output.dense", attend(m, m.norm("layernorm_before", x, epsilon)),

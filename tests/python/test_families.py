@@ -148,6 +148,9 @@ def test_resnet_takes_a_range_of_image_sizes(tmp_path, device):
         ("DistilBertModel", DISTILBERT, {"activation": "mish"}),
         ("DistilBertModel", DISTILBERT, {"is_causal": True}),
         ("ViTModel", VIT, {"architectures": ["ViTForSemanticSegmentation"]}),
+        ("ViTModel", VIT, {"head_dim": 5}),
+        ("ViTModel", VIT, {"layer_norm_eps": -1}),
+        ("ViTModel", VIT, {"transformers_weights": "other.safetensors"}),
         ("ResNetModel", RESNET, {"layer_type": "wide"}),
         ("ResNetModel", RESNET, {"quantization_config": {"bits": 4}}),
     ],
@@ -188,7 +191,28 @@ def test_sentence_pooling_joins_its_modes_in_order(tmp_path, device, modules):
     assert relative_error(engine.run(**inputs)["sentence_embedding"], expected) < 1e-5
 
 
+def test_cls_pooling_passes_over_padding_on_the_left(tmp_path, device):
+    reference = save_sentence_model(tmp_path, ["Pooling"], pooling_mode_cls_token=True)
+    inputs = {name: each.flip(1) for name, each in padded_batch(4, 11, 50).items()}
+    first = inputs["attention_mask"].argmax(1)
+    assert first.any()
+    expected = reference(**inputs).last_hidden_state[range(4), first]
+    for skips in (False, True):
+        engine = opweld.open_engine(tmp_path, device=device, precision="fp32", skip_padding=skips)
+        assert relative_error(engine.run(**inputs)["sentence_embedding"], expected) < 1e-5
+
+
+def test_a_folder_that_lists_no_pooling_gives_no_embedding(tmp_path):
+    save_sentence_model(tmp_path, [])
+    assert [each.name for each in opweld.open_engine(tmp_path).outputs] == ["last_hidden_state"]
+
+
 def test_other_sentence_modules_are_refused(tmp_path):
+    save_sentence_model(tmp_path, ["Pooling", "Normalize"])
+    (tmp_path / "2_Normalize").mkdir()
+    (tmp_path / "2_Normalize/config.json").write_text('{"module_input_name": "token_embeddings"}')
+    with refused("module_input_name is "):
+        opweld.open_engine(tmp_path)
     save_sentence_model(tmp_path, ["Pooling", "Dense"])
     with refused("modules.json", "sentence_transformers.models.Dense"):
         opweld.open_engine(tmp_path)

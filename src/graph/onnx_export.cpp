@@ -189,6 +189,11 @@ class Exporter {
 
 }  // namespace
 
-OnnxModel to_onnx(const GraphData& graph) { return Exporter(graph).run(); }
+OnnxModel to_onnx(const GraphData& graph) {
+  OnnxModel model = Exporter(graph).run();
+  model.has_bf16 = std::ranges::any_of(
+      graph.values, [](const GraphData::Value& value) { return value.operand.dtype == bf16; });
+  return model;
+}
 
 }  // namespace opweld

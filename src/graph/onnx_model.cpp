@@ -16,8 +16,14 @@ namespace {
 
 using Writer = protozero::pbf_writer;
 
-constexpr int ir_version = 9;
-constexpr int opset = 19;
+struct Versions {
+  int ir;
+  int opset;
+};
+// Older hosts read the first. Convolutions, pools and some functions take bf16 only in the second.
+constexpr Versions widely_read{9, 19};
+constexpr Versions for_bf16{10, 22};
+
 constexpr std::int64_t max_inner_bytes = 64 << 20;
 // Shape inference reads small constants, and only from the model's own file.
 constexpr std::int64_t min_external_bytes = 1024;
@@ -159,14 +165,15 @@ void put_graph(Writer out, const OnnxModel& all, ExternalData* external) {
 std::string encode(const OnnxModel& all, ExternalData* external) {
   std::string bytes;
   Writer out(bytes);
-  out.add_int64(model::ir, ir_version);
+  const Versions versions = all.has_bf16 ? for_bf16 : widely_read;
+  out.add_int64(model::ir, versions.ir);
   out.add_string(model::producer, "opweld");
   out.add_string(model::producer_version, std::string(version()));
   put_graph({out, model::graph}, all, external);
   std::set<std::string> domains{""};
   for (const OnnxModel::Node& each : all.nodes) domains.insert(each.domain);
   for (const std::string& domain : domains)
-    put_opset({out, model::opset}, domain, domain.empty() ? opset : 1);
+    put_opset({out, model::opset}, domain, domain.empty() ? versions.opset : 1);
   return bytes;
 }
 

@@ -34,6 +34,7 @@ struct OnnxModel {
   std::vector<Value> outputs;
   std::vector<Value> known;  ///< Other values, whose types a reader cannot infer.
   std::vector<Constant> constants;
+  bool has_bf16 = false;  ///< Among any of its values.
 };
 
 /// The model with its constants inside it. Throws if it would pass protobuf's limit.

@@ -15,7 +15,7 @@ class OnnxForm : public Arguments {
 
   /// An input that is present.
   virtual std::string tensor(std::string_view input, std::size_t index = 0) = 0;
-  /// Adds a node of opset 19 with one output.
+  /// Adds a node with one output, that means the same in opsets 19 and 22.
   virtual std::string node(std::string_view type, std::vector<std::string> inputs,
                            const Attributes& attributes = {}) = 0;
   virtual std::string cast(const std::string& tensor, DType to) = 0;

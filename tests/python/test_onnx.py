@@ -40,6 +40,13 @@ def test_onnx_runtime_gives_what_our_engine_does(define, tmp_path):
             np.testing.assert_allclose(found[name], expected, 1e-5, 1e-5, err_msg=name)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("define", graphs.STANDARD)
+def test_an_export_in_16_bits_is_valid(define, precision, tmp_path):
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx", precision=precision)
+    onnx.checker.check_model(path, full_check=True)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "float32"])
 def test_division_and_shifts_are_right_at_their_extremes(dtype, tmp_path):
     is_float = dtype == "float32"

@@ -107,7 +107,7 @@ class Bench final : public Command {
   }
 
   Report run() override {
-    Tensors inputs = read_inputs(inputs_);
+    Tensors inputs = read_inputs("--input", inputs_);
     std::map<std::string, Extents, std::less<>> shapes;
     for (const std::string& text : shapes_) {
       const std::pair at = split_assignment("--at", text);

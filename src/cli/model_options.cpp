@@ -34,14 +34,16 @@ Attributes parse_attributes(std::string_view text) {
   Attributes attributes;
   std::string part;
   const auto take = [&] {
-    const auto [name, value] = split_assignment("an attribute", std::exchange(part, ""));
+    const auto [key, given] = split_assignment("an attribute", std::exchange(part, ""));
+    const std::string name(trimmed(key));
+    const std::string value(trimmed(given));
     const bool is_word = !value.empty() &&
                          std::isalpha(static_cast<unsigned char>(value[0])) != 0 &&
                          value != "true" && value != "false";
     const Attribute parsed =
         is_word ? Attribute(value)
                 : to_attribute(parse_json_object("{\"value\":" + value + "}").at("value"));
-    if (!attributes.emplace(split(name, ',')[0], parsed).second) fail("{} is given twice", name);
+    if (!attributes.emplace(name, parsed).second) fail("{} is given twice", name);
   };
   bool is_quoted = false;
   bool is_listed = false;
@@ -160,7 +162,7 @@ void ModelOptions::add_layer_options(EngineOptions& options) const {
     const auto [layers, largest] = split_assignment("--range", text);
     options.ranges.push_back({layers, parse_amount("--range", largest)});
   }
-  if (!calibrate_.empty()) options.calibration = read_inputs({calibrate_});
+  if (!calibrate_.empty()) options.calibration = read_inputs("--calibrate", {calibrate_});
   if (verify_.empty() && !tolerance_.empty()) throw UsageError("--tolerance needs --verify");
   if (!tolerance_.empty()) parse_amount("--tolerance", tolerance_);
 }
@@ -168,7 +170,7 @@ void ModelOptions::add_layer_options(EngineOptions& options) const {
 void ModelOptions::verify(Report& report, const EngineOptions& options) const {
   if (verify_.empty()) return;
   const Verdict verdict = opweld::verify(
-      model_, read_inputs({verify_}), options,
+      model_, read_inputs("--verify", {verify_}), options,
       tolerance_.empty() ? std::nullopt : std::optional(parse_amount("--tolerance", tolerance_)));
   Json layers = Json::array();
   for (const Verdict::Layer& layer : verdict.layers)
@@ -222,18 +224,18 @@ std::pair<std::string, std::string> split_assignment(const char* option, const s
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-Tensors read_inputs(const std::vector<std::string>& inputs) {
+Tensors read_inputs(const std::string& option, const std::vector<std::string>& inputs) {
   Tensors tensors;
   for (const std::string& input : inputs) {
     Tensors read;
     if (input.ends_with(".npy")) {
-      const auto [name, file] = split_assignment("--input of a .npy file", input);
+      const auto [name, file] = split_assignment((option + " of a .npy file").c_str(), input);
       read[name] = read_npy(file);
     } else {
       read = read_weights(input).tensors;
     }
     tensors.merge(read);
-    if (!read.empty()) throw UsageError("--input gives " + read.begin()->first + " twice");
+    if (!read.empty()) throw UsageError(option + " gives " + read.begin()->first + " twice");
   }
   return tensors;
 }

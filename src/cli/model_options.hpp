@@ -53,8 +53,8 @@ std::pair<std::string, std::string> split_assignment(const char* option, const s
 /// Reads weights in any form, or a .npy file, whose tensor takes its name.
 Weights read_tensors(const std::filesystem::path& path);
 
-/// Reads each `--input`: a safetensors file, or `NAME=FILE.npy`.
-Tensors read_inputs(const std::vector<std::string>& inputs);
+/// Reads each value of an option: a safetensors file, or `NAME=FILE.npy`.
+Tensors read_inputs(const std::string& option, const std::vector<std::string>& inputs);
 
 /// `{"dtype": ..., "shape": [...]}` for each tensor.
 Json describe(const Tensors& tensors);

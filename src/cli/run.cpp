@@ -13,7 +13,7 @@ class Run final : public Command {
 
   Report run() override {
     if (inputs_.empty()) throw UsageError("run needs --input");
-    const Tensors inputs = read_inputs(inputs_);
+    const Tensors inputs = read_inputs("--input", inputs_);
     Report report;
     const Engine engine = model_.open(report);
     if (!report.ok) return report;

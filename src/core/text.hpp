@@ -81,6 +81,9 @@ std::string join(const Items& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) { return item; });
 }
 
+/// Without the spaces around it.
+std::string_view trimmed(std::string_view text);
+
 /// The parts between separators, without the spaces around them.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -116,6 +116,7 @@ def test_a_missing_gpu_is_an_error_and_auto_takes_the_cpu(bert):
         (["run", "model"], "run needs --input"),
         (["build", "model", "--shape", "1x2"], "--shape takes NAME=VALUE"),
         (["build", "model", "--shape", "x=1x2:3"], "write MIN:OPT:MAX"),
+        (["build", "model", "--calibrate", "x.npy"], "--calibrate of a .npy file takes NAME="),
         (["build", "model", "--device", "tpu"], "tpu is not a device"),
         (["build", "model", "--precision", "fp4"], "use fp32, fp16, bf16"),
     ],

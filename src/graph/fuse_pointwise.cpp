@@ -218,8 +218,10 @@ void to_fused(const GraphData& graph, Node& node) {
 
 void inline_formulas(GraphData& graph) {
   for (Node& node : graph.nodes) {
-    const Definition& op = *node.definition;
-    if (is_fusible(op.schema()) && !op.name().starts_with("opweld::")) to_fused(graph, node);
+    const std::string name = node.definition->name();
+    if (!is_fusible(node.definition->schema()) || name.starts_with("opweld::")) continue;
+    to_fused(graph, node);
+    node.attributes["origin"] = name;
   }
 }
 

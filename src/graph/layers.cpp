@@ -6,11 +6,21 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "pointwise/fused.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
+
+// A user's formula answers to its own name after it is inlined.
+std::string operator_of(const Node& node) {
+  const bool is_fused = std::ranges::count(fused_operators(), node.definition) > 0;
+  const auto origin = node.attributes.find("origin");
+  const bool has_origin =
+      is_fused && origin != node.attributes.end() && !origin->second.data.empty();
+  return has_origin ? origin->second.data : node.definition->name();
+}
 
 // Nodes that become one.
 class Group {
@@ -120,8 +130,12 @@ LayerPattern::LayerPattern(std::string glob, const GraphData& graph) : glob_(std
 }
 
 std::vector<std::string> LayerPattern::names_of(const Node& node) const {
-  if (glob_.find("::") != std::string::npos) return {node.definition->name()};
-  if (glob_.find('/') != std::string::npos) return {node.name};
+  if (names_operators()) return {operator_of(node)};
+  if (names_nodes()) {
+    const std::size_t mark = node.name.find('#', layer_of(node).size());
+    if (mark == std::string::npos) return {node.name + "#1", node.name};
+    return {node.name.substr(0, mark), node.name};
+  }
   const std::string layer = layer_of(node);
   std::vector<std::string> paths;
   for (std::size_t end = 0; end != std::string::npos;) {
@@ -134,7 +148,7 @@ std::vector<std::string> LayerPattern::names_of(const Node& node) const {
 std::optional<std::string> LayerPattern::match(const Node& node) const {
   for (const std::string& name : names_of(node)) {
     if (::fnmatch(glob_.c_str(), name.c_str(), 0) == 0)
-      return name == node.definition->name() ? node.name : name;
+      return names_operators() || names_nodes() ? node.name : name;
   }
   return std::nullopt;
 }

@@ -15,6 +15,8 @@ class LayerPattern {
   std::optional<std::string> match(const GraphData::Node& node) const;
 
  private:
+  bool names_operators() const { return glob_.find("::") != std::string::npos; }
+  bool names_nodes() const { return glob_.find('/') != std::string::npos; }
   std::vector<std::string> names_of(const GraphData::Node& node) const;
 
   std::string glob_;

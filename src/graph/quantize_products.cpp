@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/convert.hpp"
 #include "core/text.hpp"
@@ -10,9 +11,6 @@ namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
-
-// The 8-bit product has no residual.
-bool is_plain_linear(const Node& node) { return node.is("linear") && node.inputs[3] < 0; }
 
 float scale_for(double largest, DType dtype) {
   return largest == 0 ? 1
@@ -132,10 +130,30 @@ std::optional<Tensor> joined_scale(const GraphData::Value& x, const GraphData::V
   return Tensor::of(scales.size() == 1 ? Extents{} : Extents{std::ssize(scales)}, scales);
 }
 
+// The 8-bit product has no residual, so that and the activation get nodes of their own.
+void split_residuals(GraphData& graph) {
+  std::set<int> dequantized;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is("dequantize")) dequantized.insert(node.outputs[0]);
+    if (!node.is("linear") || node.inputs[3] < 0 || !dequantized.contains(node.inputs[0])) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    const int residual = std::exchange(node.inputs[3], -1);
+    const std::string activation = std::exchange(node.attributes.at("activation"), "none").data;
+    const std::vector<int> outputs = std::exchange(node.outputs, {});
+    graph.resolve(node);
+    graph.nodes.push_back(node);
+    const int sum = graph.append(layer_of(node), "add", {node.outputs[0], residual});
+    if (activation != "none") graph.append(layer_of(node), activation, {sum});
+    graph.nodes.back().outputs = outputs;
+  }
+}
+
 }  // namespace
 
 bool is_quantizable(const GraphData& graph, const Node& node) {
-  return is_plain_linear(node) && graph.values[node.inputs[1]].is_constant();
+  return node.is("linear") && graph.values[node.inputs[1]].is_constant();
 }
 
 void quantize_products(GraphData& graph, const NodeTypes& types,
@@ -152,10 +170,11 @@ void quantize_products(GraphData& graph, const NodeTypes& types,
 }
 
 void fuse_quantized_products(GraphData& graph, const Target& target) {
+  split_residuals(graph);
   const Fusion fusion(graph, target);
   std::map<std::pair<int, int>, int> scales;
   for (Node& node : graph.nodes) {
-    const Node* x = is_plain_linear(node) ? fusion.source(node.inputs[0], "dequantize") : nullptr;
+    const Node* x = node.is("linear") ? fusion.source(node.inputs[0], "dequantize") : nullptr;
     const Node* weight = x != nullptr ? fusion.source(node.inputs[1], "dequantize") : nullptr;
     const std::optional<Tensor> scale =
         weight != nullptr

@@ -15,7 +15,8 @@ void declare(PackBuilder& pack) {
   for (std::size_t count = 1; count <= max_outputs; ++count) {
     const Declaration op = pack.op(count == 1 ? "fused" : formatted("fused{}", count));
     for (std::size_t i = 0; i < count; ++i) op.output(formatted("y{}", i));
-    add_formula_tactics(op.variadic_input("input").attr<Bytes>("formula").shapes([](Signature& s) {
+    op.variadic_input("input").attr<Bytes>("formula").attr<std::string>("origin", "");
+    add_formula_tactics(op.shapes([](Signature& s) {
       FusedFormula fused = read_fused(s.attr("formula"));
       describe_outputs(s, std::move(fused.formula), fused.types);
     }));

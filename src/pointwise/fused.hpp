@@ -12,7 +12,8 @@ struct FusedFormula {
   static auto fields(auto& f) { return std::tie(f.formula, f.types); }
 };
 
-/// `opweld::fused(*inputs, formula)` with one output, then `fused2` with two, and so on.
+/// `opweld::fused(*inputs, formula, origin)` with one output, then `fused2` with two, and so on.
+/// `origin` names the user's operator that a node was, for globs to find it by.
 const std::vector<DefinitionPointer>& fused_operators();
 
 /// Whether one of those can stand for this operator.

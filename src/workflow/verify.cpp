@@ -86,8 +86,31 @@ struct Probes {
   std::map<int, std::string> layers;
 };
 
-double default_tolerance(const Recipe& recipe) {
+// Takes the rounding out of each `quantize` that a `dequantize` reads. Returns whether any had it.
+bool remove_rounding(GraphData& graph) {
+  std::map<int, std::vector<int>> quantized;
+  bool had_any = false;
+  for (GraphData::Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is("quantize")) quantized[node.outputs[0]] = node.inputs;
+    if (!node.is("dequantize") || !quantized.contains(node.inputs[0])) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    const std::string layer = layer_of(node);
+    const std::vector<int>& source = quantized.at(node.inputs[0]);
+    const int wide = graph.append(layer, "cast", {source[0]}, {{"to", "f32"}});
+    const int steps = graph.append(layer, "divide", {wide, source[1]});
+    graph.append(layer, "cast", {graph.append(layer, "multiply", {steps, node.inputs[1]})},
+                 node.attributes);
+    graph.nodes.back().outputs = node.outputs;
+    had_any = true;
+  }
+  return had_any;
+}
+
+double default_tolerance(const Recipe& recipe, bool graph_has_eight_bits) {
   constexpr double tolerances[] = {1e-4, 1e-2, 3e-2, 0.14, 0.14};
+  if (graph_has_eight_bits) return tolerances[static_cast<int>(Precision::int8)];
   double most = recipe.tf32 ? 1e-2 : 0;
   for (const LayerPrecision& kept : recipe.kept)
     most = std::max(most, tolerances[static_cast<int>(kept.precision)]);
@@ -120,14 +143,15 @@ std::string to_string(const Verdict& verdict) {
 Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samples,
                std::optional<double> tolerance) {
   const Recipe& recipe = engine.loaded().file.recipe;
-  Verdict verdict{tolerance.value_or(default_tolerance(recipe))};
+  const Probes probes(graph, recipe.target);
+  GraphData unrounded = probes.graph;
+  const bool has_eight_bits = remove_rounding(unrounded);
+  Verdict verdict{tolerance.value_or(default_tolerance(recipe, has_eight_bits))};
   if (!(verdict.tolerance >= 0)) fail("a tolerance is 0 or more, not {}", verdict.tolerance);
   const std::vector<Tensors> batches = batches_of(samples, engine);
   const Store store;
-  const Probes probes(graph, recipe.target);
   const Engine exact = build_in_memory(
-      probes.graph, {recipe.target, engine.device(), {.skips_padding = recipe.skips_padding}},
-      store);
+      unrounded, {recipe.target, engine.device(), {.skips_padding = recipe.skips_padding}}, store);
   const Engine twin = build_in_memory(
       probes.graph, {recipe.target, engine.device(), recipe.numerics(), recipe.tf32}, store);
 

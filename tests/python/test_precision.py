@@ -81,7 +81,7 @@ def test_the_command_replaces_layers_and_the_engine_file_keeps_them(
     path, out = bert / "a.engine", bert.parent / "out.safetensors"
     replace = [
         "--replace",
-        "*.0.intermediate/gelu=demo::add_scalar(value=0.5)",
+        "*.0.intermediate/gelu=demo::add_scalar(value = 0.5)",
         "--pack",
         DEMO_PACK,
     ]
@@ -112,6 +112,29 @@ def test_the_command_replaces_layers_and_the_engine_file_keeps_them(
 def test_a_replacement_that_does_not_fit_is_refused(bert, replace, texts):
     with refused(*texts):
         opweld.open_engine(bert, replace=replace)
+
+
+@pytest.mark.parametrize(("glob", "expected"), [("*/add", 27), ("*/add#1", 12), ("*/add#2", 18)])
+def test_a_glob_finds_the_nodes_that_a_layer_repeats(glob, expected):
+    def define(graph):
+        x = graph.input("x", "f32", [1])
+        with graph.scope("block"):
+            graph.output("y", x + x + x)
+
+    engine = opweld.open_engine(define, device="cpu", replace={glob: ops.multiply})
+    assert engine.run(x=np.array([3], "f4"))["y"] == expected
+
+
+def test_a_users_formula_is_kept_by_its_name(device):
+    def define(graph):
+        graph.output("y", squared_relu(graph.input("x", "f32", [1])))
+
+    x = np.array([1.001], "f4")
+    low, kept = (
+        opweld.open_engine(define, device=device, precision="bf16", keep=keep).run(x=x)["y"]
+        for keep in ({}, {"python::squared_relu": "fp32"})
+    )
+    assert (low, kept) == (1, x * x)
 
 
 def test_kept_layers_have_their_own_precision(bert, reference, device):
@@ -172,6 +195,23 @@ def test_explicit_nodes_become_a_product_of_8_bits(device):
     assert torch.equal(engine.run(x=x)["y"], x @ weight.T)
 
 
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_a_product_with_a_residual_has_8_bits(activation, device):
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, 32, 32)
+
+    def define(graph):
+        given = graph.input("x", "f32", x.shape)
+        y = ops.linear(given, graph.constant(weight), residual=given, activation=activation)
+        graph.output("y", y)
+
+    engine = opweld.open_engine(define, device=device, precision="int8", calibration={"x": x})
+    assert "opweld::quantized_linear" in operators_in(engine)
+    expected = x @ weight.T + x
+    expected = expected.relu() if activation == "relu" else expected
+    assert relative_error(engine.run(x=x)["y"], expected) < 2e-2
+
+
 def test_an_export_in_int8_has_explicit_nodes(bert):
     options = {"device": "cpu", "precision": "int8", "calibration": SAMPLES}
     path = opweld.export_onnx(bert, bert / "a.onnx", **options)[0]
@@ -208,6 +248,18 @@ def test_the_gate_reports_the_true_error(bert, reference, device):
     error = relative_error(found["last_hidden_state"], reference(**inputs).last_hidden_state)
     verdict = opweld.verify(bert, inputs, device=device, precision="bf16")
     assert verdict.outputs == {"last_hidden_state": pytest.approx(error, rel=1e-2)}
+
+
+@pytest.mark.parametrize(("step", "passes"), [(0.02, True), (5, False)])
+def test_the_gate_sees_the_rounding_of_explicit_nodes(step, passes, device):
+    def define(graph):
+        x, scale = graph.input("x", "f32", [1, 9]), graph.constant(np.array(step, "f4"))
+        graph.output("y", ops.dequantize(ops.quantize(x, scale), scale))
+
+    x = torch.linspace(-1.234, 2, 9)[None]
+    verdict = opweld.verify(define, {"x": x}, device=device, precision="fp32")
+    error = relative_error((x / step).round() * step, x)
+    assert (verdict.passed, verdict.outputs) == (passes, {"y": pytest.approx(error, rel=1e-3)})
 
 
 def test_a_build_that_fails_the_gate_writes_no_engine(bert, samples, device):

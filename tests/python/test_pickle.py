@@ -61,18 +61,40 @@ def test_a_graph_function_travels_with_its_weights_or_their_path(in_file, tmp_pa
     assert (again.was_built, again.run(x=np.ones(1, "float32"))["y"]) == (False, 3)
 
 
-def test_operators_pickle_into_a_new_process():
-    script = """
+def in_new_process(given, expression, *folders):
+    script = f"""
 import pickle, sys, numpy
-print(*(op(numpy.ones(1, "float32")) for op in pickle.load(sys.stdin.buffer)))"""
-    given = pickle.dumps([demo.add_scalar, opweld.ops.relu, trtp.op.style.double_])
-    path = os.pathsep.join([str(ROOT / "tests/python"), os.environ.get("PYTHONPATH", "")])
-    assert (
-        subprocess.check_output(
-            [sys.executable, "-c", script], input=given, env=os.environ | {"PYTHONPATH": path}
-        )
-        == b"[2.] [1.] [2.]\n"
+given, x = pickle.load(sys.stdin.buffer), numpy.ones(1, "float32")
+print({expression})"""
+    path = [*map(str, folders), str(ROOT / "tests/python"), os.environ.get("PYTHONPATH", "")]
+    return subprocess.run(
+        [sys.executable, "-c", script],
+        input=pickle.dumps(given),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+        capture_output=True,
+        check=False,
     )
+
+
+def test_operators_pickle_into_a_new_process():
+    given = [demo.add_scalar, opweld.ops.relu, trtp.op.style.double_]
+    assert in_new_process(given, "*(op(x) for op in given)").stdout == b"[2.] [1.] [2.]\n"
+
+
+def test_a_python_operator_travels_with_an_engine_that_lists_it(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("""
+import opweld.plugin as trtp
+def define(graph):
+    graph.output("y", trtp.op.style.double_(graph.input("x", "float32", [1]) + 1))""")
+    monkeypatch.syspath_prepend(tmp_path)
+    from doubling import define
+
+    def run(packs):
+        engine = opweld.open_engine(define, packs=packs, device="cpu")
+        return in_new_process(engine, 'given.run(x=x)["y"]', tmp_path)
+
+    assert run([trtp.op.style]).stdout == b"[4.]\n"
+    assert b"list op.style under packs" in run([]).stderr
 
 
 def test_ray_actors_embed_a_dataset_with_one_build_among_them(tmp_path):

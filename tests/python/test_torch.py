@@ -129,7 +129,7 @@ def test_it_exports_with_its_shapes(device):
 
 
 @needs_host("onnxruntime")
-def test_onnx_gets_the_nodes_that_the_pack_resolves(tmp_path):
+def test_onnx_gets_the_nodes_that_the_pack_resolves(tmp_path, caplog):
     onnx = pytest.importorskip("onnx")
     from runtimes import open_session, run_session
 
@@ -143,6 +143,7 @@ def test_onnx_gets_the_nodes_that_the_pack_resolves(tmp_path):
     torch.onnx.export(
         Both().eval(), Model.case(3, 5, 7)[0], tmp_path / "a.onnx", dynamic_shapes=axes
     )
+    assert "plugin_namespace" not in caplog.text
     [node] = (
         each for each in onnx.load(tmp_path / "a.onnx").graph.node if each.op_type == "circ_pad"
     )

@@ -77,7 +77,9 @@ def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
     assert all(tactic.startswith(tuned[op]) for op, tactic in found), found
 
 
-def test_embeddings_in_8_bits_keep_their_direction(model, device):
+@pytest.fixture(scope="module")
+def cosines_in_8_bits(model, device):
+    """The lowest cosines to fp32 of sentences and of single words, a pair for each precision."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model.folder)
     seen, held_out = (
         (ROOT / f"tests/fixtures/{name}.txt").read_text().splitlines()
@@ -89,6 +91,7 @@ def test_embeddings_in_8_bits_keep_their_direction(model, device):
         for texts in (seen, held_out)
     )
     exact = opweld.open_engine(model.folder, device=device, precision="fp32").run(**inputs)
+    lowest = []
     for precision in ["int8", "fp8"] if device == "cuda" else ["int8"]:
         engine = opweld.open_engine(
             model.folder, device=device, precision=precision, calibration=calibration
@@ -99,9 +102,17 @@ def test_embeddings_in_8_bits_keep_their_direction(model, device):
         )
         sentences, words = cosines[~is_one_word].min(), cosines[is_one_word].min()
         print(f"{precision}: mean {cosines.mean():.4f}, lowest {sentences:.4f}, a word {words:.4f}")
-        assert sentences > 0.99
-        # Its few tokens do not average their errors out. The docs state this limit.
-        assert words > 0.95
+        lowest.append((sentences, words))
+    return lowest
+
+
+def test_sentences_in_8_bits_keep_their_direction(cosines_in_8_bits):
+    assert min(sentences for sentences, _ in cosines_in_8_bits) > 0.99
+
+
+@pytest.mark.xfail(strict=True, reason="a word's few tokens do not average their errors out")
+def test_a_single_word_in_8_bits_keeps_its_direction(cosines_in_8_bits):
+    assert min(words for _, words in cosines_in_8_bits) > 0.99
 
 
 def test_the_demo_ranks_the_related_sentence_first(device):

@@ -107,12 +107,17 @@ def cosines_in_8_bits(model, device):
 
 
 def test_sentences_in_8_bits_keep_their_direction(cosines_in_8_bits):
-    assert min(sentences for sentences, _ in cosines_in_8_bits) > 0.99
+    assert all(sentences > 0.99 for sentences, _ in cosines_in_8_bits)
+
+
+def test_a_single_word_in_8_bits_gets_no_worse(cosines_in_8_bits):
+    # A floor under the known shortfall, which the expected failure below cannot give.
+    assert all(words > 0.95 for _, words in cosines_in_8_bits)
 
 
 @pytest.mark.xfail(strict=True, reason="a word's few tokens do not average their errors out")
 def test_a_single_word_in_8_bits_keeps_its_direction(cosines_in_8_bits):
-    assert min(words for _, words in cosines_in_8_bits) > 0.99
+    assert all(words > 0.99 for _, words in cosines_in_8_bits)
 
 
 def test_the_demo_ranks_the_related_sentence_first(device):

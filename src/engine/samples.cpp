@@ -14,12 +14,20 @@ namespace {
 
 using Ranges = std::map<std::string, InputRange>;
 
-int largest_in_channels(GraphData& graph, const std::string& layer, int value) {
-  const Shape matrix{-1, graph.values[value].operand.shape.back()};
-  const int rows =
-      graph.append(layer, "reshape", {value, graph.add_value({"shape", shape_operand(matrix)})});
-  return graph.append(layer, "reduce_max", {graph.append(layer, "abs", {rows})},
-                      {{"axes", std::vector<std::int64_t>{0}}});
+// The largest magnitude of a product's input, as it is and rotated.
+int largest_in_input(GraphData& graph, const GraphData::Node& product) {
+  const std::string layer = layer_of(product);
+  const int x = product.inputs[0];
+  const int rotated =
+      graph.append(layer, "hadamard", {x}, {{"size", rotation_size(graph, product)}});
+  std::vector<int> both;
+  for (const int value : {x, rotated}) {
+    // Rows first, since each result of a reduction is the work of one thread or block.
+    const int rows = graph.append(layer, "reduce_max", {graph.append(layer, "abs", {value})},
+                                  {{"axes", std::vector<std::int64_t>{-1}}, {"keep_axes", true}});
+    both.push_back(graph.append(layer, "reduce_max", {rows}, {{"keep_axes", true}}));
+  }
+  return graph.append(layer, "concat", both, {{"axis", 0}});
 }
 
 Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samples, Device device,
@@ -29,7 +37,7 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
   for (const GraphData::Node& node : std::vector(graph.nodes)) {
     if (!products.contains(node.name)) continue;
     const auto [probe, is_new] = probes.try_emplace(node.inputs[0]);
-    if (is_new) probe->second = largest_in_channels(graph, layer_of(node), node.inputs[0]);
+    if (is_new) probe->second = largest_in_input(graph, node);
     graph.outputs.push_back({node.name, probe->second});
   }
   const Engine engine = build_in_memory(graph, {target_of(device), device}, store);
@@ -37,12 +45,10 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
   for (const Tensors& batch : batches_of(samples, engine)) {
     for (const auto& [name, result] : engine.run(batch)) {
       const std::vector<double> found = result.to_vector<double>();
-      InputRange& range = ranges.try_emplace(name, InputRange{name, 0, found}).first->second;
-      for (std::size_t i = 0; i < found.size(); ++i) {
-        if (!std::isfinite(found[i])) fail("the input of {} is not finite", name);
-        range.channels[i] = std::max(range.channels[i], found[i]);
-        range.largest = std::max(range.largest, found[i]);
-      }
+      if (!std::isfinite(found[0] + found[1])) fail("the input of {} is not finite", name);
+      InputRange& range = ranges.try_emplace(name, InputRange{name}).first->second;
+      range.largest = std::max(range.largest, found[0]);
+      range.largest_rotated = std::max(range.largest_rotated, found[1]);
     }
   }
   for (const auto& [name, range] : ranges) {

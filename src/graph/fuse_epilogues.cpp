@@ -34,13 +34,14 @@ void absorb_addend(const Fusion& fusion, Node& sum) {
 }
 
 void absorb_rounding(const GraphData& graph, const Fusion& fusion, Node& node) {
-  const Node* product = fusion.sole_source(node.inputs[0], "quantized_linear");
+  const Node* source = fusion.sole_source(node.inputs[0], "quantized_linear");
+  if (source == nullptr) source = fusion.sole_source(node.inputs[0], "hadamard");
   const GraphData::Value& scale = graph.values[node.inputs[1]];
-  if (product == nullptr || !scale.is_constant() || !scale.operand.shape.empty()) return;
-  Node fused = *product;
+  if (source == nullptr || !scale.is_constant() || !scale.operand.shape.empty()) return;
+  Node fused = *source;
   fused.attributes["to"] = node.attributes.at("to");
   fused.attributes["output_scale"] = tensor_of(scale).to_vector<double>()[0];
-  fusion.try_replace(node, fused, *product);
+  fusion.try_replace(node, fused, *source);
 }
 
 void absorb_activation(const Fusion& fusion, Node& node, std::string_view name) {

@@ -54,12 +54,7 @@ class Exporter {
       return builder_.node(type, std::move(inputs), attributes);
     }
     std::string cast(const std::string& name, DType to) override { return builder_.cast(name, to); }
-    std::string scalar(double value, DType dtype) override {
-      return builder_.constant(Tensor::of<double>({}, {value}).converted(dtype));
-    }
-    std::string zeros(std::int64_t count, DType dtype) override {
-      return builder_.constant(Tensor::of({count}, std::vector<float>(count)).converted(dtype));
-    }
+    std::string constant(const Tensor& tensor) override { return builder_.constant(tensor); }
     std::string numbers(const Shape& values) override { return builder_.numbers(values); }
 
    private:

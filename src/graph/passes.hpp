@@ -25,11 +25,14 @@ bool is_quantizable(const GraphData& graph, const GraphData::Node& node);
 struct InputRange {
   std::string node;
   double largest = 0;
-  /// The largest magnitude in each channel, if it was calibrated.
-  std::vector<double> channels;
+  /// The same after a `hadamard` of `rotation_size`; 0 unless it was calibrated.
+  double largest_rotated = 0;
 
-  static auto fields(auto& r) { return std::tie(r.node, r.largest, r.channels); }
+  static auto fields(auto& r) { return std::tie(r.node, r.largest, r.largest_rotated); }
 };
+
+/// The size of the `hadamard` that int8 may give a product's operands.
+std::int64_t rotation_size(const GraphData& graph, const GraphData::Node& product);
 
 /// Gives the products that `types` has a quantised input and weight, by explicit nodes.
 void quantize_products(GraphData& graph, const NodeTypes& types,
@@ -53,8 +56,8 @@ void multiply_patches(GraphData& graph);
 /// product feeds holds zeros at the others.
 void skip_padding(GraphData& graph, const Target& target);
 
-/// Moves a bias, a residual, an activation and rounding to fp8 into the product or convolution
-/// before them.
+/// Moves a bias, a residual, an activation and rounding to 8 bits into the product, convolution
+/// or `hadamard` before them.
 void fuse_epilogues(GraphData& graph, const Target& target);
 
 /// Makes products of one input, such as attention's query, key and value, one wider product.

@@ -55,7 +55,7 @@ struct Tracer {
 
 bool treats_rows_alone(const Node& node) {
   return node.is("linear") || node.is("quantized_linear") || node.is("layer_norm") ||
-         node.is("rms_norm") || node.definition->schema().is_pointwise;
+         node.is("rms_norm") || node.is("hadamard") || node.definition->schema().is_pointwise;
 }
 
 std::map<int, std::size_t> position_axes(const GraphData& graph) {

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "core/convert.hpp"
 #include "core/text.hpp"
 #include "graph/fusion.hpp"
 #include "graph/passes.hpp"
+#include "ops/row_math.hpp"
 
 namespace opweld {
 namespace {
@@ -16,18 +18,6 @@ float scale_for(double largest, DType dtype) {
   return largest == 0 ? 1
                       : std::max(static_cast<float>(largest / (dtype == i8 ? 127 : 448)),
                                  std::numeric_limits<float>::min());
-}
-
-// A few channels of a transformer are tens of times larger than the rest, which then get a handful
-// of int8's steps. Dividing each by the root of its range, and multiplying the weight's column by
-// that, shares the loss between the two. Those that were quiet in the samples count as the median.
-std::vector<double> evening_factors(std::vector<double> channels) {
-  std::vector<double> sorted = channels;
-  std::ranges::sort(sorted);
-  if (sorted.empty() || sorted.back() == 0) return {};
-  const double median = std::max(sorted[sorted.size() / 2], sorted.back() / 256);
-  for (double& channel : channels) channel = std::sqrt(std::max(channel / median, 1.0));
-  return channels;
 }
 
 // int8 has a scale for each row of a weight. fp8 has the range to do with one, which is all that
@@ -44,10 +34,10 @@ class Quantizer {
 
   Node quantized(Node node, DType dtype, const InputRange& input) {
     const std::string layer = layer_of(node);
-    const std::vector<double> factors =
-        dtype == i8 ? evening_factors(input.channels) : std::vector<double>();
-    const double range = input.largest / (factors.empty() ? 1 : std::ranges::max(factors));
-    if (!factors.empty()) even_out(node, factors);
+    const bool rotates =
+        dtype == i8 && input.largest_rotated > 0 && input.largest_rotated < input.largest;
+    const double range = rotates ? input.largest_rotated : input.largest;
+    if (rotates) rotate(node);
     std::vector<float> scales =
         dtype == i8 ? rows_of(node)
                     : std::vector{static_cast<float>(largest_weights_[node.inputs[0]])};
@@ -62,23 +52,17 @@ class Quantizer {
   }
 
  private:
-  void even_out(Node& node, std::vector<double> factors) {
+  // A few channels of a transformer are tens of times larger than the rest, which then get a
+  // handful of int8's steps. One rotation of both operands keeps their product, and spreads those
+  // channels out. fp8 would lose by it, since its steps are finer for small values.
+  void rotate(Node& node) {
+    const Attributes size{{"size", rotation_size(graph_, node)}};
     const GraphData::Value weight = graph_.values[node.inputs[1]];
-    if (weight.operand.shape[1].value() != std::ssize(factors))
-      fail("the ranges of {} do not fit its weight", node.name);
-    const Tensor scaled = tensor_of(weight).converted(f32);
-    const std::span values(scaled.view().as<float>(), scaled.view().size());
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] *= static_cast<float>(factors[i % factors.size()]);
-    node.inputs[1] = graph_.add_value(constant_of(scaled, weight.operand.dtype, weight.name));
+    const Tensor rotated = builtins().op("hadamard")({tensor_of(weight).converted(f32)}, size)[0];
+    node.inputs[1] = graph_.add_value(constant_of(rotated, weight.operand.dtype, weight.name));
 
-    const auto [entry, is_new] = evened_.try_emplace({node.inputs[0], factors});
-    if (is_new) {
-      for (double& factor : factors) factor = 1 / factor;
-      const int inverse = graph_.add_value(
-          constant_of(Tensor::of({std::ssize(factors)}, factors), weight.operand.dtype, "evening"));
-      entry->second = graph_.append(layer_of(node), "multiply", {node.inputs[0], inverse});
-    }
+    const auto [entry, is_new] = rotated_.try_emplace(node.inputs[0]);
+    if (is_new) entry->second = graph_.append(layer_of(node), "hadamard", {node.inputs[0]}, size);
     node.inputs[0] = entry->second;
   }
 
@@ -114,7 +98,7 @@ class Quantizer {
   GraphData& graph_;
   std::map<int, double> largest_weights_;
   std::map<float, int> numbers_;
-  std::map<std::pair<int, std::vector<double>>, int> evened_;
+  std::map<int, int> rotated_;
   std::map<std::tuple<int, int, DType>, int> rounded_;
 };
 
@@ -154,6 +138,10 @@ void split_residuals(GraphData& graph) {
 
 bool is_quantizable(const GraphData& graph, const Node& node) {
   return node.is("linear") && graph.values[node.inputs[1]].is_constant();
+}
+
+std::int64_t rotation_size(const GraphData& graph, const Node& product) {
+  return std::gcd(graph.values[product.inputs[1]].operand.shape[1].value(), max_hadamard_size);
 }
 
 void quantize_products(GraphData& graph, const NodeTypes& types,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "op/builders.hpp"
+#include "opweld/tensor.hpp"
 
 namespace opweld {
 
@@ -19,8 +20,13 @@ class OnnxForm : public Arguments {
   virtual std::string node(std::string_view type, std::vector<std::string> inputs,
                            const Attributes& attributes = {}) = 0;
   virtual std::string cast(const std::string& tensor, DType to) = 0;
-  virtual std::string scalar(double value, DType dtype) = 0;
-  virtual std::string zeros(std::int64_t count, DType dtype) = 0;
+  virtual std::string constant(const Tensor& tensor) = 0;
+  std::string scalar(double value, DType dtype) {
+    return constant(Tensor::of<double>({}, {value}).converted(dtype));
+  }
+  std::string zeros(std::int64_t count, DType dtype) {
+    return constant(Tensor::of({count}, std::vector<float>(count)).converted(dtype));
+  }
   /// A vector of i64.
   virtual std::string numbers(const Shape& values) = 0;
 

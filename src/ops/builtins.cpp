@@ -15,6 +15,7 @@ const Pack& builtins() {
     declare_convolution(pack);
     declare_elementwise(pack);
     declare_gather(pack);
+    declare_hadamard(pack);
     declare_layer_norm(pack);
     declare_linear(pack);
     declare_matmul(pack);

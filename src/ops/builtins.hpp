@@ -11,6 +11,7 @@ void declare_concat(PackBuilder& pack);
 void declare_convolution(PackBuilder& pack);
 void declare_elementwise(PackBuilder& pack);
 void declare_gather(PackBuilder& pack);
+void declare_hadamard(PackBuilder& pack);
 void declare_layer_norm(PackBuilder& pack);
 void declare_linear(PackBuilder& pack);
 void declare_matmul(PackBuilder& pack);

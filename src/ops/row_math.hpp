@@ -5,12 +5,18 @@
 
 namespace opweld {
 
+constexpr int max_hadamard_size = 128;
+
 struct RowMath {
   /// In place, of `row + bias`. A row that is all minus infinity becomes zeros.
   void (*softmax)(float* row, const float* bias, std::int64_t count);
   /// Of `x + residual`. `residual` and `bias` may be null.
   void (*layer_norm)(float* y, const float* x, const float* residual, const float* weight,
                      const float* bias, std::int64_t count, float epsilon, bool is_centred);
+  /// Each run of `size` times Sylvester's matrix, and then times `factor`.
+  void (*hadamard)(float* y, const float* x, std::int64_t count, int size, float factor);
+  /// To the nearest, and saturated. NaN gives 0.
+  void (*round_to_bytes)(std::int8_t* y, const float* x, std::int64_t count);
 };
 
 template <VectorWidth Width>

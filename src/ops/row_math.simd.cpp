@@ -57,11 +57,38 @@ __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* 
   }
 }
 
+// A round pairs neighbours, and moves the lowest bit of each index to the top. So the rounds are
+// all alike, and leave the elements in their order.
+void hadamard(float* y, const float* x, std::int64_t count, int size, float factor) {
+  float scratch[2][max_hadamard_size];
+  for (std::int64_t start = 0; start < count; start += size) {
+    const float* from = x + start;
+    for (int round = 0; size >> round > 1; ++round) {
+      float* to = scratch[round % 2];
+      for (std::int64_t i = 0; i < size / 2; ++i) {
+        const float first = from[2 * i];
+        const float second = from[2 * i + 1];
+        to[i] = first + second;
+        to[size / 2 + i] = first - second;
+      }
+      from = to;
+    }
+    for (int i = 0; i < size; ++i) y[start + i] = from[i] * factor;
+  }
+}
+
+void round_to_bytes(std::int8_t* y, const float* x, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const float within = x[i] > 127 ? 127 : x[i] < -128 ? -128 : x[i];
+    y[i] = static_cast<std::int8_t>(__builtin_isnan(within) ? 0 : rintf(within));
+  }
+}
+
 }  // namespace
 
 template <>
 RowMath row_math_for<compiled_width>() {
-  return {softmax, layer_norm};
+  return {softmax, layer_norm, hadamard, round_to_bytes};
 }
 
 }  // namespace opweld

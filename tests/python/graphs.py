@@ -70,6 +70,8 @@ def along_axes(graph):
     six = graph.constant(noise(6))
     graph.output("product", ops.matmul(x.reshape([-1, 2, 3]), graph.constant(noise(3, 5))))
     graph.output("rms", ops.rms_norm(x, six, six, x))
+    graph.output("rotated", ops.hadamard(ops.concat(x, x * x, axis=1), size=4))
+    graph.output("rotated_bytes", ops.hadamard(x, size=2, to="i8", output_scale=0.01))
     for name in ("softmax", "cumsum", "argmax"):
         graph.output(name, ops[name](x, axis=0))
     for name in ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min"):

@@ -78,46 +78,56 @@ def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
 
 
 @pytest.fixture(scope="module")
-def cosines_in_8_bits(model, device):
-    """The lowest cosines to fp32 of sentences and of single words, a pair for each precision."""
+def lowest_cosines(model, device):
+    """Gives the lowest cosines to fp32 of sentences, and of texts of a word or two."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model.folder)
     seen, held_out = (
         (ROOT / f"tests/fixtures/{name}.txt").read_text().splitlines()
         for name in ("calibration", "sentences")
     )
-    is_one_word = torch.tensor([" " not in text for text in held_out])
+    is_short = torch.tensor([len(text.split()) <= 2 for text in held_out])
     calibration, inputs = (
         dict(tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
         for texts in (seen, held_out)
     )
     exact = opweld.open_engine(model.folder, device=device, precision="fp32").run(**inputs)
-    lowest = []
-    for precision in ["int8", "fp8"] if device == "cuda" else ["int8"]:
+
+    def measure(precision, products=24, **options):
+        if (device, precision) == ("cpu", "fp8"):
+            pytest.skip("the CPU has no fp8")
         engine = opweld.open_engine(
-            model.folder, device=device, precision=precision, calibration=calibration
+            model.folder, device=device, precision=precision, calibration=calibration, **options
         )
-        assert engine.steps().count("quantized_linear)") == 24
+        assert engine.steps().count("quantized_linear)") == products
         cosines = torch.cosine_similarity(
             engine.run(**inputs)["sentence_embedding"], exact["sentence_embedding"]
         )
-        sentences, words = cosines[~is_one_word].min(), cosines[is_one_word].min()
-        print(f"{precision}: mean {cosines.mean():.4f}, lowest {sentences:.4f}, a word {words:.4f}")
-        lowest.append((sentences, words))
-    return lowest
+        sentences, words = cosines[~is_short].min(), cosines[is_short].min()
+        print(f"{precision} {options}: sentences {sentences:.4f}, a word or two {words:.4f}")
+        return sentences, words
+
+    return measure
 
 
-def test_sentences_in_8_bits_keep_their_direction(cosines_in_8_bits):
-    assert all(sentences > 0.99 for sentences, _ in cosines_in_8_bits)
+def test_texts_of_any_length_keep_their_direction_in_int8(lowest_cosines):
+    assert all(cosine > 0.99 for cosine in lowest_cosines("int8"))
 
 
-def test_a_single_word_in_8_bits_gets_no_worse(cosines_in_8_bits):
+def test_sentences_keep_their_direction_in_fp8(lowest_cosines):
+    sentences, words = lowest_cosines("fp8")
+    assert sentences > 0.99
     # A floor under the known shortfall, which the expected failure below cannot give.
-    assert all(words > 0.95 for _, words in cosines_in_8_bits)
+    assert words > 0.975
 
 
-@pytest.mark.xfail(strict=True, reason="a word's few tokens do not average their errors out")
-def test_a_single_word_in_8_bits_keeps_its_direction(cosines_in_8_bits):
-    assert all(words > 0.99 for _, words in cosines_in_8_bits)
+@pytest.mark.xfail(strict=True, reason="a few tokens do not average out the errors of three bits")
+def test_a_word_or_two_keep_their_direction_in_fp8(lowest_cosines):
+    assert lowest_cosines("fp8")[1] > 0.99
+
+
+def test_a_word_or_two_keep_it_in_fp8_if_the_feed_forward_layers_are_kept(lowest_cosines):
+    keep = {"*.intermediate": "fp16", "encoder.layer.?.output": "fp16"}
+    assert all(cosine > 0.99 for cosine in lowest_cosines("fp8", 12, keep=keep))
 
 
 def test_the_demo_ranks_the_related_sentence_first(device):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import DEMO_PACK, command, relative_error
+from support import DEMO_PACK, command, refused, relative_error
 from torch.nn import functional
 
 import opweld
@@ -191,6 +191,32 @@ def test_operators_along_an_axis(run, axis):
         run(ops.split, x, sizes=[1, -1, 2], axis=axis, part=1)[0],
         x.narrow(axis, 1, x.shape[axis] - 3),
     )
+
+
+@pytest.mark.parametrize("size", [1, 4, 8, 128])
+def test_hadamard(run, size):
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1], [1, -1]]), matrix)
+    x = torch.randn(3, 5, 3 * size)
+    expected = (x.unflatten(2, (3, size)) @ matrix / size**0.5).flatten(2)
+    torch.testing.assert_close(run(ops.hadamard, x, size=size)[0], expected)
+    steps = run(ops.hadamard, x, size=size, to="i8", output_scale=0.01)[0]
+    assert (steps - (100 * expected).clamp(-128, 127)).abs().max() < 0.501
+
+
+@pytest.mark.parametrize(
+    ("attributes", "text"),
+    [
+        ({"size": 6}, "size must be a power of two up to 128, but is 6"),
+        ({"size": 8}, "the last axis of x must be a multiple of size"),
+        ({"size": 4, "to": "f16"}, "to must be empty or i8, but is f16"),
+        ({"size": 4, "output_scale": 2}, "output_scale is for a result of i8"),
+    ],
+)
+def test_hadamard_refuses(attributes, text):
+    with refused(text):
+        ops.hadamard(torch.ones(12), **attributes)
 
 
 @pytest.mark.parametrize("axes", [[], [1], [0, -1]], ids=str)

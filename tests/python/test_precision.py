@@ -339,3 +339,20 @@ def test_channels_that_were_silent_in_the_samples_keep_some_range(device):
     )
     x *= scales.clamp(min=0.02)
     assert relative_error(engine.run(x=x)["y"], x @ weight.T) < 2e-2
+
+
+@pytest.mark.parametrize(("outlier", "offset", "rotates"), [(100, 0, True), (1, 5, False)])
+def test_an_input_is_rotated_for_int8_if_that_narrows_its_range(device, outlier, offset, rotates):
+    torch.manual_seed(0)
+    weight, x = torch.randn(32, 256), torch.randn(64, 256) + offset
+    x[0, 7] *= outlier
+
+    def define(graph):
+        graph.output("y", ops.linear(graph.input("x", "f32", x.shape), graph.constant(weight)))
+
+    engine = opweld.open_engine(define, device=device, precision="int8", calibration={"x": x})
+    steps = operators_in(engine)
+    assert steps.count("opweld::hadamard") == rotates
+    # The rotation does the rounding too.
+    assert not rotates or steps[steps.index("opweld::hadamard") + 1] == "opweld::quantized_linear"
+    assert relative_error(engine.run(x=x)["y"], x @ weight.T) < 3e-2

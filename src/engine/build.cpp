@@ -24,6 +24,7 @@ void run_passes(GraphData& graph, const BuildSettings& settings) {
   fuse_epilogues(graph, settings.target);
   pack_linears(graph);
   multiply_patches(graph);
+  dissolve_norms(graph, settings.target);
   fuse_pointwise(graph, settings.target);
 }
 

@@ -66,6 +66,9 @@ void pack_linears(GraphData& graph);
 /// Moves an addition into the layer norm after it.
 void fuse_residual_norms(GraphData& graph, const Target& target);
 
+/// Leaves the work of a layer or RMS norm to the products of few rows around it.
+void dissolve_norms(GraphData& graph, const Target& target);
+
 /// Makes a node that `is_fusible` a formula that needs no pack. Its attributes become constants.
 void to_fused(const GraphData& graph, GraphData::Node& node);
 

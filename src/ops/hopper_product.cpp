@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "core/integer.hpp"
+#include "embedded/hopper_epilogue.cuh.hpp"
 #include "embedded/hopper_product.cu.hpp"
 #include "op/builders.hpp"
 #include "op/tensor_map.hpp"
 #include "ops/hopper.hpp"
+#include "ops/normed_linear.hpp"
 
 namespace opweld {
 namespace {
@@ -39,7 +41,7 @@ class Problem {
         taps_(product_.convolution ? (weight_.dim(2) * weight_.dim(3)).value() : 1),
         chunks_(taps_ * ceil_divide(channel_bytes_, chunk_bytes)),
         rows_(t, product_.convolution ? y_.dim(0) * y_.dim(2) * y_.dim(3)
-                                      : volume(leading(y_.shape(), 1))) {}
+                                      : volume(leading(x_.shape(), 1))) {}
 
   // All of a block's weights should be in place before its rows are, so few rows get many narrow
   // tiles, in one wave. `family` says which tilings this tactic has.
@@ -53,8 +55,7 @@ class Problem {
       if ((is_aside || family(tiling)) && (!best || cycles(tiling) < cycles(*best))) best = tiling;
     }
     if (!best || !family(*best)) return t_.guard(false);
-    const Dim blocks =
-        cdiv(rows_.most, best->rows) * ceil_divide(columns_, best->columns) * best->split;
+    const Dim blocks = tiles(*best) * best->split;
     t_.guard(blocks <= 2 * t_.multiprocessors());
     launch(*best, blocks);
   }
@@ -62,13 +63,59 @@ class Problem {
   void for_many_rows(std::int64_t widest) {
     if (widest > 128 && (columns_ % widest != 0)) return t_.guard(false);
     const Tiling tiling{128, std::min(widest, round_up(columns_, 16)), 1, true};
-    const Dim tiles = cdiv(rows_.most, tiling.rows) * ceil_divide(columns_, tiling.columns);
-    if (!rows_.is_counted())
-      t_.guard(2 * cdiv(rows_.most, 128) * ceil_divide(columns_, 128) > t_.multiprocessors());
-    launch(tiling, min(tiles, t_.multiprocessors()));
+    if (!rows_.is_counted()) {
+      t_.guard(has_many_rows());
+      // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
+      if (widest > 128) t_.guard(10 * busiest_columns(widest) <= 11 * busiest_columns(128));
+    }
+    launch_resident(tiling);
+  }
+
+  // Between few and many, where the other operators have a library's kernels.
+  void for_some_rows() {
+    t_.guard(!rows_.is_counted() && !has_many_rows());
+    launch_resident({64, std::min<std::int64_t>(64, round_up(columns_, 16)), 1, true});
   }
 
  private:
+  Dim tiles(const Tiling& tiling) const {
+    return cdiv(rows_.most, tiling.rows) * ceil_divide(columns_, tiling.columns);
+  }
+
+  Condition has_many_rows() const { return 2 * tiles({128, 128}) > t_.multiprocessors(); }
+
+  // The columns in all the tiles of the block that has the most.
+  Dim busiest_columns(std::int64_t width) const {
+    return cdiv(tiles({128, width}), t_.multiprocessors()) * width;
+  }
+
+  void launch_resident(const Tiling& tiling) const {
+    launch(tiling, min(tiles(tiling), t_.multiprocessors()));
+  }
+
+  bool has(const char* norm_input) const { return product_.is_normed && t_.input(norm_input); }
+  bool measures() const { return has("norm_weight"); }
+
+  std::int64_t spans_in(const char* moments) const {
+    return has(moments) ? t_.input(moments).dim(-1).value() / 2 : 0;
+  }
+
+  std::vector<Argument> norm_arguments() const {
+    std::vector<Argument> arguments;
+    const auto add = [&](const std::optional<TensorDesc>& tensor) {
+      if (tensor) t_.guard(tensor->aligned(16));
+      arguments.push_back(tensor ? *tensor : t_.on_device(0));
+    };
+    for (const char* name :
+         {"x_moments", "x_drift", "residual_moments", "residual_drift", "norm_weight"})
+      add(has(name) ? std::optional(t_.input(name)) : std::nullopt);
+    for (const char* name : {"weighted", "moments"})
+      add(measures() ? std::optional(t_.output(name)) : std::nullopt);
+    arguments.emplace_back(measures() ? t_.attr<float>("epsilon") : 0);
+    arguments.emplace_back(measures() && t_.attr<bool>("centred"));
+    return arguments;
+  }
+
   bool is_few(std::int64_t rows) const { return !one_wave(rows).empty(); }
 
   std::vector<Tiling> one_wave(std::int64_t rows) const {
@@ -82,7 +129,8 @@ class Problem {
           // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
           const bool can_split = height == 64 && chunks_ % split == 0 && chunks_ / split >= 3 &&
                                  run(tiling) >= 4 && 4 * blocks <= 3 * t_.multiprocessors();
-          if (blocks <= t_.multiprocessors() && (split == 1 || can_split))
+          if (blocks <= t_.multiprocessors() && (split == 1 || can_split) &&
+              (!measures() || 4 * run(tiling) == moment_span))
             fitting.push_back(tiling);
         }
       }
@@ -169,24 +217,27 @@ class Problem {
          {x_, weight_, bias, y_, product_.residual.value_or(y_), product_.scale.value_or(y_)})
       t_.guard(tensor.aligned(16));
     t_.guard(rows_.most < std::int64_t{1} << 30U);
+    std::vector<Argument> arguments = norm_arguments();
+    arguments.insert(arguments.begin(),
+        {x_map(tiling), weight_map(tiling), bias,
+              product_.residual ? *product_.residual : null,
+              product_.scale ? *product_.scale : null, !measures() || t_.attr<bool>("keeps_y") ? y_ : null, product_.output_factor, rows_.counted,
+              sizes});
     t_.kernel("hopper_product", x_.dtype() == i8 ? i32 : f32,
               bias             ? bias.dtype()
               : product_.scale ? f32
                                : x_.dtype(),
               y_.dtype(), activation_index(t_), product_.scale ? 1 + product_.scale->rank() : 0,
               product_.convolution.has_value(), tiling.strips(), tiling.columns, run(tiling),
-              tiling.groups(), tiling.alternate, chunks, stages, tiling.split)
+              tiling.groups(), tiling.alternate, chunks, stages, tiling.split, spans_in("x_moments"), spans_in("residual_moments"), measures())
         .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns}},
-                                  embedded::hopper_product_cu))
+                                  std::string(embedded::hopper_epilogue_cuh).append(embedded::hopper_product_cu)))
         .grid(blocks)
-        .block(128 * tiling.groups() + (tiling.strips() * tiling.columns > 256 ? 128 : 32))
+        .block(128 * tiling.groups() + (tiling.strips() * tiling.columns >= 256 ? 128 : 32))
         .cluster(static_cast<int>(tiling.split))
         .shared_bytes(stages * chunks * (tiling.rows + tiling.columns) * chunk_bytes + extra)
         .overlap_previous()
-        .args(x_map(tiling), weight_map(tiling), bias,
-              product_.residual ? *product_.residual : null,
-              product_.scale ? *product_.scale : null, y_, product_.output_factor, rows_.counted,
-              sizes);
+        .arg_list(arguments);
   }
 
   Tactic& t_;
@@ -214,9 +265,9 @@ bool suits_hopper(const Tactic& t) {
 }
 
 void add_hopper_tactics(const Declaration& op, HopperProduct (*describe)(Tactic&)) {
-  const auto add = [&](const char* name, auto method, auto argument) {
+  const auto add = [&](const char* name, auto method, auto... arguments) {
     op.cuda(name, [=](Tactic& t) {
-      suits_hopper(t) ? (Problem(t, describe(t)).*method)(argument) : t.guard(false);
+      suits_hopper(t) ? (Problem(t, describe(t)).*method)(arguments...) : t.guard(false);
     });
   };
   add(
@@ -230,6 +281,7 @@ void add_hopper_tactics(const Declaration& op, HopperProduct (*describe)(Tactic&
       +[](const Tiling& tiling) { return tiling.rows == 128; });
   add("hopper_many_192", &Problem::for_many_rows, 192);
   add("hopper_many_128", &Problem::for_many_rows, 128);
+  add("hopper_some", &Problem::for_some_rows);
 }
 
 }  // namespace opweld

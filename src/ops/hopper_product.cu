@@ -229,91 +229,8 @@ struct Sums {
   }
 };
 
-// For a narrow result, either GELU is x times a fast sigmoid of an odd polynomial.
-template <class Result, int Activation>
-float activated_for(float x) {
-  if (sizeof(Result) == 4 || Activation < 1) return activated<Activation>(x);
-  const float square = fminf(x * x, 50);
-  float inner = x * (Activation == 1 ? 0.797508f + square * (0.0370056f - 0.000351519f * square)
-                                     : 0.79788456f + 0.0356774f * square);
-  asm("tanh.approx.f32 %0, %0;" : "+f"(inner));
-  return 0.5f * x * inner + 0.5f * x;
-}
-
-// Sums of 16-bit operands start from the bias and the residual, and have 0 for `Scales`. The others
-// are scaled afterwards, by one number (1) or by one for each column (2).
-template <class Addend, class Result>
-struct Epilogue {
-  const Addend* bias;
-  const Addend* residual;
-  const float* scale;
-  Result* y;
-  float output_factor;
-  int rows, columns;
-  int row, column;  // The thread's first.
-
-  template <int Run, class Element>
-  static Vector<Element, Run> read(const Element* from, i64 offset, bool is_there) {
-    return from != nullptr && is_there ? load<Run>(from + offset) : Vector<Element, Run>{};
-  }
-
-  template <class T, bool Adds>
-  void start(Sums<T, float>& sums) const {
-#pragma unroll
-    for (int piece = 0; piece < T::pieces; ++piece) {
-      const int r = row + sums.row(piece), c = column + sums.column(piece);
-      const auto shifts = read<T::run>(bias, c, T::owns(piece) && c < columns);
-      const auto added = read<T::run>(residual, i64(r) * columns + c,
-                                      Adds && T::owns(piece) && r < rows && c < columns);
-#pragma unroll
-      for (int i = 0; i < T::run; ++i)
-        sums.at(piece, i) = Adds ? float(shifts[i]) + float(added[i]) : float(shifts[i]);
-    }
-  }
-
-  template <int Scales, class T, class Number>
-  Sums<T, float> scaled(Sums<T, Number>& sums) const {
-    Sums<T, float> result;
-    const float only = *scale;
-#pragma unroll
-    for (int piece = 0; piece < T::pieces; ++piece) {
-      const int c = column + sums.column(piece);
-      const auto shifts = read<T::run>(bias, c, c < columns);
-      const auto scales = read<T::run>(scale, c, Scales == 2 && c < columns);
-#pragma unroll
-      for (int i = 0; i < T::run; ++i)
-        result.at(piece, i) = sums.at(piece, i) * (Scales == 2 ? scales[i] : only) + shifts[i];
-    }
-    return result;
-  }
-
-  template <int Activation, class T>
-  void finish(Sums<T, float> sums) const {
-#pragma unroll
-    for (int piece = 0; piece < T::pieces; ++piece) {
-      if (!T::owns(piece)) continue;
-      const auto value = [&](int i) {
-        return activated_for<Result, Activation>(sums.at(piece, i)) *
-               (sizeof(Result) == 1 ? output_factor : 1);
-      };
-      Vector<Result, T::run> result;
-#pragma unroll
-      for (int i = 0; i < T::run; i += 2) {
-        if constexpr (sizeof(Result) == 4) {
-          result[i] = value(i), result[i + 1] = value(i + 1);
-        } else {
-          const u32 pair = pack_pair<Result>(value(i), value(i + 1));
-          memcpy(&result[i], &pair, 2 * sizeof(Result));
-        }
-      }
-      const int r = row + sums.row(piece), c = column + sums.column(piece);
-      if (r < rows && c < columns) store(y + i64(r) * columns + c, result);
-    }
-  }
-};
-
-template <class T, class Sum, int Activation, int Scales, class Addend, class Result>
-void multiply(Epilogue<Addend, Result> epilogue, Tiles<T> tiles, int group) {
+template <class T, class Sum, int Activation, int Scales, class Epilogue>
+void multiply(Epilogue epilogue, Tiles<T> tiles, int group) {
   const int steps = tiles.sizes.steps;
   const int group_row = T::alternate ? 0 : group * T::strips * 64;
   Ring<T> ring;
@@ -324,16 +241,14 @@ void multiply(Epilogue<Addend, Result> epilogue, Tiles<T> tiles, int group) {
   };
   locate();
   if (T::alternate && group == 1) ring.skip(steps);
-  const int warmed = tiles.span(tiles.first) * 4 * T::run + 8 * threadIdx.x;
-  if (epilogue.bias != nullptr && 8 * threadIdx.x < T::columns && warmed < epilogue.columns)
-    prefetch(epilogue.bias + warmed);
+  epilogue.prefetch_columns(tiles.span(tiles.first) * 4 * T::run);
 
   for (const u32 count = tiles.await_count(); tile < count; locate()) {
     epilogue.rows = tiles.rows;
     Sums<T, Sum> sums{};
     if constexpr (Scales == 0)
-      epilogue.residual != nullptr ? epilogue.template start<T, true>(sums)
-                                   : epilogue.template start<T, false>(sums);
+      epilogue.residual != nullptr ? epilogue.template start<true>(sums)
+                                   : epilogue.template start<false>(sums);
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
     if (T::alternate && tile != tiles.first)
@@ -350,20 +265,20 @@ void multiply(Epilogue<Addend, Result> epilogue, Tiles<T> tiles, int group) {
   }
 }
 
-// With more than 128 sums in a thread, the feeder is in a whole group, which gives up its
+// With 128 sums or more in a thread, the feeder is in a whole group, which gives up its
 // registers.
 template <class Sum, class Addend, class Result, int Activation, int Scales, bool Windows,
           int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
-          int Split>
-__global__ __launch_bounds__(128 * Groups + (Strips * Columns > 256 ? 128 : 32),
-                             1) void hopper_product(const __grid_constant__ TensorMap x,
-                                                    const __grid_constant__ TensorMap weight,
-                                                    const Addend* bias, const Addend* residual,
-                                                    const float* scale, Result* y,
-                                                    float output_factor, const void* counted_rows,
-                                                    const __grid_constant__ Sizes sizes) {
+          int Split, int XSpans, int ResidualSpans, bool Measures>
+__global__ __launch_bounds__(128 * Groups + (Strips * Columns >= 256 ? 128 : 32), 1) void
+hopper_product(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight,
+               const Addend* bias, const Addend* residual, const float* scale, Result* y,
+               float output_factor, const void* counted_rows, const __grid_constant__ Sizes sizes,
+               const float* x_moments, const Addend* x_drift, const float* residual_moments,
+               const Addend* residual_drift, const Addend* norm_weight, Addend* weighted,
+               float* moments, float epsilon, bool centred) {
   using T = Tiling<Strips, Columns, Run, Groups, Alternate, Chunks, Stages, Split>;
-  constexpr bool is_wide = Strips * Columns > 256;
+  constexpr bool is_wide = Strips * Columns >= 256;
   const Ring<T> ring;
   if (threadIdx.x <= 2 * Stages) {
     ring.barrier(threadIdx.x).initialize(threadIdx.x / Stages == 1 ? 4 * T::readers : 1);
@@ -381,8 +296,11 @@ __global__ __launch_bounds__(128 * Groups + (Strips * Columns > 256 ? 128 : 32),
     if (threadIdx.x == 128 * Groups) feed<T, Windows>(x, weight, {sizes, counted_rows});
   } else {
     if constexpr (is_wide) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    using N = Norms<Addend, XSpans, ResidualSpans, Measures>;
+    const N norms{x_moments, x_drift, residual_moments, residual_drift, norm_weight, weighted,
+                  moments, epsilon, centred};
     multiply<T, Sum, Activation, Scales>(
-        Epilogue<Addend, Result>{bias, residual, scale, y, output_factor, 0, int(sizes.columns)},
+        Epilogue<T, Addend, Result, N>{bias, residual, scale, y, output_factor, norms, 0, int(sizes.columns)},
         {sizes, counted_rows}, group);
   }
 }

@@ -13,6 +13,8 @@ struct HopperProduct {
   double output_factor = 1;
   /// With one, the tensors must have been arranged channels-last.
   std::optional<Convolution> convolution;
+  /// Whether the operator is `normed_linear`.
+  bool is_normed = false;
 };
 
 /// Adds the tactics, whose names start with `hopper`.

@@ -8,10 +8,9 @@ namespace {
 
 void shapes(Signature& s) {
   const TensorDesc x = s.input("x");
-  linear_shapes(s, x.dtype());
+  const Shape shape = linear_shape(s, x.dtype());
+  s.output("y", x.dtype(), shape);
   if (const TensorDesc residual = s.input("residual")) {
-    Shape shape = x.shape();
-    shape.back() = s.input("weight").dim(0);
     s.require(residual.shape() == shape && residual.dtype() == x.dtype(),
               "residual must have the type and shape of the result of x and weight");
   }

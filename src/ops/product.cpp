@@ -84,7 +84,7 @@ void TiledProduct::launch(Tactic& t) const {
             y, output_factor, count.counted, sizes, batch, a.batch_strides, b.batch_strides);
 }
 
-void linear_shapes(Signature& s, DType result) {
+Shape linear_shape(Signature& s, DType result) {
   const TensorDesc x = s.input("x");
   const TensorDesc weight = s.input("weight");
   activation_index(s);
@@ -98,7 +98,7 @@ void linear_shapes(Signature& s, DType result) {
   }
   Shape shape = x.shape();
   shape.back() = weight.dim(0);
-  s.output("y", result, shape);
+  return shape;
 }
 
 GpuProduct describe_linear(const Call& call) {

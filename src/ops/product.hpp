@@ -63,7 +63,7 @@ struct TiledProduct {
 };
 
 /// For `linear` and `quantized_linear`, whose inputs start with x, weight and bias.
-void linear_shapes(Signature& s, DType result);
+Shape linear_shape(Signature& s, DType result);
 GpuProduct describe_linear(const Call& call);
 /// Gives it to cuBLASLt, unless that would wait for a count of rows that another tactic need not.
 void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuProduct(const Call&)> describe);

@@ -69,7 +69,7 @@ double output_factor(const Arguments& arguments) {
 void product_shapes(Signature& s) {
   const DType to = type_among(s.attr<std::string>("to"), {f32, f16, bf16, f8e4m3});
   s.require(to == f8e4m3 || output_factor(s) == 1, "output_scale is for a result of f8e4m3");
-  linear_shapes(s, to);
+  s.output("y", to, linear_shape(s, to));
   const TensorDesc scale = s.input("scale");
   s.require(scale.rank() == 0 || scale.shape() == Shape{s.input("weight").dim(0)},
             "scale must be one number, or one for each row of weight");

@@ -3,6 +3,7 @@
 #include "op/cases.hpp"
 #include "op/plumbing.hpp"
 #include "op/scheduler.hpp"
+#include "ops/normed_linear.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
@@ -31,7 +32,9 @@ INSTANTIATE_TEST_SUITE_P(, BuiltinKernels, testing::Values(80, 86, 89, 90, 100, 
 TEST_P(BuiltinKernels, CompileWithNoGpu) {
   if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   std::size_t turn = GetParam();
-  for (const Operator& op : builtins().operators()) {
+  std::vector<Operator> operators = builtins().operators();
+  if (GetParam() == 90) operators.emplace_back(normed_linear());
+  for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());
     std::size_t images = 0;
     for (const Example& example : op.definition()->schema().examples) {

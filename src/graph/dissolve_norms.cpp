@@ -1,0 +1,217 @@
+// With few rows, a norm's kernel costs half as much as a product's, nearly all of it in starting.
+// A norm leaves its work to the products around it, as normed_linear.hpp has it, unless
+// - no product makes its input, or anything but a product's input or residual reads it;
+// - one of them has many rows at the typical shapes, where the kernel costs less than the sharing;
+// - one of them has computed weights, or a tensor in the caller's memory, which may be unaligned.
+#include <algorithm>
+#include <set>
+
+#include "graph/fusion.hpp"
+#include "graph/passes.hpp"
+#include "ops/normed_linear.hpp"
+
+namespace opweld {
+namespace {
+
+using Node = GraphData::Node;
+
+enum Input : std::size_t {
+  x,
+  weight,
+  bias,
+  residual,
+  x_moments,
+  x_drift,
+  residual_moments,
+  residual_drift,
+  norm_weight,
+  input_count
+};
+
+class Dissolver {
+ public:
+  Dissolver(GraphData& graph, const Target& target) : graph_(graph), target_(target) {
+    for (Node& node : graph.nodes) {
+      for (const int input : node.inputs) readers_[input].insert(&node);
+      for (const int output : node.outputs) sources_[output] = &node;
+    }
+    for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+      for (const GraphData::Port& port : *ports) ports_.insert(port.value);
+    }
+  }
+
+  void run() {
+    std::vector<Node*> norms;
+    for (Node& node : graph_.nodes) {
+      if (node.is("linear") && can_share(node)) sharers_.insert(&node);
+      if (!node.is("layer_norm") && !node.is("rms_norm")) continue;
+      if (find_source(node)) norms.push_back(&node);
+    }
+    for (Node* norm : norms) {
+      if (can_dissolve(*norm)) dissolve(*norm);
+    }
+  }
+
+ private:
+  bool has_constant_weights(const Node& node) const {
+    return graph_.values[node.inputs[weight]].is_constant() &&
+           (node.inputs[bias] < 0 || graph_.values[node.inputs[bias]].is_constant());
+  }
+
+  bool is_aligned(int value) const {
+    if (ports_.contains(value)) return false;
+    if (!sources_.contains(value)) return true;
+    const Node& source = *sources_.at(value);
+    if (source.is("reshape") || source.is("transpose")) return is_aligned(source.inputs[0]);
+    const Schema& schema = source.definition->schema();
+    const auto position = std::ranges::find(source.outputs, value) - source.outputs.begin();
+    return schema.aliased_input(position) < 0 && !is_view(graph_, source, target_);
+  }
+
+  bool has_few_rows(const Node& product) const try {
+    return std::ranges::any_of(tactics_of(graph_, product, target_), [&](const auto& tactic) {
+      return tactic.name.starts_with("hopper_few") && tactic.guard.evaluate(graph_.typical);
+    });
+  } catch (const Error&) {
+    // Their number depends on the data.
+    return false;
+  }
+
+  bool can_share(const Node& product) const {
+    return has_constant_weights(product) && has_few_rows(product) &&
+           is_aligned(product.inputs[x]) && is_aligned(product.inputs[residual]) &&
+           is_aligned(product.outputs[0]);
+  }
+
+  Node* source_of(int value) const { return sources_.contains(value) ? sources_.at(value) : nullptr; }
+
+  // Whether the product that makes `value` could add `addend` to it.
+  bool can_add(int value, int addend) {
+    const Node* product = source_of(value);
+    const Node* other = source_of(addend);
+    return readers_[value].size() == 1 && product->inputs[residual] < 0 &&
+           product->attributes.at("activation") == Attribute("none") && is_aligned(addend) &&
+           (other == nullptr || other < product) &&
+           identical(graph_.values[value].operand.shape, graph_.values[addend].operand.shape);
+  }
+
+  // Whether a product could make all that a norm reads. Its result is then the norm's x.
+  bool find_source(Node& norm) {
+    int& value = norm.inputs[x];
+    int& addend = norm.inputs[residual];
+    const auto fits = [&](int first, int second) {
+      return sharers_.contains(source_of(first)) && (second < 0 || can_add(first, second));
+    };
+    if (fits(addend, value)) std::swap(value, addend);
+    if (!fits(value, addend)) return false;
+    if (addend >= 0) takers_[&norm] = source_of(value);
+    return true;
+  }
+
+  bool can_dissolve(const Node& norm) {
+    const auto shares = [&](Node* node) {
+      return sharers_.contains(node) || (takers_.contains(node) && has_constant_weights(*node));
+    };
+    return !measuring_.contains(source_of(norm.inputs[x])) && has_constant_weights(norm) &&
+           has_moments(graph_.values[norm.outputs[0]].operand.shape.back().value()) &&
+           !ports_.contains(norm.outputs[0]) &&
+           std::ranges::all_of(readers_[norm.outputs[0]], shares);
+  }
+
+  // The product that takes over a norm's residual; any other node as it is.
+  Node& with_residual(Node& node) {
+    if (!takers_.contains(&node)) return node;
+    if (node.inputs[residual] >= 0)
+      takers_[&node]->inputs[residual] = std::exchange(node.inputs[residual], -1);
+    return *takers_[&node];
+  }
+
+  Node& normed(Node& product) {
+    if (product.is("linear")) {
+      product.definition = normed_linear();
+      product.inputs.resize(input_count, -1);
+      product.attributes.erase("tf32");
+    }
+    return product;
+  }
+
+  std::vector<float> numbers(int value, std::int64_t count) const {
+    return value < 0 ? std::vector<float>(count) : tensor_of(graph_.values[value]).to_vector<float>();
+  }
+
+  int constant(const Node& product, const char* name, const std::vector<float>& values) {
+    return graph_.add_value(constant_of(Tensor::of({std::ssize(values)}, values),
+                                        graph_.values[product.inputs[weight]].operand.dtype,
+                                        layer_of(product) + name));
+  }
+
+  // The norm's weight and bias, through the product's weight.
+  void read_as_x(Node& product, const Node& norm, std::vector<float>& shifts) {
+    const std::int64_t depth = graph_.values[product.inputs[weight]].operand.shape[1].value();
+    const std::vector<float> matrix = numbers(product.inputs[weight], 0);
+    const std::vector<float> factors = numbers(norm.inputs[weight], depth);
+    const std::vector<float> addends = numbers(norm.inputs[bias], depth);
+    std::vector<float> drifts(shifts.size());
+    for (std::int64_t row = 0; row < std::ssize(shifts); ++row) {
+      double drift = 0;
+      double shift = shifts[row];
+      for (std::int64_t i = 0; i < depth; ++i) {
+        drift += matrix[row * depth + i] * factors[i];
+        shift += matrix[row * depth + i] * addends[i];
+      }
+      drifts[row] = static_cast<float>(drift);
+      shifts[row] = static_cast<float>(shift);
+    }
+    product.inputs[x_drift] = constant(product, ".drift", drifts);
+  }
+
+  void read_as_residual(Node& product, const Node& norm, std::vector<float>& shifts) const {
+    const std::vector<float> addends = numbers(norm.inputs[bias], std::ssize(shifts));
+    std::ranges::transform(shifts, addends, shifts.begin(), std::plus<>());
+    product.inputs[residual_drift] = norm.inputs[weight];
+  }
+
+  void dissolve(Node& norm) {
+    with_residual(norm);
+    Node& source = normed(*source_of(norm.inputs[x]));
+    measuring_.insert(&source);
+    source.inputs[norm_weight] = norm.inputs[weight];
+    source.attributes["epsilon"] = norm.attributes.at("epsilon");
+    source.attributes["centred"] = norm.is("layer_norm");
+    source.attributes["keeps_y"] = readers_[norm.inputs[x]].size() > 1;
+    graph_.resolve(source);
+
+    for (Node* reader : readers_[norm.outputs[0]]) {
+      Node& product = normed(with_residual(*reader));
+      std::vector<float> shifts = numbers(
+          product.inputs[bias], graph_.values[product.inputs[weight]].operand.shape[0].value());
+      for (const Input input : {x, residual}) {
+        if (product.inputs[input] != norm.outputs[0]) continue;
+        product.inputs[input] = source.outputs[1];
+        product.inputs[input == x ? x_moments : residual_moments] = source.outputs[2];
+        input == x ? read_as_x(product, norm, shifts) : read_as_residual(product, norm, shifts);
+      }
+      product.inputs[bias] = constant(product, ".bias", shifts);
+      graph_.resolve(product);
+    }
+  }
+
+  GraphData& graph_;
+  const Target& target_;
+  std::map<int, std::set<Node*>> readers_;
+  std::map<int, Node*> sources_;
+  std::set<int> ports_;
+  std::set<Node*> sharers_;    ///< The products that can take a part.
+  std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.
+  std::set<Node*> measuring_;  ///< The products that have a norm after them already.
+};
+
+}  // namespace
+
+void dissolve_norms(GraphData& graph, const Target& target) {
+  if (target.architecture != 90) return;
+  Dissolver(graph, target).run();
+  prune(graph);
+}
+
+}  // namespace opweld

@@ -1,0 +1,143 @@
+#include "ops/normed_linear.hpp"
+
+#include <cmath>
+
+#include "core/version.hpp"
+#include "ops/builtins.hpp"
+#include "ops/hopper_product.hpp"
+
+namespace opweld {
+namespace {
+
+void shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const Shape shape = linear_shape(s, x.dtype());
+  const bool measures = static_cast<bool>(s.input("norm_weight"));
+  Shape moments = shape;
+  moments.back() = 2 * (shape.back() / moment_span);
+  s.output("y", x.dtype(), s.attr<bool>("keeps_y") ? shape : Shape{0});
+  s.output("weighted", x.dtype(), measures ? shape : Shape{0});
+  s.output("moments", f32, measures ? moments : Shape{0});
+}
+
+std::vector<float> row_of(const Call& call, const char* name, std::int64_t row = 0) {
+  if (call.count(name) == 0) return {};
+  const View& view = call.input(name);
+  std::vector<float> values(view.dim(-1));
+  convert_run({values.data(), f32}, {element_at(view, row * view.dim(-1)), view.dtype},
+              view.dim(-1));
+  return values;
+}
+
+void correct(std::vector<float>& values, const std::vector<float>& moments,
+             const std::vector<float>& drift) {
+  if (moments.empty()) return;
+  double mean = 0;
+  double square = 0;
+  for (std::size_t i = 0; i < moments.size(); i += 2) {
+    mean += 2.0 * moments[i] / static_cast<double>(moments.size());
+    square += 2.0 * moments[i + 1] / static_cast<double>(moments.size());
+  }
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<float>((values[i] - mean * drift[i]) / std::sqrt(square - mean * mean));
+}
+
+void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
+  const std::vector<float> weight = row_of(call, "norm_weight");
+  for (std::int64_t first = 0; first < std::ssize(weight); first += moment_span) {
+    const std::int64_t start = row * std::ssize(y) + first;
+    double sum = 0;
+    double squares = 0;
+    for (std::int64_t i = 0; i < moment_span; ++i) {
+      sum += y[first + i];
+      squares += y[first + i] * y[first + i];
+      call.output("weighted").set(start + i, y[first + i] * weight[first + i]);
+    }
+    float* pair = call.output("moments").as<float>() + start / moment_span * 2;
+    pair[0] = static_cast<float>(call.attr<bool>("centred") ? sum / moment_span : 0);
+    pair[1] = static_cast<float>(squares / moment_span) + call.attr<float>("epsilon");
+  }
+}
+
+// No engine runs this. It is what the kernel and the pass are tested by.
+void reference(const Call& call, const Activator& activate) {
+  const View& weight = call.input("weight");
+  const std::int64_t columns = weight.dim(0);
+  const std::int64_t depth = weight.dim(1);
+  std::vector<float> scratch[3];
+  const Floats w = Floats(weight, 0, columns, depth, depth, scratch[0]).load();
+  for (std::int64_t row = 0; row < call.input("x").size() / depth; ++row) {
+    std::vector<float> y(columns);
+    multiply_plainly({1, columns, depth, true},
+                     Floats(call.input("x"), row * depth, 1, depth, depth, scratch[1]).load(), w,
+                     Floats({y.data()}, 0, 1, columns, columns, scratch[2]));
+    correct(y, row_of(call, "x_moments", row), row_of(call, "x_drift"));
+    std::vector<float> residual = row_of(call, "residual", row);
+    correct(residual, row_of(call, "residual_moments", row), row_of(call, "residual_drift"));
+    for (const std::vector<float>& addend : {residual, row_of(call, "bias")})
+      std::transform(addend.begin(), addend.end(), y.begin(), y.begin(), std::plus<>());
+    activate(y.data(), columns);
+    if (const View& to = call.output("y"); to.size() > 0)
+      convert_run({element_at(to, row * columns), to.dtype}, {y.data(), f32}, columns);
+    measure(call, row, y);
+  }
+}
+
+void add_examples(const Declaration& op) {
+  // Any such moments have a positive variance.
+  const auto moments = [](const char* name, const Dim& rows, std::int64_t width) {
+    return ExampleInput{name, {rows, 2 * width / moment_span}, 0.2, 0.4};
+  };
+  for (const Dim& rows : {some("rows", 70), some("more", 700, 600), some("many", 4400, 4300)}) {
+    const std::int64_t depth = rows.max() < 100 ? 768 : 64;
+    const ExampleInput x{"x", {rows, depth}};
+    const ExampleInput weight{"weight", {192, depth}, -0.1, 0.1};
+    op.example({x, weight, {"bias", {192}}, moments("x_moments", rows, depth), {"x_drift", {192}}},
+               {{"activation", "gelu"}})
+        .example({x,
+                  weight,
+                  {"residual", {rows, 192}},
+                  moments("residual_moments", rows, 192),
+                  {"residual_drift", {192}},
+                  {"norm_weight", {192}}},
+                 {{"epsilon", 0.1}, {"keeps_y", depth == 64}, {"centred", depth != 64}});
+  }
+}
+
+void declare(PackBuilder& pack) {
+  const std::vector<DType> halves{f16, bf16};
+  const Declaration op = pack.op("normed_linear");
+  op.input("x", halves)
+      .input("weight", halves)
+      .optional_input("bias", halves)
+      .optional_input("residual", halves)
+      .optional_input("x_moments", {f32})
+      .optional_input("x_drift", halves)
+      .optional_input("residual_moments", {f32})
+      .optional_input("residual_drift", halves)
+      .optional_input("norm_weight", halves)
+      .attr<std::string>("activation", "none")
+      .attr<float>("epsilon", 0)
+      .attr<bool>("centred", true)
+      .attr<bool>("keeps_y", true)
+      .output("y")
+      .output("weighted")
+      .output("moments")
+      .shapes(shapes)
+      .cpu("reference", [](Tactic& t) {
+        t.callback([activate = Activator(t)](const Call& call) { reference(call, activate); });
+      });
+  add_hopper_tactics(op, [](Tactic& t) {
+    return HopperProduct{.residual = t.input("residual"), .is_normed = true};
+  });
+  add_examples(op);
+}
+
+}  // namespace
+
+const DefinitionPointer& normed_linear() {
+  static const auto declared = declare_operators("opweld", declare, std::string(source_digest()));
+  return declared[0];
+}
+
+}  // namespace opweld

@@ -70,7 +70,7 @@ class Dissolver {
 
   bool has_few_rows(const Node& product) const try {
     return std::ranges::any_of(tactics_of(graph_, product, target_), [&](const auto& tactic) {
-      return tactic.name.starts_with("hopper_few") && tactic.guard.evaluate(graph_.typical);
+      return tactic.name == "hopper_few" && tactic.guard.evaluate(graph_.typical);
     });
   } catch (const Error&) {
     // Their number depends on the data.
@@ -83,7 +83,9 @@ class Dissolver {
            is_aligned(product.outputs[0]);
   }
 
-  Node* source_of(int value) const { return sources_.contains(value) ? sources_.at(value) : nullptr; }
+  Node* source_of(int value) const {
+    return sources_.contains(value) ? sources_.at(value) : nullptr;
+  }
 
   // Whether the product that makes `value` could add `addend` to it.
   bool can_add(int value, int addend) {
@@ -136,7 +138,8 @@ class Dissolver {
   }
 
   std::vector<float> numbers(int value, std::int64_t count) const {
-    return value < 0 ? std::vector<float>(count) : tensor_of(graph_.values[value]).to_vector<float>();
+    return value < 0 ? std::vector<float>(count)
+                     : tensor_of(graph_.values[value]).to_vector<float>();
   }
 
   int constant(const Node& product, const char* name, const std::vector<float>& values) {
@@ -201,9 +204,9 @@ class Dissolver {
   std::map<int, std::set<Node*>> readers_;
   std::map<int, Node*> sources_;
   std::set<int> ports_;
-  std::set<Node*> sharers_;    ///< The products that can take a part.
+  std::set<Node*> sharers_;        ///< The products that can take a part.
   std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.
-  std::set<Node*> measuring_;  ///< The products that have a norm after them already.
+  std::set<Node*> measuring_;      ///< The products that have a norm after them already.
 };
 
 }  // namespace

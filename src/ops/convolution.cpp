@@ -125,7 +125,7 @@ void declare_convolution(PackBuilder& pack) {
   });
   op.example({x(8), weight({16, 8, 3, 2}), {"bias", {16}}},
              {{"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {1, 2}}})
-      .example({{"x", {1, 8, some("many", 70, 68), 63}}, weight({192, 8, 1, 1})})
+      .example({{"x", {1, 8, some("many", 137, 135), 63}}, weight({192, 8, 1, 1})})
       .example(
           {x(40), weight({88, 40, 3, 3}), {"bias", {88}}, {"residual", {batch, 88, height, 9}}},
           {{"padding", Axes{1}}, {"activation", "relu"}})

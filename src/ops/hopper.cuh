@@ -34,6 +34,14 @@ struct Barrier {
   }
 };
 
+// True in one lane of the warp. Unlike a test of the index, it lets ptxas know that.
+bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
 void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 void synchronize_cluster() {

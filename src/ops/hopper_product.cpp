@@ -43,38 +43,30 @@ class Problem {
         rows_(t, product_.convolution ? y_.dim(0) * y_.dim(2) * y_.dim(3)
                                       : volume(leading(x_.shape(), 1))) {}
 
-  // All of a block's weights should be in place before its rows are, so few rows get many narrow
-  // tiles, in one wave. `family` says which tilings this tactic has.
-  void for_few_rows(bool (*family)(const Tiling&)) {
-    // An engine for many rows still gets the one tiling that suits a few.
-    const bool is_aside = !is_few(typical_value(t_, rows_.exact));
-    const std::int64_t rows =
-        is_aside ? 256 : std::max<std::int64_t>(typical_value(t_, rows_.exact), 1);
-    std::optional<Tiling> best;
-    for (const Tiling& tiling : one_wave(rows)) {
-      if ((is_aside || family(tiling)) && (!best || cycles(tiling) < cycles(*best))) best = tiling;
-    }
-    if (!best || !family(*best)) return t_.guard(false);
-    const Dim blocks = tiles(*best) * best->split;
-    t_.guard(blocks <= 2 * t_.multiprocessors());
-    launch(*best, blocks);
+  // Timed alone, small tilings rank otherwise than in a chain of different kernels. So `cycles`
+  // chooses one for the typical rows, and the next two tactics leave those rows to it.
+  void for_few_rows() { launch_in_one_wave(typical_rows()); }
+
+  void for_256_rows() {
+    t_.guard(exceeds_few());
+    launch_in_one_wave(256);
+  }
+
+  void for_some_rows() {
+    t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
+    launch({64, std::min<std::int64_t>(96, round_up(columns_, 16)), 1, true});
   }
 
   void for_many_rows(std::int64_t widest) {
-    if (widest > 128 && (columns_ % widest != 0)) return t_.guard(false);
+    // Wide tiles leave no registers for a norm's moments.
+    if (widest > 128 && (columns_ % widest != 0 || measures())) return t_.guard(false);
     const Tiling tiling{128, std::min(widest, round_up(columns_, 16)), 1, true};
     if (!rows_.is_counted()) {
       t_.guard(has_many_rows());
       // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
       if (widest > 128) t_.guard(10 * busiest_columns(widest) <= 11 * busiest_columns(128));
     }
-    launch_resident(tiling);
-  }
-
-  // Between few and many, where the other operators have a library's kernels.
-  void for_some_rows() {
-    t_.guard(!rows_.is_counted() && !has_many_rows());
-    launch_resident({64, std::min<std::int64_t>(64, round_up(columns_, 16)), 1, true});
+    launch(tiling);
   }
 
  private:
@@ -87,10 +79,6 @@ class Problem {
   // The columns in all the tiles of the block that has the most.
   Dim busiest_columns(std::int64_t width) const {
     return cdiv(tiles({128, width}), t_.multiprocessors()) * width;
-  }
-
-  void launch_resident(const Tiling& tiling) const {
-    launch(tiling, min(tiles(tiling), t_.multiprocessors()));
   }
 
   bool has(const char* norm_input) const { return product_.is_normed && t_.input(norm_input); }
@@ -116,10 +104,25 @@ class Problem {
     return arguments;
   }
 
-  bool is_few(std::int64_t rows) const { return !one_wave(rows).empty(); }
+  std::int64_t typical_rows() const {
+    return std::max<std::int64_t>(typical_value(t_, rows_.exact), 1);
+  }
 
-  std::vector<Tiling> one_wave(std::int64_t rows) const {
-    std::vector<Tiling> fitting;
+  Condition exceeds_few() const {
+    return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
+  }
+
+  void launch_in_one_wave(std::int64_t rows) const {
+    const std::optional<Tiling> tiling = best_in_one_wave(rows);
+    if (!tiling) return t_.guard(false);
+    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors());
+    launch(*tiling);
+  }
+
+  // All of a block's weights should be in place before its rows are, so few rows get many narrow
+  // tiles.
+  std::optional<Tiling> best_in_one_wave(std::int64_t rows) const {
+    std::optional<Tiling> best;
     for (const std::int64_t height : {64, 128}) {
       for (const std::int64_t width : {16, 32, 48, 64, 96, 128}) {
         for (const std::int64_t split : {1, 2, 4, 8}) {
@@ -128,14 +131,16 @@ class Problem {
               ceil_divide(rows, height) * ceil_divide(columns_, width) * split;
           // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
           const bool can_split = height == 64 && chunks_ % split == 0 && chunks_ / split >= 3 &&
-                                 run(tiling) >= 4 && 4 * blocks <= 3 * t_.multiprocessors();
+                                 run(tiling) >= 4 && pieces(tiling) % split == 0 &&
+                                 4 * blocks <= 3 * t_.multiprocessors();
           if (blocks <= t_.multiprocessors() && (split == 1 || can_split) &&
-              (!measures() || 4 * run(tiling) == moment_span))
-            fitting.push_back(tiling);
+              (!measures() || 4 * run(tiling) == moment_span) &&
+              (!best || cycles(tiling) < cycles(*best)))
+            best = tiling;
         }
       }
     }
-    return fitting;
+    return best;
   }
 
   // A rough time for a block, fitted on an H100 with the kernels in a chain. The tensor cores and
@@ -157,6 +162,8 @@ class Problem {
     const std::int64_t both = tiling.columns | columns_;
     return both % 32 == 0 ? 8 : both % 16 == 0 ? 4 : 2;
   }
+
+  std::int64_t pieces(const Tiling& tiling) const { return 2 * tiling.columns / (4 * run(tiling)); }
 
   Argument x_map(const Tiling& tiling) const {
     if (!product_.convolution)
@@ -187,12 +194,10 @@ class Problem {
         .of(weight_);
   }
 
-  void launch(const Tiling& tiling, const Dim& blocks) const {
+  void launch(const Tiling& tiling) const {
     const std::int64_t own = chunks_ / tiling.split;
-    const std::int64_t pieces = 2 * tiling.columns / (4 * run(tiling));
-    const std::int64_t extra = barrier_bytes + (tiling.split - 1) *
-                                                   ceil_divide(pieces, tiling.split) * 128 *
-                                                   run(tiling) * 4;
+    const std::int64_t extra =
+        barrier_bytes + (tiling.split - 1) * pieces(tiling) / tiling.split * 128 * run(tiling) * 4;
     const std::int64_t room =
         (shared_limit() - extra) / ((tiling.rows + tiling.columns) * chunk_bytes);
     // Wider stages mean fewer waits, which is what a short kernel's time goes on.
@@ -217,22 +222,27 @@ class Problem {
          {x_, weight_, bias, y_, product_.residual.value_or(y_), product_.scale.value_or(y_)})
       t_.guard(tensor.aligned(16));
     t_.guard(rows_.most < std::int64_t{1} << 30U);
+    const bool adds = product_.residual && *product_.residual;
     std::vector<Argument> arguments = norm_arguments();
     arguments.insert(arguments.begin(),
-        {x_map(tiling), weight_map(tiling), bias,
-              product_.residual ? *product_.residual : null,
-              product_.scale ? *product_.scale : null, !measures() || t_.attr<bool>("keeps_y") ? y_ : null, product_.output_factor, rows_.counted,
-              sizes});
+                     {x_map(tiling), weight_map(tiling), sizes, rows_.counted, bias,
+                      adds ? *product_.residual : null, product_.scale ? *product_.scale : null, y_,
+                      product_.output_factor});
     t_.kernel("hopper_product", x_.dtype() == i8 ? i32 : f32,
               bias             ? bias.dtype()
               : product_.scale ? f32
                                : x_.dtype(),
-              y_.dtype(), activation_index(t_), product_.scale ? 1 + product_.scale->rank() : 0,
-              product_.convolution.has_value(), tiling.strips(), tiling.columns, run(tiling),
-              tiling.groups(), tiling.alternate, chunks, stages, tiling.split, spans_in("x_moments"), spans_in("residual_moments"), measures())
-        .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns}},
-                                  std::string(embedded::hopper_epilogue_cuh).append(embedded::hopper_product_cu)))
-        .grid(blocks)
+              y_.dtype(), product_.convolution.has_value(), tiling.strips(), tiling.columns,
+              run(tiling), tiling.groups(), tiling.alternate, chunks, stages, tiling.split,
+              activation_index(t_), product_.scale ? 1 + product_.scale->rank() : 0,
+              static_cast<bool>(bias), adds, columns_ % tiling.columns != 0, spans_in("x_moments"),
+              spans_in("residual_moments"), measures(), !measures() || t_.attr<bool>("keeps_y"))
+        .source(with_hopper_parts(
+            {{"multiply_add", x_.dtype(), tiling.columns}},
+            std::string(embedded::hopper_epilogue_cuh).append(embedded::hopper_product_cu)))
+        .grid(tiling.alternate ? min(tiles(tiling), t_.multiprocessors())
+                               : ceil_divide(columns_, tiling.columns) * tiling.split,
+              tiling.alternate ? 1 : cdiv(rows_.most, tiling.rows))
         .block(128 * tiling.groups() + (tiling.strips() * tiling.columns >= 256 ? 128 : 32))
         .cluster(static_cast<int>(tiling.split))
         .shared_bytes(stages * chunks * (tiling.rows + tiling.columns) * chunk_bytes + extra)
@@ -270,18 +280,11 @@ void add_hopper_tactics(const Declaration& op, HopperProduct (*describe)(Tactic&
       suits_hopper(t) ? (Problem(t, describe(t)).*method)(arguments...) : t.guard(false);
     });
   };
-  add(
-      "hopper_few_64", &Problem::for_few_rows,
-      +[](const Tiling& tiling) { return tiling.rows == 64 && tiling.split == 1; });
-  add(
-      "hopper_few_split", &Problem::for_few_rows,
-      +[](const Tiling& tiling) { return tiling.split > 1; });
-  add(
-      "hopper_few_128", &Problem::for_few_rows,
-      +[](const Tiling& tiling) { return tiling.rows == 128; });
+  add("hopper_few", &Problem::for_few_rows);
+  add("hopper_256", &Problem::for_256_rows);
+  add("hopper_some", &Problem::for_some_rows);
   add("hopper_many_192", &Problem::for_many_rows, 192);
   add("hopper_many_128", &Problem::for_many_rows, 128);
-  add("hopper_some", &Problem::for_some_rows);
 }
 
 }  // namespace opweld

@@ -10,8 +10,8 @@
 // columns of every span of 4 * run, so results go from registers straight to memory.
 
 // With `Alternate`, two groups take whole tiles in turn, and one stores while the other multiplies.
-// With a `Split`, a cluster shares out the depth of its only tile, and then the pieces of the
-// result.
+// Otherwise a block has only one tile. With a `Split`, a cluster shares out the depth of that, and
+// then the pieces of the result.
 template <int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
           int Split>
 struct Tiling {
@@ -25,9 +25,11 @@ struct Tiling {
   static constexpr int spans = columns / (4 * run);
   static constexpr int pieces = 2 * strips * spans;  // A piece is a run from each lane.
   static constexpr int piece_bytes = 128 * groups * run * 4;
+  // Pieces are dealt to a cluster's blocks in turn, so each gets one row of some of the spans.
+  static constexpr int own_rows = split > 1 ? 1 : 2 * strips, own_spans = pieces / split / own_rows;
+  static constexpr int own_step = spans / own_spans * 4 * run;  // Columns between those.
 
   static int rank() { return blockIdx.x % split; }
-  static bool owns(int piece) { return split == 1 || piece % split == rank(); }
 };
 
 extern __shared__ __align__(1024) u8 shared_memory[];
@@ -69,12 +71,13 @@ struct Tiles {
   const Sizes& sizes;
   const void* counted_rows;
   u32 across = (u32(sizes.columns) + T::columns - 1) / T::columns;
-  u32 first = blockIdx.x / T::split;
-  u32 step = gridDim.x / T::split;
+  u32 first = T::alternate ? blockIdx.x : blockIdx.y * across + blockIdx.x / T::split;
   int rows = 0;
 
-  int row(u32 tile) const { return tile / across * T::rows; }
-  int span(u32 tile) const { return tile % across * T::spans; }
+  int row(u32 tile) const { return (T::alternate ? tile / across : blockIdx.y) * T::rows; }
+  int span(u32 tile) const {
+    return (T::alternate ? tile % across : blockIdx.x / T::split) * T::spans;
+  }
   u32 await_count() {
     wait_for_previous_kernel();
     release_next_kernel();
@@ -119,6 +122,7 @@ void feed(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
   Ring<T> ring;
   Depth<Windows> depth = start;
   u32 tile = tiles.first;
+#pragma unroll 1
   for (int step = 0; step < int(sizes.early_steps); ++step, ring.advance()) {
     if (step < T::stages) ring.filled().arrive_and_expect(T::stage_bytes);
 #pragma unroll
@@ -136,6 +140,7 @@ void feed(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
   Pixel corner = Windows ? window_corner(row, sizes) : Pixel{};
   for (const u32 count = tiles.await_count(); tile < count;) {
     depth = start;
+#pragma unroll 1
     for (int step = 0; step < int(sizes.steps); ++step, --ahead, ring.advance()) {
       if (ahead <= 0) {
         ring.emptied().wait(ring.parity ^ 1);
@@ -152,7 +157,8 @@ void feed(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
           load_spans(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte, span);
       }
     }
-    tile += tiles.step;
+    if (!T::alternate) break;
+    tile += gridDim.x;
     row = tiles.row(tile), span = tiles.span(tile);
     if (Windows) corner = window_corner(row, sizes);
   }
@@ -163,14 +169,25 @@ template <class T, class Number>
 struct Sums {
   Number strips[T::strips][T::columns / 2];
 
-  static int row(int piece) { return piece % (2 * T::strips) / 2 * 64 + piece % 2 * 8; }
-  static int column(int piece) { return piece / (2 * T::strips) * 4 * T::run; }
   Number& at(int piece, int i) {
     return strips[piece % (2 * T::strips) / 2]
-                 [column(piece) / 2 + i / 2 * 4 + piece % 2 * 2 + i % 2];
+                 [piece / (2 * T::strips) * 2 * T::run + i / 2 * 4 + piece % 2 * 2 + i % 2];
   }
 
-  void add_products(Ring<T>& ring, int steps, int first_row, bool hands_over) {
+  template <class Pieces>
+  static auto& in_share(Pieces& share, int piece, int i) {
+    return share.runs[piece / T::split / T::own_rows][piece / T::split % T::own_rows][i];
+  }
+
+  void start_from(const Share<T, Number>& share) {
+#pragma unroll
+    for (int k = 0; k < T::pieces * T::run; ++k)
+      at(k / T::run, k % T::run) = in_share(share, k / T::run, k % T::run);
+  }
+
+  // It calls `meanwhile` as the last products run.
+  template <class Meanwhile>
+  void add_products(Ring<T>& ring, int steps, int first_row, Meanwhile meanwhile) {
     const auto release = [](Barrier emptied) {
       if (threadIdx.x % 32 == 0) emptied.arrive();
     };
@@ -193,98 +210,119 @@ struct Sums {
       if (step > 0) release(previous);
       previous = ring.emptied();
     }
-    if (hands_over) asm volatile("bar.arrive %0, 256;" ::"r"(2 - threadIdx.x / 128) : "memory");
+    // It always holds. Without a branch, ptxas would move the wait to before this work.
+    if (steps > 0) meanwhile();
     await_products<0>();
     pin(strips);
-    release(previous);
+    if (T::alternate) release(previous);
   }
 
-  // Leaves each block of the cluster with the whole sums of the pieces that it owns.
-  void exchange(const Ring<T>& ring) {
+  // Puts the pieces that the block owns in `share`, or adds them to it, summed over its cluster.
+  template <bool Adds>
+  void collect(Share<T, Number>& share, const Ring<T>& ring) {
     const auto place = [](int piece, int distance, int i) {
-      const int slot = (distance - 1) * ((T::pieces + T::split - 1) / T::split) + piece / T::split;
+      const int slot = (distance - 1) * (T::pieces / T::split) + piece / T::split;
       return Ring<T>::inbox + slot * T::piece_bytes + i * T::piece_bytes / T::run +
              16 * threadIdx.x;
     };
 #pragma unroll
-    for (int k = 0; k < T::pieces * T::run; k += 4) {
+    for (int k = 0; k < T::pieces * T::run && T::split > 1; k += 4) {
       const int piece = k / T::run, i = k % T::run, owner = piece % T::split;
       const Number values[4] = {at(piece, i), at(piece, i + 1), at(piece, i + 2), at(piece, i + 3)};
-      if (!T::owns(piece))
+      if (owner != T::rank())
         send(ring.start + place(piece, (T::rank() + T::split - owner) % T::split, i),
              ring.received(), owner, values);
     }
-    ring.received().wait(0);
 #pragma unroll
-    for (int piece = 0; piece < T::pieces; ++piece) {
-      if (!T::owns(piece)) continue;
+    for (int k = 0; k < T::pieces * T::run; ++k) {
+      const int piece = k / T::run, i = k % T::run;
+      Number& own = in_share(share, piece, i);
+      own = piece % T::split != T::rank() ? own : Adds ? own + at(piece, i) : at(piece, i);
+    }
+    if (T::split > 1) ring.received().wait(0);
+#pragma unroll
+    for (int piece = 0; piece < T::pieces; piece += T::split) {
 #pragma unroll
       for (int k = 0; k < T::run * (T::split - 1); k += 4) {
         const auto values = load<4>(reinterpret_cast<const Number*>(
             shared_memory + place(piece, 1 + k / T::run, k % T::run)));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) at(piece, k % T::run + j) += values[j];
+        for (int j = 0; j < 4; ++j) in_share(share, piece, k % T::run + j) += values[j];
       }
     }
   }
 };
 
-template <class T, class Sum, int Activation, int Scales, class Epilogue>
-void multiply(Epilogue epilogue, Tiles<T> tiles, int group) {
-  const int steps = tiles.sizes.steps;
+// The addends of a block's only tile are worked out behind its products. Where groups alternate,
+// the other group's products hide them, and they take no registers but those of the sums.
+template <class T, class P, class Sum, class Addend, class Result>
+void multiply(const Operands<Addend, Result>& given, Tiles<T> tiles, int group) {
+  using Ending = Epilogue<T, P, Addend, Result>;
+  const int steps = tiles.sizes.steps, columns = tiles.sizes.columns;
   const int group_row = T::alternate ? 0 : group * T::strips * 64;
   Ring<T> ring;
-  u32 tile = tiles.first + (T::alternate ? group * tiles.step : 0);
+  u32 tile = tiles.first + (T::alternate ? group * gridDim.x : 0);
+  int row, column;
   const auto locate = [&] {
-    epilogue.row = tiles.row(tile) + group_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    epilogue.column = (tiles.span(tile) * 4 + threadIdx.x % 4) * T::run;
+    row = tiles.row(tile) + group_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4 +
+          T::rank() % 2 * 8;
+    column = ((tiles.span(tile) + T::rank() / 2) * 4 + threadIdx.x % 4) * T::run;
   };
   locate();
   if (T::alternate && group == 1) ring.skip(steps);
-  epilogue.prefetch_columns(tiles.span(tiles.first) * 4 * T::run);
+  Ending::prefetch_columns(given, tiles.span(tiles.first) * 4 * T::run, columns);
 
   for (const u32 count = tiles.await_count(); tile < count; locate()) {
-    epilogue.rows = tiles.rows;
+    Ending epilogue{given, tiles.rows, columns, row, column};
     Sums<T, Sum> sums{};
-    if constexpr (Scales == 0)
-      epilogue.residual != nullptr ? epilogue.template start<true>(sums)
-                                   : epilogue.template start<false>(sums);
+    Share<T, Sum> share{};
+    if constexpr (P::scales == 0) epilogue.fetch();
+    if constexpr (P::scales == 0 && T::alternate) sums.start_from(epilogue.addends());
+    if (!T::alternate) epilogue.fetch_norm_weights();
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
     if (T::alternate && tile != tiles.first)
       asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-    sums.add_products(ring, steps, group_row, T::alternate && tile + tiles.step < count);
-    if constexpr (T::split > 1) sums.exchange(ring);
-    if constexpr (Scales == 0) {
-      epilogue.template finish<Activation>(sums);
+    sums.add_products(ring, steps, group_row, [&] {
+      if (T::alternate && tile + gridDim.x < count)
+        asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+      if (T::alternate) epilogue.fetch_norm_weights();
+      if constexpr (P::scales == 0 && !T::alternate) share = epilogue.addends(), pin(share.runs);
+    });
+    sums.template collect<P::scales == 0 && !T::alternate>(share, ring);
+    if constexpr (P::scales == 0) {
+      epilogue.finish(share);
     } else {
-      epilogue.template finish<Activation>(epilogue.template scaled<Scales>(sums));
+      epilogue.finish(epilogue.scaled(share));
     }
-    if (T::alternate) ring.skip(steps);
-    tile += (T::alternate ? 2 : 1) * tiles.step;
+    if (!T::alternate) break;
+    ring.skip(steps);
+    tile += 2 * gridDim.x;
   }
 }
 
-// With 128 sums or more in a thread, the feeder is in a whole group, which gives up its
-// registers.
-template <class Sum, class Addend, class Result, int Activation, int Scales, bool Windows,
-          int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
-          int Split, int XSpans, int ResidualSpans, bool Measures>
-__global__ __launch_bounds__(128 * Groups + (Strips * Columns >= 256 ? 128 : 32), 1) void
-hopper_product(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight,
-               const Addend* bias, const Addend* residual, const float* scale, Result* y,
-               float output_factor, const void* counted_rows, const __grid_constant__ Sizes sizes,
-               const float* x_moments, const Addend* x_drift, const float* residual_moments,
-               const Addend* residual_drift, const Addend* norm_weight, Addend* weighted,
-               float* moments, float epsilon, bool centred) {
+// With 128 sums or more in a thread, the feeder is in a whole group, which gives up its registers.
+template <class Sum, class Addend, class Result, bool Windows, int Strips, int Columns, int Run,
+          int Groups, bool Alternate, int Chunks, int Stages, int Split, auto... OfParts>
+__global__ __launch_bounds__(128 * Groups + (Strips * Columns >= 256 ? 128 : 32),
+                             1) void hopper_product(const __grid_constant__ TensorMap x,
+                                                    const __grid_constant__ TensorMap weight,
+                                                    const __grid_constant__ Sizes sizes,
+                                                    const void* counted_rows, const Addend* bias,
+                                                    const Addend* residual, const float* scale,
+                                                    Result* y, float output_factor,
+                                                    const float* x_moments, const Addend* x_drift,
+                                                    const float* residual_moments,
+                                                    const Addend* residual_drift,
+                                                    const Addend* norm_weight, Addend* weighted,
+                                                    float* moments, float epsilon, bool centred) {
   using T = Tiling<Strips, Columns, Run, Groups, Alternate, Chunks, Stages, Split>;
   constexpr bool is_wide = Strips * Columns >= 256;
   const Ring<T> ring;
   if (threadIdx.x <= 2 * Stages) {
     ring.barrier(threadIdx.x).initialize(threadIdx.x / Stages == 1 ? 4 * T::readers : 1);
     if (Split > 1 && threadIdx.x == 2 * Stages)
-      ring.received().arrive_and_expect((T::pieces + Split - 1 - T::rank()) / Split * (Split - 1) *
-                                        T::piece_bytes);
+      ring.received().arrive_and_expect(T::pieces / Split * (Split - 1) * T::piece_bytes);
     publish_barriers();
   }
   if (threadIdx.x == 128 * Groups) prefetch(x), prefetch(weight);
@@ -293,14 +331,14 @@ hopper_product(const __grid_constant__ TensorMap x, const __grid_constant__ Tens
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
   if (group == Groups) {
     if constexpr (is_wide) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 128 * Groups) feed<T, Windows>(x, weight, {sizes, counted_rows});
+    if (__shfl_sync(~0u, threadIdx.x / 32, 0) == 4 * Groups && is_elected())
+      feed<T, Windows>(x, weight, {sizes, counted_rows});
   } else {
     if constexpr (is_wide) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    using N = Norms<Addend, XSpans, ResidualSpans, Measures>;
-    const N norms{x_moments, x_drift, residual_moments, residual_drift, norm_weight, weighted,
-                  moments, epsilon, centred};
-    multiply<T, Sum, Activation, Scales>(
-        Epilogue<T, Addend, Result, N>{bias, residual, scale, y, output_factor, norms, 0, int(sizes.columns)},
+    multiply<T, Parts<OfParts...>, Sum>(
+        Operands<Addend, Result>{bias, residual, scale, y, output_factor, x_moments, x_drift,
+                                 residual_moments, residual_drift, norm_weight, weighted, moments,
+                                 epsilon, centred},
         {sizes, counted_rows}, group);
   }
 }

@@ -91,7 +91,7 @@ void declare_linear(PackBuilder& pack) {
 
   const Dim rows = some("rows", 70);
   const Dim in = some("in", 40, 1);
-  const Dim many = some("many", 4400, 4300);
+  const Dim many = some("many", 8600, 8500);
   linear.example({{"x", {rows, in}}, {"weight", {some("out", 60), in}}})
       .example({{"x", {rows, 376}},
                 {"weight", {48, 376}, -0.1, 0.1},

@@ -5,6 +5,7 @@
 #include "core/version.hpp"
 #include "ops/builtins.hpp"
 #include "ops/hopper_product.hpp"
+#include "ops/walks.hpp"
 
 namespace opweld {
 namespace {
@@ -44,6 +45,7 @@ void correct(std::vector<float>& values, const std::vector<float>& moments,
 
 void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
   const std::vector<float> weight = row_of(call, "norm_weight");
+  const View& weighted = call.output("weighted");
   for (std::int64_t first = 0; first < std::ssize(weight); first += moment_span) {
     const std::int64_t start = row * std::ssize(y) + first;
     double sum = 0;
@@ -51,7 +53,7 @@ void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
     for (std::int64_t i = 0; i < moment_span; ++i) {
       sum += y[first + i];
       squares += y[first + i] * y[first + i];
-      call.output("weighted").set(start + i, y[first + i] * weight[first + i]);
+      weighted.set(start + i, y[first + i] * weight[first + i]);
     }
     float* pair = call.output("moments").as<float>() + start / moment_span * 2;
     pair[0] = static_cast<float>(call.attr<bool>("centred") ? sum / moment_span : 0);
@@ -64,13 +66,14 @@ void reference(const Call& call, const Activator& activate) {
   const View& weight = call.input("weight");
   const std::int64_t columns = weight.dim(0);
   const std::int64_t depth = weight.dim(1);
-  std::vector<float> scratch[3];
-  const Floats w = Floats(weight, 0, columns, depth, depth, scratch[0]).load();
-  for (std::int64_t row = 0; row < call.input("x").size() / depth; ++row) {
+  std::vector<float> converted;
+  const Floats w = Floats(weight, 0, columns, depth, depth, converted).load();
+  for_each_row(call, {call.input("x").size() / depth, columns}, [&](const Extents& at) {
+    const std::int64_t row = at[0];
+    std::vector<float> x = row_of(call, "x", row);
     std::vector<float> y(columns);
-    multiply_plainly({1, columns, depth, true},
-                     Floats(call.input("x"), row * depth, 1, depth, depth, scratch[1]).load(), w,
-                     Floats({y.data()}, 0, 1, columns, columns, scratch[2]));
+    multiply_plainly({1, columns, depth, true}, Floats({x.data()}, 0, 1, depth, depth, x), w,
+                     Floats({y.data()}, 0, 1, columns, columns, y));
     correct(y, row_of(call, "x_moments", row), row_of(call, "x_drift"));
     std::vector<float> residual = row_of(call, "residual", row);
     correct(residual, row_of(call, "residual_moments", row), row_of(call, "residual_drift"));
@@ -80,7 +83,7 @@ void reference(const Call& call, const Activator& activate) {
     if (const View& to = call.output("y"); to.size() > 0)
       convert_run({element_at(to, row * columns), to.dtype}, {y.data(), f32}, columns);
     measure(call, row, y);
-  }
+  });
 }
 
 void add_examples(const Declaration& op) {
@@ -88,7 +91,7 @@ void add_examples(const Declaration& op) {
   const auto moments = [](const char* name, const Dim& rows, std::int64_t width) {
     return ExampleInput{name, {rows, 2 * width / moment_span}, 0.2, 0.4};
   };
-  for (const Dim& rows : {some("rows", 70), some("more", 700, 600), some("many", 4400, 4300)}) {
+  for (const Dim& rows : {some("rows", 70), some("many", 8600, 8500)}) {
     const std::int64_t depth = rows.max() < 100 ? 768 : 64;
     const ExampleInput x{"x", {rows, depth}};
     const ExampleInput weight{"weight", {192, depth}, -0.1, 0.1};

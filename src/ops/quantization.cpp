@@ -228,7 +228,7 @@ void declare_product(PackBuilder& pack) {
              {{"to", "f16"}, {"activation", "gelu"}})
       .example({bytes("x", {2, rows, 48}), bytes("weight", {22, 48}), {"scale", {22}, 0.5, 1}},
                {{"to", "bf16"}})
-      .example({bytes("x", {some("many", 4400, 4300), 16}),
+      .example({bytes("x", {some("many", 8600, 8500), 16}),
                 bytes("weight", {192, 16}),
                 {"scale", {192}, 1e-5, 2e-5}},
                {{"to", "f8e4m3"}, {"output_scale", 0.5}});

@@ -156,6 +156,7 @@ class CaseChecker {
   std::vector<std::string> tactics(Device device) const {
     Request request = with_unknown_addresses(*definition_, case_.request);
     request.target = target_of(device);
+    request.set_typical(typical());
     std::vector<std::string> names;
     for (const ResolvedTactic& tactic : definition_->tactics(request)) names.push_back(tactic.name);
     const bool only_shapes = std::all_of(request.destinations.begin(), request.destinations.end(),

@@ -37,7 +37,8 @@ class DissolvingNorms : public testing::Test {
     GraphData rewritten = graph.data();
     dissolve_norms(rewritten, cuda_target(90));
     const auto run = [](const GraphData& data) {
-      const Engine engine = build_in_memory(data, {target_of(Device::cpu()), Device::cpu()}, Store());
+      const Engine engine =
+          build_in_memory(data, {target_of(Device::cpu()), Device::cpu()}, Store());
       return values_of(engine.run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
     };
     EXPECT_THAT(run(rewritten), testing::Pointwise(testing::DoubleNear(2e-2), run(graph.data())));

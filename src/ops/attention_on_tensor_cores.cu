@@ -54,18 +54,26 @@ struct Tile {
     return shared_address(shared_memory) + offset(row, vector);
   }
 
-  // With zeros past `rows` and past `Size` columns.
+  // A thread copies one vector in each of some rows, of which this is the first.
+  static int own_row() { return threadIdx.x / (Pitch / 16); }
+  static int own_column() { return threadIdx.x % (Pitch / 16) * 8; }
+
+  // With zeros past `rows` and past `Size` columns. `from` is the thread's first vector.
   template <int Rows, int Threads>
   void start_copy(const T* from, i64 stride, int rows) const {
+    constexpr int step = Threads / (Pitch / 16);
+    static_assert(step % 8 == 0, "the rows must be swizzled alike");
+    if (Pitch > 32 * steps && own_column() >= 16 * steps) return;
+    const u32 to = address(own_row(), own_column() / 8);
+    const int left = own_column() < Size ? rows - own_row() : 0;
 #pragma unroll
-    for (int first = 0; first < Rows * 2 * steps; first += Threads) {
-      const u32 row = (first + threadIdx.x) / (2 * steps),
-                vector = (first + threadIdx.x) % (2 * steps);
-      const bool inside = int(row) < rows && 8 * vector < Size;
-      if (Rows * 2 * steps % Threads != 0 && row >= Rows) break;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, vector)),
-                   "l"(inside ? from + row * stride + 8 * vector : from), "r"(inside ? 16 : 0)
-                   : "memory");
+    for (int row = 0; row < Rows; row += step, from += step * stride) {
+      if (Rows < step && own_row() >= Rows) break;
+      asm volatile(
+          "{ .reg .pred past; setp.ge.s32 past, %2, %3;"
+          "cp.async.cg.shared.global [%0], [%1], 16, past; }" ::"r"(to + row * Pitch),
+          "l"(from), "r"(row), "r"(left)
+          : "memory");
     }
   }
 
@@ -124,32 +132,35 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
   const int first_query = blockIdx.x % query_tiles * 16 * Warps;
   const int head = blockIdx.x / query_tiles % heads;
   const i64 batch = blockIdx.x / query_tiles / heads;
+  const auto at = [&](auto* tensor, const Extents& strides, int position) {
+    return tensor + batch * strides[0] + head * strides[1] + position * strides[2];
+  };
+  q = at(q, q_strides, first_query + Rows::own_row()) + Rows::own_column();
+  k = at(k, k_strides, Rows::own_row()) + Rows::own_column();
+  v = at(v, v_strides, Rows::own_row()) + Rows::own_column();
+  y = at(y, y_strides, first_query);
   release_next_kernel();
   wait_for_previous_kernel();
-  int first_token = 0;
   if (places != nullptr) {
-    first_token = places[batch * (queries + 1)];
+    const int first_token = places[batch * (queries + 1)];
     keys = queries = places[batch * (queries + 1) + queries] - first_token;
     if (first_query >= queries) return;
+    q += first_token * q_strides[2], k += first_token * k_strides[2];
+    v += first_token * v_strides[2], y += first_token * y_strides[2];
   }
-  const auto at = [&](auto* tensor, const Extents& strides, int position) {
-    return tensor + batch * strides[0] + head * strides[1] + (first_token + position) * strides[2];
-  };
 
   const int end = Causal ? min(keys, first_query + 16 * Warps) : keys;
   Mask seen = 0;
   const auto start_keys = [&](int first) {
     if (first >= end) return;
-    tile_of(first, 0).template start_copy<Keys, 32 * Warps>(at(k, k_strides, first), k_strides[2],
-                                                            keys - first);
-    tile_of(first, 1).template start_copy<Keys, 32 * Warps>(at(v, v_strides, first), v_strides[2],
-                                                            keys - first);
+    tile_of(first, 0).template start_copy<Keys, 32 * Warps>(k, k_strides[2], keys - first);
+    tile_of(first, 1).template start_copy<Keys, 32 * Warps>(v, v_strides[2], keys - first);
+    k += Keys * k_strides[2], v += Keys * v_strides[2];
     const int key = first + threadIdx.x;
     seen = threadIdx.x >= Keys || key >= keys ? 0 : mask != nullptr ? mask[batch * keys + key] : 1;
   };
   if (end > 0)
-    query_tile.template start_copy<16 * Warps, 32 * Warps>(at(q, q_strides, first_query),
-                                                           q_strides[2], queries - first_query);
+    query_tile.template start_copy<16 * Warps, 32 * Warps>(q, q_strides[2], queries - first_query);
   start_keys(0);
 
   float result[2 * steps][4] = {};
@@ -215,7 +226,7 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float sum = lane_sum<4>(total[half]);
-    const float inverse = sum == 0 ? 0 : 1 / sum;
+    const float inverse = sum == 0 ? 0 : __fdividef(1, sum);
 #pragma unroll
     for (int i = 0; i < Size / 8; ++i) {
       *reinterpret_cast<u32*>(shared_memory + query_tile.offset(warp_row + lane / 4 + 8 * half, i) +
@@ -228,7 +239,8 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
   for (int first = 0; first < 2 * Size; first += 32) {
     const int row = warp_row + (first + lane) / (Size / 8), vector = (first + lane) % (Size / 8);
     if (row < warp_row + 16 && first_query + row < queries) {
-      store(at(y, y_strides, first_query + row) + 8 * vector,
+      // Counted in elements, the address would have the compiler split the store into words.
+      store(y + (row * (y_strides[2] >> 3) + vector) * 8,
             load<8>(reinterpret_cast<const T*>(shared_memory + query_tile.offset(row, vector))));
     }
   }

@@ -35,6 +35,9 @@ needs_nvrtc = pytest.mark.skipif(
 
 needs_gpu = pytest.mark.skipif("OPWELD_TEST_GPU" not in os.environ, reason="it needs a GPU")
 
+HAS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+needs_hopper = pytest.mark.skipif(not HAS_HOPPER, reason="it needs sm_90")
+
 DEMO_HOSTS = command("inspect", DEMO_PACK)["hosts"]
 
 

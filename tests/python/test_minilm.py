@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from runtimes import in_wheel, needs_wheels, open_session, run_session
-from support import DEMO_PACK, ROOT, needs_host, padded_batch, relative_error
+from support import DEMO_PACK, HAS_HOPPER, ROOT, needs_host, padded_batch, relative_error
 
 import opweld
 
@@ -60,17 +60,18 @@ def test_one_engine_matches_transformers_on_padded_batches(engine, reference, de
     print(f"relative errors of hidden states and embeddings: {errors[0]:.1e} {errors[1]:.1e}")
 
 
-def test_passes_leave_seven_tuned_steps_in_a_layer(engine, device):
+def test_passes_leave_only_tuned_steps_in_a_layer(engine, device):
     steps = [line for line in engine.steps().splitlines() if line.startswith("encoder.layer.2")]
     found = [(line.split("(opweld::")[1].split(")")[0], line.split("): ")[1]) for line in steps]
-    assert [op for op, _ in found] == [
-        *("linear", "attention", "linear", "layer_norm"),
-        *("linear", "linear", "layer_norm"),
-    ]
+    expected = ["linear", "attention", "linear", "layer_norm", "linear", "linear", "layer_norm"]
+    if device == "cuda" and HAS_HOPPER:
+        expected = ["normed_linear", "attention", *["normed_linear"] * 3]
+    assert [op for op, _ in found] == expected
     tuned = {"linear": "onednn", "attention": "onednn", "layer_norm": "reference"}
     if device == "cuda":
         tuned = {
             "linear": ("hopper", "cublaslt"),
+            "normed_linear": "hopper",
             "attention": "tensor_cores",
             "layer_norm": "warp_per_row",
         }

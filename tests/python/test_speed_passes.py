@@ -9,6 +9,7 @@ from support import (
     SMALL_ENCODER,
     command,
     needs_gpu,
+    needs_hopper,
     padded_batch,
     refused,
     relative_error,
@@ -19,11 +20,6 @@ from torch.nn import functional
 
 import opweld
 from opweld import ops
-
-needs_hopper = pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0),
-    reason="it needs sm_90",
-)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
@@ -202,6 +198,30 @@ def test_a_chain_of_overlapping_products_is_right_at_every_size_on_cuda(optimum,
         assert relative_error(first, expected) < 2e-3
         # These are replayed, with kernels that overlap in memory that they share.
         assert all(torch.equal(engine.run(x=x)["y"], first) for _ in range(20))
+
+
+@needs_gpu
+@needs_hopper
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 5e-3), ("bf16", 3e-2)])
+@pytest.mark.parametrize("kind", ["BertModel", "ViTModel"])
+def test_an_engine_whose_norms_are_dissolved_is_right_at_every_size_on_cuda(
+    tmp_path, kind, precision, tolerance
+):
+    reference = save_random(tmp_path, getattr(transformers, kind), num_hidden_layers=2).cuda()
+    if kind == "BertModel":
+        shapes = {"input_ids": ((1, 1), (1, 128), (64, 512))}
+        sizes = [(1, 1), (1, 128), (3, 77), (5, 130), (17, 300), (64, 512)]
+        batches = [padded_batch(*size, 30522) for size in sizes]
+    else:
+        shapes = {"pixel_values": [(n, 3, 224, 224) for n in (1, 1, 64)]}
+        batches = [{"pixel_values": torch.randn(n, 3, 224, 224)} for n in (1, 3, 40)]
+    engine = opweld.open_engine(tmp_path, precision=precision, shapes=shapes)
+    assert engine.steps().count("layer_norm)") == 2
+    for batch in batches:
+        inputs = {name: x.cuda() for name, x in batch.items()}
+        first = engine.run(**inputs)["last_hidden_state"]
+        assert relative_error(first, reference(**inputs).last_hidden_state) < tolerance
+        assert all(torch.equal(engine.run(**inputs)["last_hidden_state"], first) for _ in range(9))
 
 
 @pytest.mark.parametrize(

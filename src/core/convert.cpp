@@ -1,5 +1,7 @@
 #include "core/convert.hpp"
 
+#include <algorithm>
+
 #include "core/layout.hpp"
 #include "core/text.hpp"
 
@@ -28,6 +30,14 @@ void convert_run(const Run& to, const Run& from, std::int64_t count) {
   if (count == 0) return;
   if (to.dtype == from.dtype && to.dtype != boolean && to.stride == 1 && from.stride == 1) {
     std::memmove(to.data, from.data, count * size_of(to.dtype));
+    return;
+  }
+  if (from.stride == 0 && to.stride == 1 && count > 1) {
+    convert_run(to, from, 1);
+    auto* start = static_cast<std::byte*>(to.data);
+    const std::int64_t bytes = count * size_of(to.dtype);
+    for (std::int64_t done = size_of(to.dtype); done < bytes; done *= 2)
+      std::memcpy(start + done, start, std::min(done, bytes - done));
     return;
   }
   with_type(to.dtype, [&]<class To>(To) {

@@ -130,31 +130,56 @@ void add_depthwise(const Call& call, const Convolution& c, const Tile& tile, con
   }
 }
 
-// A tile's `matrix` is its group.
-void multiply_tile(const Call& call, const Convolution& c, const Tile& tile, bool rectifies) {
+// For each pixel of a tile, where each `run` neighbouring taps of the filter find their inputs.
+// Those of a run that crosses the image's edge are copied.
+const float* const* find_windows(const Call& call, const Convolution& c, const Tile& tile,
+                                 std::int64_t run) {
   thread_local std::vector<const float*> windows;
   thread_local std::vector<float> zeros;
+  thread_local std::vector<float> edges;
   const View& x = call.input("x");
   const View& weight = call.input("weight");
   const View& y = call.output("y");
   const std::int64_t inputs = weight.dim(1);
-  const std::int64_t taps = weight.dim(2) * weight.dim(3);
-  const float* group = x.as<float>() + tile.matrix * inputs;
-  zeros.resize(inputs);
-  windows.resize(tile.rows * taps);
-  for (std::int64_t i = 0; i < tile.rows; ++i) {
-    const float** window = &windows[i * taps];
-    for_each_tap(c, x, weight, {y, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
-      window[tap] = pixel < 0 ? zeros.data() : group + pixel;
-    });
+  windows.clear();
+  zeros.resize(run * inputs);
+  edges.clear();
+  if (run > 1) edges.reserve(tile.rows * weight.dim(2) * zeros.size());
+  for (std::int64_t pixel = tile.row; pixel < tile.row + tile.rows; ++pixel) {
+    const Place place(y, pixel);
+    const float* image = x.as<float>() + place.image * x.strides[0] + tile.matrix * inputs;
+    for (std::int64_t i = 0; i < weight.shape[2]; ++i) {
+      const std::int64_t row = c.source(0, place.row, i, x.shape[2]);
+      for (std::int64_t j = 0; j < weight.shape[3]; j += run) {
+        const std::int64_t left = place.column * c.stride[1] + j * c.dilation[1] - c.padding[1];
+        const std::int64_t begin = std::max<std::int64_t>(left, 0);
+        const std::int64_t count = row < 0 ? 0 : std::min(left + run, x.shape[3]) - begin;
+        const float* from =
+            count > 0 ? image + row * x.strides[2] + begin * x.strides[3] : zeros.data();
+        if (count > 0 && count < run) {
+          float* copy = &*edges.insert(edges.end(), zeros.begin(), zeros.end());
+          std::copy_n(std::exchange(from, copy), count * inputs, copy + (begin - left) * inputs);
+        }
+        windows.push_back(from);
+      }
+    }
   }
+  return windows.data();
+}
+
+// A tile's `matrix` is its group.
+void multiply_tile(const Call& call, const Convolution& c, const Tile& tile, bool rectifies) {
+  const View& weight = call.input("weight");
+  const View& y = call.output("y");
+  const std::int64_t run = c.groups == 1 && c.dilation[1] == 1 ? weight.dim(3) : 1;
   const std::int64_t start = tile.row * y.dim(1) + tile.column;
   const auto at = [&](const char* name, std::int64_t offset) {
     return call.count(name) > 0 ? call.input(name).as<float>() + offset : nullptr;
   };
   for_this_cpu([]<VectorWidth Width>() { return &multiply_windows<Width>; })(
-      {windows.data(), tile.rows, taps, inputs, at("weight", tile.column), tile.columns,
-       at("bias", tile.column), at("residual", start), y.as<float>() + start, y.dim(1), rectifies});
+      {find_windows(call, c, tile, run), tile.rows, weight.dim(2) * weight.dim(3) / run,
+       weight.dim(1) * run, at("weight", tile.column), tile.columns, at("bias", tile.column),
+       at("residual", start), y.as<float>() + start, y.dim(1), rectifies});
 }
 
 Condition is_depthwise(const Tactic& t) {

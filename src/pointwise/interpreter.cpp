@@ -90,7 +90,8 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
         const Run rounded{value.dtype == instruction.dtype ? value.data : registers.data(),
                           instruction.dtype};
         if (start > 0 && is_fixed_[i]) continue;
-        convert(rounded, values[instruction.operands[0]], size);
+        const Run& operand = values[instruction.operands[0]];
+        convert(rounded, is_fixed_[i] ? Run{operand.data, operand.dtype, 0} : operand, size);
         if (rounded.data != value.data) convert(value, rounded, size);
       } else if (instruction.name == "input") {
         const Run given = from(*input++, start);

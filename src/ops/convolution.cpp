@@ -116,6 +116,7 @@ void declare_convolution(PackBuilder& pack) {
       .cpu("reference", convolve_plainly)
       .cpu("onednn", convolve_by_products)
       .cpu("windows", convolve_windows)
+      .cpu("winograd", convolve_by_winograd)
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", convolve_with_cudnn)
       .cuda("elements", on_cuda);

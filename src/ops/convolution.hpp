@@ -33,6 +33,7 @@ void arrange_channels_last(Tactic& t, const Order& weight = channels_last);
 void convolve_plainly(Tactic& t);
 void convolve_by_products(Tactic& t);
 void convolve_windows(Tactic& t);
+void convolve_by_winograd(Tactic& t);
 void convolve_depthwise(Tactic& t);
 void convolve_with_cudnn(Tactic& t);
 

@@ -4,6 +4,7 @@
 #include "embedded/pool.cu.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
+#include "ops/row_math.hpp"
 #include "ops/walks.hpp"
 
 namespace opweld {
@@ -49,6 +50,7 @@ void pool_pixel(const View& x, const View& y, const Window<IsMax>& window, std::
   const std::int64_t top = row * window.stride[0] - window.padding[0];
   const std::int64_t left = column * window.stride[1] - window.padding[1];
   const std::int64_t step = x.strides[1];
+  static const RowMath math = row_math();
   std::int64_t seen = 0;
   for (std::int64_t i = std::max<std::int64_t>(top, 0);
        i < std::min(top + window.size[0], x.shape[2]); ++i) {
@@ -56,6 +58,12 @@ void pool_pixel(const View& x, const View& y, const Window<IsMax>& window, std::
          j < std::min(left + window.size[1], x.shape[3]); ++j, ++seen) {
       const T* from = static_cast<const T*>(x.data) + image * x.strides[0] + i * x.strides[2] +
                       j * x.strides[3];
+      if constexpr (IsMax && std::is_same_v<T, float>) {
+        if (step == 1) {
+          math.keep_larger(results, from, channels);
+          continue;
+        }
+      }
       for (std::int64_t c = 0; c < channels; ++c) {
         const float value = from[c * step];
         results[c] = !IsMax              ? results[c] + value

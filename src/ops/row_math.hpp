@@ -13,6 +13,8 @@ struct RowMath {
   /// Of `x + residual`. `residual` and `bias` may be null.
   void (*layer_norm)(float* y, const float* x, const float* residual, const float* weight,
                      const float* bias, std::int64_t count, float epsilon, bool is_centred);
+  /// Keeps the larger of each pair in `row`, or a NaN.
+  void (*keep_larger)(float* row, const float* other, std::int64_t count);
   /// Each run of `size` times Sylvester's matrix, and then times `factor`.
   void (*hadamard)(float* y, const float* x, std::int64_t count, int size, float factor);
   /// To the nearest, and saturated. NaN gives 0.

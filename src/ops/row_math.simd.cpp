@@ -57,6 +57,11 @@ __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* 
   }
 }
 
+void keep_larger(float* row, const float* other, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i)
+    row[i] = other[i] > row[i] || __builtin_isnan(other[i]) ? other[i] : row[i];
+}
+
 // A round pairs neighbours, and moves the lowest bit of each index to the top. So the rounds are
 // all alike, and leave the elements in their order.
 void hadamard(float* y, const float* x, std::int64_t count, int size, float factor) {
@@ -88,7 +93,7 @@ void round_to_bytes(std::int8_t* y, const float* x, std::int64_t count) {
 
 template <>
 RowMath row_math_for<compiled_width>() {
-  return {softmax, layer_norm, hadamard, round_to_bytes};
+  return {softmax, layer_norm, keep_larger, hadamard, round_to_bytes};
 }
 
 }  // namespace opweld

@@ -45,7 +45,7 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
   for (const Tensors& batch : batches_of(samples, engine)) {
     for (const auto& [name, result] : engine.run(batch)) {
       const std::vector<double> found = result.to_vector<double>();
-      if (!std::isfinite(found[0] + found[1])) fail("the input of {} is not finite", name);
+      if (!std::isfinite(found[0])) fail("the input of {} is not finite", name);
       InputRange& range = ranges.try_emplace(name, InputRange{name}).first->second;
       range.largest = std::max(range.largest, found[0]);
       range.largest_rotated = std::max(range.largest_rotated, found[1]);

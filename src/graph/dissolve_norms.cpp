@@ -4,6 +4,7 @@
 // - one of them has many rows at the typical shapes, where the kernel costs less than the sharing;
 // - one of them has computed weights, or a tensor in the caller's memory, which may be unaligned.
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "graph/fusion.hpp"
@@ -73,7 +74,7 @@ class Dissolver {
       return tactic.name == "hopper_few" && tactic.guard.evaluate(graph_.typical);
     });
   } catch (const Error&) {
-    // Their number depends on the data.
+    // Whether they are few depends on the data.
     return false;
   }
 
@@ -174,16 +175,26 @@ class Dissolver {
     product.inputs[residual_drift] = norm.inputs[weight];
   }
 
-  void dissolve(Node& norm) {
-    with_residual(norm);
-    Node& source = normed(*source_of(norm.inputs[x]));
+  void measure_for(Node& source, const Node& norm) {
+    std::vector<float> factors = numbers(norm.inputs[weight], 0);
+    float shrink = 1;
+    for (const float factor : factors) {
+      while (std::isfinite(factor) && std::abs(factor) * shrink > 1) shrink /= 2;
+    }
+    for (float& factor : factors) factor *= shrink;
     measuring_.insert(&source);
-    source.inputs[norm_weight] = norm.inputs[weight];
-    source.attributes["epsilon"] = norm.attributes.at("epsilon");
+    source.inputs[norm_weight] = constant(source, ".norm_weight", factors);
+    source.attributes["shrink"] = shrink;
+    source.attributes["epsilon"] = norm.attributes.at("epsilon").as<float>() * shrink * shrink;
     source.attributes["centred"] = norm.is("layer_norm");
     source.attributes["keeps_y"] = readers_[norm.inputs[x]].size() > 1;
     graph_.resolve(source);
+  }
 
+  void dissolve(Node& norm) {
+    with_residual(norm);
+    Node& source = normed(*source_of(norm.inputs[x]));
+    measure_for(source, norm);
     for (Node* reader : readers_[norm.outputs[0]]) {
       Node& product = normed(with_residual(*reader));
       std::vector<float> shifts = numbers(

@@ -7,7 +7,7 @@
 #include "embedded/hadamard.cu.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
-#include "ops/floats.hpp"
+#include "ops/product.hpp"
 #include "ops/row_math.hpp"
 #include "ops/walks.hpp"
 
@@ -55,7 +55,7 @@ void on_cuda(Tactic& t, bool is_aligned) {
   const TensorDesc y = t.output("y");
   const int size = t.attr<int>("size");
   const int lanes = std::min(size, 8);
-  const RowCount rows(t, volume({x.shape().begin(), x.shape().end() - 1}));
+  const RowCount rows(t, volume(leading(x.shape(), 1)));
   is_aligned ? t.guard(x.aligned(16) && y.aligned(16)) : t.last_resort();
   t.kernel("hadamard", x.dtype(), y.dtype(), size, lanes, is_aligned)
       .source(with_device_parts(embedded::hadamard_cu))

@@ -89,8 +89,7 @@ struct Operands {
   const Addend *residual_drift, *norm_weight;
   Addend* weighted;
   float* moments;
-  float epsilon;
-  bool centred;
+  float epsilon, sum_factor, squares_factor;
 };
 
 // For one tile. Its steps are apart so that the products can hide the loads and the arithmetic.
@@ -198,7 +197,7 @@ struct Epilogue {
     for (int i = 1; i < T::run; ++i) sum += values[i], squares += values[i] * values[i];
     float own = (is_odd ? squares : sum) + __shfl_xor_sync(~0u, is_odd ? sum : squares, 1);
     own += __shfl_xor_sync(~0u, own, 2);
-    return own * (is_odd || given.centred ? 1.f / 32 : 0) + (is_odd ? given.epsilon : 0);
+    return is_odd ? own * given.squares_factor + given.epsilon : own * given.sum_factor;
   }
 
   void finish(const Floats& sums) const {

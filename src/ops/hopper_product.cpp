@@ -100,7 +100,9 @@ class Problem {
     for (const char* name : {"weighted", "moments"})
       add(measures() ? std::optional(t_.output(name)) : std::nullopt);
     arguments.emplace_back(measures() ? t_.attr<float>("epsilon") : 0);
-    arguments.emplace_back(measures() && t_.attr<bool>("centred"));
+    const double shrink = measures() ? t_.attr<float>("shrink") : 0;
+    arguments.emplace_back(measures() && t_.attr<bool>("centred") ? shrink / moment_span : 0);
+    arguments.emplace_back(shrink * shrink / moment_span);
     return arguments;
   }
 

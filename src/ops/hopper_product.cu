@@ -315,7 +315,8 @@ __global__ __launch_bounds__(128 * Groups + (Strips * Columns >= 256 ? 128 : 32)
                                                     const float* residual_moments,
                                                     const Addend* residual_drift,
                                                     const Addend* norm_weight, Addend* weighted,
-                                                    float* moments, float epsilon, bool centred) {
+                                                    float* moments, float epsilon, float sum_factor,
+                                                    float squares_factor) {
   using T = Tiling<Strips, Columns, Run, Groups, Alternate, Chunks, Stages, Split>;
   constexpr bool is_wide = Strips * Columns >= 256;
   const Ring<T> ring;
@@ -338,7 +339,7 @@ __global__ __launch_bounds__(128 * Groups + (Strips * Columns >= 256 ? 128 : 32)
     multiply<T, Parts<OfParts...>, Sum>(
         Operands<Addend, Result>{bias, residual, scale, y, output_factor, x_moments, x_drift,
                                  residual_moments, residual_drift, norm_weight, weighted, moments,
-                                 epsilon, centred},
+                                 epsilon, sum_factor, squares_factor},
         {sizes, counted_rows}, group);
   }
 }

@@ -6,15 +6,7 @@
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
-  const TensorDesc x = s.input("x");
-  const Shape shape = linear_shape(s, x.dtype());
-  s.output("y", x.dtype(), shape);
-  if (const TensorDesc residual = s.input("residual")) {
-    s.require(residual.shape() == shape && residual.dtype() == x.dtype(),
-              "residual must have the type and shape of the result of x and weight");
-  }
-}
+void shapes(Signature& s) { s.output("y", s.input("x").dtype(), shape_with_residual(s)); }
 
 // Adds the product to a tile of y, and activates it while it is still in the cache.
 void compute(const Call& call, const Tile& tile, Multiply multiply, const Activator& activate) {

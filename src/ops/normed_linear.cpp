@@ -12,7 +12,7 @@ namespace {
 
 void shapes(Signature& s) {
   const TensorDesc x = s.input("x");
-  const Shape shape = linear_shape(s, x.dtype());
+  const Shape shape = shape_with_residual(s);
   const bool measures = static_cast<bool>(s.input("norm_weight"));
   Shape moments = shape;
   moments.back() = 2 * (shape.back() / moment_span);
@@ -45,14 +45,16 @@ void correct(std::vector<float>& values, const std::vector<float>& moments,
 
 void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
   const std::vector<float> weight = row_of(call, "norm_weight");
+  const auto shrink = call.attr<float>("shrink");
   const View& weighted = call.output("weighted");
   for (std::int64_t first = 0; first < std::ssize(weight); first += moment_span) {
     const std::int64_t start = row * std::ssize(y) + first;
     double sum = 0;
     double squares = 0;
     for (std::int64_t i = 0; i < moment_span; ++i) {
-      sum += y[first + i];
-      squares += y[first + i] * y[first + i];
+      const double value = y[first + i] * shrink;
+      sum += value;
+      squares += value * value;
       weighted.set(start + i, y[first + i] * weight[first + i]);
     }
     float* pair = call.output("moments").as<float>() + start / moment_span * 2;
@@ -103,7 +105,10 @@ void add_examples(const Declaration& op) {
                   moments("residual_moments", rows, 192),
                   {"residual_drift", {192}},
                   {"norm_weight", {192}}},
-                 {{"epsilon", 0.1}, {"keeps_y", depth == 64}, {"centred", depth != 64}});
+                 {{"epsilon", 0.1},
+                  {"shrink", 0.5},
+                  {"keeps_y", depth == 64},
+                  {"centred", depth != 64}});
   }
 }
 
@@ -122,6 +127,7 @@ void declare(PackBuilder& pack) {
       .attr<std::string>("activation", "none")
       .attr<float>("epsilon", 0)
       .attr<bool>("centred", true)
+      .attr<float>("shrink", 1)
       .attr<bool>("keeps_y", true)
       .output("y")
       .output("weighted")

@@ -4,6 +4,8 @@
 // With a row's mean m and r = 1 / sqrt(variance + epsilon), a norm of s is r (s g - m g) + b. The
 // product that makes s leaves `weighted`, s g, and `moments`, which give m and r. A product that
 // reads the norm then multiplies `weighted` as it is, and corrects the sums.
+//
+// So that s g overflows no sooner than s, s counts as y times `shrink`, which changes no norm.
 #pragma once
 
 #include "op/definition.hpp"
@@ -22,8 +24,8 @@ constexpr bool has_moments(std::int64_t width) {
 /// Its first inputs and `activation` are those of `linear`. The others are optional:
 /// - With `x_moments`, x @ weight.T becomes r (x @ weight.T - m `x_drift`).
 /// - With `residual_moments`, the residual becomes r (residual - m `residual_drift`).
-/// - With `norm_weight`, g, the outputs `weighted` and `moments` are for a norm of y, with the
-///   attributes `epsilon` and `centred`. Without it they are empty, as y is unless `keeps_y`.
+/// - With `norm_weight`, g times `shrink`, the outputs `weighted` and `moments` are for a norm with
+///   the attributes `epsilon` and `centred`. Without it they are empty, as y is unless `keeps_y`.
 const DefinitionPointer& normed_linear();
 
 }  // namespace opweld

@@ -101,6 +101,16 @@ Shape linear_shape(Signature& s, DType result) {
   return shape;
 }
 
+Shape shape_with_residual(Signature& s) {
+  const DType dtype = s.input("x").dtype();
+  Shape shape = linear_shape(s, dtype);
+  if (const TensorDesc residual = s.input("residual")) {
+    s.require(residual.shape() == shape && residual.dtype() == dtype,
+              "residual must have the type and shape of the result of x and weight");
+  }
+  return shape;
+}
+
 GpuProduct describe_linear(const Call& call) {
   const View& x = call.input("x");
   const View& weight = call.input("weight");

@@ -64,6 +64,8 @@ struct TiledProduct {
 
 /// For `linear` and `quantized_linear`, whose inputs start with x, weight and bias.
 Shape linear_shape(Signature& s, DType result);
+/// The same for a result of x's type, to which the input `residual` is added.
+Shape shape_with_residual(Signature& s);
 GpuProduct describe_linear(const Call& call);
 /// Gives it to cuBLASLt, unless that would wait for a count of rows that another tactic need not.
 void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuProduct(const Call&)> describe);

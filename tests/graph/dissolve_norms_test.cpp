@@ -32,14 +32,16 @@ class DissolvingNorms : public testing::Test {
                       {{"epsilon", 0.3}});
   }
 
+  static Engine on_cpu(const GraphData& data) {
+    return build_in_memory(data, {target_of(Device::cpu()), Device::cpu()}, Store());
+  }
+
   std::int64_t norms_left(const Value& result) {
     graph.output("y", graph.call("copy", {result}));
     GraphData rewritten = graph.data();
     dissolve_norms(rewritten, cuda_target(90));
     const auto run = [](const GraphData& data) {
-      const Engine engine =
-          build_in_memory(data, {target_of(Device::cpu()), Device::cpu()}, Store());
-      return values_of(engine.run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
+      return values_of(on_cpu(data).run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
     };
     EXPECT_THAT(run(rewritten), testing::Pointwise(testing::DoubleNear(2e-2), run(graph.data())));
     return std::count_if(rewritten.nodes.begin(), rewritten.nodes.end(), [](const auto& node) {
@@ -63,6 +65,23 @@ TEST_F(DissolvingNorms, KeepsTheSumForThoseBeforeEachBranch) {
   Value x = product(input());
   for (const char* kind : {"layer_norm", "rms_norm"}) x = product(product(norm(x, {}, kind)), x);
   EXPECT_EQ(norms_left(x), 0);
+}
+
+TEST_F(DissolvingNorms, OverflowsNoSoonerThanTheSum) {
+  const Value sum = graph.call("linear", {input(), constant({64, 64}, 3000)});
+  const Value normed = graph.call("layer_norm", {sum, constant({64}, 1, 6)});
+  EXPECT_EQ(norms_left(graph.call("linear", {normed, constant({64, 64}, 0.02F)})), 0);
+}
+
+TEST_F(DissolvingNorms, KeepsTheRuleOnAResidualsShape) {
+  const Value other = graph.call("copy", {graph.input("other", f16, {{"others", 1, 5, 9}, 64})});
+  graph.output("y", graph.call("copy", {product(norm(product(input(), other)))}));
+  GraphData rewritten = graph.data();
+  dissolve_norms(rewritten, cuda_target(90));
+  EXPECT_THAT(to_string(on_cpu(rewritten)), Not(HasSubstr("layer_norm")));
+  EXPECT_REFUSED(
+      on_cpu(rewritten).run({{"x", counting({7, 64}, f16)}, {"other", counting({6, 64}, f16)}}),
+      "residual must have the type and shape");
 }
 
 TEST_F(DissolvingNorms, TakesOnlyOneOfTwoNormsOfAProduct) {

@@ -356,3 +356,13 @@ def test_an_input_is_rotated_for_int8_if_that_narrows_its_range(device, outlier,
     # The rotation does the rounding too.
     assert not rotates or steps[steps.index("opweld::hadamard") + 1] == "opweld::quantized_linear"
     assert relative_error(engine.run(x=x)["y"], x @ weight.T) < 3e-2
+
+
+def test_samples_whose_rotation_overflows_are_calibrated_as_they_are(device):
+    x, weight = torch.full((2, 128), 8000).half(), torch.full((16, 128), 2**-10).half()
+
+    def define(graph):
+        graph.output("y", ops.linear(graph.input("x", "f16", x.shape), graph.constant(weight)))
+
+    engine = opweld.open_engine(define, device=device, precision="int8", calibration={"x": x})
+    assert relative_error(engine.run(x=x)["y"], torch.full((2, 16), 1000)) < 2e-3

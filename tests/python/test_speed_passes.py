@@ -224,6 +224,18 @@ def test_an_engine_whose_norms_are_dissolved_is_right_at_every_size_on_cuda(
         assert all(torch.equal(engine.run(**inputs)["last_hidden_state"], first) for _ in range(9))
 
 
+@needs_gpu
+@needs_hopper
+def test_norms_dissolve_among_rows_that_are_counted_on_cuda(tmp_path):
+    reference = save_small_bert(tmp_path, hidden_size=64, intermediate_size=128)
+    engine = opweld.open_engine(tmp_path, skip_padding=True, shapes={"input_ids": [(3, 20)] * 3})
+    assert "normed_linear" in engine.steps()
+    inputs = padded_batch(3, 20, 50)
+    seen = inputs["attention_mask"].bool()
+    found = engine.run(**inputs)["last_hidden_state"]
+    assert relative_error(found[seen], reference(**inputs).last_hidden_state[seen]) < 5e-3
+
+
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

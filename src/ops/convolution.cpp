@@ -130,6 +130,8 @@ void declare_convolution(PackBuilder& pack) {
       .example(
           {x(40), weight({88, 40, 3, 3}), {"bias", {88}}, {"residual", {batch, 88, height, 9}}},
           {{"padding", Axes{1}}, {"activation", "relu"}})
+      .example({{"x", {2, 3, some("side", 45, 3), 23}}, weight({5, 3, 3, 3})},
+               {{"padding", {0, 2}}, {"activation", "gelu"}})
       .example({x(3), weight({5, 3, 1, 1}), {"bias", {5}}})
       .example({x(4), weight({6, 2, 3, 2})},
                {{"groups", 2}, {"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {0, 2}}})

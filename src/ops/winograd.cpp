@@ -27,9 +27,10 @@ struct Planes {
 
 class Quads {
  public:
-  Quads(const Call& call, const Convolution& c, const Activator& activate)
+  Quads(const Call& call, const Convolution& c, const Activator& activate, bool rectifies)
       : c_(c),
         activate_(activate),
+        rectifies_(rectifies),
         x_(call.input("x")),
         y_(call.output("y")),
         filters_(call.input("weight").as<float>()),
@@ -113,14 +114,15 @@ class Quads {
     }
     math_.transform_sums(pixels.data(), residuals.data(),
                          bias_ != nullptr ? bias_ + panel.column : nullptr, sums, step,
-                         panel.columns);
+                         panel.columns, rectifies_);
     for (float* pixel : pixels) {
-      if (pixel != nullptr) activate_(pixel, panel.columns);
+      if (pixel != nullptr && !rectifies_) activate_(pixel, panel.columns);
     }
   }
 
   const Convolution& c_;
   const Activator& activate_;
+  bool rectifies_;
   const View& x_;
   const View& y_;
   const float* filters_;
@@ -143,8 +145,8 @@ void convolve_by_winograd(Tactic& t) {
           c.dilation == Axes{1, 1});
   t.guard(weight.dim(2) == 3 && weight.dim(3) == 3);
   arrange_channels_last(t, {2, 3, 1, 0});
-  t.callback([c, activate = Activator(t)](const Call& call) {
-    const Quads quads(call, c, activate);
+  t.callback([c, activate = Activator(t), rectifies = activation_index(t) == 0](const Call& call) {
+    const Quads quads(call, c, activate, rectifies);
     const auto each = [&](const Tile& tile) {
       const std::int64_t size = ceil_divide(tile.rows, ceil_divide(tile.rows, most_quads));
       for (std::int64_t done = 0; done < tile.rows; done += size) {

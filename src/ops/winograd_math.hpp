@@ -16,7 +16,7 @@ struct WinogradMath {
                            std::int64_t count);
   /// To the quad's pixels, with the bias and each one's residual. Any of those may be null.
   void (*transform_sums)(float* const* pixels, const float* const* residuals, const float* bias,
-                         const float* sums, std::int64_t plane, std::int64_t count);
+                         const float* sums, std::int64_t plane, std::int64_t count, bool rectifies);
 };
 
 template <VectorWidth Width>

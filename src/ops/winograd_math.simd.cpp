@@ -61,7 +61,9 @@ __attribute__((flatten)) void transform_filter(float* to, std::int64_t plane, co
 
 __attribute__((flatten)) void transform_sums(float* const* pixels, const float* const* residuals,
                                              const float* bias, const float* sums,
-                                             std::int64_t plane, std::int64_t count) {
+                                             std::int64_t plane, std::int64_t count,
+                                             bool rectifies) {
+  const Batch lowest(rectifies ? 0 : -__builtin_inff());
   const auto line = [](const auto& at, Batch* y) {
     y[0] = at(0) + at(1) + at(2);
     y[1] = at(1) - at(2) - at(3);
@@ -73,8 +75,9 @@ __attribute__((flatten)) void transform_sums(float* const* pixels, const float* 
     on_both_axes<4, 2>(
         line, [&](int i) { return load(sums + i * plane + start, size); },
         [&](int i, const Batch& value) {
-          if (pixels[i] != nullptr)
-            store(pixels[i] + start, size, value + or_zero(bias) + or_zero(residuals[i]));
+          if (pixels[i] == nullptr) return;
+          const Batch sum = value + or_zero(bias) + or_zero(residuals[i]);
+          store(pixels[i] + start, size, xsimd::select(sum < lowest, lowest, sum));
         });
   });
 }

@@ -1,8 +1,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
+#include <array>
+#include <memory_resource>
+
 #include "bindings.hpp"
 #include "device/target.hpp"
+#include "engine/execution.hpp"
 #include "opweld/opweld.hpp"
 
 namespace opweld::python {
@@ -137,6 +141,31 @@ Tensors run(Runner& runner, const Tensors& inputs, std::uintptr_t stream,
   return runner.run(inputs, {to_stream(stream), to_allocator(allocate)});
 }
 
+// False, with nothing done, unless `buffers` is a dict of Tensors. After a long run the caches are
+// cold, and copying them into a map would take longer than the driver takes to start the next.
+bool try_enqueue(Execution& execution, nb::handle buffers, std::uintptr_t stream) {
+  if (!PyDict_CheckExact(buffers.ptr())) return false;
+  const auto entries = nb::borrow<nb::dict>(buffers);
+  std::array<std::byte, 1024> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<NamedBuffer> listed(&memory);
+  // Another thread may change the dict.
+  std::pmr::vector<std::pair<nb::object, nb::object>> held(&memory);
+  listed.reserve(entries.size());
+  held.reserve(entries.size());
+  for (const auto& [key, value] : entries) {
+    std::string_view name;
+    Tensor* tensor = nullptr;
+    if (!nb::try_cast(key, name) || !nb::try_cast(value, tensor, false) || tensor == nullptr)
+      return false;
+    listed.push_back({name, tensor});
+    held.emplace_back(nb::borrow(key), nb::borrow(value));
+  }
+  const nb::gil_scoped_release release;
+  enqueue(execution, listed, to_stream(stream));
+  return true;
+}
+
 }  // namespace
 
 void bind_engines(nb::module_& module) {
@@ -161,12 +190,7 @@ void bind_engines(nb::module_& module) {
   nb::class_<Execution>(module, "Execution")
       .def("set_shapes", &Execution::set_shapes)
       .def("output_shape", &Execution::output_shape)
-      .def(
-          "enqueue",
-          [](Execution& self, const Tensors& buffers, std::uintptr_t stream) {
-            self.enqueue(buffers, to_stream(stream));
-          },
-          ReleasesGil())
+      .def("try_enqueue", try_enqueue)
       .def("synchronize", &Execution::synchronize, ReleasesGil());
 
   nb::class_<Engine>(module, "Engine")

@@ -45,14 +45,14 @@ class Execution:
     def enqueue(self, buffers: Mapping[str, Array], stream: int | None = None) -> None:
         """Starts a run on dense inputs and outputs that are on the engine's device.
 
-        The stream is the arrays' library's current one, unless it is given. Buffers that went
-        through `as_tensor` beforehand cost the least.
+        The stream is the arrays' library's current one, unless it is given. A dict of buffers
+        that went through `as_tensor` beforehand costs the least.
         """
-        if all(type(buffer) is Tensor for buffer in buffers.values()):
-            self._core.enqueue(buffers, stream or 0)
+        if self._core.try_enqueue(buffers, stream or 0):
             return
         exchange, tensors = _take(buffers, self._shape_inputs)
-        self._core.enqueue(tensors, exchange.stream if stream is None else stream)
+        if not self._core.try_enqueue(tensors, exchange.stream if stream is None else stream):
+            raise Error(f"the names of buffers must be text, but are {list(buffers)}")
 
     def synchronize(self) -> None:
         """Waits for the last `enqueue`, and raises any fault that it found."""

@@ -1,10 +1,11 @@
+#include "engine/execution.hpp"
+
 #include <algorithm>
 
 #include "core/convert.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
-#include "engine/profile.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
 #include "op/prepared_call.hpp"
@@ -13,6 +14,8 @@
 
 namespace opweld {
 namespace {
+
+using Buffers = std::span<const NamedBuffer>;
 
 // 0 for the input's own type, else 1 + the index of the alternative.
 std::size_t type_index(const Port& port, const Tensor& tensor) {
@@ -53,6 +56,7 @@ class Execution::State {
       bindings_.set(type_symbols_.emplace_back(type_symbol(port)), 0);
     }
     trial_ = bindings_;
+    listed_.reserve(plan_.inputs.size() + plan_.outputs.size());
     // For each input its extents, its type and two addresses, and for each output an address.
     key_.reserve(plan_.inputs.size() * (max_rank + 3) + plan_.outputs.size());
     if (gpu_ != nullptr && engine_->capture_obstacle.empty())
@@ -75,7 +79,14 @@ class Execution::State {
                       : output_shapes_[index];
   }
 
-  void enqueue(const Tensors& buffers, Stream stream) {
+  // Valid until the next call.
+  Buffers listed(const Tensors& tensors) {
+    listed_.clear();
+    for (const auto& [name, tensor] : tensors) listed_.push_back({name, &tensor});
+    return listed_;
+  }
+
+  void enqueue(Buffers buffers, Stream stream) {
     read_shapes(buffers, true);
     key_.clear();
     for (std::size_t i = 0; i < plan_.inputs.size(); ++i) {
@@ -104,7 +115,7 @@ class Execution::State {
   Tensors run(const Tensors& inputs, const RunOptions& options) {
     // Memory for the outputs comes from the engine's context.
     const Gpu::Scope scope(gpu_);
-    read_shapes(inputs, false);
+    read_shapes(listed(inputs), false);
     const bool from_host = std::none_of(inputs.begin(), inputs.end(), [](const auto& entry) {
       return entry.second.device().is_cuda();
     });
@@ -120,7 +131,7 @@ class Execution::State {
                                      : allocate_with(options.allocate, port.operand.dtype,
                                                      output_shapes_[i], engine_->device);
     }
-    enqueue(buffers, options.stream);
+    enqueue(listed(buffers), options.stream);
     synchronize();
     Tensors outputs;
     for (const Port& port : plan_.outputs) {
@@ -142,9 +153,9 @@ class Execution::State {
     return gpu_ != nullptr ? gpu_->allocate(bytes) : allocate_host(bytes);
   }
 
-  static const Tensor* find(const Tensors& tensors, const Port& port) {
-    const auto found = tensors.find(port.name);
-    return found == tensors.end() ? nullptr : &found->second;
+  static const Tensor* find(Buffers buffers, const Port& port) {
+    const auto found = std::ranges::find(buffers, port.name, &NamedBuffer::name);
+    return found == buffers.end() ? nullptr : found->tensor;
   }
 
   // One value repeated is right for every shape.
@@ -159,8 +170,8 @@ class Execution::State {
     gpu_->synchronize(nullptr);
   }
 
-  void read_shapes(const Tensors& tensors, bool has_outputs) {
-    for (const auto& [name, tensor] : tensors) {
+  void read_shapes(Buffers buffers, bool has_outputs) {
+    for (const auto& [name, tensor] : buffers) {
       const auto is_it = [&name = name](const Port& port) { return port.name == name; };
       if (!has_outputs || std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it)) {
         port_index(plan_.inputs, name, "input");
@@ -168,7 +179,7 @@ class Execution::State {
     }
     for (std::size_t i = 0; i < given_.size(); ++i) {
       const Port& port = plan_.inputs[i];
-      const Tensor* tensor = find(tensors, port);
+      const Tensor* tensor = find(buffers, port);
       if (tensor != nullptr && !port.operand.has_values) type_index(port, *tensor);
       given_[i] = tensor != nullptr ? std::optional(given_extents(port, *tensor)) : std::nullopt;
     }
@@ -223,7 +234,7 @@ class Execution::State {
     bind(port.region, address);
   }
 
-  void bind_output(std::size_t index, const Tensors& buffers) {
+  void bind_output(std::size_t index, Buffers buffers) {
     const Port& port = plan_.outputs[index];
     const Tensor* tensor = find(buffers, port);
     if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
@@ -234,7 +245,7 @@ class Execution::State {
     check_buffer(port, *tensor);
     if (!tensor->buffer().writable) fail("the buffer of the output {} is read-only", port.name);
     for (const auto& [name, other] : buffers) {
-      if (&other != tensor && may_overlap(other, *tensor)) {
+      if (name != port.name && may_overlap(*other, *tensor)) {
         fail("the output {} shares memory with {}", port.name, name);
       }
     }
@@ -286,6 +297,7 @@ class Execution::State {
   Stream stream_ = nullptr;
 
   // Kept only so that their memory is used again.
+  std::vector<NamedBuffer> listed_;
   GivenShapes given_;
   Bindings trial_;
   std::vector<std::int64_t> key_;
@@ -301,10 +313,16 @@ void Execution::set_shapes(const std::map<std::string, Extents, std::less<>>& sh
   state_->set_shapes(shapes);
 }
 Extents Execution::output_shape(std::string_view name) const { return state_->output_shape(name); }
-void Execution::enqueue(const Tensors& buffers, Stream stream) { state_->enqueue(buffers, stream); }
+void Execution::enqueue(const Tensors& buffers, Stream stream) {
+  state_->enqueue(state_->listed(buffers), stream);
+}
 void Execution::synchronize() { state_->synchronize(); }
 Tensors Execution::run(const Tensors& inputs, const RunOptions& options) {
   return state_->run(inputs, options);
+}
+
+void enqueue(Execution& execution, Buffers buffers, Stream stream) {
+  execution.state().enqueue(buffers, stream);
 }
 
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream) {

@@ -5,6 +5,7 @@
 
 #include "core/progress.hpp"
 #include "core/text.hpp"
+#include "engine/execution.hpp"
 #include "engine/loaded_engine.hpp"
 #include "op/tuner.hpp"
 

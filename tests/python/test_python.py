@@ -1,5 +1,8 @@
+import collections
 import gc
 import pickle
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -168,3 +171,25 @@ def test_small_floats_round_as_in_pytorch(name, device):
     torch.testing.assert_close(
         ops.cast(x.to(device), to=name).cpu().float(), x.to(dtype).float(), **exactly
     )
+
+
+@pytest.mark.parametrize("mapping", [dict, collections.OrderedDict, types.MappingProxyType])
+def test_enqueue_takes_any_mapping_of_many_tensors_and_keeps_none(mapping):
+    def summed(graph):
+        graph.output("y", sum(graph.input(f"x{i}", "f32", [3]) for i in range(40)))
+
+    execution = opweld.open_engine(summed, device="cpu").execution()
+    arrays = {f"x{i}": np.full(3, i, np.float32) for i in range(40)} | {"y": np.zeros(3, "f")}
+    buffers = {name: opweld.as_tensor(array) for name, array in arrays.items()}
+    references = sys.getrefcount(buffers["y"])
+    execution.enqueue(mapping(buffers))
+    assert arrays["y"].tolist() == [780] * 3
+    references -= sys.getrefcount(buffers["y"])
+    assert references == 0
+    for change, message in [
+        ({"x0": buffers["y"]}, "the output y shares memory with x0"),
+        ({"y": None}, "the output y needs a buffer of f32[3], but has none"),
+        ({7: buffers["y"]}, "the names of buffers must be text"),
+    ]:
+        with refused(message):
+            execution.enqueue(mapping(buffers | change))

@@ -1,0 +1,21 @@
+// What opweld's own code may do with an execution.
+#pragma once
+
+#include <span>
+
+#include "opweld/engine.hpp"
+
+namespace opweld {
+
+struct NamedBuffer {
+  std::string_view name;
+  const Tensor* tensor;
+};
+
+/// As `Execution::enqueue`, for a caller that would have to copy its buffers into a map.
+void enqueue(Execution& execution, std::span<const NamedBuffer> buffers, Stream stream);
+
+/// Runs the steps `begin..end` again, on the buffers of the last `enqueue`.
+void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream);
+
+}  // namespace opweld

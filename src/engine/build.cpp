@@ -1,5 +1,7 @@
 #include "engine/build.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <set>
 
@@ -60,6 +62,8 @@ void compile_ahead(const GraphData& graph, const Target& target, const Store& st
         while (begin < end) (*static_cast<decltype(compile)*>(each))(begin++);
       },
       &compile);
+  // Each thread's heap keeps what the compiler freed, beside all that tuning will load.
+  ::malloc_trim(0);
 }
 
 // Gives the scheduler a graph's nodes, with what only the whole graph can tell: who reads each

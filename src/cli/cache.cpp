@@ -50,7 +50,7 @@ Report describe_entries(const std::vector<Store::Entry>& entries) {
     table.push_back({entry.key, size_text(entry.bytes), time_text(entry), summary});
   }
   for (const auto& [kind, all] : others) {
-    table.push_back({formatted("{} {}", all.first, kind), size_text(all.second.bytes),
+    table.push_back({formatted("{} ({})", kind, all.first), size_text(all.second.bytes),
                      time_text(all.second), ""});
   }
   report.json["bytes"] = bytes;
@@ -78,7 +78,7 @@ class Cache final : public Command {
     if (action_ == "prune" && !has_limit) {
       throw UsageError("cache prune needs --unused-for DAYS or --max-size SIZE");
     }
-    return action_ == "list" ? summed(describe_entries(store_.list()), "there are") : prune();
+    return action_ == "list" ? summed(describe_entries(store_.list()), "found") : prune();
   }
 
  private:
@@ -116,8 +116,10 @@ class Cache final : public Command {
 
   Report summed(Report report, const char* verb) const {
     report.json["folder"] = store_.folder();
-    report.text += formatted("{} {} entries of {} in {}\n", verb, report.json["entries"].size(),
-                             size_text(report.json["bytes"]), store_.folder());
+    const std::size_t count = report.json["entries"].size();
+    report.text +=
+        formatted("{} {} {} of {} in {}\n", verb, count, count == 1 ? "entry" : "entries",
+                  size_text(report.json["bytes"]), store_.folder());
     return report;
   }
 

@@ -87,7 +87,10 @@ class Compare final : public Command {
     report.text = aligned_table(table) + join(problems, "\n") + (problems.empty() ? "" : "\n");
     if (absolute_.empty() && relative_.empty()) return report;
     report.json["ok"] = report.ok = matches && problems.empty();
-    report.text += report.ok ? "within tolerance\n" : "NOT within tolerance\n";
+    report.text +=
+        report.ok ? "within tolerance\n"
+        : matches ? "within tolerance where compared, but the files do NOT hold the same tensors\n"
+                  : "NOT within tolerance\n";
     return report;
   }
 

@@ -3,6 +3,7 @@
 #include "core/version.hpp"
 #include "device/cpu.hpp"
 #include "device/gpu.hpp"
+#include "device/library.hpp"
 #include "device/nvrtc.hpp"
 #include "engine/tensorrt.hpp"
 #include "ops/convolution.hpp"
@@ -16,28 +17,47 @@ void add_device(Report& report, Device device) {
   for (const Property& property : identity) json[property.name] = property.value;
   if (!device.is_cuda()) json["threads"] = thread_count();
   report.json["devices"].push_back(json);
-  report.text += formatted("{:<10}{}, {} {}{}\n", device, identity[0].value, identity[1].name,
+  report.text += formatted("{:<13}{}, {} {}{}\n", device, identity[0].value, identity[1].name,
                            identity[1].value,
                            device.is_cuda() ? "" : formatted(", {} threads", thread_count()));
 }
 
-// `find` gives the version, or throws how to get the library.
-void add_library(Report& report, const char* name, const std::function<std::string()>& find) {
+// `find` gives the version, or throws how to get it.
+void add_software(Report& report, const char* group, const char* name,
+                  const std::function<std::string()>& find) {
   try {
     const std::string found = find();
-    report.json["libraries"][name] = {{"found", true}, {"version", found}};
-    report.text += formatted("{:<10}{}\n", name, found);
+    report.json[group][name] = {{"found", true}, {"version", found}};
+    report.text += formatted("{:<13}{}\n", name, found);
   } catch (const Error& error) {
-    report.json["libraries"][name] = {{"found", false}, {"reason", error.what()}};
-    report.text += formatted("{:<10}none: {}\n", name, error.what());
+    report.json[group][name] = {{"found", false}, {"reason", error.what()}};
+    report.text += formatted("{:<13}none: {}\n", name, error.what());
   }
+}
+
+void add_library(Report& report, const char* name, const std::function<std::string()>& find) {
+  add_software(report, "libraries", name, find);
+}
+
+// An installed wheel has a folder NAME-VERSION.dist-info.
+std::string host_version(const std::string& name) {
+  for (const Path& folder : package_folders()) {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      const std::string stem = entry.path().stem();
+      const bool is_it = stem.starts_with(name + "-") || stem.starts_with(name + "_gpu-");
+      if (is_it && entry.path().extension() == ".dist-info") return stem.substr(stem.find('-') + 1);
+    }
+  }
+  fail("it is not in this Python environment; pip install {}", name);
 }
 
 class Info final : public Command {
  public:
   Report run() override {
-    Report report{{{"version", version()}, {"cache", Store::default_folder()}},
-                  formatted("opweld    {}\ncache     {}\n", version(), Store::default_folder())};
+    Report report{
+        {{"version", version()}, {"cache", Store::default_folder()}},
+        formatted("opweld       {}\ncache        {}\n", version(), Store::default_folder())};
     add_device(report, Device::cpu());
     add_library(report, "driver", [&] {
       for (int i = 0; i < Gpu::count(); ++i) add_device(report, Device::cuda(i));
@@ -57,6 +77,8 @@ class Info final : public Command {
       fail("products on the CPU are slow without it; apt install libdnnl-dev");
     });
     add_library(report, "TensorRT", [] { return TensorRt::installed().version(); });
+    for (const char* host : {"torch", "jax", "onnxruntime"})
+      add_software(report, "hosts", host, [&] { return host_version(host); });
     return report;
   }
 };

@@ -158,3 +158,12 @@ def test_check_prints_a_table_and_a_command_that_replays_each_failure():
     for failure, replay in replays:
         [row] = command(*shlex.split(replay)[1:], status=1)["rows"]
         assert failure.endswith(row["failure"])
+
+
+def test_info_finds_the_hosts_of_the_environment(tmp_path):
+    for wheel in ["torchvision-0.25", "torch-2.11.0+cu130", "onnxruntime_gpu-1.23", "jaxlib-0.9"]:
+        (tmp_path / f"lib/python3.12/site-packages/{wheel}.dist-info").mkdir(parents=True)
+    hosts = command("info", env=os.environ | {"VIRTUAL_ENV": str(tmp_path)})["hosts"]
+    assert hosts["torch"] == {"found": True, "version": "2.11.0+cu130"}
+    assert hosts["onnxruntime"] == {"found": True, "version": "1.23"}
+    assert hosts["jax"]["reason"].endswith("pip install jax")

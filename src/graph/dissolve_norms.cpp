@@ -29,6 +29,8 @@ enum Input : std::size_t {
   input_count
 };
 
+bool is_norm(const Node& node) { return node.is("layer_norm") || node.is("rms_norm"); }
+
 class Dissolver {
  public:
   Dissolver(GraphData& graph, const Target& target) : graph_(graph), target_(target) {
@@ -45,8 +47,7 @@ class Dissolver {
     std::vector<Node*> norms;
     for (Node& node : graph_.nodes) {
       if (node.is("linear") && can_share(node)) sharers_.insert(&node);
-      if (!node.is("layer_norm") && !node.is("rms_norm")) continue;
-      if (find_source(node)) norms.push_back(&node);
+      if (is_norm(node) && find_source(node)) norms.push_back(&node);
     }
     for (Node* norm : norms) {
       if (can_dissolve(*norm)) dissolve(*norm);
@@ -223,7 +224,7 @@ class Dissolver {
 }  // namespace
 
 void dissolve_norms(GraphData& graph, const Target& target) {
-  if (target.architecture != 90) return;
+  if (target.architecture != 90 || std::ranges::none_of(graph.nodes, is_norm)) return;
   Dissolver(graph, target).run();
   prune(graph);
 }

@@ -25,11 +25,10 @@ bool is_quantizable(const GraphData& graph, const GraphData::Node& node);
 struct InputRange {
   std::string node;
   double largest = 0;
-  std::vector<double> retired;  ///< Files may have this field, which is not read.
   /// `largest` after a `hadamard` of `rotation_size`; 0 unless it was calibrated.
   double largest_rotated = 0;
 
-  static auto fields(auto& r) { return std::tie(r.node, r.largest, r.retired, r.largest_rotated); }
+  static auto fields(auto& r) { return std::tie(r.node, r.largest, r.largest_rotated); }
 };
 
 /// The size of the `hadamard` that int8 may give a product's operands.

@@ -21,6 +21,12 @@ std::string mutated(std::string bytes, std::mt19937& random) {
   return bytes;
 }
 
+// scripts/fuzz takes their names from there.
+TEST(Parsers, AreAllThatTheFixturesHold) {
+  for (const Path& folder : std::filesystem::directory_iterator(fixture("")))
+    EXPECT_TRUE(parsers().contains(folder.filename())) << folder;
+}
+
 TEST(Parsers, ReadTheirSeedsAndReadOrRefuseEachMutation) {
   std::mt19937 random(1);
   for (const auto& [name, parse] : parsers()) {

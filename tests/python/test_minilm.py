@@ -83,7 +83,7 @@ def lowest_cosines(model, device):
     """Gives the lowest cosines to fp32 of sentences, and of texts of a word or two."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model.folder)
     seen, held_out = (
-        (ROOT / f"tests/fixtures/{name}.txt").read_text().splitlines()
+        (ROOT / f"tests/data/{name}.txt").read_text().splitlines()
         for name in ("calibration", "sentences")
     )
     is_short = torch.tensor([len(text.split()) <= 2 for text in held_out])

@@ -1,0 +1,45 @@
+"""Engine files of a small BERT, as each format first wrote them. They are never written again."""
+
+import pytest
+from safetensors.torch import load_file
+from support import ROOT, needs_gpu, needs_hopper, relative_error
+
+import opweld
+
+DATA = ROOT / "tests/data"
+
+
+def error_of(engine):
+    """Against what transformers gave."""
+    inputs = load_file(DATA / "bert.safetensors")
+    expected, seen = inputs.pop("last_hidden_state"), inputs["attention_mask"].bool()
+    return relative_error(engine.run(**inputs)["last_hidden_state"][seen], expected[seen])
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_one_in_int8_keeps_its_ranges_layers_and_labels(device, rebuild):
+    options = {"device": device, "rebuild": rebuild or device != "cpu"}
+    engine = opweld.open_engine(
+        DATA / "format1-bert-int8.engine", name="bert", graph_version="1", **options
+    )
+    assert 1e-3 < error_of(engine) < 2e-2
+    assert engine.steps().count("opweld::quantized_linear") == 3
+    assert "opweld::number_tokens" in engine.steps()
+    assert "query/hadamard" in engine.steps() or "rounded_norm" in engine.steps()
+
+
+def test_one_for_an_h100_is_built_again_for_the_cpu():
+    file = DATA / "format1-bert-h100.engine"
+    assert error_of(opweld.open_engine(file, device="cpu", rebuild=True)) < 5e-3
+
+
+@needs_gpu
+@needs_hopper
+def test_one_for_an_h100_runs_its_own_kernels_on_cuda():
+    try:
+        engine = opweld.open_engine(DATA / "format1-bert-h100.engine")
+    except opweld.Error as error:
+        if "its device's" not in str(error):
+            raise
+        pytest.skip("it is another kind of GPU")
+    assert error_of(engine) < 5e-3

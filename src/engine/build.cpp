@@ -24,6 +24,7 @@ void run_passes(GraphData& graph, const BuildSettings& settings) {
   if (settings.numerics.skips_padding) skip_padding(graph, settings.target);
   fuse_residual_norms(graph, settings.target);
   fuse_epilogues(graph, settings.target);
+  fuse_roundings(graph, settings.target);
   pack_linears(graph);
   multiply_patches(graph);
   dissolve_norms(graph, settings.target);

@@ -33,10 +33,10 @@ bool is_norm(const Node& node) { return node.is("layer_norm") || node.is("rms_no
 
 class Dissolver {
  public:
-  Dissolver(GraphData& graph, const Target& target) : graph_(graph), target_(target) {
+  Dissolver(GraphData& graph, const Target& target)
+      : graph_(graph), target_(target), fusion_(graph, target) {
     for (Node& node : graph.nodes) {
       for (const int input : node.inputs) readers_[input].insert(&node);
-      for (const int output : node.outputs) sources_[output] = &node;
     }
     for (const auto* ports : {&graph.inputs, &graph.outputs}) {
       for (const GraphData::Port& port : *ports) ports_.insert(port.value);
@@ -62,8 +62,8 @@ class Dissolver {
 
   bool is_aligned(int value) const {
     if (ports_.contains(value)) return false;
-    if (!sources_.contains(value)) return true;
-    const Node& source = *sources_.at(value);
+    if (fusion_.source(value) == nullptr) return true;
+    const Node& source = *fusion_.source(value);
     if (source.is("reshape") || source.is("transpose")) return is_aligned(source.inputs[0]);
     const Schema& schema = source.definition->schema();
     const auto position = std::ranges::find(source.outputs, value) - source.outputs.begin();
@@ -85,14 +85,10 @@ class Dissolver {
            is_aligned(product.outputs[0]);
   }
 
-  Node* source_of(int value) const {
-    return sources_.contains(value) ? sources_.at(value) : nullptr;
-  }
-
   // Whether the product that makes `value` could add `addend` to it.
   bool can_add(int value, int addend) {
-    const Node* product = source_of(value);
-    const Node* other = source_of(addend);
+    const Node* product = fusion_.source(value);
+    const Node* other = fusion_.source(addend);
     return readers_[value].size() == 1 && product->inputs[residual] < 0 &&
            product->attributes.at("activation") == Attribute("none") && is_aligned(addend) &&
            (other == nullptr || other < product) &&
@@ -104,11 +100,11 @@ class Dissolver {
     int& value = norm.inputs[x];
     int& addend = norm.inputs[residual];
     const auto fits = [&](int first, int second) {
-      return sharers_.contains(source_of(first)) && (second < 0 || can_add(first, second));
+      return sharers_.contains(fusion_.source(first)) && (second < 0 || can_add(first, second));
     };
     if (fits(addend, value)) std::swap(value, addend);
     if (!fits(value, addend)) return false;
-    if (addend >= 0) takers_[&norm] = source_of(value);
+    if (addend >= 0) takers_[&norm] = fusion_.source(value);
     return true;
   }
 
@@ -116,7 +112,7 @@ class Dissolver {
     const auto shares = [&](Node* node) {
       return sharers_.contains(node) || (takers_.contains(node) && has_constant_weights(*node));
     };
-    return !measuring_.contains(source_of(norm.inputs[x])) && has_constant_weights(norm) &&
+    return !measuring_.contains(fusion_.source(norm.inputs[x])) && has_constant_weights(norm) &&
            has_moments(graph_.values[norm.outputs[0]].operand.shape.back().value()) &&
            !ports_.contains(norm.outputs[0]) &&
            std::ranges::all_of(readers_[norm.outputs[0]], shares);
@@ -194,7 +190,7 @@ class Dissolver {
 
   void dissolve(Node& norm) {
     with_residual(norm);
-    Node& source = normed(*source_of(norm.inputs[x]));
+    Node& source = normed(*fusion_.source(norm.inputs[x]));
     measure_for(source, norm);
     for (Node* reader : readers_[norm.outputs[0]]) {
       Node& product = normed(with_residual(*reader));
@@ -213,8 +209,8 @@ class Dissolver {
 
   GraphData& graph_;
   const Target& target_;
+  Fusion fusion_;
   std::map<int, std::set<Node*>> readers_;
-  std::map<int, Node*> sources_;
   std::set<int> ports_;
   std::set<Node*> sharers_;        ///< The products that can take a part.
   std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.

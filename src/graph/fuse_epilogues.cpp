@@ -33,17 +33,6 @@ void absorb_addend(const Fusion& fusion, Node& sum) {
   }
 }
 
-void absorb_rounding(const GraphData& graph, const Fusion& fusion, Node& node) {
-  const Node* source = fusion.sole_source(node.inputs[0], "quantized_linear");
-  if (source == nullptr) source = fusion.sole_source(node.inputs[0], "hadamard");
-  const GraphData::Value& scale = graph.values[node.inputs[1]];
-  if (source == nullptr || !scale.is_constant() || !scale.operand.shape.empty()) return;
-  Node fused = *source;
-  fused.attributes["to"] = node.attributes.at("to");
-  fused.attributes["output_scale"] = tensor_of(scale).to_vector<double>()[0];
-  fusion.try_replace(node, fused, *source);
-}
-
 void absorb_activation(const Fusion& fusion, Node& node, std::string_view name) {
   const Node* product = plain_product(fusion, node.inputs[0]);
   if (product == nullptr) return;
@@ -58,7 +47,6 @@ void fuse_epilogues(GraphData& graph, const Target& target) {
   const Fusion fusion(graph, target);
   for (Node& node : graph.nodes) {
     if (node.is("add")) absorb_addend(fusion, node);
-    if (node.is("quantize")) absorb_rounding(graph, fusion, node);
     for (const Activation& activation : activations()) {
       if (node.is(activation.name)) absorb_activation(fusion, node, activation.name);
     }

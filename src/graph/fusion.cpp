@@ -31,14 +31,18 @@ Fusion::Fusion(GraphData& graph, const Target& target)
   for (const GraphData::Port& port : graph.outputs) ++readers_[port.value];
 }
 
-const GraphData::Node* Fusion::source(int value, std::string_view builtin) const {
+GraphData::Node* Fusion::source(int value) const {
   if (value < 0 || value >= std::ssize(sources_) || sources_[value] < 0) return nullptr;
-  const GraphData::Node& node = graph_.nodes[sources_[value]];
-  return node.is(builtin) ? &node : nullptr;
+  return &graph_.nodes[sources_[value]];
 }
 
-const GraphData::Node* Fusion::sole_source(int value, std::string_view builtin) const {
-  const GraphData::Node* node = source(value, builtin);
+GraphData::Node* Fusion::source(int value, std::string_view builtin) const {
+  GraphData::Node* node = source(value);
+  return node != nullptr && node->is(builtin) ? node : nullptr;
+}
+
+GraphData::Node* Fusion::sole_source(int value, std::string_view builtin) const {
+  GraphData::Node* node = source(value, builtin);
   return node != nullptr && readers_[value] == 1 ? node : nullptr;
 }
 

@@ -9,19 +9,23 @@ class Fusion {
  public:
   Fusion(GraphData& graph, const Target& target);
 
-  /// The node that makes `value`, if it is this built-in.
-  const GraphData::Node* source(int value, std::string_view builtin) const;
+  /// The node that makes `value`, if any.
+  GraphData::Node* source(int value) const;
+  /// The same, if it is this built-in.
+  GraphData::Node* source(int value, std::string_view builtin) const;
   /// The same, if only one input reads the value.
-  const GraphData::Node* sole_source(int value, std::string_view builtin) const;
+  GraphData::Node* sole_source(int value, std::string_view builtin) const;
 
   /// Puts `fused` in the place of `node`, unless it is invalid, gives other types or shapes, or
   /// would lose the tuned tactics that `model`, the node that it extends, has.
   bool try_replace(GraphData::Node& node, GraphData::Node fused,
                    const GraphData::Node& model) const;
 
+  /// Whether a node has a tactic that is no last resort.
+  bool has_tuned_tactic(const GraphData::Node& node) const;
+
  private:
   bool has_rules_of(const GraphData::Node& model, const ResolvedSignature& signature) const;
-  bool has_tuned_tactic(const GraphData::Node& node) const;
 
   GraphData& graph_;
   const Target& target_;

@@ -56,9 +56,12 @@ void multiply_patches(GraphData& graph);
 /// product feeds holds zeros at the others.
 void skip_padding(GraphData& graph, const Target& target);
 
-/// Moves a bias, a residual, an activation and rounding to 8 bits into the product, convolution
-/// or `hadamard` before them.
+/// Moves a bias, a residual and an activation into the product or convolution before them.
 void fuse_epilogues(GraphData& graph, const Target& target);
+
+/// Moves rounding to 8 bits into the product or `hadamard` before it; on a GPU, also into a norm or
+/// an attention.
+void fuse_roundings(GraphData& graph, const Target& target);
 
 /// Makes products of one input, such as attention's query, key and value, one wider product.
 void pack_linears(GraphData& graph);

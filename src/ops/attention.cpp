@@ -4,12 +4,15 @@
 
 #include "core/integer.hpp"
 #include "core/layout.hpp"
+#include "core/version.hpp"
 #include "embedded/attention.cu.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/attention_on_tensor_cores.hpp"
 #include "ops/builtins.hpp"
 #include "ops/onednn.hpp"
+#include "ops/rounding.hpp"
 #include "ops/row_math.hpp"
+#include "ops/walks.hpp"
 
 namespace opweld {
 namespace {
@@ -98,7 +101,10 @@ void reference(const Call& call) {
             sums[i] = sums[i] * shrink + weight * v[key * size + i];
           }
         }
-        for (std::int64_t i = 0; i < size; ++i) y.set(at + i, total == 0 ? 0 : sums[i] / total);
+        for (std::int64_t i = 0; i < size; ++i) {
+          const double value = total == 0 ? 0 : sums[i] / total * attention_factor(call, y.dtype);
+          y.set(at + i, y.dtype == i8 ? std::clamp(std::nearbyint(value), -128.0, 127.0) : value);
+        }
       }
     }
   });
@@ -192,14 +198,15 @@ void in_warps(Tactic& t) {
   const TensorDesc mask = t.input("mask");
   const TensorDesc bias = t.input("bias");
   const std::int64_t chunks = std::clamp<std::int64_t>(ceil_divide(q.dim(3).max(), 32), 1, 8);
-  t.kernel("attention_in_warps", q.dtype(), mask ? mask.dtype() : boolean, t.attr<bool>("causal"),
-           chunks)
-      .source(embedded::attention_cu)
+  t.kernel("attention_in_warps", q.dtype(), y.dtype(), mask ? mask.dtype() : boolean,
+           t.attr<bool>("causal"), chunks)
+      .source(with_device_parts(embedded::attention_cu))
       .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), warps))
       .block(32, warps)
       .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
             q.dim(2), k.dim(2), q.dim(3), bias,
-            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"));
+            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"),
+            attention_factor(t, y.dtype()));
 }
 
 // Which keys each query sees; empty if it sees all.
@@ -246,30 +253,53 @@ std::string in_onnx(OnnxForm& f) {
   return f.node("Mul", {mixed, f.cast(sees_any, dtype)});
 }
 
-}  // namespace
-
-void declare_attention(PackBuilder& pack) {
-  const Declaration attention =
-      with_onnx(in_onnx, pack.op("attention"))
-          .doc(
-              "softmax(q @ k.T * scale + bias) @ v over the keys that the mask and causal leave; "
-              "zeros if there are none. A scale of 0 stands for 1 / sqrt(size).")
-          .input("q", model_floats())
-          .input("k", model_floats())
-          .input("v", model_floats())
-          .optional_input("mask", {boolean, i32, i64})
-          .optional_input("bias", model_floats())
-          .attr<bool>("causal", false)
-          .attr<double>("scale", 0)
-          .output_like("y", "q")
-          .shapes(shapes)
-          .cpu(reference)
-          .cpu("onednn", with_onednn)
-          .cuda("warp_per_query", in_warps);
+Declaration with_shared_parts(const Declaration& attention) {
+  attention.input("q", model_floats())
+      .input("k", model_floats())
+      .input("v", model_floats())
+      .optional_input("mask", {boolean, i32, i64})
+      .optional_input("bias", model_floats())
+      .attr<bool>("causal", false)
+      .attr<double>("scale", 0)
+      .cpu(reference)
+      .cuda("warp_per_query", in_warps);
   for (const std::array<int, 2> tile : {std::array{64, 64}, {64, 128}, {128, 64}}) {
     attention.cuda(formatted("tensor_cores_{}x{}", tile[0], tile[1]),
                    [tile](Tactic& t) { on_tensor_cores(t, tile[0], tile[1]); });
   }
+  return attention;
+}
+
+void declare_rounded(PackBuilder& pack) {
+  const Shape heads{1, 2, some("positions", 140), 64};
+  with_shared_parts(pack.op("rounded_attention"))
+      .attr<std::string>("to")
+      .attr<double>("output_scale", 1)
+      .output("y")
+      .shapes([](Signature& s) {
+        shapes(s);
+        s.output("y", parse_dtype(s.attr<std::string>("to")), s.input("q").shape());
+      })
+      .example({{"q", heads}, {"k", heads}, {"v", heads}}, {{"to", "f8e4m3"}});
+}
+
+}  // namespace
+
+const DefinitionPointer& rounded_attention() {
+  static const auto declared =
+      declare_operators("opweld", declare_rounded, std::string(source_digest()));
+  return declared[0];
+}
+
+void declare_attention(PackBuilder& pack) {
+  const Declaration attention =
+      with_shared_parts(with_onnx(in_onnx, pack.op("attention")))
+          .doc(
+              "softmax(q @ k.T * scale + bias) @ v over the keys that the mask and causal leave; "
+              "zeros if there are none. A scale of 0 stands for 1 / sqrt(size).")
+          .output_like("y", "q")
+          .shapes(shapes)
+          .cpu("onednn", with_onednn);
   const Dim batch = some("batch", 2);
   const Dim queries = some("queries", 140);
   const Dim keys = some("keys", 200);

@@ -36,8 +36,9 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
           : with_device_parts(text);
   const bool is_biased = bias && *bias;
   const Argument null = t.on_device(0);
-  t.kernel("attention_on_tensor_cores", q.dtype(), mask && *mask ? mask->dtype() : boolean,
-           is_biased, t.attr<bool>("causal"), size, pitch, block_queries / 16, block_keys)
+  t.kernel("attention_on_tensor_cores", q.dtype(), t.output("y").dtype(),
+           mask && *mask ? mask->dtype() : boolean, is_biased, t.attr<bool>("causal"), size, pitch,
+           block_queries / 16, block_keys)
       .source(source)
       .grid(blocks)
       .block(2 * block_queries)
@@ -47,7 +48,7 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
             t.output("y"), strides[0], strides[1], strides[2], strides[3], heads, queries, keys,
             bias ? *bias : null,
             is_biased ? broadcast_strides(bias->shape(), bias->strides(), 4) : Shape{0},
-            t.attr("scale"));
+            t.attr("scale"), attention_factor(t, t.output("y").dtype()));
 }
 
 }  // namespace opweld

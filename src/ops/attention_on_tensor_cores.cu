@@ -109,11 +109,13 @@ struct Tile {
 
 // Strides are in elements, for the batch, head and position axes. With `places`, as number_tokens
 // gives them, each sequence's real tokens lie one after another, and `queries` is the most in one.
-template <class T, class Mask, bool Biased, bool Causal, int Size, int Pitch, int Warps, int Keys>
+template <class T, class Result, class Mask, bool Biased, bool Causal, int Size, int Pitch,
+          int Warps, int Keys>
 __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
-    const T* q, const T* k, const T* v, const Mask* mask, const int* places, T* y,
+    const T* q, const T* k, const T* v, const Mask* mask, const int* places, Result* y,
     Extents q_strides, Extents k_strides, Extents v_strides, Extents y_strides, int heads,
-    int queries, int keys, const T* bias, Extents bias_strides, float given_scale) {
+    int queries, int keys, const T* bias, Extents bias_strides, float given_scale,
+    float output_factor) {
   using Rows = Tile<T, Size, Pitch>;
   constexpr int steps = Rows::steps;
   // Two sets of the keys' penalties, the queries, and two sets of keys and values.
@@ -240,8 +242,17 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     const int row = warp_row + (first + lane) / (Size / 8), vector = (first + lane) % (Size / 8);
     if (row < warp_row + 16 && first_query + row < queries) {
       // Counted in elements, the address would have the compiler split the store into words.
-      store(y + (row * (y_strides[2] >> 3) + vector) * 8,
-            load<8>(reinterpret_cast<const T*>(shared_memory + query_tile.offset(row, vector))));
+      Result* to = y + (row * (y_strides[2] >> 3) + vector) * 8;
+      const auto values =
+          load<8>(reinterpret_cast<const T*>(shared_memory + query_tile.offset(row, vector)));
+      if constexpr (sizeof(Result) == 1) {
+        Vector<Result, 8> steps;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) steps[i] = rounded<Result>(float(values[i]) * output_factor);
+        store(to, steps);
+      } else {
+        store(to, values);
+      }
     }
   }
 }

@@ -1,4 +1,4 @@
-// The kernel that `attention` and `packed_attention` share.
+// The kernel that all attentions share.
 #pragma once
 
 #include <array>
@@ -6,6 +6,12 @@
 #include "opweld/tactic.hpp"
 
 namespace opweld {
+
+/// What y is multiplied by: if it has 8 bits, the inverse of the attribute `output_scale`.
+template <class Source>
+double attention_factor(const Source& source, DType y) {
+  return size_of(y) == 1 ? 1 / source.template attr<double>("output_scale") : 1;
+}
 
 /// Of the tactic's q, k, v and y.
 struct TensorCoreAttention {

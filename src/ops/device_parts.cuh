@@ -76,6 +76,37 @@ float row_sum(float value) {
   return across_row<Threads>(value, [](float a, float b) { return a + b; });
 }
 
+// To the nearest value of `T`. Types of 8 bits saturate.
+template <class T>
+T rounded(float value) {
+  if constexpr (type_code<T> == type_code<i8>) return max(min(__float2int_rn(value), 127), -128);
+  return T(value);
+}
+
+// Each run of `Size` values times Sylvester's matrix and `factor`. A run goes on in the next lanes.
+// It adds in the order that the CPU does.
+template <class Result, int Size, int N>
+Vector<Result, N> rotated(float (&values)[N], float factor) {
+#pragma unroll
+  for (int step = 1; step < Size; step *= 2) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (step >= N) {
+        const float other = __shfl_xor_sync(~0u, values[i], step / N);
+        values[i] = other + (threadIdx.x & step / N ? -values[i] : values[i]);
+      } else if ((i & step) == 0) {
+        const float difference = values[i] - values[i + step];
+        values[i] += values[i + step];
+        values[i + step] = difference;
+      }
+    }
+  }
+  Vector<Result, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = rounded<Result>(values[i] * factor);
+  return result;
+}
+
 u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 // What a tactic passes for a RowCount. Read it after waiting for the previous kernel. A count out

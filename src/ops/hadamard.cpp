@@ -1,4 +1,6 @@
 // The rotation that spreads a large channel over its neighbours, before they are rounded to int8.
+#include "ops/hadamard.hpp"
+
 #include <array>
 #include <bit>
 #include <cmath>
@@ -14,12 +16,6 @@
 namespace opweld {
 namespace {
 
-template <class Source>
-float factor_of(const Source& source) {
-  return static_cast<float>(1 / std::sqrt(source.template attr<int>("size")) /
-                            source.template attr<double>("output_scale"));
-}
-
 void shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const int size = s.attr<int>("size");
@@ -33,36 +29,9 @@ void shapes(Signature& s) {
   s.output("y", to.empty() ? x.dtype() : i8, x.shape());
 }
 
-void on_cpu(const Call& call) {
-  const View& x = call.input("x");
-  const View& y = call.output("y");
-  const std::int64_t width = x.dim(-1);
-  const int size = call.attr<int>("size");
-  const float factor = factor_of(call);
-  const RowMath math = row_math();
-  for_each_row(call, {x.size() / width, width}, [&](const Extents& at) {
-    thread_local std::array<std::vector<float>, 2> scratch;
-    const std::int64_t start = at[0] * width;
-    const Floats result(y, start, 1, width, width, scratch[0]);
-    math.hadamard(result.data, read_floats(x, start, width, scratch[1]), width, size, factor);
-    y.dtype == i8 ? math.round_to_bytes(y.as<std::int8_t>() + start, result.data, width)
-                  : result.store();
-  });
-}
-
 void on_cuda(Tactic& t, bool is_aligned) {
-  const TensorDesc x = t.input("x");
-  const TensorDesc y = t.output("y");
-  const int size = t.attr<int>("size");
-  const int lanes = std::min(size, 8);
-  const RowCount rows(t, volume(leading(x.shape(), 1)));
-  is_aligned ? t.guard(x.aligned(16) && y.aligned(16)) : t.last_resort();
-  t.kernel("hadamard", x.dtype(), y.dtype(), size, lanes, is_aligned)
-      .source(with_device_parts(embedded::hadamard_cu))
-      .grid(cdiv(rows.most * x.dim(-1), 256 * lanes))
-      .block(256)
-      .overlap_previous()
-      .args(x, y, rows.most, rows.counted, x.dim(-1), factor_of(t));
+  is_aligned ? t.guard(t.input("x").aligned(16) && t.output("y").aligned(16)) : t.last_resort();
+  launch_rotation(t, t.input("x"), t.output("y"), is_aligned);
 }
 
 std::string in_onnx(OnnxForm& f) {
@@ -86,6 +55,33 @@ std::string in_onnx(OnnxForm& f) {
 
 }  // namespace
 
+void rotate_on_cpu(const Call& call, const View& x, const View& y) {
+  const std::int64_t width = x.dim(-1);
+  const int size = call.attr<int>("size");
+  const float factor = rotation_factor(call);
+  const RowMath math = row_math();
+  for_each_row(call, {x.size() / width, width}, [&](const Extents& at) {
+    thread_local std::array<std::vector<float>, 2> scratch;
+    const std::int64_t start = at[0] * width;
+    const Floats result(y, start, 1, width, width, scratch[0]);
+    math.hadamard(result.data, read_floats(x, start, width, scratch[1]), width, size, factor);
+    y.dtype == i8 ? math.round_to_bytes(y.as<std::int8_t>() + start, result.data, width)
+                  : result.store();
+  });
+}
+
+void launch_rotation(Tactic& t, const Argument& x, const TensorDesc& y, bool is_aligned) {
+  const int size = t.attr<int>("size");
+  const int lanes = std::min(size, 8);
+  const RowCount rows(t, volume(leading(t.input("x").shape(), 1)));
+  t.kernel("hadamard", t.input("x").dtype(), y.dtype(), size, lanes, is_aligned)
+      .source(with_device_parts(embedded::hadamard_cu))
+      .grid(cdiv(rows.most * y.dim(-1), 256 * lanes))
+      .block(256)
+      .overlap_previous()
+      .args(x, y, rows.most, rows.counted, y.dim(-1), rotation_factor(t));
+}
+
 void declare_hadamard(PackBuilder& pack) {
   const Dim rows = some("rows", 40);
   with_onnx(in_onnx, pack.op("hadamard"))
@@ -98,7 +94,7 @@ void declare_hadamard(PackBuilder& pack) {
       .attr<double>("output_scale", 1)
       .output("y")
       .shapes(shapes)
-      .cpu(on_cpu)
+      .cpu([](const Call& call) { rotate_on_cpu(call, call.input("x"), call.output("y")); })
       .cuda("vectors", [](Tactic& t) { on_cuda(t, true); })
       .cuda("elements", [](Tactic& t) { on_cuda(t, false); })
       .example({{"x", {2, rows, 384}}}, {{"size", 128}, {"to", "i8"}, {"output_scale", 0.01}})

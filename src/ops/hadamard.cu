@@ -1,5 +1,4 @@
-// A thread takes `N` neighbouring elements, and mixes them with each other and then with those of
-// the lanes that have the rest of their run. It adds in the order that the CPU does.
+// A thread takes `N` neighbouring elements.
 template <class T, class Result, int Size, int N, bool Aligned>
 __global__ void hadamard(const T* x, Result* y, i64 rows, const void* counted_rows, i64 width,
                          float factor) {
@@ -12,31 +11,8 @@ __global__ void hadamard(const T* x, Result* y, i64 rows, const void* counted_ro
   float values[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) values[i] = float(Aligned ? given[i] : x[start + i]);
-
+  const auto result = rotated<Result, Size>(values, factor);
 #pragma unroll
-  for (int step = 1; step < Size; step *= 2) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (step >= N) {
-        const float other = __shfl_xor_sync(~0u, values[i], step / N);
-        values[i] = other + (threadIdx.x & step / N ? -values[i] : values[i]);
-      } else if ((i & step) == 0) {
-        const float difference = values[i] - values[i + step];
-        values[i] += values[i + step];
-        values[i + step] = difference;
-      }
-    }
-  }
-
-  Vector<Result, N> result;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if constexpr (sizeof(Result) == 1) {
-      result[i] = max(min(__float2int_rn(values[i] * factor), 127), -128);
-    } else {
-      result[i] = Result(values[i] * factor);
-    }
-    if (!Aligned) y[start + i] = result[i];
-  }
+  for (int i = 0; i < N && !Aligned; ++i) y[start + i] = result[i];
   if (Aligned) store(y + start, result);
 }

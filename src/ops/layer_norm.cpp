@@ -2,10 +2,13 @@
 #include <array>
 
 #include "core/integer.hpp"
+#include "core/version.hpp"
 #include "embedded/layer_norm.cu.hpp"
 #include "op/onnx_form.hpp"
 #include "ops/builtins.hpp"
 #include "ops/floats.hpp"
+#include "ops/hadamard.hpp"
+#include "ops/rounding.hpp"
 #include "ops/row_math.hpp"
 #include "ops/walks.hpp"
 
@@ -37,13 +40,12 @@ void shapes(Signature& s) {
   }
 }
 
-void on_cpu(const Call& call, bool is_centred) {
+void on_cpu(const Call& call, const View& y, bool is_centred) {
   const View& x = call.input("x");
   const std::int64_t width = x.dim(-1);
   const auto epsilon = call.attr<float>("epsilon");
   const RowMath math = row_math();
   const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
-  const View& y = call.output("y");
   call.parallel_for(x.size() / width, 1 + 8192 / width, [&](std::int64_t begin, std::int64_t end) {
     thread_local std::array<std::vector<float>, 5> scratch;
     const float* weight = read_floats(call.input("weight"), 0, width, scratch[0]);
@@ -61,17 +63,27 @@ void on_cpu(const Call& call, bool is_centred) {
   });
 }
 
-void launch(const Tactic& t, const Kernel& kernel) {
+void launch(const Tactic& t, const Kernel& kernel, const Argument& y,
+            const std::vector<Argument>& more = {}) {
   const TensorDesc x = t.input("x");
   const TensorDesc residual = t.input("residual");
   const RowCount rows = rows_of(t);
   const Dim period = residual ? rows_of(t, "residual").exact : rows.exact;
-  kernel.source(with_device_parts(embedded::layer_norm_cu))
-      .args(x, t.input("weight"), t.input("bias"), residual, t.output("y"), rows.most, rows.counted,
-            identical(period, rows.exact) ? rows.most : period, x.dim(-1), t.attr("epsilon"));
+  std::vector<Argument> arguments{x,
+                                  t.input("weight"),
+                                  t.input("bias"),
+                                  residual,
+                                  y,
+                                  rows.most,
+                                  rows.counted,
+                                  identical(period, rows.exact) ? rows.most : period,
+                                  x.dim(-1),
+                                  t.attr("epsilon")};
+  arguments.insert(arguments.end(), more.begin(), more.end());
+  kernel.source(with_device_parts(embedded::layer_norm_cu)).arg_list(arguments);
 }
 
-void in_warps(Tactic& t, bool is_centred) {
+void in_warps(Tactic& t, bool is_centred, bool rounds = false) {
   constexpr int rows_per_block = 4;
   const TensorDesc x = t.input("x");
   const Dim width = x.dim(-1);
@@ -84,20 +96,29 @@ void in_warps(Tactic& t, bool is_centred) {
        {x, t.input("weight"), t.input("bias"), t.input("residual"), t.output("y")}) {
     t.guard(tensor.aligned(lanes * size_of(x.dtype())));
   }
+  const TensorDesc last = t.output(rounds ? "steps" : "y");
+  t.guard(last.aligned(lanes * size_of(last.dtype())));
+  const Argument null = t.on_device(0);
   const bool early =
       t.input("weight").is_constant() && (!t.input("bias") || t.input("bias").is_constant());
-  launch(t, t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
-                     ceil_divide(width.max(), 32 * lanes), early)
-                .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
-                .block(32, rows_per_block)
-                .overlap_previous());
+  launch(t,
+         t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
+                  ceil_divide(width.max(), 32 * lanes), early, last.dtype(),
+                  rounds ? t.attr<int>("size") : 0)
+             .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
+             .block(32, rows_per_block)
+             .overlap_previous(),
+         !rounds || t.attr<bool>("keeps_y") ? t.output("y") : null,
+         {last, rounds ? rotation_factor(t) : 1});
 }
 
-void in_blocks(Tactic& t, bool is_centred) {
+void in_blocks(Tactic& t, bool is_centred, const Argument& y) {
   t.last_resort();
-  launch(t, t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
-                .grid(rows_of(t).most)
-                .block(32, 8));
+  launch(t,
+         t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
+             .grid(rows_of(t).most)
+             .block(32, 8),
+         y);
 }
 
 std::string in_onnx(OnnxForm& f) {
@@ -135,15 +156,69 @@ void declare(const Declaration& norm, bool is_centred) {
       .attr<float>("epsilon", 1e-5F)
       .output_like("y", "x")
       .shapes(shapes)
-      .cpu([is_centred](const Call& call) { on_cpu(call, is_centred); })
+      .cpu([is_centred](const Call& call) { on_cpu(call, call.output("y"), is_centred); })
       .cuda("warp_per_row", [is_centred](Tactic& t) { in_warps(t, is_centred); })
-      .cuda("block_per_row", [is_centred](Tactic& t) { in_blocks(t, is_centred); })
+      .cuda("block_per_row", [is_centred](Tactic& t) { in_blocks(t, is_centred, t.output("y")); })
       .example({{"x", {rows, width}}, {"weight", {width}}})
       .example(
           {{"x", {2, rows, 384}}, {"weight", {384}}, {"bias", {384}}, {"residual", {rows, 384}}});
 }
 
+void rounded_shapes(Signature& s) {
+  shapes(s);
+  const TensorDesc x = s.input("x");
+  s.require(x.dim(-1) % s.attr<int>("size") == 0, "the last axis of x must be a multiple of size");
+  s.output("y", x.dtype(), s.attr<bool>("keeps_y") ? x.shape() : Shape{0});
+  s.output("steps", parse_dtype(s.attr<std::string>("to")), x.shape());
+}
+
+void rounded_on_cpu(const Call& call) {
+  const Tensor scratch = Tensor::empty(call.input("x").dtype, call.input("x").shape);
+  const View& y = call.attr<bool>("keeps_y") ? call.output("y") : scratch.view();
+  on_cpu(call, y, call.attr<bool>("centred"));
+  rotate_on_cpu(call, y, call.output("steps"));
+}
+
+void rounded_in_two_passes(Tactic& t) {
+  const TensorDesc x = t.input("x");
+  const Argument y =
+      t.attr<bool>("keeps_y") ? t.output("y") : t.workspace(x.size() * size_of(x.dtype()));
+  in_blocks(t, t.attr<bool>("centred"), y);
+  launch_rotation(t, y, t.output("steps"), false);
+}
+
+// In f32, a warp might hold less than a run of the rotation.
+void declare_rounded(PackBuilder& pack) {
+  const std::vector<DType> halves{f16, bf16};
+  pack.op("rounded_norm")
+      .input("x", halves)
+      .input("weight", halves)
+      .optional_input("bias", halves)
+      .optional_input("residual", halves)
+      .attr<float>("epsilon", 1e-5F)
+      .attr<bool>("centred", true)
+      .attr<bool>("keeps_y", true)
+      .attr<int>("size", 1)
+      .attr<std::string>("to")
+      .attr<double>("output_scale", 1)
+      .output("y")
+      .output("steps")
+      .shapes(rounded_shapes)
+      .cpu(rounded_on_cpu)
+      .cuda("warp_per_row", [](Tactic& t) { in_warps(t, t.attr<bool>("centred"), true); })
+      .cuda("two_passes", rounded_in_two_passes)
+      .example({{"x", {some("rows", 9), 384}}, {"weight", {384}}}, {{"to", "i8"}, {"size", 128}})
+      .example({{"x", {some("rows", 9), 64}}, {"weight", {64}}},
+               {{"to", "f8e4m3"}, {"keeps_y", false}});
+}
+
 }  // namespace
+
+const DefinitionPointer& rounded_norm() {
+  static const auto declared =
+      declare_operators("opweld", declare_rounded, std::string(source_digest()));
+  return declared[0];
+}
 
 void declare_layer_norm(PackBuilder& pack) {
   declare(with_onnx(in_onnx, pack.op("layer_norm"))

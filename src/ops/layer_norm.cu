@@ -1,10 +1,11 @@
 // A warp normalises one row, which it holds in registers: each lane has `Chunks` vectors of `N`.
 // With `Early`, the weight and bias are constants, and load while the previous kernel still runs.
-// Unless `Centred`, the mean is taken to be zero.
-template <class T, bool Centred, int N, int Chunks, bool Early>
+// Unless `Centred`, the mean is taken to be zero. Unless `Rotation` is 0, `steps` gets the row
+// rotated and rounded, and y may be null.
+template <class T, bool Centred, int N, int Chunks, bool Early, class Step, int Rotation>
 __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, const T* residual,
                                    T* y, i64 rows, const void* counted_rows, i64 residual_rows,
-                                   int width, float epsilon) {
+                                   int width, float epsilon, Step* steps, float factor) {
   const i64 row = i64(blockIdx.x) * blockDim.y + threadIdx.y;
   if (row >= rows) return;
   const auto column = [](int chunk) { return int(chunk * 32 + threadIdx.x) * N; };
@@ -48,7 +49,14 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
     Vector<T, N> result;
 #pragma unroll
     for (int i = 0; i < N; ++i) result[i] = T(values[c][i] * scale * weights[c][i] + biases[c][i]);
-    if (column(c) < width) store(y + row * width + column(c), result);
+    const i64 at = row * width + column(c);
+    if (column(c) < width && (Rotation == 0 || y != nullptr)) store(y + at, result);
+    if constexpr (Rotation > 0) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[c][i] = float(result[i]);
+      const auto narrow = rotated<Step, Rotation>(values[c], factor);
+      if (column(c) < width) store(steps + at, narrow);
+    }
   }
 }
 

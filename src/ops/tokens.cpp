@@ -128,7 +128,13 @@ void declare(PackBuilder& pack) {
       .input("places", {i32})
       .attr<bool>("causal")
       .attr<double>("scale")
-      .output_like("y", "q")
+      .attr<std::string>("to", "")
+      .attr<double>("output_scale", 1)
+      .output("y")
+      .shapes([](Signature& s) {
+        const auto to = s.attr<std::string>("to");
+        s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
+      })
       .cuda("tensor_cores", attend);
 }
 

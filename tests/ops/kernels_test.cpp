@@ -4,6 +4,7 @@
 #include "op/plumbing.hpp"
 #include "op/scheduler.hpp"
 #include "ops/normed_linear.hpp"
+#include "ops/rounding.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
@@ -33,6 +34,8 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
   if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   std::size_t turn = GetParam();
   std::vector<Operator> operators = builtins().operators();
+  operators.emplace_back(rounded_norm());
+  operators.emplace_back(rounded_attention());
   if (GetParam() == 90) operators.emplace_back(normed_linear());
   for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());

@@ -1,7 +1,5 @@
 """The tactics and passes that are there for speed give what the plain ones do."""
 
-import re
-
 import pytest
 import torch
 import transformers
@@ -61,7 +59,7 @@ def test_skipping_padding_waits_for_nothing_on_cuda(tmp_path, precision):
     engine = opweld.open_engine(tmp_path, **options)
     assert engine.capture_obstacle == ""
     assert engine.steps().count("packed_attention)") == 2
-    assert not re.search(r"\d\.output\.dense/quantize", engine.steps())
+    assert "/quantize " not in engine.steps()
     assert opweld.verify(tmp_path, padded_batch(9, 33, 50), **options).passed
 
 

@@ -190,7 +190,7 @@ void bind_engines(nb::module_& module) {
   nb::class_<Execution>(module, "Execution")
       .def("set_shapes", &Execution::set_shapes)
       .def("output_shape", &Execution::output_shape)
-      .def("try_enqueue", try_enqueue)
+      .def("try_enqueue", try_enqueue, "buffers"_a.none(), "stream"_a)
       .def("synchronize", &Execution::synchronize, ReleasesGil());
 
   nb::class_<Engine>(module, "Engine")

@@ -50,6 +50,8 @@ class Execution:
         """
         if self._core.try_enqueue(buffers, stream or 0):
             return
+        if not isinstance(buffers, Mapping):
+            raise Error(f"enqueue takes a mapping of names to arrays, not {type(buffers).__name__}")
         exchange, tensors = _take(buffers, self._shape_inputs)
         if not self._core.try_enqueue(tensors, exchange.stream if stream is None else stream):
             raise Error(f"the names of buffers must be text, but are {list(buffers)}")

@@ -271,7 +271,8 @@ Declaration with_shared_parts(const Declaration& attention) {
 }
 
 void declare_rounded(PackBuilder& pack) {
-  const Shape heads{1, 2, some("positions", 140), 64};
+  const Dim positions = some("positions", 140);
+  const Shape heads{1, 2, positions, 64};
   with_shared_parts(pack.op("rounded_attention"))
       .attr<std::string>("to")
       .attr<double>("output_scale", 1)
@@ -280,7 +281,12 @@ void declare_rounded(PackBuilder& pack) {
         shapes(s);
         s.output("y", parse_dtype(s.attr<std::string>("to")), s.input("q").shape());
       })
-      .example({{"q", heads}, {"k", heads}, {"v", heads}}, {{"to", "f8e4m3"}});
+      .example({{"q", heads},
+                {"k", heads},
+                {"v", heads},
+                {"mask", {1, positions}, 0, 1},
+                {"bias", {positions, positions}}},
+               {{"to", "f8e4m3"}, {"output_scale", 0.01}});
 }
 
 }  // namespace

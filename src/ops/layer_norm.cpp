@@ -207,7 +207,8 @@ void declare_rounded(PackBuilder& pack) {
       .cpu(rounded_on_cpu)
       .cuda("warp_per_row", [](Tactic& t) { in_warps(t, t.attr<bool>("centred"), true); })
       .cuda("two_passes", rounded_in_two_passes)
-      .example({{"x", {some("rows", 9), 384}}, {"weight", {384}}}, {{"to", "i8"}, {"size", 128}})
+      .example({{"x", {some("rows", 9), 384}}, {"weight", {384}}},
+               {{"to", "f8e4m3"}, {"size", 128}})
       .example({{"x", {some("rows", 9), 64}}, {"weight", {64}}},
                {{"to", "f8e4m3"}, {"keeps_y", false}});
 }

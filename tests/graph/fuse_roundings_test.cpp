@@ -2,7 +2,9 @@
 
 #include "engine/samples.hpp"
 #include "graph/passes.hpp"
+#include "ops/rounding.hpp"
 #include "support/support.hpp"
+#include "workflow/check.hpp"
 
 namespace opweld::test {
 namespace {
@@ -118,6 +120,12 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
       EXPECT_EQ(steps.find("quantize") == std::string::npos, read.empty()) << steps;
     }
   }
+}
+
+TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
+  const auto rows = check_pack(Pack("opweld", {rounded_norm(), rounded_attention()}), {GetParam()});
+  EXPECT_FALSE(rows.empty());
+  for (const CheckRow& row : rows) EXPECT_EQ(row.failure, "") << row.failed_case;
 }
 
 }  // namespace

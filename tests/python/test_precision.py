@@ -158,7 +158,7 @@ def test_calibrated_products_have_8_bits(bert, reference, device, precision, low
     assert low < error_of(engine, reference) < high
     assert operators_in(engine).count("opweld::quantized_linear") == 8
     assert operators_in(engine).count("opweld::rounded_norm") == (4 if device == "cuda" else 0)
-    assert precision == "int8" or "/quantize " not in engine.steps()
+    assert precision == "int8" or "/quantize" not in engine.steps().replace("/quantized", "")
     assert "reference" not in "".join(
         line for line in engine.steps().splitlines() if "quantized" in line
     )

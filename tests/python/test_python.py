@@ -193,3 +193,5 @@ def test_enqueue_takes_any_mapping_of_many_tensors_and_keeps_none(mapping):
     ]:
         with refused(message):
             execution.enqueue(mapping(buffers | change))
+    with refused("enqueue takes a mapping of names to arrays, not NoneType"):
+        execution.enqueue(None)

@@ -1,5 +1,7 @@
 """The tactics and passes that are there for speed give what the plain ones do."""
 
+import re
+
 import pytest
 import torch
 import transformers
@@ -50,16 +52,17 @@ def test_skipping_padding_keeps_the_real_tokens_and_zeroes_the_rest(
 
 @needs_gpu
 @needs_hopper
-@pytest.mark.parametrize("precision", ["fp16", "fp8"])
+@pytest.mark.parametrize("precision", ["fp16", "fp8", "int8"])
 def test_skipping_padding_waits_for_nothing_on_cuda(tmp_path, precision):
     save_small_bert(tmp_path, hidden_size=64)
     options = {"precision": precision, "skip_padding": True} | (
-        {"ranges": {"*": 8}} if precision == "fp8" else {}
+        {"ranges": {"*": 8}} if precision != "fp16" else {}
     )
     engine = opweld.open_engine(tmp_path, **options)
     assert engine.capture_obstacle == ""
     assert engine.steps().count("packed_attention)") == 2
-    assert "/quantize " not in engine.steps()
+    # A product rounds only to fp8.
+    assert len(re.findall(r"/quantize\b", engine.steps())) == (2 if precision == "int8" else 0)
     assert opweld.verify(tmp_path, padded_batch(9, 33, 50), **options).passed
 
 

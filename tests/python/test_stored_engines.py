@@ -16,16 +16,16 @@ def error_of(engine):
     return relative_error(engine.run(**inputs)["last_hidden_state"][seen], expected[seen])
 
 
-@pytest.mark.parametrize("rebuild", [False, True])
-def test_one_in_int8_keeps_its_ranges_layers_and_labels(device, rebuild):
-    options = {"device": device, "rebuild": rebuild or device != "cpu"}
-    engine = opweld.open_engine(
-        DATA / "format1-bert-int8.engine", name="bert", graph_version="1", **options
-    )
-    assert 1e-3 < error_of(engine) < 2e-2
-    assert engine.steps().count("opweld::quantized_linear") == 3
-    assert "opweld::number_tokens" in engine.steps()
-    assert "query/hadamard" in engine.steps() or "rounded_norm" in engine.steps()
+def test_one_in_int8_keeps_its_ranges_layers_and_labels(device):
+    file = DATA / "format1-bert-int8.engine"
+    stored = opweld.open_engine(file, name="bert", graph_version="1")
+    rebuilt = opweld.open_engine(file, device=device, rebuild=True)
+    for engine in (stored, rebuilt):
+        assert 1e-3 < error_of(engine) < 2e-2
+        assert engine.steps().count("opweld::quantized_linear") == 3
+        assert "opweld::number_tokens" in engine.steps()
+        # Only a calibrated range tells that a rotation pays.
+        assert "layer.0.output.dense/hadamard" in engine.steps()
 
 
 def test_one_for_an_h100_is_built_again_for_the_cpu():

@@ -49,7 +49,7 @@ std::string host_version(const std::string& name) {
       if (is_it && entry.path().extension() == ".dist-info") return stem.substr(stem.find('-') + 1);
     }
   }
-  fail("it is not in this Python environment; pip install {}", name);
+  fail("it is neither installed beside opweld nor in $VIRTUAL_ENV; pip install {}", name);
 }
 
 class Info final : public Command {

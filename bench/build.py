@@ -9,7 +9,6 @@ import os
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +47,9 @@ def save_bert(folder: Path, layers: int, width: int, vocabulary: int) -> int:
 
 def build(model: Path, device: str, cache: str) -> tuple[float, float]:
     """The seconds that opening took, and the process's peak of resident MB."""
+    precision = "fp32" if device == "cpu" else "fp16"
     result = subprocess.run(
-        [COMMAND, "build", model, "--device", device, "--json"],
+        [COMMAND, "build", model, "--device", device, "--precision", precision, "--json"],
         env=os.environ | {"OPWELD_CACHE_DIR": cache},
         capture_output=True,
         check=True,
@@ -75,8 +75,6 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             model = Path(folder) / "model"
             megabytes = save_bert(model, *sizes) / 1e6
-            # The digests of a file that was only just written are not remembered.
-            time.sleep(3.1)
             cold = build(model, device, folder)
             seconds, peaks = zip(*(build(model, device, folder) for _ in range(3)), strict=True)
         print(

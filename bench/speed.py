@@ -107,6 +107,7 @@ class Bench:
 
     def engine(self, row: Row, optimum: tuple[int, ...], device: str) -> opweld.Engine:
         options: dict[str, Any] = {"device": device, "skip_padding": row.variant == "ragged"}
+        options["precision"] = "fp32" if device == "cpu" else "fp16"
         if len(optimum) == 2:
             options["shapes"] = {"input_ids": ((1, 1), optimum, (64, 512))}
         else:

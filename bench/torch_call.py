@@ -41,3 +41,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    print("In inference mode:")
+    with torch.inference_mode():
+        main()

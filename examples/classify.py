@@ -26,7 +26,8 @@ def open_classifier(model: opweld.Model, device: str) -> opweld.Engine:
         results = model.define(graph, {"pixel_values": pixels.transpose([0, 3, 1, 2])})
         graph.output("probabilities", opweld.ops.softmax(results["logits"]))
 
-    return opweld.open_engine(classify, weights=model.weights, device=device)
+    precision = "fp32" if opweld.find_device(device) == "cpu" else "fp16"
+    return opweld.open_engine(classify, weights=model.weights, device=device, precision=precision)
 
 
 def main(arguments: argparse.Namespace) -> None:

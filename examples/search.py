@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 import opweld
 
@@ -27,7 +26,8 @@ def open_embedder(model: opweld.Model, pack: opweld.Pack, device: str) -> opweld
         hidden = model.define(graph)["last_hidden_state"]
         graph.output("embedding", pack.masked_mean_pool(hidden, graph["attention_mask"]))
 
-    return opweld.open_engine(embed, weights=model.weights, device=device)
+    precision = "fp32" if opweld.find_device(device) == "cpu" else "fp16"
+    return opweld.open_engine(embed, weights=model.weights, device=device, precision=precision)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -35,18 +35,10 @@ def main(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
     engine = open_embedder(model, opweld.load_pack(arguments.pack), arguments.device)
     seconds = time.perf_counter() - start
-    most_texts, most_tokens = engine.inputs[0].max
 
-    tokenizer = Tokenizer.from_file(str(model.folder / "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(most_tokens)
     texts = [arguments.query, *(arguments.sentences or SENTENCES)]
-    batches = []
-    for first in range(0, len(texts), most_texts):
-        encoded = tokenizer.encode_batch(texts[first : first + most_texts])
-        ids = np.array([each.ids for each in encoded])
-        mask = np.array([each.attention_mask for each in encoded])
-        batches.append({"input_ids": ids, "attention_mask": mask})
+    most = engine.inputs[0].max[0]
+    batches = [model.tokenize(texts[first : first + most]) for first in range(0, len(texts), most)]
 
     embeddings = np.concatenate([engine.run(**batch)["embedding"] for batch in batches])
     times = []

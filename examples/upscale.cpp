@@ -32,7 +32,9 @@ int main(int count, char** arguments) try {
     std::cerr << "usage: upscale WEIGHTS.safetensors IN.safetensors OUT.safetensors\n";
     return 2;
   }
-  const Engine engine = open_engine(upscale, read_weights(arguments[1]));
+  EngineOptions options;
+  if (find_device("auto").is_cuda()) options.precision = Precision::fp16;
+  const Engine engine = open_engine(upscale, read_weights(arguments[1]), options);
   write_safetensors(arguments[3], engine.run(read_weights(arguments[2]).tensors));
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';

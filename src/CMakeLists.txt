@@ -72,10 +72,8 @@ target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 opweld_library(opweld io ops graph engine models workflow)
 target_link_libraries(opweld PUBLIC opweld_runtime)
 if(opweld_has_tensorrt)
-  list(TRANSFORM opweld_tensorrt_includes PREPEND -isystem OUTPUT_VARIABLE options)
   target_sources(opweld PRIVATE hosts/tensorrt/creators.cpp)
-  set_source_files_properties(engine/tensorrt_library.cpp engine/tensorrt_plugins.cpp
-    hosts/tensorrt/creators.cpp PROPERTIES COMPILE_OPTIONS "${options}")
+  target_include_directories(opweld SYSTEM PRIVATE ${opweld_tensorrt_includes})
 endif()
 # These archives are installed beside ours, so that a program needs no other package. A shared
 # library can hold them only with their symbols hidden.
@@ -96,6 +94,13 @@ target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL:
 file(GLOB command_files CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(opweld_cli ${command_files})
 target_link_libraries(opweld_cli PRIVATE opweld_tools)
+
+# Only a pack may link the files that refer to its declarations.
+opweld_compile_by_folder(opweld_runtime APART
+  op/pack_export.cpp hosts/own_pack.cpp hosts/torch/entry.cpp script/own_frozen.cpp)
+foreach(target IN ITEMS opweld opweld_tools opweld_cli)
+  opweld_compile_by_folder(${target})
+endforeach()
 
 set_target_properties(opweld_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(opweld_cli PROPERTIES

@@ -10,6 +10,7 @@ target_link_libraries(opweld_fuzz_targets PUBLIC opweld_tools)
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(opweld_tests ${sources})
 target_link_libraries(opweld_tests PRIVATE opweld_test_support opweld_fuzz_targets)
+set_target_properties(opweld_tests PROPERTIES UNITY_BUILD ${OPWELD_UNITY} UNITY_BUILD_BATCH_SIZE 13)
 add_dependencies(opweld_tests demo_ops)
 
 # For the presets of these names.

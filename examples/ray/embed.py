@@ -7,24 +7,19 @@ import argparse
 
 import numpy as np
 import ray
-from tokenizers import Tokenizer
 
 import opweld
 
-LENGTH = 128
-
 
 class Embedder:
-    def __init__(self, engine: opweld.Engine, tokenizer: Tokenizer) -> None:
-        self.engine, self.tokenizer = engine, tokenizer
+    def __init__(self, engine: opweld.Engine, model: str) -> None:
+        self.engine, self.model = engine, opweld.Model(model)
         print("built the engine" if engine.was_built else "found the engine in the cache")
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        rows = self.tokenizer.encode_batch(list(batch["text"]))
-        ids = np.array([row.ids for row in rows])
-        mask = np.array([row.attention_mask for row in rows])
-        tokens = self.engine.run(input_ids=ids, attention_mask=mask)["last_hidden_state"]
-        sums = (tokens * mask[..., None].astype(np.float32)).sum(1)
+        inputs = self.model.tokenize(batch["text"])
+        tokens = self.engine.run(**inputs)["last_hidden_state"]
+        sums = (tokens * inputs["attention_mask"][..., None].astype(np.float32)).sum(1)
         batch["embedding"] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
         return batch
 
@@ -39,17 +34,14 @@ def main() -> None:
     parser.add_argument("--cache", help="the workers' cache, which they may share")
     options = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(opweld.Model(options.model).folder / "tokenizer.json"))
-    tokenizer.enable_truncation(LENGTH)
-    tokenizer.enable_padding()
-    shapes = {"input_ids": ((1, 1), (options.batch, LENGTH // 4), (options.batch, LENGTH))}
-    engine = opweld.open_engine(options.model, shapes=shapes)
+    precision = "fp32" if opweld.find_device() == "cpu" else "fp16"
+    engine = opweld.open_engine(options.model, precision=precision)
 
     ray.init(runtime_env={"env_vars": {"OPWELD_CACHE_DIR": options.cache} if options.cache else {}})
     ray.data.read_text(options.sentences, override_num_blocks=4 * options.workers).map_batches(
         Embedder,
-        fn_constructor_args=(engine, tokenizer),
-        batch_size=options.batch,
+        fn_constructor_args=(engine, options.model),
+        batch_size=min(options.batch, engine.inputs[0].max[0]),
         compute=ray.data.ActorPoolStrategy(size=options.workers),
         num_cpus=0.25,
         num_gpus=0 if engine.device == "cpu" else 1 / options.workers,

@@ -12,7 +12,8 @@ struct Tolerance {
   double relative = 0;
 };
 
-/// The three errors are taken over the places where both elements are finite.
+/// A NaN, or an infinity that does not match, makes `max_absolute_error` infinite, and counts as 0
+/// in `relative_l2` and `cosine`. If those two would then show no error, they are infinite and 0.
 struct Comparison {
   std::int64_t elements = 0;
   std::int64_t mismatches = 0;  ///< Elements outside the tolerance.

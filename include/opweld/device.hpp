@@ -7,8 +7,8 @@
 
 namespace opweld {
 
-/// Reads "cpu", "cuda", "cuda:N" or "auto" (the first GPU if there is one, else the CPU).
-/// Throws, with the reason, if that device is not there.
+/// Reads "cpu", "cuda", "cuda:N" or "auto" (the first GPU that opweld can use, else the CPU).
+/// Throws, with the reason, if that device is not there or is too old.
 Device find_device(std::string_view name);
 
 /// A dense tensor on `device`, not initialised.

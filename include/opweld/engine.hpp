@@ -66,7 +66,7 @@ struct LayerRange {
 struct EngineOptions {
   /// As for `find_device`.
   std::string device = "auto";
-  /// If not given, fp32 on a CPU and fp16 on a GPU.
+  /// If not given, the types that the model states, on every device; for an engine file, its own.
   std::optional<Precision> precision;
   /// These take the place of the graph function's own ranges.
   ShapeRanges shapes;
@@ -169,7 +169,8 @@ class Engine {
   /// Why its runs cannot be recorded in a CUDA graph; empty if they can.
   const std::string& capture_obstacle() const;
 
-  /// Writes the engine file, complete or not at all.
+  /// Writes the engine file, complete or not at all. It refuses to replace a file that the engine
+  /// was made from, unless that is an engine file.
   void save(const std::filesystem::path& path) const;
 
   Execution execution() const;

@@ -5,10 +5,6 @@
 
 namespace opweld {
 
-class Config;
-class ModelSource;
-class SentenceModules;
-
 /// Values by name.
 using Values = std::map<std::string, Value, std::less<>>;
 
@@ -18,8 +14,8 @@ class Model {
   /// Throws if its architecture is not one that opweld has.
   explicit Model(const std::filesystem::path& folder);
 
-  /// They are not copied, so unlike those of `read_weights` they may not be aligned.
-  const Weights& weights() const { return weights_; }
+  /// As `read_weights` gives them. They are read at the first call.
+  const Weights& weights() const;
 
   /// Adds the model's inputs and layers to a graph that has its weights. Returns its results under
   /// transformers' names, for the caller to make outputs or to compute on. An input that is
@@ -27,10 +23,8 @@ class Model {
   Values define(Graph& graph, const Values& inputs = {}) const;
 
  private:
-  std::shared_ptr<const Config> config_;
-  Values (*define_)(const ModelSource&);
-  std::shared_ptr<const SentenceModules> sentence_;
-  Weights weights_;
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace opweld

@@ -1,4 +1,4 @@
-// Tensors in files. Reading maps the file, checks every offset, and runs no code.
+// Tensors in files. Reading copies the file, checks every offset, and runs no code.
 #pragma once
 
 #include <filesystem>
@@ -16,8 +16,9 @@ struct Weights {
   std::vector<std::string> skipped;
 };
 
-/// Reads a safetensors file, a PyTorch checkpoint, a sharded model's index, or a folder that holds
-/// one. The tensors are read-only views of the files, except those that are not aligned there.
+/// Reads a safetensors file, a PyTorch checkpoint, a .npz file, a sharded model's index, or a
+/// folder that holds one. The tensors own their memory, so they and the files may then change
+/// freely.
 Weights read_weights(const std::filesystem::path& path);
 
 /// Writes host tensors as safetensors. The file appears complete or not at all.

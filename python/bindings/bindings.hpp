@@ -12,6 +12,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "core/dtype_names.hpp"
+#include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "opweld/pack.hpp"
 
@@ -19,7 +20,17 @@ namespace opweld::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// While it lives, other Python threads run, and Ctrl-C stops this thread's work.
+class WithoutGil {
+ public:
+  WithoutGil();
+
+ private:
+  Interruption interruption_;
+  nb::gil_scoped_release release_;
+};
+using ReleasesGil = nb::call_guard<WithoutGil>;
 
 void bind_dims(nb::module_& module);
 void bind_tensors(nb::module_& module);
@@ -27,6 +38,7 @@ void bind_arrays(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_formulas(nb::module_& module);
 void bind_quick_calls(nb::module_& module);
 void bind_packs(nb::module_& module);
+void bind_values(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_errors(nb::module_& module);

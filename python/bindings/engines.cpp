@@ -5,8 +5,11 @@
 #include <memory_resource>
 
 #include "bindings.hpp"
+#include "core/digest.hpp"
 #include "device/target.hpp"
 #include "engine/execution.hpp"
+#include "engine/loaded_engine.hpp"
+#include "engine/open.hpp"
 #include "opweld/opweld.hpp"
 
 namespace opweld::python {
@@ -161,7 +164,7 @@ bool try_enqueue(Execution& execution, nb::handle buffers, std::uintptr_t stream
     listed.push_back({name, tensor});
     held.emplace_back(nb::borrow(key), nb::borrow(value));
   }
-  const nb::gil_scoped_release release;
+  const WithoutGil without_gil;
   enqueue(execution, listed, to_stream(stream));
   return true;
 }
@@ -204,11 +207,32 @@ void bind_engines(nb::module_& module) {
       .def_prop_ro("key", &Engine::key)
       .def_prop_ro("was_built", &Engine::was_built)
       .def_prop_ro("capture_obstacle", &Engine::capture_obstacle)
+      .def_prop_ro(
+          "model",
+          [](const Engine& self) {
+            std::map<std::string, std::string> facts;
+            for (const Property& each : model_of(self.loaded().file.recipe))
+              facts[each.name] = each.value;
+            return facts;
+          },
+          "What tells its model from another on any machine.")
       .def("save", &Engine::save, ReleasesGil())
       .def("execution", &Engine::execution, ReleasesGil())
       .def("run", run<const Engine>, "inputs"_a, "stream"_a, "allocate"_a.none(), ReleasesGil())
       .def("steps", text<Engine>);
 
+  module.def(
+      "find_device", [](std::string_view name) { return to_string(find_device(name)); },
+      "name"_a = "auto", "The device that a name stands for, as \"cpu\" or \"cuda:0\".");
+  module.def(
+      "digest_of_weights",
+      [](const Weights& weights) {
+        std::vector<Tensor> tensors;
+        for (const auto& [name, tensor] : weights.tensors) tensors.push_back(tensor);
+        return digest_of(join(weights.tensors, " ", &Tensors::value_type::first) +
+                         digest_of_weights(tensors));
+      },
+      ReleasesGil());
   module.def("open_path",
              nb::overload_cast<const std::filesystem::path&, const EngineOptions&>(open_engine),
              ReleasesGil());

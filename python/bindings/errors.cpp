@@ -26,7 +26,18 @@ bool raise_pending(std::string_view message) {
   return true;
 }
 
+// Python runs signal handlers on this thread alone.
+unsigned long main_thread = 0;
+
+void handle_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 }  // namespace
+
+WithoutGil::WithoutGil()
+    : interruption_(PyThread_get_thread_ident() == main_thread ? handle_signals : nullptr) {}
 
 void in_python(const std::function<void()>& code) {
   const nb::gil_scoped_acquire gil;
@@ -58,6 +69,8 @@ std::shared_ptr<PyObject> share(nb::object object) {
 }
 
 void bind_errors(nb::module_& module) {
+  main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   const nb::exception<Error> error(module, "Error");
   const nb::exception<InternalError> bug(module, "InternalError", PyExc_RuntimeError);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {

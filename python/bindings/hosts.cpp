@@ -67,7 +67,7 @@ Engine open_python_network(nb::handle build, const Weights& weights, const Engin
     });
     return built;
   };
-  const nb::gil_scoped_release release;
+  const WithoutGil without_gil;
   return open_network({.build = run_builder}, weights, options, TensorRt::installed);
 }
 

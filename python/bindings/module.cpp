@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   bind_quick_calls(module);
   bind_formulas(module);
   bind_graphs(module);
+  bind_values(module);
   bind_engines(module);
   bind_scripts(module);
   bind_hosts(module);

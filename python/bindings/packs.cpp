@@ -44,7 +44,7 @@ std::vector<Tensor> call(const Operator& op, const std::vector<std::optional<Ten
                          const std::vector<std::optional<Tensor>>& outputs, std::uintptr_t stream,
                          const PythonAllocator& allocate) {
   const Attributes attributes = about(op.name(), [&] { return to_attributes(values); });
-  const nb::gil_scoped_release release;
+  const WithoutGil without_gil;
   return op(inputs, attributes, {to_stream(stream), to_allocator(allocate), outputs});
 }
 

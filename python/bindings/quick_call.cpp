@@ -44,7 +44,7 @@ const ExchangeApi* api_of(nb::handle type) {
   return api->version[0] == 1 && api->borrow_from_python != nullptr ? api : nullptr;
 }
 
-Tensor to_tensor(const nb::dlpack::dltensor& array) {
+Tensor borrowed_tensor(const nb::dlpack::dltensor& array) {
   const auto rank = static_cast<std::size_t>(array.ndim);
   const Extents shape = std::span<const std::int64_t>(array.shape, rank);
   const Extents strides = array.strides != nullptr
@@ -63,6 +63,11 @@ bool is_lazily_negated(nb::handle array, const Tensor& tensor) {
   }
   return is_float(tensor.dtype()) && nb::hasattr(array, "is_neg") &&
          nb::cast<bool>(array.attr("is_neg")());
+}
+
+bool requires_gradient(nb::handle array, const Tensor& tensor) {
+  static const nb::handle name = PyUnicode_InternFromString("requires_grad");
+  return is_float(tensor.dtype()) && nb::getattr(array, name, Py_False).is(Py_True);
 }
 
 // An operator for positional arguments of certain Python types.
@@ -147,7 +152,8 @@ class QuickCall {
       PyErr_Clear();
       return false;
     }
-    return !is_lazily_negated(array, *tensors.emplace_back(to_tensor(borrowed)));
+    const Tensor& tensor = *tensors.emplace_back(borrowed_tensor(borrowed));
+    return !is_lazily_negated(array, tensor) && !requires_gradient(array, tensor);
   }
 
   nb::object run(const ExchangeApi& api, const std::vector<std::optional<Tensor>>& inputs,
@@ -172,11 +178,11 @@ class QuickCall {
         *static_cast<std::string*>(text) = message;
       };
       if (allocations.api.allocate(&wanted, &managed, &reason, explain) != 0) throw Error(reason);
-      return to_tensor(allocations.made.emplace_back(managed)->tensor);
+      return borrowed_tensor(allocations.made.emplace_back(managed)->tensor);
     };
     std::vector<Tensor> results;
     {
-      const nb::gil_scoped_release release;
+      const WithoutGil without_gil;
       results = op_(inputs, attributes, options);
     }
     auto next = allocations.made.begin();

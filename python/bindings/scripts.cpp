@@ -89,7 +89,7 @@ class Ways {
       std::make_shared<std::map<std::string, std::vector<Way>>>();
 };
 
-Operator make_operator(const Schema& schema, nb::object signature, nb::object ways) {
+Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::object ways) {
   const Script script{
       [function = share(std::move(signature))](const Request& request) {
         ResolvedSignature answer;
@@ -141,7 +141,7 @@ void bind_schemas(nb::module_& module) {
           values[each.name] = from_attribute(each.value);
         return values;
       });
-  module.def("scripted_operator", make_operator);
+  module.def("scripted_operator", make_scripted_operator);
   module.def("expand_formats",
              [](std::string_view types, std::string_view layouts, std::size_t positions) {
                std::vector<std::pair<Names, Names>> combinations;

@@ -134,8 +134,9 @@ void bind_tensors(nb::module_& module) {
       .def_ro("metadata", &Weights::metadata)
       .def_ro("skipped", &Weights::skipped, "The entries of a checkpoint that are not tensors.");
   module.def("map_weights", map_weights, ReleasesGil());
-  module.def("read_weights", read_weights, "path"_a, ReleasesGil(),
-             "Maps safetensors, a PyTorch checkpoint, an index of shards, or a folder with one.");
+  module.def(
+      "read_weights", read_weights, "path"_a, ReleasesGil(),
+      "Reads safetensors, a PyTorch checkpoint, .npz, an index of shards, or a folder with one.");
   module.def("write_safetensors", write_safetensors, ReleasesGil());
 }
 

@@ -38,6 +38,9 @@ class _Library:
     def give(self, tensor: Tensor) -> Array:
         return tensor
 
+    def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
+        """Tells the library's autograd that `name` made a result of these inputs."""
+
 
 class _NumPy(_Library):
     def take(self, array: Array, stream: int) -> Tensor:
@@ -67,6 +70,13 @@ class _Torch(_Library):
         # The work is on PyTorch's own stream, so there is nothing to wait for.
         return sys.modules["torch"].from_dlpack(tensor.__dlpack__())
 
+    def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
+        if tracked := [each for each in inputs if getattr(each, "requires_grad", False)]:
+            from opweld._gradients import is_differentiated, refuse_gradient
+
+            if any(map(is_differentiated, tracked)):
+                refuse_gradient(name, result, tracked)
+
 
 class _CuPy(_Library):
     def take(self, array: Array, stream: int) -> Tensor:
@@ -91,7 +101,19 @@ class _Jax(_Library):
         return _core.import_array(array.block_until_ready(), writable=False)
 
     def give(self, tensor: Tensor) -> Array:
+        check_fits_jax("a result", tensor)
         return sys.modules["jax"].dlpack.from_dlpack(tensor)
+
+
+def check_fits_jax(what: str, tensor: Tensor) -> None:
+    """Without `jax_enable_x64`, JAX narrows 64-bit numbers and does not say so."""
+    held = sys.modules["jax"].dtypes.canonicalize_dtype(tensor.dtype)
+    if held.name == tensor.dtype:
+        return
+    wide = np.asarray(tensor.to("cpu"))
+    with np.errstate(over="ignore"):
+        if not np.array_equal(wide.astype(held), wide, equal_nan=True):
+            raise Error(f"{what} has a {tensor.dtype} that does not fit {held}; set jax_enable_x64")
 
 
 _OTHER = _Library()
@@ -169,11 +191,17 @@ class Exchange:
         self._known.append((tensor, array))
         return tensor
 
-    def give(self, result: Tensor) -> Array:
-        for tensor, array in reversed(self._known):
-            if _identity(tensor) == _identity(result):
-                return array
-        return self._library.give(result)
+    def give(self, result: Tensor, maker: str) -> Array:
+        given = (
+            array
+            for tensor, array in reversed(self._known)
+            if _identity(tensor) == _identity(result)
+        )
+        array = next(given, None)
+        if array is None:
+            array = self._library.give(result)
+        _library_of(array).record(maker, array, [each for _, each in self._known])
+        return array
 
 
 def _identity(tensor: Tensor) -> object:

@@ -1,6 +1,7 @@
 """Opening and running engines."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,6 +12,7 @@ from opweld._core import Error, Graph, Tensor, TensorSpec, Verdict, Weights
 from opweld._model import StrPath, locate, named_tensors, portable
 from opweld._options import Options, Samples, Shape, read_samples, settled, to_core
 from opweld._pack import shape_array
+from opweld._pickling import require_same
 from opweld._tensorrt import Network
 
 AnyWeights = StrPath | Weights | Mapping[str, Array] | None
@@ -65,6 +67,7 @@ class Engine:
     """A tuned graph with its weights. It is immutable, and threads may share it.
 
     It pickles as the arguments that opened it, and is opened again from them through the cache.
+    Unpickling raises if they now give another model.
     """
 
     def __init__(self, core: _core.Engine, reopen: Callable[[], "Engine"]) -> None:
@@ -86,7 +89,7 @@ class Engine:
         """Runs to the end, and answers in the inputs' array type: on the host if they all are."""
         exchange, tensors = _take(inputs, self._shape_inputs)
         outputs = self._core.run(tensors, exchange.stream, exchange.allocate)
-        return {spec.name: exchange.give(outputs[spec.name]) for spec in self.outputs}
+        return {spec.name: exchange.give(outputs[spec.name], "an engine") for spec in self.outputs}
 
     def execution(self) -> Execution:
         return Execution(self._core.execution(), self._shape_inputs)
@@ -100,7 +103,10 @@ class Engine:
         return self._core.steps()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reopen, ()
+        return self._reopen, (), self._core.model
+
+    def __setstate__(self, model: Mapping[str, str]) -> None:
+        require_same("the engine's model", model, self._core.model)
 
     def __repr__(self) -> str:
         return f"<opweld.Engine {self.precision} on {self.device}: {self.inputs} -> {self.outputs}>"
@@ -118,10 +124,16 @@ def open_engine(
     the model may be an ONNX file or an `opweld.tensorrt.Network` too.
     """
     options = settled(options)
+    if isinstance(weights, str | os.PathLike):
+        weights = portable(weights)
+    elif isinstance(weights, Mapping):
+        weights = _weights(weights)
     if isinstance(model, Network):
-        core = model._open(weights := _weights(weights), to_core(options))
+        # Its function is handed the weights, so they are not merely mapped.
+        owned = _core.read_weights(weights) if isinstance(weights, str | os.PathLike) else weights
+        core = model._open(_weights(owned), to_core(options))
     elif callable(model):
-        core = _core.open_function(model, weights := _weights(weights), to_core(options))
+        core = _core.open_function(model, _weights(weights), to_core(options))
     else:
         core, model = _core.open_path(_path(model, weights), to_core(options)), portable(model)
     options["rebuild"] = False
@@ -135,7 +147,7 @@ def export_onnx(
     weights: AnyWeights = None,
     **options: Unpack[Options],
 ) -> list[Path]:
-    """Writes what `open_engine` takes as ONNX, in fp32 by default, and returns the files written.
+    """Writes what `open_engine` takes as ONNX, and returns the files written.
 
     Large weights go to `path` + `.data`. A pack's operator becomes a node in the pack's domain.
     """

@@ -9,6 +9,7 @@ import numpy as np
 from opweld import _core, _tensorrt
 from opweld._arrays import Exchange
 from opweld._core import Error, Value
+from opweld._pickling import require_same
 
 
 def shape_array(value: Any) -> Any:
@@ -58,7 +59,7 @@ class Operator(_core.QuickCallable):
         return self._core
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _operator_in, (_pack_file(self._core), self.name, self.version)
+        return _operator_in, (_pack_file(self._core), self.name, self.version, self._core.code)
 
     def __repr__(self) -> str:
         return f"<opweld.Operator {self._core.signature}>"
@@ -82,14 +83,12 @@ class Operator(_core.QuickCallable):
     def _add(
         self, graph: _core.Graph, given: list[tuple[str, str, Any]], attributes: dict[str, Any]
     ) -> Sequence[Any]:
-        def to_value(kind: str, value: Any) -> Any:
-            if value is None or isinstance(value, Value):
-                return value
-            if kind == "shape":
-                return graph.shape(list(value))
-            return value if type(value) in (int, float) else graph.constant(value)
-
-        inputs = [to_value(kind, value) for _, kind, value in given]
+        inputs = [
+            graph.shape(list(value))
+            if kind == "shape" and not isinstance(value, Value | None)
+            else value
+            for _, kind, value in given
+        ]
         return _core.add_node(graph, self._core, inputs, attributes)
 
     def _run(
@@ -105,7 +104,7 @@ class Operator(_core.QuickCallable):
         inputs = [to_tensor(*each) for each in given]
         outputs = [to_tensor("out", "", array) for array in outs]
         results = self._core.call(inputs, attributes, outputs, exchange.stream, exchange.allocate)
-        return [exchange.give(result) for result in results]
+        return [exchange.give(result, self.name) for result in results]
 
 
 class MissingOperatorError(Error, AttributeError):
@@ -123,7 +122,8 @@ class Pack:
         return self._loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pack_in, (_pack_file(self._core.operators[0]),)
+        first = self._core.operators[0]
+        return _pack_in, (_pack_file(first), first.code)
 
     def __getitem__(self, key: str | tuple[str, int]) -> Operator:
         name, version = (key, 0) if isinstance(key, str) else key
@@ -168,12 +168,16 @@ def _pack_file(op: _core.Operator) -> str:
     return op.library
 
 
-def _pack_in(file: str) -> Pack:
-    return load_pack(file) if file else ops
+def _pack_in(file: str, digest: str | None = None) -> Pack:
+    if not file:
+        return ops
+    pack = load_pack(file)
+    require_same(file, {"code": digest}, {"code": pack._core.operators[0].code})
+    return pack
 
 
-def _operator_in(file: str, name: str, version: int) -> Operator:
-    return _pack_in(file)[name, version]
+def _operator_in(file: str, name: str, version: int, digest: str | None = None) -> Operator:
+    return _pack_in(file, digest)[name, version]
 
 
 #: The built-in operators.

@@ -161,6 +161,18 @@ def _link(space: str, bundle: bytes, hosts: Sequence[str], output: Path) -> None
         (folder / "libfrozen.so").replace(output)
 
 
+def _refuse_input(output: Path, files: Sequence[Path]) -> None:
+    """The inputs are the files, and whatever they imported."""
+    imported = [
+        vars(module).get("__file__")
+        for module in list(sys.modules.values())
+        if hasattr(module, "__dict__")
+    ]
+    for file in [*files, *(Path(name) for name in imported if isinstance(name, str))]:
+        if output.exists() and file.exists() and output.samefile(file):
+            raise Error(f"cannot write {output}: it is the input {file} too; give another name")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
@@ -171,7 +183,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for text in options.case:
             _state_case(text)
         space, plugins = _chosen(options.only)
-        _link(space, _bundle(plugins, options.architectures), options.hosts, options.output)
+        bundle = _bundle(plugins, options.architectures)
+        _refuse_input(options.output, options.files)
+        _link(space, bundle, options.hosts, options.output)
     except Error as error:
         sys.exit(f"opweld.build: {error}")
     print(f"wrote {options.output}", file=sys.stderr)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opweld import _core
+from opweld._arrays import as_tensor, check_fits_jax
 from opweld._core import Dim, Error, Operand
 from opweld._pack import AnyPack, Operator, as_pack
 
@@ -47,11 +48,17 @@ def _register_handlers() -> None:
         jax.ffi.register_ffi_target(_TARGET, _core.jax_handler(device), platform=platform)
 
 
+def _as_array(what: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu":
+        check_fits_jax(what, as_tensor(value))
+    return jnp.asarray(value)
+
+
 def _call(op: Operator, /, *inputs: Any, **attributes: Any) -> Any:
     given = op._gather(list(inputs), attributes)
     arrays = {
-        i: jnp.asarray(value)
-        for i, (_, kind, value) in enumerate(given)
+        i: _as_array(f"{op.name}: {name}", value)
+        for i, (name, kind, value) in enumerate(given)
         if value is not None and kind != "shape"
     }
     try:
@@ -109,7 +116,7 @@ def _call(op: Operator, /, *inputs: Any, **attributes: Any) -> Any:
 
 def _room(op: Operator, dtype: str, shape: tuple[int, ...]) -> Any:
     """Without `jax_enable_x64`, a 64-bit integer is written as two of 32 bits, and the low one
-    kept."""
+    kept. The handler raises if that changes a value."""
     held = jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
     if held.name == dtype:
         return jax.ShapeDtypeStruct(shape, held)

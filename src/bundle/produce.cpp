@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "device/library.hpp"
+#include "embedded/float_limits.cuh.hpp"
 
 namespace opweld {
 namespace {
@@ -39,13 +40,18 @@ Toolkit find_toolkit(const Path& given) {
 // NVRTC has no host library, so the usual headers are mapped to libcu++'s.
 std::map<std::string, std::string> standard_headers() {
   std::map<std::string, std::string> headers;
-  for (const std::string name : {"cassert", "cfloat", "climits", "cmath", "cstddef", "cstdint"}) {
+  for (const std::string name : {"cassert", "climits", "cmath", "cstddef", "cstdint"}) {
     headers[name.substr(1) + ".h"] = headers[name] = formatted("#include <cuda/std/{}>\n", name);
   }
   for (const char* name : {"array", "limits", "type_traits", "utility"}) {
     headers[name] = formatted("#include <cuda/std/{}>\n", name);
   }
-  for (auto& [name, text] : headers) text += "namespace std { using namespace cuda::std; }\n";
+  // In CUDA 13.0, libcu++'s is empty under NVRTC.
+  headers["float.h"] = headers["cfloat"] = embedded::float_limits_cuh;
+  for (auto& [name, text] : headers) {
+    // A header that has only macros does not open libcu++'s namespace.
+    text += "namespace cuda { namespace std {} }\nnamespace std { using namespace cuda::std; }\n";
+  }
   return headers;
 }
 
@@ -238,7 +244,7 @@ void write_bundle(const Path& path, const Members& members) {
   for (const auto& [name, bytes] : members) {
     if (name != manifest_name) write_file(path / name, bytes);
   }
-  write_file(path / manifest_name, members.at(manifest_name));
+  write_file(path / manifest_name, members.at(manifest_name), NewFile::Inputs::replace);
   for (const Manifest::Entry& image : earlier.images) {
     if (!members.contains(image.file)) remove(path / image.file, ignored);
   }

@@ -99,7 +99,7 @@ Json trace_of(const Json& steps, Device device) {
 class Bench final : public Command {
  public:
   explicit Bench(Parser& parser) : model_(parser) {
-    parser.option("--input", inputs_, "A safetensors file, or NAME=FILE.npy");
+    parser.option("--input", inputs_, "A safetensors or .npz file, or NAME=FILE.npy");
     parser.option("--at", shapes_,
                   "NAME=1x128: made-up data of this shape (default: the opt shape)");
     parser.flag("--profile", profile_, "Also time each step");

@@ -1,4 +1,5 @@
 #include "cli/command.hpp"
+#include "core/input_files.hpp"
 #include "core/new_file.hpp"
 #include "op/definition.hpp"
 #include "workflow/pack_kernels.hpp"
@@ -76,7 +77,9 @@ class BundleCommand final : public Command {
 
     const Produced produced = produce_bundle(recipe_);
     if (launched) launched->check_arguments(Bundle(produced.members));
+    if (!depfile_.empty()) InputFiles::refuse_as_output(depfile_);
     write_bundle(output_, produced.members);
+    InputFiles::add(output_);
     if (!depfile_.empty()) {
       write_file(depfile_, formatted("{}: {}\n", depfile_path(output_),
                                      join(produced.inputs, " ", depfile_path)));

@@ -86,7 +86,7 @@ class Cache final : public Command {
     const double days = days_.empty() ? HUGE_VAL : parse_amount("--unused-for", days_);
     const double max_bytes = size_.empty() ? HUGE_VAL : parse_size("--max-size", size_);
     if (!is_dry_run_) store_.sweep();
-    const std::vector<Store::Entry> doomed = beyond_limits(days, max_bytes);
+    const std::vector<Store::Entry> doomed = store_.beyond_limits(max_bytes, days);
     Report report = describe_entries(doomed);
     report.json["dry_run"] = is_dry_run_;
     for (const Store::Entry& entry : doomed) {
@@ -95,23 +95,6 @@ class Cache final : public Command {
       if (error) fail("cannot remove {}: {}", entry.path, error.message());
     }
     return summed(report, is_dry_run_ ? "would remove" : "removed");
-  }
-
-  std::vector<Store::Entry> beyond_limits(double days, double max_bytes) const {
-    using Days = std::chrono::duration<double, std::chrono::days::period>;
-    const auto now = std::chrono::system_clock::now();
-    const std::vector<Store::Entry> entries = store_.list();
-    double bytes = 0;
-    for (const Store::Entry& entry : entries) bytes += static_cast<double>(entry.bytes);
-    std::vector<Store::Entry> doomed;
-    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-      if (bytes <= max_bytes && Days(now - entry->last_use).count() < days) break;
-      if (store_.is_busy(*entry)) continue;
-      bytes -= static_cast<double>(entry->bytes);
-      doomed.push_back(*entry);
-    }
-    std::reverse(doomed.begin(), doomed.end());
-    return doomed;
   }
 
   Report summed(Report report, const char* verb) const {

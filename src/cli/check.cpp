@@ -8,6 +8,15 @@
 namespace opweld::cli {
 namespace {
 
+std::string summary_of(const std::vector<UncheckedTactic>& not_run) {
+  if (not_run.empty()) return "";
+  const auto name = [](const UncheckedTactic& each) { return each.op + "/" + each.tactic; };
+  return formatted(
+      ", but {} NOT run: {}",
+      not_run.size() == 1 ? "1 tactic was" : formatted("{} tactics were", not_run.size()),
+      join(not_run, ", ", name));
+}
+
 class Check final : public Command {
  public:
   explicit Check(Parser& parser) {
@@ -24,7 +33,7 @@ class Check final : public Command {
     parse_option("--device", [&] { return parse_device(device_); });
     options_.seed = *seed;
     options_.device = find_device(device_);
-    const std::vector<CheckRow> rows =
+    const auto [rows, not_run] =
         check_pack(pack_ == "builtins" ? builtins() : load_pack(pack_), options_);
 
     std::vector<std::vector<std::string>> table{
@@ -51,9 +60,15 @@ class Check final : public Command {
       failures += formatted("\n{}: {}\n  {}\n", row.failed_case, row.failure, replay);
       ++failed;
     }
+    report.json["not_run"] = Json::array();
+    for (const auto& [op, tactic, reason] : not_run) {
+      table.push_back({op, tactic, "-", "0", "", "", "NOT RUN: " + reason});
+      report.json["not_run"].push_back({{"operator", op}, {"tactic", tactic}, {"reason", reason}});
+    }
     report.json["ok"] = report.ok = failed == 0;
-    report.text = formatted("{}{}\n{} of {} rows passed on {}\n", aligned_table(table), failures,
-                            std::ssize(rows) - failed, rows.size(), options_.device);
+    report.text =
+        formatted("{}{}\n{} of {} rows passed on {}{}\n", aligned_table(table), failures,
+                  std::ssize(rows) - failed, rows.size(), options_.device, summary_of(not_run));
     return report;
   }
 

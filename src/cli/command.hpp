@@ -47,7 +47,7 @@ std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
 double parse_amount(const char* option, std::string_view text);
 
 /// Reads an option's bytes, as `500M`, `1.5GB` or `2GiB`.
-double parse_size(const char* option, std::string text);
+double parse_size(const char* option, const std::string& text);
 
 /// As `1.5 MB`.
 std::string size_text(std::int64_t bytes);

@@ -10,7 +10,7 @@ Json number(double value) {
   return std::isfinite(value) ? Json(value) : Json(formatted("{}", value));
 }
 
-Json describe(const Comparison& c) {
+Json describe_comparison(const Comparison& c) {
   return {{"elements", c.elements},
           {"mismatches", c.mismatches},
           {"mismatch_share", c.mismatch_share()},
@@ -71,7 +71,7 @@ class Compare final : public Command {
                                      other.mapped(), expected_));
       } else {
         const Comparison comparison = compare(tensor, other.mapped(), tolerance);
-        report.json["tensors"][name] = describe(comparison);
+        report.json["tensors"][name] = describe_comparison(comparison);
         table.push_back(row_of(name, comparison));
         matches &= comparison.mismatches == 0;
       }

@@ -13,9 +13,6 @@ class Convert final : public Command {
 
   Report run() override {
     Weights weights = map_weights(input_);
-    if (std::error_code ignored; std::filesystem::equivalent(weights.source, output_, ignored)) {
-      fail("{} is the input too; give another name", output_);
-    }
     if (weights.tensors.empty()) fail("{} holds no tensor", input_);
     // transformers loads no file without it.
     weights.metadata.emplace("format", "pt");

@@ -10,10 +10,8 @@ class Export final : public Command {
   }
 
   Report run() override {
-    EngineOptions options = model_.options();
+    const EngineOptions options = model_.options();
     Report report;
-    if (std::filesystem::is_directory(model_.path()))
-      options.precision = options.precision.value_or(Precision::fp32);
     model_.verify(report, options);
     if (!report.ok) return report;
     const std::vector files = export_onnx(model_.path(), output_, options);

@@ -55,9 +55,11 @@ std::string host_version(const std::string& name) {
 class Info final : public Command {
  public:
   Report run() override {
-    Report report{
-        {{"version", version()}, {"cache", Store::default_folder()}},
-        formatted("opweld       {}\ncache        {}\n", version(), Store::default_folder())};
+    const Store store;
+    const auto limit = static_cast<std::int64_t>(std::min(store.max_bytes(), 1e18));
+    Report report{{{"version", version()}, {"cache", store.folder()}, {"cache_limit", limit}},
+                  formatted("opweld       {}\ncache        {}, up to {}\n", version(),
+                            store.folder(), size_text(limit))};
     add_device(report, Device::cpu());
     add_library(report, "driver", [&] {
       for (int i = 0; i < Gpu::count(); ++i) add_device(report, Device::cuda(i));

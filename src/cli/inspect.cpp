@@ -63,6 +63,7 @@ Report describe_engine(const EngineFile& file) {
                  {"device", describe(recipe.target.identity)},
                  {"conditions", describe(conditions_of(recipe))},
                  {"capture_obstacle", plan.schedule.capture_obstacle()},
+                 {"warnings", recipe.warnings},
                  {"arena_bytes", plan.arena_bytes},
                  {"live_bytes", live_bytes(plan)},
                  {"constant_bytes", plan.constant_bytes}},
@@ -71,6 +72,7 @@ Report describe_engine(const EngineFile& file) {
     if (!condition.value.empty())
       report.text += formatted("{}: {}\n", condition.name, condition.value);
   }
+  for (const std::string& warning : recipe.warnings) report.text += "warning: " + warning + "\n";
   report.text += formatted("memory: {} of constants, and {} for each execution\n",
                            size_text(plan.constant_bytes), size_text(plan.arena_bytes));
   if (recipe.target.is_cuda() && !plan.schedule.capture_obstacle().empty()) {
@@ -136,7 +138,11 @@ class Inspect final : public Command {
     std::error_code ignored;
     if (is_regular_file(Path(file_), ignored) &&
         (is_engine_file(text_of(map_file(file_))) || file_.ends_with(".engine"))) {
-      return describe_engine(read_engine_file(file_));
+      return describe_engine(read_engine_file(file_, map_file));
+    }
+    if (file_.ends_with(".onnx")) {
+      fail("{} is an ONNX model; inspect reads engines, packs, bundles, cubins, wheels and weights",
+           file_);
     }
     return describe_weights(read_tensors(file_));
   }

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "cli/command.hpp"
+#include "core/input_files.hpp"
 #include "core/version.hpp"
 
 namespace opweld::cli {
@@ -74,6 +75,7 @@ Status run(int count, char** arguments) {
   }
   try {
     app.parse(count, arguments);
+    const InputFiles inputs;
     const Report report = commands.at(app.get_subcommands().at(0))->run();
     std::cout << (as_json ? json_text(report.json) + "\n" : escaped(report.text)) << std::flush;
     return report.ok && std::cout ? done : refused;

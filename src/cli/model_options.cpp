@@ -74,6 +74,20 @@ Replacement parse_replacement(const std::string& text, std::vector<Pack> packs) 
   fail("--replace needs the pack that declares {}; pass it with --pack", name);
 }
 
+// FILE gives all its tensors. NAME=FILE gives its only one, or the one of that name.
+Tensors read_input(const std::string& option, const std::string& text) {
+  std::error_code ignored;
+  const bool is_named = text.find('=') != std::string::npos && !exists(Path(text), ignored);
+  if (!is_named && !text.ends_with(".npy")) return read_weights(text).tensors;
+  const auto [name, file] = split_assignment((option + " of a .npy file").c_str(), text);
+  if (file.ends_with(".npy")) return {{name, read_npy(file)}};
+  const Tensors all = read_weights(file).tensors;
+  const auto found = all.size() == 1 ? all.begin() : all.find(name);
+  if (found != all.end()) return {{name, found->second}};
+  fail("{} has no tensor called {}; it has {}", file, name,
+       join(all, ", ", &Tensors::value_type::first));
+}
+
 }  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
@@ -81,7 +95,7 @@ ModelOptions::ModelOptions(Parser& parser) {
                   "A Hugging Face folder, an engine file or, for TensorRT, an ONNX file");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
-                "fp32, fp16, bf16, int8 or fp8 (default: fp32 on a CPU, fp16 on a GPU)");
+                "fp32, fp16, bf16, int8 or fp8 (default: the types that the model states)");
   parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
   parser.option("--pack", packs_, "A pack that --replace or an engine file needs");
   parser.option(
@@ -227,13 +241,7 @@ std::pair<std::string, std::string> split_assignment(const char* option, const s
 Tensors read_inputs(const std::string& option, const std::vector<std::string>& inputs) {
   Tensors tensors;
   for (const std::string& input : inputs) {
-    Tensors read;
-    if (input.ends_with(".npy")) {
-      const auto [name, file] = split_assignment((option + " of a .npy file").c_str(), input);
-      read[name] = read_npy(file);
-    } else {
-      read = read_weights(input).tensors;
-    }
+    Tensors read = read_input(option, input);
     tensors.merge(read);
     if (!read.empty()) throw UsageError(option + " gives " + read.begin()->first + " twice");
   }

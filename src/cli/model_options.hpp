@@ -53,7 +53,7 @@ std::pair<std::string, std::string> split_assignment(const char* option, const s
 /// Reads weights in any form, or a .npy file, whose tensor takes its name.
 Weights read_tensors(const std::filesystem::path& path);
 
-/// Reads each value of an option: a safetensors file, or `NAME=FILE.npy`.
+/// Reads each value of an option: a file of tensors, or `NAME=FILE`.
 Tensors read_inputs(const std::string& option, const std::vector<std::string>& inputs);
 
 /// `{"dtype": ..., "shape": [...]}` for each tensor.

@@ -6,7 +6,7 @@ namespace {
 class Run final : public Command {
  public:
   explicit Run(Parser& parser) : model_(parser) {
-    parser.option("--input", inputs_, "A safetensors file, or NAME=FILE.npy");
+    parser.option("--input", inputs_, "A safetensors or .npz file, or NAME=FILE.npy");
     parser.option("-o,--output", output_,
                   "The safetensors file to write, or a .npy file if there is one output");
   }

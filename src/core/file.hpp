@@ -1,4 +1,4 @@
-// Reading files through memory maps.
+// Reading files.
 #pragma once
 
 #include <filesystem>
@@ -10,21 +10,19 @@ namespace opweld {
 
 using Path = std::filesystem::path;
 
-/// The file's bytes, read-only, for as long as the buffer lives.
+/// A copy of the file's bytes, which may be changed.
+Buffer load_file(const Path& path);
+
+/// The file's bytes, read-only and not copied. If someone writes to the file they change, and if it
+/// is cut short, reading them kills the process. So a user's file is mapped only for the length of
+/// one call or command, and is never handed out.
 Buffer map_file(const Path& path);
 
-/// What owns the memory that `map_file` gives.
-struct MappedFile {
-  Path path;
-  const std::byte* start;
-  std::int64_t bytes;
-  std::uint64_t device;
-  std::uint64_t inode;
+/// One of those two.
+using FileReader = Buffer (*)(const Path&);
 
-  /// The file that a buffer is a part of, if any.
-  static const MappedFile* of(const Buffer& buffer);
-  void operator()(void* memory) const;
-};
+/// The file that a buffer, or a part of one, was read from; null for any other buffer.
+const Path* file_of(const Buffer& buffer);
 
 /// Stops a part of a mapped file from counting as this process's memory, until it is read again.
 /// Any other buffer is left alone.
@@ -34,7 +32,7 @@ inline std::string_view text_of(const Buffer& buffer) {
   return {static_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.bytes)};
 }
 
-inline std::string read_file(const Path& path) { return std::string(text_of(map_file(path))); }
+inline std::string read_file(const Path& path) { return std::string(text_of(load_file(path))); }
 
 /// The part of a buffer from `offset`, which the caller has checked.
 Buffer part_of(Buffer buffer, std::int64_t offset, std::int64_t bytes);

@@ -5,7 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <ctime>
+#include <thread>
+
+#include "core/interruption.hpp"
 
 namespace opweld {
 namespace {
@@ -21,6 +25,16 @@ Descriptor open_to_lock(const Path& path, int flags) {
   return Descriptor(::open(path.c_str(), O_RDONLY | (flags & ~O_CREAT)));
 }
 
+// A signal need not end a blocking `flock`, so this one keeps trying.
+int wait_for_lock(const Descriptor& file) {
+  while (true) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    check_interruption();
+    const int status = ::flock(file.get(), LOCK_EX | LOCK_NB);
+    if (status == 0 || errno != EWOULDBLOCK) return status;
+  }
+}
+
 }  // namespace
 
 FileLock::FileLock(Path path, const std::function<void()>& before_waiting)
@@ -30,9 +44,8 @@ FileLock::FileLock(Path path, const std::function<void()>& before_waiting)
     int status = ::flock(file.get(), LOCK_EX | LOCK_NB);
     if (status != 0 && errno == EWOULDBLOCK) {
       before_waiting();
-      status = ::flock(file.get(), LOCK_EX);
+      status = wait_for_lock(file);
     }
-    if (status != 0 && errno == EINTR) continue;
     if (status != 0 || is_named(file, path_)) {
       file_ = std::move(file);
       return;

@@ -5,7 +5,7 @@
 namespace opweld {
 namespace {
 
-constexpr int max_depth = 200;
+constexpr int max_json_depth = 200;
 
 // Calls `visit` with the position of each letter that is not in a string.
 template <class Visit>
@@ -23,19 +23,17 @@ void check_depth(std::string_view text) {
   int depth = 0;
   outside_strings(text, [&](std::size_t i) {
     if (text[i] == ']' || text[i] == '}') --depth;
-    if ((text[i] == '[' || text[i] == '{') && ++depth > max_depth) {
-      fail("its JSON is nested over {} deep", max_depth);
+    if ((text[i] == '[' || text[i] == '{') && ++depth > max_json_depth) {
+      fail("its JSON is nested over {} deep", max_json_depth);
     }
   });
 }
 
 }  // namespace
 
-Json parse_json_object(std::string_view text) try {
+Json parse_json(std::string_view text) try {
   check_depth(text);
-  Json json = Json::parse(text);
-  if (!json.is_object()) fail("its JSON is {}, not an object", json.type_name());
-  return json;
+  return Json::parse(text);
 } catch (const Json::exception& error) {
   const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
   if (syntax != nullptr && syntax->byte > text.size()) {
@@ -43,6 +41,12 @@ Json parse_json_object(std::string_view text) try {
   }
   const std::string_view reason = error.what();
   fail("it is not valid JSON: {}", reason.substr(reason.find(']') + 2, 200));
+}
+
+Json parse_json_object(std::string_view text) {
+  Json json = parse_json(text);
+  if (!json.is_object()) fail("its JSON is {}, not an object", json.type_name());
+  return json;
 }
 
 std::string with_non_finite_quoted(std::string_view text) {

@@ -9,6 +9,7 @@ namespace opweld {
 using Json = nlohmann::json;
 
 /// Parses a JSON object. Throws an Error for anything else, or for nesting over 200 deep.
+Json parse_json(std::string_view text);
 Json parse_json_object(std::string_view text);
 
 /// Quotes the NaN and Infinity that Python's json module writes, which are not JSON.

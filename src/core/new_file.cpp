@@ -7,6 +7,8 @@
 
 #include "core/digest.hpp"
 #include "core/file_lock.hpp"
+#include "core/input_files.hpp"
+#include "core/interruption.hpp"
 #include "core/text.hpp"
 
 namespace opweld {
@@ -14,12 +16,14 @@ namespace {
 
 constexpr std::string_view prefix = ".opweld-";
 constexpr std::string_view suffix = ".tmp";
+constexpr std::size_t max_write = 64 << 20;
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 }  // namespace
 
-NewFile::NewFile(Path path) : path_(std::move(path)) {
+NewFile::NewFile(Path path, Inputs inputs) : path_(std::move(path)) {
+  if (inputs == Inputs::protect) InputFiles::refuse_as_output(path_);
   std::error_code ignored;
   // Renaming over a link or a device would replace it rather than write to it.
   if (std::filesystem::exists(path_, ignored)) {
@@ -28,9 +32,12 @@ NewFile::NewFile(Path path) : path_(std::move(path)) {
     }
     if (Path real = std::filesystem::canonical(path_, ignored); !real.empty()) path_ = real;
   }
+  // What replaces a private file is private from its first byte.
+  struct stat replaced {};
+  const mode_t mode = ::stat(path_.c_str(), &replaced) == 0 ? replaced.st_mode & 0666U : 0666;
   remove_if_abandoned(temporary_name(0));
   if (::access("/proc/self/fd", X_OK) == 0) {
-    file_ = Descriptor(::open(folder_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+    file_ = Descriptor(::open(folder_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
   }
   if (file_) {
     ::flock(file_.get(), LOCK_EX);
@@ -38,7 +45,7 @@ NewFile::NewFile(Path path) : path_(std::move(path)) {
   }
   // Some network file systems have no nameless files.
   take_temporary_name([&](const Path& name) {
-    file_ = Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666));
+    file_ = Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
     if (!file_) return false;
     ::flock(file_.get(), LOCK_EX);
     // Until it was locked, it looked abandoned.
@@ -82,7 +89,8 @@ bool NewFile::link_as(const Path& name) const {
 
 void NewFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
+    check_interruption();
+    const ssize_t written = ::write(file_.get(), bytes.data(), std::min(bytes.size(), max_write));
     if (written < 0 && errno != EINTR) fail_on_file("write", path_);
     if (written > 0) bytes.remove_prefix(written);
   }
@@ -102,8 +110,8 @@ void NewFile::commit() {
   if (folder) ::fsync(folder.get());
 }
 
-void write_file(const Path& path, std::string_view bytes) {
-  NewFile file(path);
+void write_file(const Path& path, std::string_view bytes, NewFile::Inputs inputs) {
+  NewFile file(path, inputs);
   file.write(bytes);
   file.commit();
 }

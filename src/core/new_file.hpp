@@ -12,7 +12,10 @@ namespace opweld {
 /// writer of that path removes it.
 class NewFile {
  public:
-  explicit NewFile(Path path);
+  /// Whether it may replace one of the `InputFiles`.
+  enum class Inputs { protect, replace };
+
+  explicit NewFile(Path path, Inputs inputs = Inputs::protect);
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
   ~NewFile();
@@ -33,6 +36,7 @@ class NewFile {
   Descriptor file_;
 };
 
-void write_file(const Path& path, std::string_view bytes);
+void write_file(const Path& path, std::string_view bytes,
+                NewFile::Inputs inputs = NewFile::Inputs::protect);
 
 }  // namespace opweld

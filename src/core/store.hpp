@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <functional>
 #include <optional>
 
@@ -24,7 +25,7 @@ Buffer unseal(const Buffer& sealed);
 /// warning, never an error.
 class Store {
  public:
-  enum class Kind { engines, kernels, timings, digests };
+  enum class Kind { engines, kernels, timings };
 
   struct Entry {
     Kind kind;
@@ -34,12 +35,14 @@ class Store {
     std::chrono::sys_time<std::chrono::nanoseconds> last_use;
   };
 
-  /// `$OPWELD_CACHE_DIR`, else `opweld` under `$XDG_CACHE_HOME` or `~/.cache`.
-  static Path default_folder();
-
-  explicit Store(Path folder = default_folder()) : folder_(std::move(folder)) {}
+  /// In `$OPWELD_CACHE_DIR`; else in `opweld` under `$XDG_CACHE_HOME` or `~/.cache`, which only its
+  /// owner can open.
+  Store();
+  explicit Store(Path folder);
 
   const Path& folder() const { return folder_; }
+  /// `$OPWELD_CACHE_SIZE`, else 10 GB. Storing an entry evicts others to stay within it.
+  double max_bytes() const { return max_bytes_; }
   /// From now on nothing is found, so that all is made and stored again.
   void start_afresh() { is_afresh_ = true; }
 
@@ -63,13 +66,20 @@ class Store {
   std::vector<Entry> list() const;
   /// Whether someone is making an entry again, or has used it since it was listed.
   bool is_busy(const Entry& entry) const;
+  /// The least recently used entries, without which the rest fit in `max_bytes` and were all used
+  /// in the last `days`. None of them is being made or used.
+  std::vector<Entry> beyond_limits(double max_bytes, double days = HUGE_VAL) const;
   /// Removes what killed processes left.
   void sweep() const;
 
  private:
   Path path_of(Kind kind, std::string_view key, std::string_view extension) const;
+  void make_folder(Kind kind) const;
+  void evict_for(const Path& newest) const;
 
   Path folder_;
+  double max_bytes_;
+  bool is_private_ = false;
   bool is_afresh_ = false;
   mutable std::atomic<bool> warned_ = false;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <cstdio>
 #include <numeric>
 
@@ -82,6 +83,29 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+std::optional<double> parse_quantity(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_whole = error == std::errc() && end == text.data() + text.size();
+  return is_whole && std::isfinite(value) && value >= 0 ? std::optional(value) : std::nullopt;
+}
+
+std::optional<double> parse_bytes(std::string text) {
+  std::ranges::transform(text, text.begin(),
+                         [](unsigned char letter) { return std::toupper(letter); });
+  const auto strip = [&](char letter) {
+    const bool has_it = text.ends_with(letter);
+    if (has_it) text.pop_back();
+    return has_it;
+  };
+  strip('B');
+  const double base = strip('I') ? 1024 : 1000;
+  const std::size_t power = text.empty() ? 0 : std::string_view("KMGT").find(text.back()) + 1;
+  if (power > 0) text.pop_back();
+  const std::optional<double> count = parse_quantity(trimmed(text));
+  return count ? std::optional(*count * std::pow(base, power)) : std::nullopt;
 }
 
 std::string escaped(std::string_view text) {

@@ -93,6 +93,12 @@ std::size_t find_word(std::string_view text, std::string_view word);
 /// Reads a whole decimal integer; nothing if `text` is anything else.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
+/// Reads a whole, finite number of 0 or more; likewise.
+std::optional<double> parse_quantity(std::string_view text);
+
+/// Reads a number of bytes, as `500M`, `1.5GB` or `2GiB`; likewise.
+std::optional<double> parse_bytes(std::string text);
+
 /// Escapes control characters (except line feeds) and broken UTF-8.
 std::string escaped(std::string_view text);
 

@@ -11,7 +11,7 @@ namespace {
 
 using protozero::pbf_wire_type;
 
-constexpr int max_depth = 200;
+constexpr int max_message_depth = 200;
 
 bool holds(const Field& field, pbf_wire_type type) {
   return field.type == static_cast<std::uint32_t>(type);
@@ -52,7 +52,7 @@ std::string_view Field::bytes() const {
 }
 
 Field take_field(std::string_view& message, int depth) try {
-  if (depth > max_depth) fail("damaged data: it is nested over {} deep", max_depth);
+  if (depth > max_message_depth) fail("damaged data: it is nested over {} deep", max_message_depth);
   protozero::pbf_reader reader(message.data(), message.size());
   reader.next();
   Field field{.tag = reader.tag(), .type = static_cast<std::uint32_t>(reader.wire_type())};

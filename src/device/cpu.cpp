@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "core/integer.hpp"
+#include "core/interruption.hpp"
 
 namespace opweld {
 namespace {
@@ -40,6 +41,7 @@ class Pool {
     std::int64_t piece;
     void (*task)(void*, std::int64_t, std::int64_t);
     void* context;
+    Interruption* interruption;
   };
 
   bool try_run(const Job& job) {
@@ -50,7 +52,11 @@ class Pool {
     untaken_ = pieces;
     untaken_.notify_all();
     take_pieces();
-    while (unfinished_ != 0) std::this_thread::yield();
+    while (unfinished_ != 0) {
+      // Only this thread can learn that the others are to stop.
+      poll_interruption();
+      std::this_thread::yield();
+    }
     busy_.store(false, std::memory_order_release);
     return true;
   }
@@ -60,6 +66,7 @@ class Pool {
     for (int left = untaken_; left > 0; left = untaken_) {
       if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
       const std::int64_t begin = (left - 1) * job_.piece;
+      const Interruption::Helper helper(job_.interruption);
       job_.task(job_.context, begin, std::min(begin + job_.piece, job_.count));
       --unfinished_;
     }
@@ -130,7 +137,7 @@ void run_in_parallel(std::int64_t count, std::int64_t grain,
   if (piece < count && thread_count() > 1) {
     // Never destroyed: its threads outlive `main`.
     static Pool& pool = *new Pool;
-    if (pool.try_run({count, piece, task, context})) return;
+    if (pool.try_run({count, piece, task, context, Interruption::current()})) return;
   }
   task(context, 0, count);
 }

@@ -2,33 +2,9 @@
 
 #include "core/convert.hpp"
 #include "core/memory.hpp"
-#include "core/text.hpp"
 #include "device/gpu.hpp"
 
 namespace opweld {
-
-std::optional<Device> parse_device(std::string_view name) {
-  if (name == "auto") return std::nullopt;
-  if (name == "cpu") return Device::cpu();
-  if (name == "cuda") return Device::cuda();
-  const std::int64_t index =
-      name.starts_with("cuda:") ? parse_integer(name.substr(5)).value_or(-1) : -1;
-  if (index < 0 || index > 1023) fail("{} is not a device; use auto, cpu, cuda or cuda:N", name);
-  return Device::cuda(static_cast<int>(index));
-}
-
-Device find_device(std::string_view name) {
-  if (const std::optional<Device> device = parse_device(name)) {
-    about(formatted("the device {} is not available", name), [&] { gpu_of(*device); });
-    return *device;
-  }
-  try {
-    Gpu::count();
-  } catch (const Error&) {
-    return Device::cpu();
-  }
-  return Device::cuda();
-}
 
 void copy_bytes(const Gpu* gpu, void* to, const void* from, std::int64_t bytes, Stream stream) {
   if (gpu != nullptr) return gpu->copy(to, from, bytes, stream);

@@ -8,6 +8,8 @@
 namespace opweld {
 
 struct Driver {
+  /// As `Gpu::is_present`.
+  static bool is_present();
   /// Loaded and initialised. Throws, with the reason, if there is no usable driver.
   static const Driver& get();
 
@@ -41,6 +43,7 @@ struct Driver {
   OPWELD_IMPORT(cuStreamCreate);
   OPWELD_IMPORT(cuStreamDestroy);
   OPWELD_IMPORT(cuStreamSynchronize);
+  OPWELD_IMPORT(cuStreamQuery);
   OPWELD_IMPORT(cuStreamBeginCapture);
   OPWELD_IMPORT(cuStreamEndCapture);
   OPWELD_IMPORT(cuStreamIsCapturing);

@@ -1,9 +1,12 @@
 #include "device/gpu.hpp"
 
+#include <chrono>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <thread>
 
+#include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "device/driver.hpp"
 
@@ -59,6 +62,9 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
   }
 
   Buffer allocate_on(Stream stream, std::int64_t bytes) const override {
+    if (attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0) {
+      return allocate_without_pool(stream, bytes);
+    }
     const Scope scope(this);
     CUdeviceptr memory = 0;
     check_allocation(
@@ -108,6 +114,20 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
   void synchronize(Stream stream) const override {
     const Scope scope(this);
     check(cuda_.cuStreamSynchronize(native(stream)), "finish the work on a stream");
+  }
+
+  void synchronize_interruptibly(Stream stream) const override {
+    using namespace std::chrono_literals;
+    if (Interruption::current() == nullptr) return synchronize(stream);
+    const Scope scope(this);
+    // The driver's own wait spins too. Long work can spare the processor.
+    const auto spins_until = std::chrono::steady_clock::now() + 100ms;
+    CUresult state = CUDA_SUCCESS;
+    while ((state = cuda_.cuStreamQuery(native(stream))) == CUDA_ERROR_NOT_READY) {
+      check_interruption();
+      if (std::chrono::steady_clock::now() > spins_until) std::this_thread::sleep_for(200us);
+    }
+    check(state, "finish the work on a stream");
   }
 
   double time(Stream stream, const std::function<void()>& enqueue) const override {
@@ -230,6 +250,11 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  void beside_capture(const std::function<void()>& work) const override {
+    const Uncaptured scope(this);
+    work();
+  }
+
  private:
   // For calls that are no part of any stream's work, which a capture would otherwise forbid.
   class Uncaptured {
@@ -242,6 +267,21 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
     Scope scope_;
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
+
+  // A virtual GPU may have no memory pools. Freeing then has to wait for the stream, and memory
+  // that a capture has recorded is kept for ever, since the graph may be replayed at any time.
+  Buffer allocate_without_pool(Stream stream, std::int64_t bytes) const {
+    const bool is_recorded = is_capturing(stream);
+    const Uncaptured scope(this);
+    CUdeviceptr memory = 0;
+    check_allocation(cuda_.cuMemAlloc(&memory, std::max<std::int64_t>(bytes, 1)), bytes);
+    const auto release = [stream, is_recorded, &cuda = cuda_](CUdeviceptr start) {
+      if (is_recorded) return;
+      cuda.cuStreamSynchronize(native(stream));
+      cuda.cuMemFree(start);
+    };
+    return buffer(own(memory, release), bytes);
+  }
 
   bool push() const override {
     CUcontext current = nullptr;
@@ -298,6 +338,8 @@ CUcontext primary_context(CUdevice device) {
 }
 
 }  // namespace
+
+bool Gpu::is_present() { return Driver::is_present(); }
 
 int Gpu::count() {
   int count = 0;

@@ -43,6 +43,8 @@ class Gpu {
   /// Uses the caller's current context if it is on that device, else the primary one.
   /// Throws, with the reason, if there is no such GPU.
   static std::shared_ptr<const Gpu> open(int index);
+  /// Whether there is a driver that does not deny having a GPU. Neither need be of any use.
+  static bool is_present();
   /// Throws, with the reason, if there is none.
   static int count();
   /// The calling thread's context, or 0. Unlike its address, no later context has the same.
@@ -87,6 +89,8 @@ class Gpu {
   /// A stream that stays in order with the default stream, and lives as long as the process.
   virtual Stream default_stream_twin() const = 0;
   virtual void synchronize(Stream stream) const = 0;
+  /// The same, but an `Interruption` may end it with the work still running.
+  virtual void synchronize_interruptibly(Stream stream) const { synchronize(stream); }
   /// Device microseconds that what `enqueue` puts on `stream` takes.
   virtual double time(Stream stream, const std::function<void()>& enqueue) const = 0;
 
@@ -104,6 +108,8 @@ class Gpu {
   virtual Handle capture(Stream stream, const std::function<void()>& enqueue) const = 0;
   virtual void replay(const Handle& graph, Stream stream) const = 0;
   virtual bool is_capturing(Stream stream) const = 0;
+  /// Runs `work`, and lets it load code and take memory though a stream is being captured.
+  virtual void beside_capture(const std::function<void()>& work) const { work(); }
 
  private:
   /// Whether the context had to be pushed.

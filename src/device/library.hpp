@@ -63,4 +63,5 @@ std::vector<Path> toolkit_library_paths(const std::string& file);
 /// Declares a member that points to `name` in the member `library`. The argument is expanded first,
 /// so a header's `#define cuMemAlloc cuMemAlloc_v2` takes effect.
 #define OPWELD_IMPORT(name) OPWELD_IMPORT_EXPANDED(name)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares that name.
 #define OPWELD_IMPORT_EXPANDED(name) decltype(&::name) name = library.get<decltype(::name)>(#name)

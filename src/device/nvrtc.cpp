@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "device/library.hpp"
 
@@ -53,8 +54,12 @@ class LoadedNvrtc final : public Nvrtc {
     std::vector<const char*> options{target.c_str(), "--std=c++20",
                                      "--device-as-default-execution-space"};
     for (const std::string& option : program.options) options.push_back(option.c_str());
+    const auto cancels = [](void*, void*) { return poll_interruption() ? 1 : 0; };
+    check(nvrtcSetFlowCallback(handle.get(), cancels, nullptr));
+    check_interruption();
     if (nvrtcCompileProgram(handle.get(), static_cast<int>(options.size()), options.data()) !=
         NVRTC_SUCCESS) {
+      check_interruption();
       fail("{} does not compile for sm_{}:\n{}", program.name, architecture,
            read(handle.get(), nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
     }
@@ -104,6 +109,7 @@ class LoadedNvrtc final : public Nvrtc {
   OPWELD_IMPORT(nvrtcCreateProgram);
   OPWELD_IMPORT(nvrtcDestroyProgram);
   OPWELD_IMPORT(nvrtcAddNameExpression);
+  OPWELD_IMPORT(nvrtcSetFlowCallback);
   OPWELD_IMPORT(nvrtcCompileProgram);
   OPWELD_IMPORT(nvrtcGetProgramLogSize);
   OPWELD_IMPORT(nvrtcGetProgramLog);

@@ -13,6 +13,7 @@ namespace {
 }  // namespace
 
 std::shared_ptr<const Gpu> Gpu::open(int) { refuse(); }
+bool Gpu::is_present() { return false; }
 int Gpu::count() { refuse(); }
 std::uint64_t Gpu::current_context() { refuse(); }
 int Gpu::current_index() { refuse(); }

@@ -101,6 +101,7 @@ class Lowering {
     plan.schedule = scheduler_.finish();
     plan_memory(plan);
     BuiltPlan built{std::move(plan), scheduler_.constants()};
+    built.warnings = graph_.warnings;
     for (std::size_t i = 0; i < placed_.size(); ++i) {
       if (!placed_[i] || !graph_.values[i].is_constant()) continue;
       built.values[placed_[i]->location.region] = graph_.values[i];

@@ -22,6 +22,7 @@ struct BuiltPlan {
   /// The graph's constant in each region that holds one as it is.
   std::map<int, GraphData::Value> values;
   Buffer network;  ///< TensorRT's own engine.
+  std::set<std::string> warnings;
 };
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);

@@ -1,8 +1,10 @@
 #include "opweld/engine.hpp"
 
 #include <array>
+#include <fstream>
 #include <mutex>
 
+#include "core/input_files.hpp"
 #include "core/new_file.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
@@ -11,6 +13,13 @@ namespace opweld {
 namespace {
 
 constexpr std::array<std::string_view, 5> precision_names{"fp32", "fp16", "bf16", "int8", "fp8"};
+
+bool holds_engine(const Path& path) {
+  std::string start(8, '\0');
+  std::error_code ignored;
+  if (is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
+  return is_engine_file(start);
+}
 
 }  // namespace
 
@@ -55,7 +64,10 @@ const std::string& Engine::capture_obstacle() const { return loaded_->capture_ob
 Execution Engine::execution() const { return Execution(loaded_); }
 
 void Engine::save(const Path& path) const {
-  NewFile file(path);
+  const InputFiles inputs;
+  for (const Path& source : loaded_->sources) InputFiles::add(source);
+  // The engine holds the graph and the weights of any engine file that it came from.
+  NewFile file(path, holds_engine(path) ? NewFile::Inputs::replace : NewFile::Inputs::protect);
   write_sealed([&](std::string_view bytes) { file.write(bytes); },
                [&](const Sink& sink) { sink(text_of(loaded_->file.content)); });
   file.commit();
@@ -76,7 +88,7 @@ Tensors Engine::run(const Tensors& inputs, const RunOptions& options) const {
     Tensors outputs = taken.run(inputs, options);
     give_back();
     return outputs;
-  } catch (const Error&) {
+  } catch (...) {
     give_back();
     throw;
   }

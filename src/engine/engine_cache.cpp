@@ -4,7 +4,9 @@
 #include <set>
 
 #include "core/digest.hpp"
+#include "core/input_files.hpp"
 #include "core/text.hpp"
+#include "device/selection.hpp"
 #include "engine/network_operator.hpp"
 #include "engine/network_plan.hpp"
 #include "engine/samples.hpp"
@@ -51,7 +53,7 @@ EngineCache::EngineCache(const EngineOptions& options, FindTensorRt tensorrt)
 void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
   const bool is_tensorrt = recipe.backend == Backend::tensorrt;
   const std::string version = is_tensorrt ? tensorrt_().version() : "";
-  device_ = find_device(is_tensorrt && name == "auto" ? "cuda" : name);
+  device_ = is_tensorrt && name == "auto" ? find_gpu() : find_device(name);
   if (is_tensorrt && !tensorrt_().runs_on(device_)) fail("TensorRT does not run on {}", device_);
   if (is_tensorrt && (recipe.optimization_level < 0 || recipe.optimization_level > 5 ||
                       recipe.workspace_bytes < 0)) {
@@ -70,6 +72,7 @@ void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
   for (const auto& [name, op] : foreign_operators(graph)) {
     operators_.insert(operators_.begin(), op);
     recipe.operators.push_back(property_of(*op));
+    InputFiles::add(op->library());
   }
   const auto convolves = [](const GraphData::Node& node) { return node.is("conv2d"); };
   if (recipe.backend == Backend::native && device_.is_cuda() &&
@@ -122,7 +125,9 @@ EngineFile EngineCache::build_and_store(Recipe recipe, const Source& source) con
   find_ranges(
       numerics, source.graph, options_, [&] { return device_; }, store_);
   recipe.ranges = std::move(numerics.ranges);
-  const EngineWriter writer(recipe, source.graph, build(recipe, source));
+  const BuiltPlan built = build(recipe, source);
+  recipe.warnings.insert(recipe.warnings.end(), built.warnings.begin(), built.warnings.end());
+  const EngineWriter writer(recipe, source.graph, built);
   const auto write = [&](const Sink& sink) {
     writer.write(sink);
     source.check();
@@ -152,6 +157,7 @@ Engine EngineCache::open(const Recipe& recipe, const Source& source) const {
 }
 
 Engine EngineCache::load(EngineFile file, bool was_built) const {
+  for (const std::string& warning : file.recipe.warnings) warn(warning);
   if (file.recipe.backend == Backend::tensorrt) {
     return Engine(load_network(tensorrt_with_plugins(), std::move(file), device_, was_built));
   }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "bundle/elf.hpp"
 #include "core/digest.hpp"
 #include "core/integer.hpp"
 #include "core/memory.hpp"
@@ -48,6 +49,22 @@ Header read_header(const Buffer& content) {
          content.bytes);
   }
   return header;
+}
+
+// Version 0.1 also let a kernel overlap the one before it if its PTX had no instruction to wait.
+void drop_unsafe_overlaps(Schedule& schedule) {
+  std::set<std::string> unsafe;
+  for (const StoredImage& image : schedule.images) {
+    if (!Elf::is_elf(image.bytes) && image.bytes.find("griddepcontrol") == std::string::npos) {
+      unsafe.insert(image.digest);
+    }
+  }
+  for (Step& step : schedule.steps) {
+    for (ResolvedTactic& tactic : step.tactics) {
+      for (Launch& launch : tactic.launches)
+        launch.overlaps_previous &= !unsafe.contains(launch.image);
+    }
+  }
 }
 
 }  // namespace
@@ -114,6 +131,7 @@ EngineFile read_engine(Buffer content) {
   auto plan = wire::decode<Plan>(
       text_of(content).substr(header_bytes + header.recipe_bytes, header.plan_bytes));
   validate(plan);
+  drop_unsafe_overlaps(plan.schedule);
   if (plan.constant_bytes > header.weight_bytes ||
       std::min(plan.network_offset, plan.network_bytes) < 0 ||
       plan.network_bytes > header.weight_bytes - plan.network_offset) {
@@ -123,8 +141,8 @@ EngineFile read_engine(Buffer content) {
   return {std::move(content), std::move(recipe), std::move(plan), std::move(weights)};
 }
 
-EngineFile read_engine_file(const Path& path) {
-  const Buffer file = map_file(path);
+EngineFile read_engine_file(const Path& path, FileReader read) {
+  const Buffer file = read(path);
   return about(path, [&] {
     read_header(file);
     return read_engine(unseal(file));

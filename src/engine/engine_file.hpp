@@ -39,6 +39,6 @@ EngineFile read_engine(Buffer content);
 Recipe read_recipe(const Buffer& content);
 
 /// Reads a whole file, and checks its digest.
-EngineFile read_engine_file(const Path& path);
+EngineFile read_engine_file(const Path& path, FileReader read);
 
 }  // namespace opweld

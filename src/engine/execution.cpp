@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/convert.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
@@ -115,6 +116,7 @@ class Execution::State {
   Tensors run(const Tensors& inputs, const RunOptions& options) {
     // Memory for the outputs comes from the engine's context.
     const Gpu::Scope scope(gpu_);
+    finish_interrupted_run();
     read_shapes(listed(inputs), false);
     const bool from_host = std::none_of(inputs.begin(), inputs.end(), [](const auto& entry) {
       return entry.second.device().is_cuda();
@@ -132,7 +134,12 @@ class Execution::State {
                                                      output_shapes_[i], engine_->device);
     }
     enqueue(listed(buffers), options.stream);
-    synchronize();
+    try {
+      synchronize();
+    } catch (...) {
+      if (gpu_ != nullptr && poll_interruption()) interrupted_ = std::move(buffers);
+      throw;
+    }
     Tensors outputs;
     for (const Port& port : plan_.outputs) {
       const Tensor result = dense_view(buffers[port.name], output_shape(port.name));
@@ -151,6 +158,13 @@ class Execution::State {
  private:
   Buffer allocate_bytes(std::int64_t bytes) const {
     return gpu_ != nullptr ? gpu_->allocate(bytes) : allocate_host(bytes);
+  }
+
+  void finish_interrupted_run() {
+    if (interrupted_.empty()) return;
+    gpu_->synchronize_interruptibly(stream_);
+    runner_.take_fault();
+    interrupted_.clear();
   }
 
   static const Tensor* find(Buffers buffers, const Port& port) {
@@ -295,6 +309,7 @@ class Execution::State {
   std::vector<Extents> output_shapes_;  ///< At their upper bounds; empty until shapes are set.
   bool has_sizes_ = false;  ///< Whether `bindings_` has the last run's data-dependent extents.
   Stream stream_ = nullptr;
+  Tensors interrupted_;  ///< The buffers of a run that was left going on the GPU.
 
   // Kept only so that their memory is used again.
   std::vector<NamedBuffer> listed_;

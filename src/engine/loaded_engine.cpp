@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/input_files.hpp"
+#include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "graph/graph_data.hpp"
 
@@ -51,6 +53,7 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     : file(std::move(engine_file)),
       device(on),
       was_built(built),
+      sources(InputFiles::all()),
       code(load_code(plan().schedule, device, file.recipe.target, std::move(operators))),
       constants(part_of(file.weights, 0, plan().constant_bytes)),
       sizes(sizes_of(plan())),
@@ -64,6 +67,7 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
   if (!code.gpu) return;
   const Buffer stored = std::exchange(constants, code.gpu->allocate(constants.bytes));
   for (std::int64_t at = 0; at < stored.bytes; at += upload_bytes) {
+    check_interruption();
     const Buffer piece = part_of(stored, at, std::min(upload_bytes, stored.bytes - at));
     code.gpu->copy(part_of(constants, at, piece.bytes).data, piece.data, piece.bytes, nullptr);
     code.gpu->synchronize(nullptr);

@@ -1,6 +1,8 @@
 // An engine on its device. A fresh build, a cache hit and a file all take this form.
 #pragma once
 
+#include <set>
+
 #include "engine/engine_file.hpp"
 #include "op/runner.hpp"
 
@@ -19,6 +21,7 @@ struct LoadedEngine {
   EngineFile file;
   Device device;
   bool was_built;
+  std::set<Path> sources;  ///< The files that it came from, which saving must not replace.
   Code code;
   Buffer constants;
   std::vector<Size> sizes;

@@ -87,6 +87,11 @@ class Network::Runner final : public Callback {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const bool varies = std::count(outputs[i].begin(), outputs[i].end(), -1) > 0;
       room_[shapes.size() + i] = varies ? context_->most_bytes(facts_.outputs[i].name) : 0;
+      if (const int alias = network_.aliases_[i]; alias >= 0) {
+        const View& input = call.tensors()[alias];
+        room_[shapes.size() + i] =
+            std::max(room_[shapes.size() + i], dense_bytes(input.dtype, input.shape));
+      }
     }
     has_run_ = false;
   }
@@ -98,19 +103,26 @@ class Network::Runner final : public Callback {
           "TensorRT finishes a change of shapes in the next run, so run it once before the "
           "capture");
     }
+    // TensorRT warns of the default stream, and synchronises it.
+    const bool is_default = gpu != nullptr && reinterpret_cast<std::uintptr_t>(call.stream()) <= 1;
+    Stream stream = is_default ? gpu->default_stream_twin() : call.stream();
     const std::size_t inputs = facts_.inputs.size();
     for (std::size_t i = 0; i < copies_.size(); ++i) {
       const NetworkFacts::Port& port = i < inputs ? facts_.inputs[i] : facts_.outputs[i - inputs];
       if (port.is_shape) continue;
       const View& view = call.tensors()[i];
-      void* address = address_for(i, view);
-      if (i < inputs) copy(address, view.data, view, call.stream());
+      // An input that TensorRT overwrites is first copied to the output that it becomes.
+      const auto alias = std::ranges::find(network_.aliases_, static_cast<int>(i));
+      const std::size_t home =
+          alias == network_.aliases_.end() ? i : inputs + (alias - network_.aliases_.begin());
+      void* address = address_for(home, call.tensors()[home]);
+      if (i < inputs) copy(address, view.data, view, stream);
       context_->set_address(port.name, address);
     }
-    context_->enqueue(call.stream());
+    context_->enqueue(stream);
     for (std::size_t i = inputs; i < copies_.size(); ++i) {
       const View& view = call.tensors()[i];
-      copy(view.data, address_for(i, view), view, call.stream());
+      copy(view.data, address_for(i, view), view, stream);
     }
     has_run_ = true;
   }
@@ -144,6 +156,29 @@ Network::Network(const TensorRt& tensorrt, std::string_view bytes, NetworkFacts 
     : facts_(std::move(facts)), device_(device), gpu_(gpu_of(device)) {
   const Gpu::Scope scope(gpu_.get());
   loaded_ = tensorrt.load(bytes);
+  for (const NetworkFacts::Port& input : facts_.inputs) checked_binding(input);
+  for (const NetworkFacts::Port& output : facts_.outputs) {
+    const std::string alias = checked_binding(output).aliased_input;
+    const auto input = std::ranges::find(facts_.inputs, alias, &NetworkFacts::Port::name);
+    aliases_.push_back(
+        input == facts_.inputs.end() ? -1 : static_cast<int>(input - facts_.inputs.begin()));
+  }
+}
+
+NetworkBinding Network::checked_binding(const NetworkFacts::Port& port) const {
+  NetworkBinding binding = about(port.name, [&] { return loaded_->binding(port.name); });
+  if (binding.dtype != port.dtype) {
+    fail("TensorRT has {} as {}, not {}; cast it outside the engine", port.name, binding.dtype,
+         port.dtype);
+  }
+  if (!binding.is_linear) fail("TensorRT has {} in a format that is not linear", port.name);
+  if (binding.is_on_host != port.is_shape) {
+    fail(
+        "TensorRT has {} on the {}, but opweld takes only shape inputs, and all of those, on the "
+        "host",
+        port.name, binding.is_on_host ? "host" : "device");
+  }
+  return binding;
 }
 
 Network::~Network() {

@@ -48,10 +48,15 @@ class Network {
  private:
   class Runner;
 
+  /// Throws unless TensorRT takes the tensor as opweld will give it.
+  NetworkBinding checked_binding(const NetworkFacts::Port& port) const;
+
   NetworkFacts facts_;
   Device device_;
   std::shared_ptr<const Gpu> gpu_;
   std::unique_ptr<TensorRt::Loaded> loaded_;
+  /// For each output, the input whose address it must have, or -1.
+  std::vector<int> aliases_;
   std::mutex mutex_;
   std::unique_ptr<Runner> shapes_;
 };

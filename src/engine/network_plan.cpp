@@ -121,6 +121,11 @@ BuiltPlan build_network(const NetworkBuild& build, const GraphData& graph) {
     const auto found = std::find_if(built.inputs.begin(), built.inputs.end(), is_it);
     if (found == built.inputs.end())
       fail("TensorRT dropped the input {}; remove it from the graph", input.name);
+    const DType stated = graph.values[input.value].operand.dtype;
+    if (!found->is_shape && found->dtype != stated) {
+      fail("TensorRT takes the input {} as {}, not {}; cast it before the engine", input.name,
+           found->dtype, stated);
+    }
     facts.inputs.push_back({input.name, found->dtype, {}, found->is_shape});
   }
   for (const GraphData::Port& output : exported.outputs) {

@@ -101,17 +101,19 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
       floats[owner->name] = type_of(node);
   }
 
+  // Folding would hide the constants that the graph itself narrows.
+  find_overflows(graph);
   quantize_products(graph, quantized_products(graph, numerics), numerics.ranges);
   fold_constants(graph);
   fold_batch_norms(graph, target);
   if (products == Products::fused) fuse_quantized_products(graph, target);
-  if (numerics.precision == Precision::fp32 && numerics.kept.empty()) return;
-  lower_precision(
-      graph,
-      [&](const GraphData::Node& node) {
-        return floats.contains(node.name) ? floats[node.name] : type_of(node);
-      },
-      target);
+  if (numerics.precision != Precision::fp32 || !numerics.kept.empty()) {
+    const auto named_type = [&](const GraphData::Node& node) {
+      return floats.contains(node.name) ? floats[node.name] : type_of(node);
+    };
+    lower_precision(graph, named_type, target);
+  }
+  find_overflows(graph);
 }
 
 GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits) {

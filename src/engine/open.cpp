@@ -2,9 +2,9 @@
 #include "engine/open.hpp"
 
 #include "core/digest.hpp"
+#include "core/input_files.hpp"
 #include "core/text.hpp"
 #include "engine/samples.hpp"
-#include "engine/weight_digests.hpp"
 #include "graph/layers.hpp"
 #include "graph/onnx_export.hpp"
 #include "graph/passes.hpp"
@@ -13,16 +13,21 @@
 namespace opweld {
 namespace {
 
+// The caller read these files, but they are inputs all the same.
+void add_input_files(const Weights& weights, const EngineOptions& options) {
+  InputFiles::add(weights.source);
+  InputFiles::add(weights.tensors);
+  add_input_files(options);
+}
+
 class Opener {
  public:
-  Opener(const EngineOptions& options, Backend backend, Precision precision,
-         const FindTensorRt& tensorrt)
+  Opener(const EngineOptions& options, Backend backend, const FindTensorRt& tensorrt)
       : options_(options),
         cache_(options, tensorrt),
-        digests_(cache_.store()),
         recipe_{.name = options.name,
                 .graph_version = options.graph_version,
-                .precision = precision,
+                .precision = options.precision.value_or(Precision::fp32),
                 .tf32 = options.tf32,
                 .backend = backend,
                 .workspace_bytes = options.tensorrt.workspace_bytes,
@@ -33,9 +38,7 @@ class Opener {
     cache_.choose_device(options.device, recipe_);
   }
 
-  void add_weight(const Tensor& tensor) {
-    weights_.add(digests_.of(tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor));
-  }
+  void add_weight(const Tensor& tensor) { weights_.push_back(tensor); }
 
   Engine open_graph(const GraphData& graph) {
     recipe_.graph = save_graph(graph);
@@ -55,11 +58,14 @@ class Opener {
 
  private:
   Engine open(EngineCache::Source source, std::string_view structure) {
-    digests_.remember();
     cache_.add_operators(source.graph, recipe_);
-    recipe_.content = {{"graph", digest_of(structure)}, {"weights", weights_.digest()}};
+    const std::string weights = digest_of_weights(weights_);
+    recipe_.content = {{"graph", digest_of(structure)}, {"weights", weights}};
     recipe_.key = key_of(recipe_);
-    source.check = [&] { digests_.check_unchanged(); };
+    source.check = [&] {
+      if (digest_of_weights(weights_) == weights) return;
+      fail("the weights changed while the engine was being built; try again");
+    };
     Engine engine = cache_.open(recipe_, source);
     check_expectations(engine, options_);
     return engine;
@@ -67,9 +73,8 @@ class Opener {
 
   const EngineOptions& options_;
   EngineCache cache_;
-  WeightDigests digests_;
   Recipe recipe_;
-  Hasher weights_;
+  std::vector<Tensor> weights_;
 };
 
 void check_network_options(const EngineOptions& options, const char* source) {
@@ -85,7 +90,24 @@ Tensor bytes_in(const Buffer& file) { return {file, u8, {file.bytes}}; }
 
 }  // namespace
 
+std::string digest_of_weights(const std::vector<Tensor>& weights) {
+  Hasher all;
+  for (const Tensor& tensor : weights) {
+    const Tensor host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
+    const Buffer bytes = materialize(constant_of(host, host.dtype()));
+    all.add(Hasher().add(to_string(host)).add(text_of(bytes)).digest());
+    release_pages(bytes);
+  }
+  return all.digest();
+}
+
+void add_input_files(const EngineOptions& options) {
+  InputFiles::add(options.calibration);
+  for (const DefinitionPointer& op : operators_in(options.packs)) InputFiles::add(op->library());
+}
+
 GraphData graph_from(const GraphFunction& define, Weights weights, const EngineOptions& options) {
+  add_input_files(weights, options);
   Graph graph(std::move(weights), options.shapes);
   define(graph);
   GraphData data = graph.data();
@@ -99,18 +121,18 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
 
 std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,
                                const EngineOptions& options) {
+  for (const GraphData::Node& node : graph.nodes) InputFiles::add(node.definition->library());
   find_ranges(
       numerics, graph, options, [&] { return find_device(options.device); }, Store());
-  return write_onnx(file, to_onnx(for_export(graph, numerics, f32)));
+  const GraphData exported = for_export(graph, numerics, f32);
+  for (const std::string& warning : exported.warnings) warn(warning);
+  return write_onnx(file, to_onnx(exported));
 }
 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
                   const FindTensorRt& tensorrt) {
-  const Backend backend = options.backend.value_or(Backend::native);
-  const bool is_on_gpu = backend == Backend::tensorrt || find_device(options.device).is_cuda();
-  Opener opener(options, backend,
-                options.precision.value_or(is_on_gpu ? Precision::fp16 : Precision::fp32),
-                tensorrt);
+  const InputFiles inputs;
+  Opener opener(options, options.backend.value_or(Backend::native), tensorrt);
   GraphData graph = graph_from(define, std::move(weights), options);
   inline_formulas(graph);
   return opener.open_graph(graph);
@@ -124,7 +146,9 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
         "a network function cannot be hashed, so it needs a graph_version that changes whenever it "
         "does");
   }
-  Opener opener(options, Backend::tensorrt, Precision::fp32, tensorrt);
+  const InputFiles inputs;
+  add_input_files(weights, options);
+  Opener opener(options, Backend::tensorrt, tensorrt);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : weights.tensors) {
     names.push_back(name);
@@ -136,13 +160,15 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
 
 Engine open_onnx_file(const Path& path, const EngineOptions& options,
                       const FindTensorRt& tensorrt) {
+  const InputFiles inputs;
+  add_input_files(options);
   const Buffer file = map_file(path);
   return about(path, [&] {
     EngineOptions stated = options;
     stated.backend = options.backend.value_or(Backend::native);
     check_network_options(stated, "an ONNX file");
     const std::set<std::string> names = external_files(text_of(file));
-    Opener opener(options, Backend::tensorrt, Precision::fp32, tensorrt);
+    Opener opener(options, Backend::tensorrt, tensorrt);
     opener.add_weight(bytes_in(file));
     for (const std::string& name : names)
       opener.add_weight(bytes_in(map_file(path.parent_path() / name)));
@@ -163,6 +189,7 @@ Engine open_engine(const NetworkFunction& fill, const Weights& weights,
 
 std::vector<Path> export_onnx(const GraphFunction& define, Weights weights, const Path& file,
                               const EngineOptions& options) {
+  const InputFiles inputs;
   return export_graph(graph_from(define, std::move(weights), options), with_options({}, options),
                       file, options);
 }

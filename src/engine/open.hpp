@@ -5,6 +5,12 @@
 
 namespace opweld {
 
+/// It depends on each tensor's type, shape and elements, and not on where they lie.
+std::string digest_of_weights(const std::vector<Tensor>& weights);
+
+/// Counts the files that the options' packs and samples came from among the `InputFiles`.
+void add_input_files(const EngineOptions& options);
+
 /// The graph that a function makes, without the nodes that no output needs, and with the options'
 /// replacements.
 GraphData graph_from(const GraphFunction& define, Weights weights, const EngineOptions& options);

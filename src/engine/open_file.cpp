@@ -2,7 +2,9 @@
 // Otherwise the file's graph is built again, into the cache: the file itself is never changed.
 #include <algorithm>
 
+#include "core/input_files.hpp"
 #include "core/text.hpp"
+#include "device/selection.hpp"
 #include "engine/network_operator.hpp"
 #include "engine/open.hpp"
 #include "engine/samples.hpp"
@@ -36,7 +38,7 @@ class FileOpener {
   FileOpener(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt)
       : path_(path),
         options_(options),
-        file_(read_engine_file(path)),
+        file_(read_engine_file(path, load_file)),
         cache_(options, tensorrt),
         operators_(cache_.operators()) {
     operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
@@ -93,11 +95,13 @@ class FileOpener {
     now_.ranges_source = source.empty() ? then.ranges_source : source;
     now_.ranges = then.ranges;
     const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
-    cache_.choose_device(options_.device != "auto" ? options_.device
-                         : stays_on_cpu            ? "cpu"
-                                                   : "cuda",
-                         now_);
-    now_.content = {{"source engine", then.key}};
+    const std::string device = options_.device != "auto" ? options_.device
+                               : stays_on_cpu            ? "cpu"
+                                                         : to_string(find_gpu());
+    cache_.choose_device(device, now_);
+    now_.content = then.content;
+    std::erase_if(now_.content, [](const Property& each) { return each.name == "source engine"; });
+    now_.content.push_back({"source engine", then.key});
     now_.key = key_of(now_);
   }
 
@@ -191,8 +195,9 @@ class FileOpener {
     const bool changes = now_.precision != file_.recipe.precision ||
                          precisions_of(now_)[0] != precisions_of(file_.recipe)[0];
     if (changes && has_rounded_weights(file_)) {
-      warn(formatted("{} holds its weights in {}, so the {} engine has no more digits of them",
-                     path_, file_.recipe.precision, now_.precision));
+      now_.warnings.push_back(formatted(
+          "its source holds its weights in {}, so the {} engine has no more digits of them",
+          file_.recipe.precision, now_.precision));
     }
     cache_.add_operators(graph, now_);
     now_.graph = save_graph(graph);
@@ -237,6 +242,8 @@ GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>&
 
 Engine open_engine_file(const Path& path, const EngineOptions& options,
                         const FindTensorRt& tensorrt) {
+  const InputFiles inputs;
+  add_input_files(options);
   FileOpener opener(path, options, tensorrt);
   return about(path, [&] {
     Engine engine = opener.open();

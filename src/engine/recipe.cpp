@@ -58,6 +58,14 @@ Properties precisions_of(const Recipe& recipe) {
           {"padding", recipe.skips_padding ? "skipped" : ""}};
 }
 
+Properties model_of(const Recipe& recipe) {
+  Properties all = precisions_of(recipe);
+  all.push_back({"precision", to_string(recipe.precision)});
+  all.insert(all.end(), recipe.operators.begin(), recipe.operators.end());
+  all.insert(all.end(), recipe.content.begin(), recipe.content.end());
+  return all;
+}
+
 Properties conditions_of(const Recipe& recipe) {
   Properties all{{"name", recipe.name},
                  {"graph_version", recipe.graph_version},

@@ -29,13 +29,15 @@ struct Recipe {
   std::string ranges_source;       ///< The digest of the samples and ranges that were given.
   std::vector<InputRange> ranges;  ///< They follow from the rest, so they are not in the key.
   bool skips_padding = false;
+  std::vector<std::string> warnings;  ///< About its results. They are shown whenever it is opened.
 
   Numerics numerics() const { return {precision, kept, ranges, skips_padding}; }
 
   static auto fields(auto& r) {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
                     r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
-                    r.optimization_level, r.kept, r.ranges_source, r.ranges, r.skips_padding);
+                    r.optimization_level, r.kept, r.ranges_source, r.ranges, r.skips_padding,
+                    r.warnings);
   }
 };
 
@@ -50,6 +52,9 @@ Property property_of(const Definition& definition);
 
 /// The layers that it keeps, where its ranges came from, and whether it skips padding.
 Properties precisions_of(const Recipe& recipe);
+
+/// What tells its model from another on any machine: content, precision and the packs' code.
+Properties model_of(const Recipe& recipe);
 
 /// Everything that the key is the digest of.
 Properties conditions_of(const Recipe& recipe);

@@ -51,10 +51,6 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
       range.largest_rotated = std::max(range.largest_rotated, found[1]);
     }
   }
-  for (const auto& [name, range] : ranges) {
-    if (range.largest == 0)
-      warn(formatted("the input of {} is 0 in every sample, so its range is a guess", name));
-  }
   return ranges;
 }
 

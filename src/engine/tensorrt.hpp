@@ -28,6 +28,14 @@ struct BuiltNetwork {
   bool waits = false;  ///< Whether it has a layer that waits for the device.
 };
 
+/// How a built engine takes one of its inputs or outputs.
+struct NetworkBinding {
+  DType dtype = f32;
+  bool is_linear = true;
+  bool is_on_host = false;
+  std::string aliased_input;  ///< For an output that must be at the address of an input.
+};
+
 /// ONNX, or else a function.
 struct NetworkSource {
   std::string_view onnx;
@@ -56,6 +64,7 @@ class TensorRt {
   class Loaded {
    public:
     virtual ~Loaded() = default;
+    virtual NetworkBinding binding(const std::string& tensor) const = 0;
     /// One that does not run has no memory, and only tells shapes. It must not outlive this.
     virtual std::unique_ptr<Context> context(bool runs) const = 0;
   };

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "core/interruption.hpp"
 #include "core/progress.hpp"
 #include "core/text.hpp"
 #include "device/library.hpp"
@@ -64,7 +65,22 @@ class LibraryContext final : public TensorRt::Context {
   std::unique_ptr<trt::IExecutionContext> context_;
 };
 
+// Only from this version on does an engine tell which input an output must share memory with.
+#define OPWELD_TELLS_ALIASES (NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 1015)
+
 struct LibraryEngine final : TensorRt::Loaded {
+  NetworkBinding binding(const std::string& tensor) const override {
+    const char* name = tensor.c_str();
+    require(engine->getTensorIOMode(name) != trt::TensorIOMode::kNONE, "find the tensor ", tensor);
+    NetworkBinding found{to_ours(types, engine->getTensorDataType(name)),
+                         engine->getTensorFormat(name) == trt::TensorFormat::kLINEAR,
+                         engine->getTensorLocation(name) == trt::TensorLocation::kHOST};
+#if OPWELD_TELLS_ALIASES
+    if (const char* input = engine->getAliasedInputTensor(name)) found.aliased_input = input;
+#endif
+    return found;
+  }
+
   std::unique_ptr<TensorRt::Context> context(bool runs) const override {
     using enum trt::ExecutionContextAllocationStrategy;
     const std::lock_guard lock(mutex);
@@ -114,6 +130,14 @@ void add_range(trt::IOptimizationProfile& profile, const NetworkTensor& input,
   }
 }
 
+// The builder asks it, from any of its threads, whether to go on.
+class Monitor final : public trt::IProgressMonitor {
+ public:
+  void phaseStart(const char*, const char*, std::int32_t) noexcept override {}
+  void phaseFinish(const char*) noexcept override {}
+  bool stepComplete(const char*, std::int32_t) noexcept override { return !poll_interruption(); }
+};
+
 class Installed final : public TensorRt {
  public:
   Installed() {
@@ -156,8 +180,11 @@ class Installed final : public TensorRt {
       built.inputs.push_back(describe(*network->getInput(i)));
     for (std::int32_t i = 0; i < network->getNbOutputs(); ++i)
       built.outputs.push_back(describe(*network->getOutput(i)));
+    Monitor monitor;
     const auto config =
         made<trt::IBuilderConfig>(builder->createBuilderConfig(), "configure its builder");
+    config->setProgressMonitor(&monitor);
+    config->setPreviewFeature(trt::PreviewFeature::kALIASED_PLUGIN_IO_10_03, true);
     if (!settings.tf32) config->clearFlag(trt::BuilderFlag::kTF32);
     if (settings.workspace_bytes > 0)
       config->setMemoryPoolLimit(trt::MemoryPoolType::kWORKSPACE, settings.workspace_bytes);
@@ -170,8 +197,10 @@ class Installed final : public TensorRt {
 
     Progress progress;
     progress.show("TensorRT is building the engine");
-    const std::shared_ptr plan = made<trt::IHostMemory>(
-        builder->buildSerializedNetwork(*network, *config), "build the engine");
+    const std::shared_ptr<trt::IHostMemory> plan(
+        builder->buildSerializedNetwork(*network, *config));
+    check_interruption();
+    require(plan != nullptr, "build the engine");
     built.bytes = {plan->data(), static_cast<std::int64_t>(plan->size()), Device::cpu(), plan};
     return built;
   }

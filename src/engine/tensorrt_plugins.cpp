@@ -12,15 +12,17 @@ namespace {
 
 using namespace tensorrt;
 
+void log_for_plugin(trt::ILogger::Severity severity, const char* message) {
+  // The call that fails may be one that opweld did not make.
+  if (severity <= trt::ILogger::Severity::kERROR) warn(message);
+  Logger::get().log(severity, message);
+}
+
 struct Offered {
-  explicit Offered(const Operator& op)
+  Offered(const Operator& op, const Library& tensorrt)
       : hosted(op),
-        creator(make_creator(hosted, Device::Kind::cuda,
-                             [](trt::ILogger::Severity severity, const char* message) {
-                               // The call that fails may be one that opweld did not make.
-                               if (severity <= trt::ILogger::Severity::kERROR) warn(message);
-                               Logger::get().log(severity, message);
-                             })) {}
+        creator(make_creator(
+            hosted, {log_for_plugin, tensorrt.get<std::int32_t()>("getInferLibVersion")})) {}
 
   HostedOperator hosted;
   std::unique_ptr<trt::IPluginCreatorV3One> creator;
@@ -81,7 +83,7 @@ void add_plugin_to(const Library& tensorrt, const Operator& op) {
   const Offered*& current = known.current[formatted("{} {}", op.name(), op.version())];
   if (current != nullptr && current->hosted.op.definition() == op.definition()) return;
   if (current != nullptr) registry.deregisterCreator(*std::exchange(current, nullptr)->creator);
-  const Offered& offered = *known.offered.emplace_back(std::make_unique<Offered>(op));
+  const Offered& offered = *known.offered.emplace_back(std::make_unique<Offered>(op, tensorrt));
   if (!registry.registerCreator(*offered.creator, offered.hosted.space.c_str())) {
     fail("TensorRT already has another plugin called {}", op.name());
   }

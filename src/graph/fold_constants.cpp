@@ -27,7 +27,11 @@ bool is_foldable(const GraphData& graph, const GraphData::Node& node) {
     if (operand.has_values || !is_constant(operand.shape)) return false;
     growth += volume(operand.shape).value();
   }
+  const auto is_for_cpu = [](const TacticName& tactic) {
+    return tactic.device != Device::Kind::cuda;
+  };
   return growth <= max_growth && !node.is("dequantize") &&
+         std::ranges::any_of(node.definition->schema().tactics, is_for_cpu) &&
          !tactics_of(graph, node, target_of(Device::cpu())).empty();
 }
 

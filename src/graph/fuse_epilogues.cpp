@@ -11,7 +11,10 @@ using Node = GraphData::Node;
 const Node* plain_product(const Fusion& fusion, int value) {
   for (const char* name : {"linear", "quantized_linear", "conv2d"}) {
     const Node* product = fusion.sole_source(value, name);
-    if (product != nullptr && product->attributes.at("activation") == Attribute("none"))
+    if (product == nullptr || product->attributes.at("activation") != Attribute("none")) continue;
+    // A result of 8 bits is scaled and rounded after the epilogue.
+    const auto to = product->attributes.find("to");
+    if (to == product->attributes.end() || size_of(parse_dtype(to->second.data)) > 1)
       return product;
   }
   return nullptr;
@@ -41,9 +44,30 @@ void absorb_activation(const Fusion& fusion, Node& node, std::string_view name) 
   fusion.try_replace(node, fused, *product);
 }
 
+// The graph may have given a product an activation that only its plain kernel computes.
+void split_activations(GraphData& graph, const Target& target) {
+  const Fusion fusion(graph, target);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const bool is_split = node.is("linear") &&
+                          node.attributes.at("activation") != Attribute("none") &&
+                          !fusion.has_tuned_tactic(node);
+    if (!is_split) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    const std::string activation = std::exchange(node.attributes.at("activation"), "none").data;
+    const std::vector<int> outputs = std::exchange(node.outputs, {});
+    graph.resolve(node);
+    graph.nodes.push_back(node);
+    graph.append(layer_of(node), activation, node.outputs);
+    graph.nodes.back().outputs = outputs;
+  }
+}
+
 }  // namespace
 
 void fuse_epilogues(GraphData& graph, const Target& target) {
+  split_activations(graph, target);
   const Fusion fusion(graph, target);
   for (Node& node : graph.nodes) {
     if (node.is("add")) absorb_addend(fusion, node);

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
+
 namespace opweld {
 
 std::vector<ResolvedTactic> tactics_of(const GraphData& graph, const GraphData::Node& node,
                                        const Target& target) {
   Request request = graph.request_of(node);
   request.target = target;
-  return node.definition->tactics(request);
+  return about(formatted("{} ({})", node.name, node.definition->name()),
+               [&] { return node.definition->tactics(request); });
 }
 
 bool is_view(const GraphData& graph, const GraphData::Node& node, const Target& target) {

@@ -4,6 +4,7 @@
 
 #include "core/convert.hpp"
 #include "core/file.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
@@ -12,20 +13,6 @@ namespace opweld {
 namespace {
 
 constexpr std::size_t max_nodes = 1'000'000;
-
-void warn_of_overflow(const std::string& name, const Tensor& source, const Tensor& narrowed) {
-  const auto* halves = narrowed.view().as<Half>();
-  const auto infinite = std::count_if(halves, halves + narrowed.view().size(), [](Half half) {
-    return (half.bits & 0x7fffU) == Half(INFINITY).bits;
-  });
-  if (infinite == 0) return;
-  const std::vector<double> values = source.to_vector<double>();
-  if (infinite >
-      std::count_if(values.begin(), values.end(), [](double value) { return std::isinf(value); })) {
-    warn(formatted("{} has values too large for f16, which become infinite; use bf16 or fp32",
-                   name));
-  }
-}
 
 }  // namespace
 
@@ -51,6 +38,8 @@ GraphData::Node GraphData::make_node(const std::string& layer, DefinitionPointer
 }
 
 Request GraphData::request_of(const Node& node) const {
+  // Every pass comes here for each node that it works on.
+  check_interruption();
   std::vector<Operand> operands;
   for (const int input : node.inputs) {
     operands.push_back(input < 0 ? absent_operand() : values[input].operand);
@@ -98,6 +87,7 @@ Tensor tensor_of(const GraphData::Value& constant) {
 }
 
 Buffer materialize(const GraphData::Value& constant) {
+  check_interruption();
   const DType dtype = constant.operand.dtype;
   const std::int64_t bytes = stored_bytes(constant.operand).value();
   const Tensor& first = constant.parts.at(0);
@@ -109,7 +99,6 @@ Buffer materialize(const GraphData::Value& constant) {
   for (const Tensor& part : constant.parts) {
     const Tensor place(buffer, dtype, part.shape(), dense_strides(part.shape()), offset);
     copy_elements(place.view(), part.view());
-    if (dtype == f16 && part.dtype() != f16) warn_of_overflow(constant.name, part, place);
     release_pages(part.buffer());
     offset += part.view().size();
   }

@@ -1,6 +1,8 @@
 // The inside of a Graph, which passes rewrite and engines are built from.
 #pragma once
 
+#include <set>
+
 #include "op/definition.hpp"
 #include "opweld/graph.hpp"
 
@@ -38,7 +40,8 @@ struct GraphData {
   std::vector<Node> nodes;  ///< Each after those that it reads.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  Bindings typical;  ///< Each symbol's opt.
+  Bindings typical;                ///< Each symbol's opt.
+  std::set<std::string> warnings;  ///< What the passes found that may surprise a user.
 
   // Needed only while it is built.
   std::shared_ptr<const Weights> weights;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "core/text.hpp"
 #include "graph/fusion.hpp"
@@ -21,9 +20,10 @@ class Lowering {
       GraphData::Node lowered = with_inputs(node, dtype);
       if (dtype != f32 && (!can_run(lowered) || is_too_narrow(node, dtype))) {
         lowered = with_inputs(node, f32);
-        if (can_run(lowered) && warned_.insert(node.definition->name()).second) {
-          warn(formatted("{} does not take {} on this device, so it computes in f32",
-                         node.definition->name(), dtype));
+        if (can_run(lowered)) {
+          graph_.warnings.insert(
+              formatted("{} does not take {} on this device, so it computes in f32",
+                        node.definition->name(), dtype));
         }
       }
       graph_.resolve(lowered);
@@ -108,7 +108,6 @@ class Lowering {
   std::vector<DType> declared_;  ///< Each value's type before this pass.
   std::map<std::pair<int, DType>, int> conversions_;
   std::map<std::string, Role> roles_;
-  std::set<std::string> warned_;
 };
 
 }  // namespace

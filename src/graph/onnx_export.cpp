@@ -28,12 +28,7 @@ class Exporter {
       builder_.scope = node.name;
       about(node.name, [&] { add_node(node); });
     }
-    for (const GraphData::Port& output : graph_.outputs) {
-      builder_.scope = output.name;
-      const std::string source = tensor(output.value);
-      builder_.model.nodes.push_back({"Identity", "", {source}, {output.name}});
-      builder_.model.outputs.push_back(described(output.name, output.value));
-    }
+    name_outputs();
     return std::move(builder_.model);
   }
 
@@ -74,6 +69,36 @@ class Exporter {
     if (!names_[value].empty()) return names_[value];
     return names_[value] = operand(value).has_values ? builder_.numbers(operand(value).values)
                                                      : builder_.constant(graph_.values[value]);
+  }
+
+  // An output takes over the name of the node's result that it is. An Identity would leave that
+  // result inside the network, where TensorRT takes no u8.
+  void name_outputs() {
+    OnnxModel& model = builder_.model;
+    std::set<std::string> results;
+    for (const GraphData::Port& output : graph_.outputs) {
+      builder_.scope = output.name;
+      tensor(output.value);
+    }
+    for (const OnnxModel::Node& node : model.nodes) {
+      results.insert(node.outputs.begin(), node.outputs.end());
+    }
+    std::map<std::string, std::string> renamed;
+    for (const GraphData::Port& output : graph_.outputs) {
+      const std::string source = tensor(output.value);
+      if (!results.contains(source) || !renamed.emplace(source, output.name).second) {
+        model.nodes.push_back({"Identity", "", {source}, {output.name}});
+      }
+      model.outputs.push_back(described(output.name, output.value));
+    }
+    const auto rename = [&](std::string& name) {
+      if (const auto found = renamed.find(name); found != renamed.end()) name = found->second;
+    };
+    for (OnnxModel::Node& node : model.nodes) {
+      std::ranges::for_each(node.inputs, rename);
+      std::ranges::for_each(node.outputs, rename);
+    }
+    std::erase_if(model.known, [&](const auto& value) { return renamed.contains(value.name); });
   }
 
   void add_input(const GraphData::Port& input) {
@@ -174,6 +199,11 @@ class Exporter {
       });
     }
     builder_.model.nodes.push_back(std::move(custom));
+    // In an earlier TensorRT a plugin gives each size as i32.
+    for (const Size& size : signature.sizes) {
+      const int holder = node.outputs[size.output];
+      names_[holder] = builder_.cast(names_[holder], operand(holder).dtype);
+    }
   }
 
   const GraphData& graph_;

@@ -8,26 +8,28 @@ namespace {
 
 using Node = GraphData::Node;
 
-constexpr std::size_t weight = 1;
-constexpr std::size_t bias = 2;
-constexpr std::size_t scale = 3;  // Or the residual.
+constexpr std::size_t linear_weight = 1;
+constexpr std::size_t linear_bias = 2;
+constexpr std::size_t linear_scale = 3;  // Or the residual.
 
 // Products pack if their keys are equal. One does not if its weight or bias is computed, or if its
 // width would put the next product's columns off a 16-byte boundary.
 std::string packing_key(const GraphData& graph, const Node& node) {
   if (!node.is("linear") && !node.is("quantized_linear")) return "";
-  if (!graph.values[node.inputs[weight]].is_constant()) return "";
+  if (!graph.values[node.inputs[linear_weight]].is_constant()) return "";
   // One scale for all columns must be the same; those for each column are joined.
   const GraphData::Value* scales =
-      node.inputs[scale] >= 0 ? &graph.values[node.inputs[scale]] : nullptr;
+      node.inputs[linear_scale] >= 0 ? &graph.values[node.inputs[linear_scale]] : nullptr;
   if (scales != nullptr && (!scales->is_constant() || node.is("linear"))) return "";
-  if (node.inputs[bias] >= 0 && !graph.values[node.inputs[bias]].is_constant()) return "";
-  const Operand& matrix = graph.values[node.inputs[weight]].operand;
+  if (node.inputs[linear_bias] >= 0 && !graph.values[node.inputs[linear_bias]].is_constant())
+    return "";
+  const Operand& matrix = graph.values[node.inputs[linear_weight]].operand;
   if (matrix.shape[0].value() * size_of(matrix.dtype) % 16 != 0) return "";
-  return formatted("{} {} {} {}", node.inputs[0],
-                   scales != nullptr && scales->operand.shape.empty() ? node.inputs[scale] : -1,
-                   node.inputs[bias] >= 0,
-                   join(node.attributes, " ", [](const auto& entry) { return entry.second; }));
+  return formatted(
+      "{} {} {} {}", node.inputs[0],
+      scales != nullptr && scales->operand.shape.empty() ? node.inputs[linear_scale] : -1,
+      node.inputs[linear_bias] >= 0,
+      join(node.attributes, " ", [](const auto& entry) { return entry.second; }));
 }
 
 int joined_constant(GraphData& graph, const std::vector<Node>& group, std::size_t input) {
@@ -63,7 +65,7 @@ void append_packed(GraphData& graph, const std::vector<Node>& group) {
                    group[0].attributes);
   Dim start;
   for (const Node& node : group) {
-    const Dim stop = start + graph.values[node.inputs[weight]].operand.shape[0];
+    const Dim stop = start + graph.values[node.inputs[linear_weight]].operand.shape[0];
     const int range =
         graph.add_value({"columns", shape_operand({std::exchange(start, stop), stop})});
     Node slice = graph.make_node(layer_of(node), builtins().op("slice").definition(),

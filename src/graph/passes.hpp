@@ -46,6 +46,9 @@ void fuse_quantized_products(GraphData& graph, const Target& target);
 void lower_precision(GraphData& graph, const std::function<DType(const GraphData::Node&)>& type_of,
                      const Target& target);
 
+/// Adds a warning for each constant whose type cannot hold its values.
+void find_overflows(GraphData& graph);
+
 /// Lets f32 products round their operands.
 void allow_tf32(GraphData& graph);
 

@@ -37,6 +37,10 @@ class Quantizer {
     const bool rotates =
         dtype == i8 && input.largest_rotated > 0 && input.largest_rotated < input.largest;
     const double range = rotates ? input.largest_rotated : input.largest;
+    if (range == 0) {
+      graph_.warnings.insert(
+          formatted("the input of {} is 0 in every sample, so its range is a guess", node.name));
+    }
     if (rotates) rotate(node);
     std::vector<float> scales =
         dtype == i8 ? rows_of(node)

@@ -91,6 +91,24 @@ class Restorer {
       count = static_cast<int>(std::clamp<std::int64_t>(number, count, 1 << 30));
     }
     graph_.nodes.push_back(std::move(node));
+    keep_narrow_sum();
+  }
+
+  // In version 0.1 a sum of i32 was i32, and the rest of such a graph relies on that.
+  void keep_narrow_sum() {
+    GraphData::Node& sum = graph_.nodes.back();
+    const int result = sum.outputs[0];
+    if ((!sum.is("reduce_sum") && !sum.is("cumsum")) || saved_.values[result].operand.dtype != i32)
+      return;
+    const int wide = graph_.add_value(graph_.values[result]);
+    sum.outputs = {wide};
+    GraphData::Node cast{sum.name + " as i32",
+                         builtins().op("cast").definition(),
+                         {wide},
+                         {{"to", "i32"}},
+                         {result}};
+    graph_.resolve(cast);
+    graph_.nodes.push_back(std::move(cast));
   }
 
   const SavedGraph& saved_;

@@ -29,6 +29,7 @@ HostedOperator::HostedOperator(Operator hosted)
   for (const InputSchema& input : schema().inputs) {
     inputs.push_back(input.kind == InputSchema::Kind::shape      ? Input::shape
                      : input.kind == InputSchema::Kind::variadic ? Input::variadic
+                     : input.kind == InputSchema::Kind::optional ? Input::optional
                                                                  : Input::tensor);
   }
 }

@@ -17,7 +17,7 @@ struct TensorType {
 };
 
 struct HostedOperator {
-  enum class Input { tensor, variadic, shape };
+  enum class Input { tensor, optional, variadic, shape };
 
   explicit HostedOperator(Operator hosted);
 

@@ -82,6 +82,14 @@ Shape symbolic_shape(std::size_t input, const Extents& shape) {
   return result;
 }
 
+bool holds_size(const ResolvedSignature& signature, std::size_t output) {
+  return std::ranges::count(signature.sizes, static_cast<int>(output), &Size::output) > 0;
+}
+
+DType Layer::host_type(const ResolvedSignature& signature, std::size_t output) const {
+  return narrows_sizes && holds_size(signature, output) ? i32 : signature.outputs.at(output).dtype;
+}
+
 std::size_t Layer::position_of(std::size_t input) const {
   std::size_t position = 0;
   while (schema().input_at(position).kind == InputSchema::Kind::shape || input-- > 0) ++position;

@@ -35,6 +35,9 @@ Dim value_at(std::size_t input, std::size_t index, std::optional<std::int64_t> k
 /// With a symbol for each -1.
 Shape symbolic_shape(std::size_t input, const Extents& shape);
 
+/// Whether an output holds a data-dependent size.
+bool holds_size(const ResolvedSignature& signature, std::size_t output);
+
 struct Layer {
   struct Shapes {
     std::vector<LayerFacts::Numbers> tensors;
@@ -61,6 +64,9 @@ struct Layer {
                                     const std::vector<std::vector<DType>>& types,
                                     const Accept& accept) const;
 
+  /// The type that the host has for an output.
+  DType host_type(const ResolvedSignature& signature, std::size_t output) const;
+
   /// The tactics that run on these layouts of the first tensors as they are. If no tactic does so
   /// on any layout, then all take linear tensors through copies.
   std::vector<ResolvedTactic> tactics_for(Request request, PluginTensors first,
@@ -69,6 +75,7 @@ struct Layer {
   const HostedOperator& hosted;
   Device::Kind device;
   LayerFacts facts;
+  bool narrows_sizes = false;
 };
 
 }  // namespace opweld

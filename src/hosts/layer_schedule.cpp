@@ -48,7 +48,10 @@ LayerSchedule::LayerSchedule(const Layer& layer, PluginTensors tensors)
   signature_ = layer.definition()->signature(request_);
   for (const Operand& output : signature_.outputs) {
     const PluginTensor& given = tensors[operands_.size()];
-    if (given.dtype != output.dtype || given.shape.size() != output.shape.size()) {
+    const bool is_narrowed =
+        given.dtype == i32 && holds_size(signature_, operands_.size() - inputs_);
+    if ((given.dtype != output.dtype && !is_narrowed) ||
+        given.shape.size() != output.shape.size()) {
       fail("its output {} is {}, but the host has {}{}", output.name, output, given.dtype,
            given.shape);
     }
@@ -143,7 +146,9 @@ Schedule LayerSchedule::schedule(std::int32_t tactic) const {
   Task task{.definition = layer_.definition(), .attributes = by_name(layer_.facts.attributes)};
   for (const Operand& input : request_.inputs) task.inputs.push_back({input});
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const Placed placed = scheduler.place(operands_[i], Region::Kind::external);
+    const bool is_narrowed = i >= inputs_ && tensors_[i].dtype != operands_[i].dtype;
+    const Placed placed = scheduler.place(
+        operands_[i], is_narrowed ? Region::Kind::persistent : Region::Kind::external);
     if (i >= inputs_) {
       task.outputs.push_back({placed});
     } else if (operands_[i].present) {

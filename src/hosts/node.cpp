@@ -21,6 +21,10 @@ bool is_in_place(const Schema& schema) {
                      [](const OutputSchema& output) { return output.in_place; });
 }
 
+bool has_optional_input(const Schema& schema) {
+  return std::ranges::count(schema.inputs, InputSchema::Kind::optional, &InputSchema::kind) > 0;
+}
+
 template <class T>
 T parse_number(const std::string& text) {
   T value{};
@@ -96,8 +100,9 @@ Attributes to_node(const Schema& schema, const NodeSettings& settings, std::size
                  : is_float(value.dtype) ? carried<double>(value)
                                          : carried<std::int64_t>(value);
   }
-  if (!settings.aliases && is_in_place(schema)) node[aliases_attribute] = 0;
-  if (!settings.omitted.empty()) node[omitted_attribute] = settings.omitted;
+  if (is_in_place(schema)) node[aliases_attribute] = settings.aliases ? 1 : 0;
+  // TensorRT's parser warns of each of a plugin's fields that a node lacks.
+  if (has_optional_input(schema)) node[omitted_attribute] = carried<std::int64_t>(settings.omitted);
   std::vector<std::int64_t> shape_inputs;
   for (std::size_t i = 0; i < inputs; ++i) {
     if (schema.input_at(i).kind == InputSchema::Kind::shape)
@@ -126,12 +131,7 @@ NodeSettings from_node(const Schema& schema, Attributes given) {
 
 Attributes node_attributes(const Schema& schema) {
   Attributes all = by_name(schema.attributes);
-  const auto is_optional = [](const InputSchema& input) {
-    return input.kind == InputSchema::Kind::optional;
-  };
-  if (std::any_of(schema.inputs.begin(), schema.inputs.end(), is_optional)) {
-    all[omitted_attribute] = std::vector<std::int64_t>();
-  }
+  if (has_optional_input(schema)) all[omitted_attribute] = std::vector<std::int64_t>();
   if (is_in_place(schema)) all[aliases_attribute] = true;
   return all;
 }

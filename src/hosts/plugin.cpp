@@ -32,6 +32,11 @@ struct Loaded {
       addresses.push_back(address_symbol(static_cast<int>(i)));
   }
 
+  // Of the host's tensors, only a size that it takes as i32 is written elsewhere first.
+  bool is_the_hosts(std::size_t region) const {
+    return schedule.regions[region].kind == Region::Kind::external;
+  }
+
   LayerSchedule plan;
   std::int32_t tactic;
   Schedule schedule;
@@ -67,6 +72,24 @@ Lists read_numbers(const Plugin::Numbers& given, PluginShapes& host, const Numbe
     }
   }
   return all;
+}
+
+void refuse_arithmetic_on_sizes(const ResolvedSignature& signature) {
+  const auto refuse = [&](const Operand& output, const Dim& extent) {
+    for (const Size& size : signature.sizes) {
+      if (!mentions(extent, symbol_name(size.symbol))) continue;
+      fail(
+          "its output {} needs {}, but TensorRT forbids arithmetic on a data-dependent size; give "
+          "that extent a size_output of its own",
+          output.name, extent);
+    }
+  };
+  for (const Operand& output : signature.outputs) {
+    for (const Dim& extent : output.shape) {
+      if (symbol_name(extent).empty()) refuse(output, extent);
+    }
+  }
+  for (const Size& size : signature.sizes) refuse(signature.outputs[size.output], size.typical);
 }
 
 // Over every shape up to the largest.
@@ -175,6 +198,8 @@ std::string Plugin::describe() const {
       formatted("{}({})", hosted().op.name(), join(state_->layer.facts.attributes, ", ", setting)));
 }
 
+void Plugin::narrow_sizes() { state_->layer.narrows_sizes = true; }
+
 std::vector<DType> Plugin::output_types(const std::vector<DType>& inputs) {
   return state_->named([&] {
     Layer& layer = state_->layer;
@@ -182,7 +207,9 @@ std::vector<DType> Plugin::output_types(const std::vector<DType>& inputs) {
     for (const DType dtype : inputs) choices.push_back({dtype});
     std::vector<DType> outputs;
     const auto take = [&](Request&, const ResolvedSignature& signature) {
-      for (const Operand& output : signature.outputs) outputs.push_back(output.dtype);
+      for (std::size_t i = 0; i < signature.outputs.size(); ++i) {
+        outputs.push_back(layer.host_type(signature, i));
+      }
       return true;
     };
     if (const auto refusal = layer.search(layer.likely_shapes(inputs.size()), choices, take))
@@ -209,6 +236,7 @@ Plugin::Numbers Plugin::output_shapes(const Numbers& inputs, const Numbers& shap
     merge(layer.facts.shapes, shapes.tensors, extent_at);
     merge(layer.facts.values, shapes.values, value_at);
 
+    refuse_arithmetic_on_sizes(signature);
     for (const Size& size : signature.sizes) {
       const int typical = host.lower(size.typical);
       const int upper = host.lower(size.upper);
@@ -239,7 +267,7 @@ bool Plugin::supports(PluginTensors first, std::size_t inputs) {
     return !layer.search(
         shapes, choices, [&](Request& request, const ResolvedSignature& signature) {
           for (std::size_t i = inputs; i < first.size(); ++i) {
-            if (first[i].dtype != signature.outputs.at(i - inputs).dtype) return false;
+            if (first[i].dtype != layer.host_type(signature, i - inputs)) return false;
           }
           const auto is_shape = [](const Operand& output) { return output.has_values; };
           if (std::all_of(signature.outputs.begin(), signature.outputs.end(), is_shape)) {
@@ -311,7 +339,7 @@ std::string Plugin::enqueue(PluginTensors tensors, std::span<void* const> addres
     }
     std::int64_t used = 0;
     for (std::size_t i = 0; i < loaded.regions.size(); ++i) {
-      if (i < addresses.size()) {
+      if (loaded.is_the_hosts(i)) {
         loaded.regions[i] = addresses[i];
         loaded.bindings.set(loaded.addresses[i], address_bits(addresses[i]));
         continue;
@@ -326,6 +354,10 @@ std::string Plugin::enqueue(PluginTensors tensors, std::span<void* const> addres
   });
   std::string fault = loaded.runner.take_fault();
   loaded.runner.run(loaded.regions, loaded.bindings, stream);
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (loaded.is_the_hosts(i)) continue;
+    copy_bytes(loaded.code.gpu.get(), addresses[i], loaded.regions[i], size_of(i32), stream);
+  }
   return fault;
 }
 

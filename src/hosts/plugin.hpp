@@ -58,6 +58,9 @@ class Plugin {
   /// As `demo::circ_pad(pads=[1,1])`.
   std::string describe() const;
 
+  /// For a host that takes a data-dependent size only as i32.
+  void narrow_sizes();
+
   std::vector<DType> output_types(const std::vector<DType>& inputs);
   Numbers output_shapes(const Numbers& inputs, const Numbers& shape_inputs, PluginShapes& host);
   /// Whether some combination of types and layouts starts with these.

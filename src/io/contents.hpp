@@ -9,13 +9,20 @@ namespace opweld {
 inline constexpr std::int64_t max_header_bytes = 100'000'000;
 inline constexpr std::size_t max_tensors = 1'000'000;
 
-/// `read_weights` with no copies, so that a tensor may not be aligned to its elements.
+/// `read_weights` through `map_file`, with its limits. A tensor may not be aligned to its elements.
 Weights map_weights(const Path& path);
+
+/// The file in a model's folder that holds its weights, or lists their shards.
+Path find_weights(const Path& folder);
+
+/// Throws if a folder holds a PEFT adapter, since its weights alone are then another model.
+void refuse_adapter(const Path& folder);
 
 /// The parsers, on bytes. Their errors do not name the file.
 Weights parse_checkpoint(const Buffer& file);
 Weights parse_safetensors(const Buffer& file);
 Tensor parse_npy(const Buffer& file);
+Weights parse_npz(const Buffer& file);
 
 /// Whether a file starts as something that `torch.save` or `pickle` wrote.
 bool is_checkpoint(std::string_view bytes);

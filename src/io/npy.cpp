@@ -8,6 +8,7 @@
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "io/contents.hpp"
+#include "io/zip.hpp"
 
 namespace opweld {
 namespace {
@@ -85,8 +86,19 @@ Tensor parse_npy(const Buffer& file) {
                   fortran ? reversed(dense_strides(reversed(shape))) : dense_strides(shape)});
 }
 
+Weights parse_npz(const Buffer& file) {
+  refuse_failed_download(text_of(file));
+  const Zip zip(file);
+  Weights arrays;
+  for (const Zip::Member& member : zip.members()) {
+    const std::string name = member.name.substr(0, member.name.rfind(".npy"));
+    arrays.tensors[name] = about("the array " + name, [&] { return parse_npy(zip.view(member)); });
+  }
+  return arrays;
+}
+
 Tensor read_npy(const Path& path) {
-  const Buffer file = map_file(path);
+  const Buffer file = load_file(path);
   return about(path, [&] { return parse_npy(file); });
 }
 

@@ -12,14 +12,16 @@ namespace {
 constexpr std::array usual_names{"model.safetensors", "model.safetensors.index.json",
                                  "pytorch_model.bin", "pytorch_model.bin.index.json"};
 
-Weights read_file_of_weights(const Path& path) {
-  const Buffer file = map_file(path);
+Weights read_file_of_weights(const Path& path, FileReader read) {
+  const Buffer file = read(path);
   return about(path, [&] {
+    if (path.extension() == ".npz") return parse_npz(file);
+    if (path.extension() == ".onnx") fail("it is an ONNX model, not a file of tensors");
     return is_checkpoint(text_of(file)) ? parse_checkpoint(file) : parse_safetensors(file);
   });
 }
 
-Weights read_shards(const Path& index) {
+Weights read_shards(const Path& index, FileReader read) {
   const std::string text = read_file(index);
   const Json shards = about(index, [&] {
     refuse_failed_download(text);
@@ -36,7 +38,7 @@ Weights read_shards(const Path& index) {
            json_text(*entry));
     }
     if (!files.contains(file)) {
-      files[file] = read_file_of_weights(index.parent_path() / file);
+      files[file] = read_file_of_weights(index.parent_path() / file, read);
       weights.metadata.merge(files[file].metadata);
     }
     const auto tensor = files[file].tensors.find(entry.key());
@@ -48,7 +50,27 @@ Weights read_shards(const Path& index) {
   return weights;
 }
 
+Weights weights_in(const Path& path, FileReader read) {
+  std::error_code ignored;
+  const Path file = is_directory(path, ignored) ? find_weights(path) : path;
+  Weights weights =
+      file.extension() == ".json" ? read_shards(file, read) : read_file_of_weights(file, read);
+  weights.source = file;
+  return weights;
+}
+
+}  // namespace
+
+void refuse_adapter(const Path& folder) {
+  if (std::error_code ignored; !exists(folder / "adapter_config.json", ignored)) return;
+  fail(
+      "{} has adapter_config.json, and opweld does not apply PEFT adapters; merge it with peft's "
+      "merge_and_unload(), and save the model in another folder",
+      folder);
+}
+
 Path find_weights(const Path& folder) {
+  refuse_adapter(folder);
   std::vector<Path> found;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
@@ -63,18 +85,10 @@ Path find_weights(const Path& folder) {
        found.empty() ? "" : "; name one of " + join(found));
 }
 
-}  // namespace
-
-Weights map_weights(const Path& path) {
-  std::error_code ignored;
-  const Path file = is_directory(path, ignored) ? find_weights(path) : path;
-  Weights weights = file.extension() == ".json" ? read_shards(file) : read_file_of_weights(file);
-  weights.source = file;
-  return weights;
-}
+Weights map_weights(const Path& path) { return weights_in(path, map_file); }
 
 Weights read_weights(const Path& path) {
-  Weights weights = map_weights(path);
+  Weights weights = weights_in(path, load_file);
   for (auto& [name, tensor] : weights.tensors) tensor = aligned(tensor);
   return weights;
 }

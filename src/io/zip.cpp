@@ -94,7 +94,7 @@ std::string Zip::read(const Member& member) const {
 Buffer Zip::view(const Member& member) const {
   if (member.is_compressed) {
     const auto bytes = std::make_shared<std::string>(read(member));
-    return {bytes->data(), std::ssize(*bytes), Device::cpu(), bytes, false};
+    return {bytes->data(), std::ssize(*bytes), Device::cpu(), bytes};
   }
   void* archive = handle_.get();
   if (unzSetOffset64(archive, member.position) != UNZ_OK || unzOpenCurrentFile(archive) != UNZ_OK) {

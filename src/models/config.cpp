@@ -36,7 +36,7 @@ std::vector<Config> Config::list(const Path& file) {
   return about(file, [&] {
     refuse_failed_download(text);
     std::vector<Config> configs;
-    const Json items = parse_json_object("{\"items\":" + text + "}").at("items");
+    const Json items = parse_json(text);
     for (const Json& item : items) {
       if (!items.is_array() || !item.is_object()) fail("it must be a list of objects");
       configs.push_back(Config(std::make_shared<const Content>(Content{file, item})));

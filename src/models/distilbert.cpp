@@ -6,7 +6,7 @@ namespace {
 constexpr double epsilon = 1e-12;
 
 // Sinusoidal positions are in the checkpoint too.
-Value embed(const ModelSource& m, const Value& ids, std::int64_t positions) {
+Value embed_distilbert(const ModelSource& m, const Value& ids, std::int64_t positions) {
   const auto scope = m.graph.scope("embeddings");
   const std::int64_t width = m.config.count("dim", 768);
   const Value words =
@@ -18,7 +18,7 @@ Value embed(const ModelSource& m, const Value& ids, std::int64_t positions) {
       epsilon);
 }
 
-Value attend(const ModelSource& m, const Value& x, const Value& mask) {
+Value attend_distilbert(const ModelSource& m, const Value& x, const Value& mask) {
   const auto scope = m.graph.scope("attention");
   return m.linear("out_lin", m.attend({{"q_lin", "k_lin", "v_lin"}, "n_heads"}, x, mask),
                   x.dim(2).value());
@@ -32,14 +32,14 @@ Value feed_forward(const ModelSource& m, const Value& x) {
       x.dim(2).value());
 }
 
-Value encode(const ModelSource& m) {
+Value encode_distilbert(const ModelSource& m) {
   const std::int64_t positions = m.config.count("max_position_embeddings", 512);
   const auto [ids, mask] = m.tokens(positions);
   const auto scope = m.encoder_scope("distilbert", "embeddings.word_embeddings.weight");
-  Value x = embed(m, ids, positions);
+  Value x = embed_distilbert(m, ids, positions);
   for (std::int64_t i = 0; i < m.config.count("n_layers", 6); ++i) {
     const auto layer = m.graph.scope("transformer.layer." + std::to_string(i));
-    x = m.norm("sa_layer_norm", attend(m, x, mask) + x, epsilon);
+    x = m.norm("sa_layer_norm", attend_distilbert(m, x, mask) + x, epsilon);
     x = m.norm("output_layer_norm", feed_forward(m, x) + x, epsilon);
   }
   return x;
@@ -48,7 +48,7 @@ Value encode(const ModelSource& m) {
 }  // namespace
 
 Values define_distilbert(const ModelSource& m) {
-  return m.with_text_head(encode(m), [&](const Value& x) {
+  return m.with_text_head(encode_distilbert(m), [&](const Value& x) {
     return m.classifier("classifier",
                         m.graph.call("relu", {m.linear("pre_classifier", x, x.dim(1).value())}));
   });

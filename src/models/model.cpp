@@ -1,3 +1,6 @@
+#include <mutex>
+
+#include "core/input_files.hpp"
 #include "core/text.hpp"
 #include "io/contents.hpp"
 #include "models/families.hpp"
@@ -19,8 +22,7 @@ auto graph_function(const Config& config) {
   config.require("pruned_heads", "{}");
   for (const char* key : {"quantization_config", "auto_map", "transformers_weights"})
     config.require(key, "null");
-  for (const char* key : {"is_causal", "output_attentions", "output_hidden_states"})
-    config.require(key, "false");
+  config.require("is_causal", "false");
   for (const Family& family : families) {
     if (family.model_type == config.text("model_type", "")) return family.define;
   }
@@ -29,28 +31,53 @@ auto graph_function(const Config& config) {
 
 }  // namespace
 
-Model::Model(const std::filesystem::path& folder)
-    : config_(std::make_shared<const Config>(folder / "config.json")),
-      define_(graph_function(*config_)),
-      weights_(map_weights(folder)) {
-  if (std::error_code ignored; exists(folder / "modules.json", ignored))
-    sentence_ = std::make_shared<const SentenceModules>(folder);
+struct Model::State {
+  explicit State(const Path& folder)
+      : config(folder / "config.json"),
+        define(graph_function(config)),
+        weights_file(absolute(find_weights(folder))) {
+    if (std::error_code ignored; exists(folder / "modules.json", ignored)) sentence.emplace(folder);
+  }
+
+  Config config;
+  Values (*define)(const ModelSource&);
+  Path weights_file;
+  std::optional<SentenceModules> sentence;
+  std::set<Path> settings_files;
+  std::mutex mutex;
+  std::optional<Weights> weights;
+};
+
+Model::Model(const std::filesystem::path& folder) {
+  // An adapter's own folder has no config.json, which would be the less helpful error.
+  refuse_adapter(folder);
+  const InputFiles inputs;
+  state_ = std::make_shared<State>(folder);
+  state_->settings_files = InputFiles::all();
+}
+
+const Weights& Model::weights() const {
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->weights) state_->weights = read_weights(state_->weights_file);
+  return *state_->weights;
 }
 
 Values Model::define(Graph& graph, const Values& inputs) const {
-  const ModelSource source(graph, *config_, inputs);
-  Values results = define_(source);
+  for (const Path& file : state_->settings_files) InputFiles::add(file);
+  const ModelSource source(graph, state_->config, inputs);
+  const std::optional<SentenceModules>& sentence = state_->sentence;
+  Values results = state_->define(source);
   for (const auto& given : inputs) {
     if (!source.inputs().contains(given.first)) {
       fail("the model has no input {}; it has {}", given.first,
            join(source.inputs(), ", ", &Values::value_type::first));
     }
   }
-  if (!sentence_ || !sentence_->pools()) return results;
+  if (!sentence || !sentence->pools()) return results;
   if (!source.inputs().contains("attention_mask"))
-    config_->refuse("model_type", "a text encoder beside modules.json");
+    state_->config.refuse("model_type", "a text encoder beside modules.json");
   results["sentence_embedding"] =
-      sentence_->embed(results.at("last_hidden_state"), source.inputs().at("attention_mask"));
+      sentence->embed(results.at("last_hidden_state"), source.inputs().at("attention_mask"));
   return results;
 }
 

@@ -54,7 +54,7 @@ Value block(const ModelSource& m, const Value& x, std::int64_t channels, std::in
   return m.activate("hidden_act", "relu", y + shortcut);
 }
 
-Value encode(const ModelSource& m) {
+Value encode_resnet(const ModelSource& m) {
   const Counts widths = m.config.counts("hidden_sizes", {256, 512, 1024, 2048});
   const Counts depths = m.config.counts("depths", {3, 4, 6, 3});
   if (widths.size() != depths.size())
@@ -82,7 +82,7 @@ Value encode(const ModelSource& m) {
 }  // namespace
 
 Values define_resnet(const ModelSource& m) {
-  const Value hidden = encode(m);
+  const Value hidden = encode_resnet(m);
   const Value pooled =
       m.graph.call("reduce_mean", {hidden}, {{"axes", {2, 3}}, {"keep_axes", true}});
   Values results{{"last_hidden_state", hidden}, {"pooler_output", pooled}};

@@ -5,6 +5,54 @@
 #include "core/text.hpp"
 
 namespace opweld {
+namespace {
+
+Value call(std::string_view builtin, const Value& x) { return x.graph().call(builtin, {x}); }
+Value gelu(const Value& x) { return call("gelu", x); }
+Value gelu_tanh(const Value& x) { return call("gelu_tanh", x); }
+Value silu(const Value& x) { return call("silu", x); }
+
+Value clamped(const Value& x, float low, float high) {
+  return x.graph().call("clamp", {x, number(x.graph(), low), number(x.graph(), high)});
+}
+
+Value squared_relu(const Value& x) {
+  const Value positive = call("relu", x);
+  return positive * positive;
+}
+
+Value leaky_relu(const Value& x) {
+  return x.graph().call("maximum", {x, x * number(x.graph(), 0.01F)});
+}
+
+// By their names in transformers.
+struct NamedActivation {
+  std::string_view name;
+  Value (*apply)(const Value&);
+};
+
+constexpr NamedActivation model_activations[] = {
+    {"gelu", gelu},
+    {"gelu_python", gelu},
+    {"gelu_10", [](const Value& x) { return clamped(gelu(x), -10, 10); }},
+    {"gelu_accurate", gelu_tanh},
+    {"gelu_fast", gelu_tanh},
+    {"gelu_new", gelu_tanh},
+    {"gelu_python_tanh", gelu_tanh},
+    {"gelu_pytorch_tanh", gelu_tanh},
+    {"quick_gelu",
+     [](const Value& x) { return x * call("sigmoid", x * number(x.graph(), 1.702F)); }},
+    {"relu", [](const Value& x) { return call("relu", x); }},
+    {"relu2", squared_relu},
+    {"relu6", [](const Value& x) { return clamped(x, 0, 6); }},
+    {"leaky_relu", leaky_relu},
+    {"silu", silu},
+    {"swish", silu},
+    {"sigmoid", [](const Value& x) { return call("sigmoid", x); }},
+    {"tanh", [](const Value& x) { return call("tanh", x); }},
+    {"linear", [](const Value& x) { return x; }}};
+
+}  // namespace
 
 Value ModelSource::input(const std::string& name, DType dtype, const std::vector<Axis>& axes,
                          const InputOptions& options) const {
@@ -84,11 +132,10 @@ Value ModelSource::embedding(const std::string& name, const Value& indices, std:
 Value ModelSource::activate(const std::string& key, const std::string& otherwise,
                             const Value& x) const {
   const std::string name = config.text(key, otherwise);
-  if (name == "gelu" || name == "relu" || name == "silu") return graph.call(name, {x});
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
-    return graph.call("gelu_tanh", {x});
-  if (name == "swish") return graph.call("silu", {x});
-  config.refuse(key, "gelu, gelu_new, gelu_pytorch_tanh, gelu_fast, relu, silu or swish");
+  for (const NamedActivation& activation : model_activations) {
+    if (activation.name == name) return activation.apply(x);
+  }
+  config.refuse(key, join(model_activations, ", ", &NamedActivation::name));
 }
 
 Value ModelSource::attend(const Attention& attention, const Value& x, const Value& mask) const {

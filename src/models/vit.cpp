@@ -19,7 +19,7 @@ Value patches_of(const ModelSource& m, const Value& pixels, std::int64_t width) 
                       {{"stride", patch}});
 }
 
-Value embed(const ModelSource& m, const Value& pixels) {
+Value embed_vit(const ModelSource& m, const Value& pixels) {
   const auto scope = m.graph.scope("embeddings");
   const std::int64_t width = m.config.count("hidden_size", 768);
   const Value grid = patches_of(m, pixels, width);
@@ -31,7 +31,7 @@ Value embed(const ModelSource& m, const Value& pixels) {
   return tokens + m.graph.weight("position_embeddings", {1, tokens.dim(1).value(), width});
 }
 
-Value attend(const ModelSource& m, const Value& x) {
+Value attend_vit(const ModelSource& m, const Value& x) {
   const auto scope = m.graph.scope("attention.attention");
   return m.attend(
       {{"query", "key", "value"}, "num_attention_heads", m.config.flag("qkv_bias", true)}, x, {});
@@ -43,19 +43,19 @@ Value widen(const ModelSource& m, const Value& x) {
                     m.linear("dense", x, m.config.count("intermediate_size", 3072)));
 }
 
-Value encode(const ModelSource& m) {
+Value encode_vit(const ModelSource& m) {
   const std::vector<std::int64_t> size = height_and_width(m.config, "image_size", 224);
   const double epsilon = m.config.number("layer_norm_eps", 1e-12);
   const Value pixels = m.pixels(size[0], size[1]);
   const auto scope = m.encoder_scope("vit", "embeddings.cls_token");
-  Value x = embed(m, pixels);
+  Value x = embed_vit(m, pixels);
   const std::int64_t width = x.dim(2).value();
   const std::int64_t head_size = width / m.config.count("num_attention_heads", 12);
   if (m.config.count("head_dim", head_size) != head_size)
     m.config.refuse("head_dim", "hidden_size / num_attention_heads");
   for (std::int64_t i = 0; i < m.config.count("num_hidden_layers", 12); ++i) {
     const auto layer = m.graph.scope("encoder.layer." + std::to_string(i));
-    x = m.linear("attention.output.dense", attend(m, m.norm("layernorm_before", x, epsilon)),
+    x = m.linear("attention.output.dense", attend_vit(m, m.norm("layernorm_before", x, epsilon)),
                  width) +
         x;
     x = m.linear("output.dense", widen(m, m.norm("layernorm_after", x, epsilon)), width) + x;
@@ -66,7 +66,7 @@ Value encode(const ModelSource& m) {
 }  // namespace
 
 Values define_vit(const ModelSource& m) {
-  const Value hidden = encode(m);
+  const Value hidden = encode_vit(m);
   Values results{{"last_hidden_state", hidden}};
   if (!m.head({"ImageClassification"}).empty())
     results["logits"] = m.classifier("classifier", first_token(hidden));

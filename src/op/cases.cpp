@@ -8,7 +8,7 @@
 namespace opweld {
 namespace {
 
-using Kind = InputSchema::Kind;
+using InputKind = InputSchema::Kind;
 using Types = std::vector<DType>;
 
 constexpr std::size_t max_combinations = 4096;
@@ -55,7 +55,7 @@ Case make_case(const Schema& schema, const Example& example, const Types& types)
   for (std::size_t i = 0; i < schema.inputs.size(); ++i) {
     for (const Example::Input& input : example.inputs) {
       if (input.name != schema.inputs[i].name) continue;
-      operands.push_back(schema.inputs[i].kind == Kind::shape
+      operands.push_back(schema.inputs[i].kind == InputKind::shape
                              ? shape_operand(input.shape)
                              : dense_operand(types[i], input.shape));
       result.ranges.emplace_back(input.low, input.high);
@@ -104,7 +104,9 @@ Request with_unknown_addresses(const Definition& definition, Request request) {
 std::vector<Example> guessed_examples(const Schema& schema,
                                       const std::vector<NamedAttribute>& attributes,
                                       std::size_t rank, std::int64_t max_extent) {
-  const auto is_optional = [](const InputSchema& input) { return input.kind == Kind::optional; };
+  const auto is_optional = [](const InputSchema& input) {
+    return input.kind == InputKind::optional;
+  };
   const bool has_optional = std::any_of(schema.inputs.begin(), schema.inputs.end(), is_optional);
   std::vector<Example> examples;
   for (Shape shape; shape.size() <= rank;
@@ -112,7 +114,9 @@ std::vector<Example> guessed_examples(const Schema& schema,
     for (int omits = 0; omits <= (has_optional ? 1 : 0); ++omits) {
       Example& example = examples.emplace_back(Example{{}, attributes});
       for (const InputSchema& input : schema.inputs) {
-        const int copies = input.kind == Kind::variadic ? 2 : is_optional(input) ? 1 - omits : 1;
+        const int copies = input.kind == InputKind::variadic ? 2
+                           : is_optional(input)              ? 1 - omits
+                                                             : 1;
         example.inputs.insert(example.inputs.end(), copies, {{input.name, shape}});
       }
     }

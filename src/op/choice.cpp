@@ -5,6 +5,7 @@
 
 #include "bundle/compile.hpp"
 #include "core/digest.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "op/launch.hpp"
@@ -86,6 +87,7 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
 }  // namespace
 
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
+  check_interruption();
   std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
   if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
   keep_runnable(tactics, task.definition->bundle());
@@ -165,7 +167,7 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
   for (Launch& launch : tactic.launches) {
     if (launch.is_memset() || !launch.image.empty()) continue;
     const std::string entry = bundle_entry(launch.entry, launch.source);
-    auto& [digest, kernel] = compiled_[definition.digest() + entry];
+    auto& [digest, kernel, architecture] = compiled_[definition.digest() + entry];
     if (digest.empty()) {
       const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
       Image image = launch.binary ? *launch.binary
@@ -178,6 +180,7 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
       }
       digest = digest_of(image.bytes);
       kernel = image.kernels.at(0);
+      architecture = image.architecture;
       const auto is_same = [&](const StoredImage& stored) { return stored.bytes == image.bytes; };
       if (std::none_of(schedule_.images.begin(), schedule_.images.end(), is_same)) {
         schedule_.images.push_back({digest, std::move(image.bytes)});
@@ -187,7 +190,8 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
     launch.kernel = kernel;
     launch.source.clear();
     launch.binary.reset();
-    launch.overlaps_previous &= target_.architecture >= 90;
+    // PTX for an earlier architecture runs on sm_90 too, but does not wait there.
+    launch.overlaps_previous &= architecture >= 90;
     about("the tactic " + tactic.name, [&] {
       if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
       check_arguments(launch, tactic.operands, step.sizes);

@@ -1,6 +1,7 @@
 // A Definition that resolves by running a declaration's functions.
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
@@ -22,6 +23,7 @@ auto run_authors(const Code& code) {
   } catch (const InternalError&) {
     throw;
   } catch (const std::exception& error) {
+    check_interruption();
     throw Error(error.what());
   }
 }

@@ -19,6 +19,9 @@ class DirectCaller {
                            const CallOptions& options, CallStyle style = {});
 
  private:
+  std::shared_ptr<PreparedCall> find(const std::string& key);
+  std::shared_ptr<PreparedCall> prepare(std::string key, const CallArguments& arguments,
+                                        PreparedCall::Tuning tuning);
   std::vector<Tensor> call_through_copies(const Given& inputs, const Attributes& attributes,
                                           const CallOptions& options, Device device);
 

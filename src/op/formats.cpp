@@ -8,7 +8,7 @@
 namespace opweld {
 namespace {
 
-constexpr std::size_t max_combinations = 4096;
+constexpr std::size_t max_format_combinations = 4096;
 
 DType parse_tensorrt_type(std::string_view name) {
   constexpr std::pair<std::string_view, DType> names[] = {
@@ -53,8 +53,8 @@ std::vector<std::vector<T>> expand(std::string_view text, std::size_t count,
         longer.back().push_back(parse(stepped.size() > 1 ? stepped[i % steps] : name));
       }
     }
-    if (longer.size() > max_combinations) {
-      fail("'{}' has over {} combinations", text, max_combinations);
+    if (longer.size() > max_format_combinations) {
+      fail("'{}' has over {} combinations", text, max_format_combinations);
     }
     combinations = std::move(longer);
   }

@@ -7,7 +7,7 @@
 namespace opweld {
 namespace {
 
-using Kind = Argument::Kind;
+using ArgumentKind = Argument::Kind;
 
 constexpr std::int64_t max_threads = 1024;
 constexpr std::array<std::int64_t, 3> max_grid{0x7fffffff, 65535, 65535};
@@ -23,12 +23,12 @@ bool may_point_to(DType pointee, DType element) {
 void check_argument(const ArgumentData& argument, const Parameter& parameter,
                     const std::vector<Operand>& operands, const std::vector<PlacedSize>& sizes) {
   const bool opaque = parameter.kind == Parameter::Kind::opaque;
-  if (argument.kind == Kind::integers) {
+  if (argument.kind == ArgumentKind::integers) {
     if (opaque && std::cmp_greater_equal(parameter.size, argument.numbers.size() * 8)) return;
     fail("it is a list of {} 64-bit integers, but the parameter is {}", argument.numbers.size(),
          parameter);
   }
-  if (argument.kind == Kind::tensor_map) {
+  if (argument.kind == ArgumentKind::tensor_map) {
     if (opaque && std::cmp_equal(parameter.size, TensorMapShape::bytes)) return;
     fail("it is a tensor map, but the parameter is {}", parameter);
   }
@@ -42,7 +42,7 @@ void check_argument(const ArgumentData& argument, const Parameter& parameter,
     fail("it is a pointer, but the parameter is {}", parameter);
   }
   if (!parameter.dtype) return;
-  if (argument.kind == Kind::tensor) {
+  if (argument.kind == ArgumentKind::tensor) {
     const Operand& operand = operands.at(argument.position);
     if (!operand.present || may_point_to(*parameter.dtype, operand.dtype)) return;
     fail("{} is {}, but the parameter is {}", operand.name, operand, parameter);
@@ -132,7 +132,7 @@ LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int 
 
 void check_numbers(const Launch& launch, const Bindings& bindings) {
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    if (launch.arguments[i].kind > Kind::real) continue;
+    if (launch.arguments[i].kind > ArgumentKind::real) continue;
     std::int64_t slot = 0;
     about(formatted("argument {} of {}", i + 1, launch.entry),
           [&] { pack_number(launch.arguments[i], launch.kernel.parameters[i], bindings, &slot); });
@@ -141,8 +141,8 @@ void check_numbers(const Launch& launch, const Bindings& bindings) {
 
 void pack_number(const ArgumentData& argument, const Parameter& parameter, const Bindings& bindings,
                  void* slot) {
-  if (argument.kind == Kind::real) return store_number(argument.real, parameter, slot);
-  if (argument.kind == Kind::integer) {
+  if (argument.kind == ArgumentKind::real) return store_number(argument.real, parameter, slot);
+  if (argument.kind == ArgumentKind::integer) {
     return store_number(argument.numbers.at(0).evaluate(bindings), parameter, slot);
   }
   for (std::size_t i = 0; i < argument.numbers.size(); ++i) {

@@ -20,12 +20,20 @@ class OnnxForm : public Arguments {
   virtual std::string node(std::string_view type, std::vector<std::string> inputs,
                            const Attributes& attributes = {}) = 0;
   virtual std::string cast(const std::string& tensor, DType to) = 0;
+  /// An input in a type, which it may have already.
+  std::string tensor_as(std::string_view name, DType dtype) {
+    return input(name).dtype() == dtype ? tensor(name) : cast(tensor(name), dtype);
+  }
   virtual std::string constant(const Tensor& tensor) = 0;
   std::string scalar(double value, DType dtype) {
     return constant(Tensor::of<double>({}, {value}).converted(dtype));
   }
   std::string zeros(std::int64_t count, DType dtype) {
     return constant(Tensor::of({count}, std::vector<float>(count)).converted(dtype));
+  }
+  /// 1 where an input is NaN, and else 0. Runtimes differ in whether a largest element is NaN.
+  std::string nan_mask(std::string_view name) {
+    return cast(node("IsNaN", {tensor_as(name, f32)}), f32);
   }
   /// A vector of i64.
   virtual std::string numbers(const Shape& values) = 0;

@@ -71,16 +71,16 @@ void declare(PackBuilder& pack) {
       });
 }
 
-const std::vector<DefinitionPointer>& definitions() {
+const std::vector<DefinitionPointer>& plumbing_definitions() {
   static const auto declared = declare_operators("opweld", declare, std::string(source_digest()));
   return declared;
 }
 
 }  // namespace
 
-const DefinitionPointer& reformat_operator() { return definitions()[0]; }
+const DefinitionPointer& reformat_operator() { return plumbing_definitions()[0]; }
 
-const DefinitionPointer& write_shape_operator() { return definitions()[1]; }
+const DefinitionPointer& write_shape_operator() { return plumbing_definitions()[1]; }
 
 void reformat_on_host(const View& to, const View& from) {
   if (facts_of(to.layout).lanes > 1 && to.size() > 0) {

@@ -48,7 +48,8 @@ Tensor allocate_with(const Allocator& allocator, DType dtype, const Extents& sha
   return tensor;
 }
 
-PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArguments& call)
+PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArguments& call,
+                           Tuning tuning)
     : schema_(definition->schema()), is_dense_(call.style.dense) {
   std::vector<Operand> operands = call.shapes.operands();
   const ResolvedSignature signature = about(schema_.id.name, [&] {
@@ -70,6 +71,7 @@ PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArgume
   const Store store;
   const Target target = target_of(call.device);
   Scheduler scheduler(target, call.device, store, typical);
+  if (tuning == Tuning::only_stored) scheduler.use_only_stored_timings();
   Task task{.definition = definition, .attributes = call.attributes, .binds_scalars = true};
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     task.inputs.push_back(place(scheduler, operands[i], address_in(call.inputs, i)));

@@ -36,7 +36,9 @@ struct CallArguments {
 /// Threads may share it. The tensor at position i among the inputs and outputs is in region i.
 class PreparedCall {
  public:
-  PreparedCall(const DefinitionPointer& definition, const CallArguments& call);
+  enum class Tuning { on_device, only_stored };
+
+  PreparedCall(const DefinitionPointer& definition, const CallArguments& call, Tuning tuning);
 
   std::vector<Tensor> run(const CallArguments& call);
 

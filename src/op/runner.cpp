@@ -6,6 +6,7 @@
 #include "core/convert.hpp"
 #include "core/dim_node.hpp"
 #include "core/integer.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "device/cpu.hpp"
 #include "op/launch.hpp"
@@ -258,6 +259,7 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
   const Gpu::Scope scope(code_.gpu.get());
   for (std::size_t i = begin; i < std::min(end, steps_.size()); ++i) {
     const Step& step = schedule_.steps[i];
+    if (!code_.gpu) check_interruption();
     try {
       if (!step.runs.evaluate(bindings)) continue;
       for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
@@ -289,7 +291,7 @@ std::string Runner::take_fault() {
 }
 
 void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream stream) {
-  if (code_.gpu) code_.gpu->synchronize(stream);
+  if (code_.gpu) code_.gpu->synchronize_interruptibly(stream);
   if (const std::string fault = take_fault(); !fault.empty()) throw Error(fault);
   for (const PlacedSize& size : schedule_.sizes) read_size(size, regions, bindings, stream);
 }

@@ -39,6 +39,9 @@ class Scheduler {
   /// With no device, every tactic is compiled and checked, and the first is taken.
   Scheduler(Target target, std::optional<Device> device, const Store& store, Bindings typical);
 
+  /// Times nothing on the device, as while a stream is being captured.
+  void use_only_stored_timings() { tuner_.value().use_only_stored_timings(); }
+
   /// Copies between linear tensors use this one-input operator, if it is faster than `reformat`.
   void copy_with(DefinitionPointer definition) { copy_ = std::move(definition); }
 
@@ -61,6 +64,12 @@ class Scheduler {
   Schedule finish();
 
  private:
+  struct CompiledKernel {
+    std::string image;  ///< Its digest.
+    KernelFacts facts;
+    int architecture = 0;  ///< Of the image.
+  };
+
   Request request_for(const Task& task) const;
   Step step_for(const Task& task, const Request& request) const;
   void add_constraints(const ResolvedSignature& signature, Step& step);
@@ -89,8 +98,7 @@ class Scheduler {
   std::vector<std::string> awaited_;
   std::map<int, std::function<Buffer()>> constants_;
   std::vector<DefinitionPointer> operators_;
-  std::map<std::string, std::pair<std::string, KernelFacts>>
-      compiled_;  ///< Image digest and facts.
+  std::map<std::string, CompiledKernel> compiled_;
 };
 
 }  // namespace opweld

@@ -9,7 +9,7 @@
 namespace opweld {
 namespace {
 
-using Kind = InputSchema::Kind;
+using InputKind = InputSchema::Kind;
 
 template <class Item>
 std::size_t position_in(const std::vector<Item>& items, std::string_view name, const char* what) {
@@ -38,8 +38,8 @@ void validate_outputs(const Schema& schema) {
     if (output.like.empty()) continue;
     const std::size_t position =
         about("the output " + output.name, [&] { return schema.input_position(output.like); });
-    const Kind kind = schema.inputs[position].kind;
-    if (kind != Kind::required && (output.in_place || kind != Kind::variadic)) {
+    const InputKind kind = schema.inputs[position].kind;
+    if (kind != InputKind::required && (output.in_place || kind != InputKind::variadic)) {
       fail("the output {} follows {}, which is not a required tensor", output.name, output.like);
     }
     if (output.in_place && !overwritten.insert(output.like).second) {
@@ -64,7 +64,7 @@ std::size_t Schema::attribute_position(std::string_view name) const {
 
 const InputSchema& Schema::input_at(std::size_t position) const {
   if (position < inputs.size()) return inputs[position];
-  if (inputs.empty() || inputs.back().kind != Kind::variadic) {
+  if (inputs.empty() || inputs.back().kind != InputKind::variadic) {
     fail("too many inputs for {}", *this);
   }
   return inputs.back();
@@ -87,10 +87,10 @@ bool Schema::takes(std::size_t position, DType dtype) const {
 std::string to_string(const Schema& schema) {
   std::vector<std::string> parts;
   for (const InputSchema& input : schema.inputs) {
-    const std::string types = input.kind == Kind::shape ? "shape" : join(input.types, "|");
-    parts.push_back(formatted("{}{}{}{}{}", input.kind == Kind::variadic ? "*" : "", input.name,
-                              types.empty() ? "" : ": ", types,
-                              input.kind == Kind::optional ? " = None" : ""));
+    const std::string types = input.kind == InputKind::shape ? "shape" : join(input.types, "|");
+    parts.push_back(formatted("{}{}{}{}{}", input.kind == InputKind::variadic ? "*" : "",
+                              input.name, types.empty() ? "" : ": ", types,
+                              input.kind == InputKind::optional ? " = None" : ""));
   }
   for (const NamedAttribute& attribute : schema.attributes) {
     parts.push_back(formatted("{}: {}{}", attribute.name, type_name(attribute.value),
@@ -141,7 +141,7 @@ void validate(const Schema& schema) {
   };
   for (const InputSchema& input : schema.inputs) {
     add(input.name, "an input");
-    if (input.kind == Kind::variadic && &input != &schema.inputs.back()) {
+    if (input.kind == InputKind::variadic && &input != &schema.inputs.back()) {
       fail("the variadic input {} must be the last input", input.name);
     }
   }

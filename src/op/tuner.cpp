@@ -17,6 +17,8 @@ namespace opweld {
 namespace {
 
 constexpr int trials = 4;
+// Over any real time, yet small enough that the cost of a copy still adds to it.
+constexpr double untimed_microseconds = 1e12;
 
 // Bytes before and from an operand's first element.
 Reach byte_reach(const Operand& operand, const Bindings& bindings) {
@@ -92,6 +94,7 @@ Timing Tuner::time(Step step, const DefinitionPointer& definition,
       return known_[key] = stored;
     }
   }
+  if (!may_run_) return {untimed_microseconds, candidates[0]};
   code_.operators = {definition};
   for (const StoredImage& image : images) {
     const auto is_used = [&](const Launch& launch) { return launch.image == image.digest; };

@@ -24,6 +24,9 @@ class Tuner {
  public:
   Tuner(Device device, Target target, const Store& store);
 
+  /// From now on it runs nothing: a tactic whose time is not stored counts as slow.
+  void use_only_stored_timings() { may_run_ = false; }
+
   /// Times the only tactic of `step`, and each candidate of its callback, on made-up data at these
   /// symbol values. With `only_to_choose`, a tactic that has no candidates is not run.
   Timing time(Step step, const DefinitionPointer& definition,
@@ -38,6 +41,7 @@ class Tuner {
   Device device_;
   Target target_;
   const Store& store_;
+  bool may_run_ = true;
   Code code_;
   Handle stream_;
   std::map<DType, Buffer> noise_;

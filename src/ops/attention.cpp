@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/integer.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/version.hpp"
 #include "embedded/attention.cu.hpp"
@@ -13,11 +14,12 @@
 #include "ops/rounding.hpp"
 #include "ops/row_math.hpp"
 #include "ops/walks.hpp"
+#include "pointwise/scalar_node.hpp"
 
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
+void attention_shapes(Signature& s) {
   const TensorDesc q = s.input("q");
   const TensorDesc k = s.input("k");
   s.require(q.rank() == 4 && k.rank() == 4, "q and k must be [batch, heads, positions, size]");
@@ -71,7 +73,7 @@ bool is_seen(const Call& call, std::int64_t batch, std::int64_t key) {
          call.input("mask").get(batch * call.input("k").dim(2) + key) != 0;
 }
 
-void reference(const Call& call) {
+void attention_reference(const Call& call) {
   const View& y = call.output("y");
   const std::int64_t keys = call.input("k").dim(2);
   const std::int64_t size = y.dim(3);
@@ -81,6 +83,7 @@ void reference(const Call& call) {
       const float* k = read_floats(call.input("k"), head * keys * size, keys * size, scratch[0]);
       const float* v = read_floats(call.input("v"), head * keys * size, keys * size, scratch[1]);
       for (std::int64_t at = head * y.strides[1]; at < (head + 1) * y.strides[1]; at += size) {
+        check_interruption();
         const float* q = read_floats(call.input("q"), at, size, scratch[2]);
         std::vector<float> penalties(keys);
         add_penalties(call, {head / y.dim(1), head % y.dim(1), at % y.strides[1] / size},
@@ -103,6 +106,7 @@ void reference(const Call& call) {
         }
         for (std::int64_t i = 0; i < size; ++i) {
           const double value = total == 0 ? 0 : sums[i] / total * attention_factor(call, y.dtype);
+          if (y.dtype == i8 && std::isnan(value)) throw Error(nan_refusal);
           y.set(at + i, y.dtype == i8 ? std::clamp(std::nearbyint(value), -128.0, 127.0) : value);
         }
       }
@@ -135,6 +139,7 @@ void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head)
   const RowMath math = row_math();
   const bool varies = call.count("bias") > 0 || call.attr<bool>("causal");
   for (std::int64_t first = 0; first < y.dim(2); first += query_block) {
+    check_interruption();
     const std::int64_t count = std::min(query_block, y.dim(2) - first);
     const Floats result = rows(y, first, count, 2);
     if (keys > 0) {
@@ -173,7 +178,7 @@ void with_onednn(Tactic& t) {
   });
 }
 
-void on_tensor_cores(Tactic& t, int queries, int keys) {
+void attention_on_tensor_cores(Tactic& t, int queries, int keys) {
   accept_views(t);
   const TensorDesc q = t.input("q");
   TensorCoreAttention{
@@ -187,7 +192,7 @@ void on_tensor_cores(Tactic& t, int queries, int keys) {
       .launch(t, queries, keys);
 }
 
-void in_warps(Tactic& t) {
+void attention_in_warps(Tactic& t) {
   constexpr int warps = 4;
   t.last_resort();
   accept_views(t);
@@ -206,7 +211,7 @@ void in_warps(Tactic& t) {
       .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
             q.dim(2), k.dim(2), q.dim(3), bias,
             bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"),
-            attention_factor(t, y.dtype()));
+            attention_factor(t, y.dtype()), nan_fault(t, y.dtype()));
 }
 
 // Which keys each query sees; empty if it sees all.
@@ -226,11 +231,11 @@ std::string seen_in_onnx(OnnxForm& f) {
     require(f.node("LessOrEqual",
                    {positions("k"), f.node("Unsqueeze", {positions("q"), f.numbers({1})})}));
   if (f.input("bias") && f.input("bias").rank() > 0)
-    require(f.node("Greater", {f.tensor("bias"), f.scalar(-HUGE_VAL, f.output().dtype)}));
+    require(f.node("Not", {f.node("Equal", {f.tensor_as("bias", f32), f.scalar(-HUGE_VAL, f32)})}));
   return seen;
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string attention_in_onnx(OnnxForm& f) {
   const DType dtype = f.output().dtype;
   const Dim size = f.input("q").dim(3);
   const std::string scale =
@@ -261,16 +266,16 @@ Declaration with_shared_parts(const Declaration& attention) {
       .optional_input("bias", model_floats())
       .attr<bool>("causal", false)
       .attr<double>("scale", 0)
-      .cpu(reference)
-      .cuda("warp_per_query", in_warps);
+      .cpu(attention_reference)
+      .cuda("warp_per_query", attention_in_warps);
   for (const std::array<int, 2> tile : {std::array{64, 64}, {64, 128}, {128, 64}}) {
     attention.cuda(formatted("tensor_cores_{}x{}", tile[0], tile[1]),
-                   [tile](Tactic& t) { on_tensor_cores(t, tile[0], tile[1]); });
+                   [tile](Tactic& t) { attention_on_tensor_cores(t, tile[0], tile[1]); });
   }
   return attention;
 }
 
-void declare_rounded(PackBuilder& pack) {
+void declare_rounded_attention(PackBuilder& pack) {
   const Dim positions = some("positions", 140);
   const Shape heads{1, 2, positions, 64};
   with_shared_parts(pack.op("rounded_attention"))
@@ -278,7 +283,7 @@ void declare_rounded(PackBuilder& pack) {
       .attr<double>("output_scale", 1)
       .output("y")
       .shapes([](Signature& s) {
-        shapes(s);
+        attention_shapes(s);
         s.output("y", parse_dtype(s.attr<std::string>("to")), s.input("q").shape());
       })
       .example({{"q", heads},
@@ -293,18 +298,18 @@ void declare_rounded(PackBuilder& pack) {
 
 const DefinitionPointer& rounded_attention() {
   static const auto declared =
-      declare_operators("opweld", declare_rounded, std::string(source_digest()));
+      declare_operators("opweld", declare_rounded_attention, std::string(source_digest()));
   return declared[0];
 }
 
 void declare_attention(PackBuilder& pack) {
   const Declaration attention =
-      with_shared_parts(with_onnx(in_onnx, pack.op("attention")))
+      with_shared_parts(with_onnx(attention_in_onnx, pack.op("attention")))
           .doc(
               "softmax(q @ k.T * scale + bias) @ v over the keys that the mask and causal leave; "
               "zeros if there are none. A scale of 0 stands for 1 / sqrt(size).")
           .output_like("y", "q")
-          .shapes(shapes)
+          .shapes(attention_shapes)
           .cpu("onednn", with_onednn);
   const Dim batch = some("batch", 2);
   const Dim queries = some("queries", 140);

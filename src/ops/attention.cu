@@ -11,7 +11,7 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
                                    Extents q_strides, Extents k_strides, Extents v_strides,
                                    Extents y_strides, int heads, int queries, int keys, int size,
                                    const T* bias, Extents bias_strides, float given_scale,
-                                   float output_factor) {
+                                   float output_factor, Fault* nan) {
   const float scale = given_scale != 0 ? given_scale : 1 / sqrtf(size);
   const unsigned query_tiles = (queries + blockDim.y - 1) / blockDim.y;
   const int query = blockIdx.x % query_tiles * blockDim.y + threadIdx.y;
@@ -63,7 +63,7 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
     for (int c = 0; c < Chunks; ++c) {
       if (first_column + 32 * c < size) {
         y[first_column + 32 * c] =
-            rounded<Result>(total == 0 ? 0 : result[c] / total * output_factor);
+            rounded<Result>(total == 0 ? 0 : result[c] / total * output_factor, nan);
       }
     }
   }

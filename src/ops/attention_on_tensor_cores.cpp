@@ -48,7 +48,8 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
             t.output("y"), strides[0], strides[1], strides[2], strides[3], heads, queries, keys,
             bias ? *bias : null,
             is_biased ? broadcast_strides(bias->shape(), bias->strides(), 4) : Shape{0},
-            t.attr("scale"), attention_factor(t, t.output("y").dtype()));
+            t.attr("scale"), attention_factor(t, t.output("y").dtype()),
+            nan_fault(t, t.output("y").dtype()));
 }
 
 }  // namespace opweld

@@ -115,7 +115,7 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     const T* q, const T* k, const T* v, const Mask* mask, const int* places, Result* y,
     Extents q_strides, Extents k_strides, Extents v_strides, Extents y_strides, int heads,
     int queries, int keys, const T* bias, Extents bias_strides, float given_scale,
-    float output_factor) {
+    float output_factor, Fault* nan) {
   using Rows = Tile<T, Size, Pitch>;
   constexpr int steps = Rows::steps;
   // Two sets of the keys' penalties, the queries, and two sets of keys and values.
@@ -248,7 +248,8 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
       if constexpr (sizeof(Result) == 1) {
         Vector<Result, 8> steps;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) steps[i] = rounded<Result>(float(values[i]) * output_factor);
+        for (int i = 0; i < 8; ++i)
+          steps[i] = rounded<Result>(float(values[i]) * output_factor, nan);
         store(to, steps);
       } else {
         store(to, values);

@@ -26,6 +26,9 @@ void declare_views(PackBuilder& pack);
 /// The types that models compute in.
 inline std::vector<DType> model_floats() { return {f32, f16, bf16}; }
 
+/// The type of a sum of elements: integers widen, as in NumPy.
+inline DType sum_type(DType dtype) { return is_float(dtype) ? dtype : i64; }
+
 /// Calls `body` with a zero of the C++ type of one of those.
 template <class Body>
 void with_model_float(DType dtype, const Body& body) {

@@ -22,7 +22,7 @@ void require_channels(Signature& s, std::initializer_list<std::string> names) {
 }
 
 // Whether the channels are innermost. Either way, x and y are gapless.
-bool arrange(Tactic& t) {
+bool arrange_channels(Tactic& t) {
   const TensorDesc x = t.accept("x", Strides::any);
   const bool is_last = identical(x.stride(1), 1);
   for (const char* name : {"x", "y"})
@@ -85,7 +85,7 @@ void normalise_group(const Call& call, bool is_last, std::int64_t image, std::in
 }
 
 void group_norm_on_cpu(Tactic& t) {
-  t.callback([is_last = arrange(t)](const Call& call) {
+  t.callback([is_last = arrange_channels(t)](const Call& call) {
     const View& x = call.input("x");
     const auto groups = call.attr<std::int64_t>("groups");
     const std::int64_t members = x.dim(1) / groups;
@@ -98,7 +98,7 @@ void group_norm_on_cpu(Tactic& t) {
 }
 
 void batch_norm_on_cpu(Tactic& t) {
-  t.callback([is_last = arrange(t)](const Call& call) {
+  t.callback([is_last = arrange_channels(t)](const Call& call) {
     const View& x = call.input("x");
     with_model_float(x.dtype, [&]<class T>(T) {
       for_each_row(
@@ -114,7 +114,7 @@ void group_norm_on_cuda(Tactic& t) {
   const TensorDesc x = t.input("x");
   const auto groups = t.attr<std::int64_t>("groups");
   t.guard(x.dim(1) / groups * places_of(x) < std::int64_t{1} << 32U);
-  t.kernel("group_norm", x.dtype(), arrange(t))
+  t.kernel("group_norm", x.dtype(), arrange_channels(t))
       .source(with_device_parts(embedded::channel_norms_cu))
       .grid(select(x.size() > 0, x.dim(0) * groups, 0))
       .block(1024)
@@ -124,7 +124,7 @@ void group_norm_on_cuda(Tactic& t) {
 
 void batch_norm_on_cuda(Tactic& t) {
   const TensorDesc x = t.input("x");
-  t.kernel("batch_norm", x.dtype(), arrange(t), index_type(x.size()))
+  t.kernel("batch_norm", x.dtype(), arrange_channels(t), index_type(x.size()))
       .source(with_device_parts(embedded::channel_norms_cu))
       .grid(cdiv(x.size(), 256))
       .block(256)
@@ -164,7 +164,7 @@ std::string batch_norm_in_onnx(OnnxForm& f) {
   return f.output().dtype == f32 ? y : f.cast(y, f.output().dtype);
 }
 
-Declaration declare(PackBuilder& pack, const char* name, OnnxWriter write) {
+Declaration declare_channel_norm(PackBuilder& pack, const char* name, OnnxWriter write) {
   return with_onnx(write, pack.op(name))
       .input("x", model_floats())
       .input("weight", model_floats())
@@ -177,7 +177,7 @@ Declaration declare(PackBuilder& pack, const char* name, OnnxWriter write) {
 
 void declare_channel_norms(PackBuilder& pack) {
   const ExampleInput x{"x", {some("batch", 2), 12, some("height", 30), 17}};
-  declare(pack, "group_norm", group_norm_in_onnx)
+  declare_channel_norm(pack, "group_norm", group_norm_in_onnx)
       .doc("Normalises each group of channels in each image, then scales and shifts each channel.")
       .attr<int>("groups")
       .shapes([](Signature& s) {
@@ -190,7 +190,7 @@ void declare_channel_norms(PackBuilder& pack) {
       .cuda("block_per_group", group_norm_on_cuda)
       .example({x, {"weight", {12}}, {"bias", {12}}}, {{"groups", 3}});
 
-  declare(pack, "batch_norm", batch_norm_in_onnx)
+  declare_channel_norm(pack, "batch_norm", batch_norm_in_onnx)
       .doc("Normalises each channel by a known mean and variance, then scales and shifts it.")
       .input("mean", {f32})
       .input("variance", {f32})

@@ -12,7 +12,7 @@ std::size_t axis_of(const Arguments& arguments) {
   return axis_index(arguments.attr<int>("axis"), arguments.input("x").shape().size());
 }
 
-void shapes(Signature& s) {
+void concat_shapes(Signature& s) {
   const TensorDesc first = s.input("x");
   const std::size_t axis = axis_of(s);
   Shape shape = first.shape();
@@ -33,7 +33,7 @@ Order accept_all(Tactic& t) {
   return follow_order(t);
 }
 
-void on_cpu(Tactic& t) {
+void concat_on_cpu(Tactic& t) {
   accept_all(t);
   t.callback([axis = axis_of(t)](const Call& call) {
     View place = call.output("y");
@@ -46,7 +46,7 @@ void on_cpu(Tactic& t) {
 }
 
 // `lanes` elements along the innermost axis move at once.
-void on_cuda(Tactic& t, std::int64_t lanes) {
+void concat_on_cuda(Tactic& t, std::int64_t lanes) {
   const Order order = accept_all(t);
   const TensorDesc y = t.output("y");
   const std::int64_t bytes = lanes * size_of(y.dtype());
@@ -75,7 +75,7 @@ void on_cuda(Tactic& t, std::int64_t lanes) {
   }
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string concat_in_onnx(OnnxForm& f) {
   std::vector<std::string> parts;
   while (parts.size() < f.count("x")) parts.push_back(f.tensor("x", parts.size()));
   return f.node("Concat", parts, {{"axis", f.attr("axis")}});
@@ -85,18 +85,18 @@ std::string in_onnx(OnnxForm& f) {
 
 void declare_concat(PackBuilder& pack) {
   const Dim rows = some("rows", 9);
-  with_onnx(in_onnx, pack.op("concat"))
+  with_onnx(concat_in_onnx, pack.op("concat"))
       .doc("The tensors, one after another along an axis.")
       .variadic_input("x")
       .attr<int>("axis")
       .output("y")
-      .shapes(shapes)
-      .cpu("rows", on_cpu)
-      .cuda("vectors", [](Tactic& t) { on_cuda(t, 16 / size_of(t.input("x").dtype())); })
+      .shapes(concat_shapes)
+      .cpu("rows", concat_on_cpu)
+      .cuda("vectors", [](Tactic& t) { concat_on_cuda(t, 16 / size_of(t.input("x").dtype())); })
       .cuda("elements",
             [](Tactic& t) {
               t.last_resort();
-              on_cuda(t, 1);
+              concat_on_cuda(t, 1);
             })
       .example({{"x", {rows, 1, 32}}, {"x", {rows, some("length", 20), 32}}}, {{"axis", 1}})
       .example({{"x", {rows, 3}}, {"x", {rows, some("width", 40)}}, {"x", {rows, 16}}},

@@ -8,7 +8,7 @@
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
+void conv_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const TensorDesc weight = s.input("weight");
   const Convolution c(s);
@@ -36,7 +36,7 @@ void shapes(Signature& s) {
   s.output("y", x.dtype(), shape);
 }
 
-void on_cuda(Tactic& t) {
+void conv_on_cuda(Tactic& t) {
   const Convolution c(t);
   const TensorDesc x = t.input("x");
   const TensorDesc weight = t.input("weight");
@@ -53,7 +53,7 @@ void on_cuda(Tactic& t) {
                   c.dilation[1], c.groups});
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string conv_in_onnx(OnnxForm& f) {
   const Convolution c(f);
   Attributes attributes{{"strides", c.stride},
                         {"dilations", c.dilation},
@@ -95,7 +95,7 @@ void declare_convolution(PackBuilder& pack) {
   const Dim height = some("height", 12, 5);
   const auto x = [&](int channels) { return ExampleInput{"x", {batch, channels, height, 9}}; };
   const auto weight = [](const Shape& shape) { return ExampleInput{"weight", shape, -0.3, 0.3}; };
-  const Declaration op = with_onnx(in_onnx, pack.op("conv2d"));
+  const Declaration op = with_onnx(conv_in_onnx, pack.op("conv2d"));
   op.doc(
         "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
         "conv_transpose2d.")
@@ -112,14 +112,14 @@ void declare_convolution(PackBuilder& pack) {
       .attr<std::string>("activation", "none")
       .attr<bool>("tf32", false)
       .output("y")
-      .shapes(shapes)
+      .shapes(conv_shapes)
       .cpu("reference", convolve_plainly)
       .cpu("onednn", convolve_by_products)
       .cpu("windows", convolve_windows)
       .cpu("winograd", convolve_by_winograd)
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", convolve_with_cudnn)
-      .cuda("elements", on_cuda);
+      .cuda("elements", conv_on_cuda);
   add_hopper_tactics(op, [](Tactic& t) {
     arrange_channels_last(t);
     return HopperProduct{t.input("residual"), {}, 1, Convolution(t)};

@@ -57,7 +57,7 @@ struct Cublas {
 };
 
 // What tuning saves.
-struct Choice {
+struct CublasChoice {
   std::int64_t rows;
   cublasLtMatmulAlgo_t algorithm;
 };
@@ -93,7 +93,7 @@ class CublasProduct final : public Callback {
     describe(call);
     std::vector<std::string> choices;
     for (const cublasLtMatmulAlgo_t& algorithm : suggest(candidate_count, full_alignment)) {
-      choices.emplace_back(bytes_of(Choice{sizes_[0], algorithm}));
+      choices.emplace_back(bytes_of(CublasChoice{sizes_[0], algorithm}));
     }
     return choices;
   }
@@ -205,7 +205,7 @@ class CublasProduct final : public Callback {
   cublasLtMatrixLayoutOpaque_t a_{};
   cublasLtMatrixLayoutOpaque_t b_{};
   cublasLtMatrixLayoutOpaque_t y_{};
-  Choice tuned_{};
+  CublasChoice tuned_{};
   std::array<std::int64_t, 4> sizes_{};  ///< Rows, columns, depth and batch.
   std::map<std::pair<std::array<std::int64_t, 4>, std::uint32_t>, cublasLtMatmulAlgo_t> plans_;
 };
@@ -218,8 +218,9 @@ std::int64_t cublas_version() {
 
 void multiply_with_cublas(Tactic& t, int activation, bool tf32,
                           std::function<GpuProduct(const Call&)> describe) {
-  // cuBLASLt's GELU is the tanh approximation. Its error, under 5e-4, is that of a 16-bit result.
-  t.guard(activation != 1 || t.output("y").dtype() != f32);
+  // cuBLASLt's GELU is the tanh approximation, through a fast tanh. Its error, under 5e-4 from the
+  // exact GELU and 1e-5 from that approximation, is that of a 16-bit result.
+  t.guard(activation < 1 || t.output("y").dtype() != f32);
   const Settings settings{t.architecture() >= 90 ? 32 << 20 : 4 << 20, activation, tf32,
                           std::move(describe)};
   t.workspace(settings.workspace_bytes);

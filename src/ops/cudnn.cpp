@@ -97,11 +97,11 @@ struct Cudnn {
 
 // What tuning saves. The first two algorithms of each direction are sums of products; the others
 // are transforms, which lose digits.
-struct Choice {
+struct CudnnChoice {
   int algorithm;
   int is_fused;
 };
-constexpr std::array<Choice, 4> choices{{{1, 1}, {0, 1}, {1, 0}, {0, 0}}};
+constexpr std::array<CudnnChoice, 4> choices{{{1, 1}, {0, 1}, {1, 0}, {0, 0}}};
 
 class CudnnConvolution final : public Callback {
  public:
@@ -110,7 +110,7 @@ class CudnnConvolution final : public Callback {
 
   std::vector<std::string> candidates(const Call& call) override {
     std::vector<std::string> listed;
-    for (const Choice& choice : choices) {
+    for (const CudnnChoice& choice : choices) {
       if (applies(choice, call)) listed.emplace_back(bytes_of(choice));
     }
     return listed;
@@ -120,9 +120,9 @@ class CudnnConvolution final : public Callback {
     describe(call);
     order_.assign(choices.begin(), choices.end());
     std::stable_partition(order_.begin(), order_.end(),
-                          [&](const Choice& each) { return bytes_of(each) == choice; });
+                          [&](const CudnnChoice& each) { return bytes_of(each) == choice; });
     const std::lock_guard lock(shared_.mutex);
-    std::erase_if(order_, [&](const Choice& each) {
+    std::erase_if(order_, [&](const CudnnChoice& each) {
       return !applies(each, call) || !fits(each.algorithm, workspace_bytes(call));
     });
   }
@@ -148,7 +148,7 @@ class CudnnConvolution final : public Callback {
   static std::size_t workspace_bytes(const Call& call) { return call.state().frame.numbers[0]; }
   void* handle() const { return shared_.handle.get(); }
 
-  bool applies(const Choice& choice, const Call& call) const {
+  bool applies(const CudnnChoice& choice, const Call& call) const {
     return choice.is_fused == 0 || (!settings_.is_transposed && call.count("bias") > 0 &&
                                     (has_relu_ || choice.algorithm == 1));
   }
@@ -232,7 +232,7 @@ class CudnnConvolution final : public Callback {
   Handle filter_ = dnn_.make("FilterDescriptor");
   Handle convolution_ = dnn_.make("ConvolutionDescriptor");
   Handle activation_ = dnn_.make("ActivationDescriptor");
-  std::vector<Choice> order_;
+  std::vector<CudnnChoice> order_;
 };
 
 }  // namespace

@@ -76,17 +76,20 @@ float row_sum(float value) {
   return across_row<Threads>(value, [](float a, float b) { return a + b; });
 }
 
-// To the nearest value of `T`. Types of 8 bits saturate.
+// To the nearest value of `T`. Types of 8 bits saturate. Only i8 needs `nan`, since it holds none.
 template <class T>
-T rounded(float value) {
-  if constexpr (type_code<T> == type_code<i8>) return max(min(__float2int_rn(value), 127), -128);
+T rounded(float value, Fault* nan) {
+  if constexpr (type_code<T> == type_code<i8>) {
+    if (value != value) nan->raise(0);
+    return max(min(__float2int_rn(value), 127), -128);
+  }
   return T(value);
 }
 
 // Each run of `Size` values times Sylvester's matrix and `factor`. A run goes on in the next lanes.
 // It adds in the order that the CPU does.
 template <class Result, int Size, int N>
-Vector<Result, N> rotated(float (&values)[N], float factor) {
+Vector<Result, N> rotated(float (&values)[N], float factor, Fault* nan) {
 #pragma unroll
   for (int step = 1; step < Size; step *= 2) {
 #pragma unroll
@@ -103,7 +106,7 @@ Vector<Result, N> rotated(float (&values)[N], float factor) {
   }
   Vector<Result, N> result;
 #pragma unroll
-  for (int i = 0; i < N; ++i) result[i] = rounded<Result>(values[i] * factor);
+  for (int i = 0; i < N; ++i) result[i] = rounded<Result>(values[i] * factor, nan);
   return result;
 }
 

@@ -28,12 +28,24 @@ void declare_elementwise(PackBuilder& pack) {
   binary(pack, "subtract", "a - b.", operator-);
   binary(pack, "multiply", "a * b.", operator*);
   binary(pack, "divide", "a / b, as a float.", operator/, 1);
+  binary(pack, "floor_divide", "a / b, rounded down.", floor_divide, 1);
+  binary(pack, "remainder", "What floor_divide leaves, with the sign of b.", operator%);
+  binary(pack, "pow", "a to the power of b.", pow, 0);
   binary(pack, "minimum", "The smaller of a and b.", min);
   binary(pack, "maximum", "The larger of a and b.", max);
 
   binary(pack, "equal", "Whether a == b.", operator==);
   binary(pack, "not_equal", "Whether a != b.", operator!=);
   binary(pack, "less", "Whether a < b.", operator<);
+  binary(pack, "less_equal", "Whether a <= b.", operator<=);
+
+  binary(pack, "bitwise_and", "a & b, for integers and bools.", operator&);
+  binary(pack, "bitwise_or", "a | b, for integers and bools.", operator|);
+  binary(pack, "bitwise_xor", "a ^ b, for integers and bools.", operator^);
+  unary(pack, "bitwise_not", "~x, for integers and bools.", operator~);
+  binary(pack, "shift_left", "a << b.", operator<<, 0);
+  binary(pack, "shift_right", "a >> b.", operator>>, 0);
+
   const Shape row{some("count", 300)};
   pointwise(pack.op("where")
                 .doc("a where condition is not 0, and b elsewhere.")
@@ -45,6 +57,15 @@ void declare_elementwise(PackBuilder& pack) {
               return where(condition, a, b);
             })
       .example({{"a", row}, {"b", row}, {"condition", row, 0, 1}});
+  pointwise(
+      pack.op("clamp")
+          .doc("x, but at least low and at most high.")
+          .input("x")
+          .input("low")
+          .input("high")
+          .output("y"),
+      [](const Scalar& x, const Scalar& low, const Scalar& high) { return clamp(x, low, high); })
+      .example({{"x", row}, {"low", {}, -1, 0}, {"high", row, 0, 1}});
   for (const Activation& activation : activations()) {
     unary(pack, activation.name, activation.doc, activation.formula);
   }
@@ -55,6 +76,14 @@ void declare_elementwise(PackBuilder& pack) {
   unary(pack, "silu", "x * sigmoid(x).", [](const Scalar& x) { return x * sigmoid(x); });
   unary(pack, "exp", "The exponential.", exp);
   unary(pack, "sqrt", "The square root.", sqrt, 0);
+  unary(pack, "rsqrt", "1 / sqrt(x).", rsqrt, 0);
+  unary(pack, "log", "The natural logarithm.", log, 0);
+  unary(pack, "negate", "-x.", operator-);
+  unary(pack, "floor", "x, rounded down.", floor);
+  unary(pack, "ceil", "x, rounded up.", ceil);
+  unary(pack, "erf", "The error function.", erf);
+  unary(pack, "sin", "The sine.", sin);
+  unary(pack, "cos", "The cosine.", cos);
 
   pointwise(
       pack.op("cast").doc("x in the type `to`.").input("x").attr<std::string>("to").output("y"),

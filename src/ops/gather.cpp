@@ -27,7 +27,7 @@ std::string out_of_range(std::string_view index, const Dim& rows) {
   return formatted("the index {} is outside the table, which has {} rows", index, rows);
 }
 
-void shapes(Signature& s) {
+void gather_shapes(Signature& s) {
   const Split table(s.input("table").shape(), s.attr("axis"));
   Shape shape = table.outer;
   for (const Shape& part : {s.input("indices").shape(), table.inner}) {
@@ -36,7 +36,7 @@ void shapes(Signature& s) {
   s.output("y", s.input("table").dtype(), shape, s.input("table").scale());
 }
 
-void on_cpu(const Call& call) {
+void gather_on_cpu(const Call& call) {
   const View& table = call.input("table");
   const View& indices = call.input("indices");
   const View& y = call.output("y");
@@ -61,7 +61,7 @@ void on_cpu(const Call& call) {
   });
 }
 
-void on_cuda(Tactic& t, std::int64_t word_bytes) {
+void gather_on_cuda(Tactic& t, std::int64_t word_bytes) {
   const TensorDesc table = t.input("table");
   const TensorDesc indices = t.input("indices");
   const TensorDesc y = t.output("y");
@@ -78,26 +78,26 @@ void on_cuda(Tactic& t, std::int64_t word_bytes) {
             t.fault(out_of_range("{}", split.rows)));
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string gather_in_onnx(OnnxForm& f) {
   return f.node("Gather", {f.tensor("table"), f.tensor("indices")}, {{"axis", f.attr("axis")}});
 }
 
 }  // namespace
 
 void declare_gather(PackBuilder& pack) {
-  with_onnx(in_onnx, pack.op("gather"))
+  with_onnx(gather_in_onnx, pack.op("gather"))
       .doc("The slices of table along an axis that indices name, as for an embedding.")
       .input("table")
       .input("indices", {i32, i64})
       .attr<int>("axis", 0)
       .output("y")
-      .shapes(shapes)
-      .cpu(on_cpu)
-      .cuda("vectors", [](Tactic& t) { on_cuda(t, 16); })
+      .shapes(gather_shapes)
+      .cpu(gather_on_cpu)
+      .cuda("vectors", [](Tactic& t) { gather_on_cuda(t, 16); })
       .cuda("elements",
             [](Tactic& t) {
               t.last_resort();
-              on_cuda(t, size_of(t.input("table").dtype()));
+              gather_on_cuda(t, size_of(t.input("table").dtype()));
             })
       .example({{"table", {11, 16}}, {"indices", {some("batch", 3), some("seq", 9)}, 0, 10}})
       .example({{"table", {2, 11, some("width", 9)}}, {"indices", {5}, 0, 10}}, {{"axis", 1}});

@@ -12,11 +12,12 @@
 #include "ops/product.hpp"
 #include "ops/row_math.hpp"
 #include "ops/walks.hpp"
+#include "pointwise/loops.hpp"
 
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
+void hadamard_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const int size = s.attr<int>("size");
   if (size < 1 || size > max_hadamard_size || !std::has_single_bit<unsigned>(size))
@@ -29,12 +30,12 @@ void shapes(Signature& s) {
   s.output("y", to.empty() ? x.dtype() : i8, x.shape());
 }
 
-void on_cuda(Tactic& t, bool is_aligned) {
+void hadamard_on_cuda(Tactic& t, bool is_aligned) {
   is_aligned ? t.guard(t.input("x").aligned(16) && t.output("y").aligned(16)) : t.last_resort();
   launch_rotation(t, t.input("x"), t.output("y"), is_aligned);
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string hadamard_in_onnx(OnnxForm& f) {
   const TensorDesc x = f.input("x");
   const int size = f.attr<int>("size");
   const Tensor matrix = Tensor::empty(x.dtype(), {size, size});
@@ -65,8 +66,9 @@ void rotate_on_cpu(const Call& call, const View& x, const View& y) {
     const std::int64_t start = at[0] * width;
     const Floats result(y, start, 1, width, width, scratch[0]);
     math.hadamard(result.data, read_floats(x, start, width, scratch[1]), width, size, factor);
-    y.dtype == i8 ? math.round_to_bytes(y.as<std::int8_t>() + start, result.data, width)
-                  : result.store();
+    if (y.dtype != i8) return result.store();
+    require_numbers(result.data, width);
+    math.round_to_bytes(y.as<std::int8_t>() + start, result.data, width);
   });
 }
 
@@ -79,12 +81,12 @@ void launch_rotation(Tactic& t, const Argument& x, const TensorDesc& y, bool is_
       .grid(cdiv(rows.most * y.dim(-1), 256 * lanes))
       .block(256)
       .overlap_previous()
-      .args(x, y, rows.most, rows.counted, y.dim(-1), rotation_factor(t));
+      .args(x, y, rows.most, rows.counted, y.dim(-1), rotation_factor(t), nan_fault(t, y.dtype()));
 }
 
 void declare_hadamard(PackBuilder& pack) {
   const Dim rows = some("rows", 40);
-  with_onnx(in_onnx, pack.op("hadamard"))
+  with_onnx(hadamard_in_onnx, pack.op("hadamard"))
       .doc(
           "Each run of size elements of the last axis, times Sylvester's Hadamard matrix over "
           "sqrt(size). With to=\"i8\", that is divided by output_scale, rounded and saturated.")
@@ -93,10 +95,10 @@ void declare_hadamard(PackBuilder& pack) {
       .attr<std::string>("to", "")
       .attr<double>("output_scale", 1)
       .output("y")
-      .shapes(shapes)
+      .shapes(hadamard_shapes)
       .cpu([](const Call& call) { rotate_on_cpu(call, call.input("x"), call.output("y")); })
-      .cuda("vectors", [](Tactic& t) { on_cuda(t, true); })
-      .cuda("elements", [](Tactic& t) { on_cuda(t, false); })
+      .cuda("vectors", [](Tactic& t) { hadamard_on_cuda(t, true); })
+      .cuda("elements", [](Tactic& t) { hadamard_on_cuda(t, false); })
       .example({{"x", {2, rows, 384}}}, {{"size", 128}, {"to", "i8"}, {"output_scale", 0.01}})
       .example({{"x", {rows, 48}}}, {{"size", 16}})
       .example({{"x", {rows, 6}}}, {{"size", 2}});

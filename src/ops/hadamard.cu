@@ -1,7 +1,7 @@
 // A thread takes `N` neighbouring elements.
 template <class T, class Result, int Size, int N, bool Aligned>
 __global__ void hadamard(const T* x, Result* y, i64 rows, const void* counted_rows, i64 width,
-                         float factor) {
+                         float factor, Fault* nan) {
   const i64 start = thread_index<i64>() * N;
   wait_for_previous_kernel();
   release_next_kernel();
@@ -11,7 +11,7 @@ __global__ void hadamard(const T* x, Result* y, i64 rows, const void* counted_ro
   float values[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) values[i] = float(Aligned ? given[i] : x[start + i]);
-  const auto result = rotated<Result, Size>(values, factor);
+  const auto result = rotated<Result, Size>(values, factor, nan);
 #pragma unroll
   for (int i = 0; i < N && !Aligned; ++i) y[start + i] = result[i];
   if (Aligned) store(y + start, result);

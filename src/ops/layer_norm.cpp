@@ -23,7 +23,7 @@ RowCount rows_of(const Tactic& t, const char* name = "x") {
   return {t, volume({shape.begin(), shape.end() - 1})};
 }
 
-void shapes(Signature& s) {
+void norm_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const Shape row{x.dim(-1)};
   for (const std::string name : {"weight", "bias", "residual"}) {
@@ -40,7 +40,7 @@ void shapes(Signature& s) {
   }
 }
 
-void on_cpu(const Call& call, const View& y, bool is_centred) {
+void norm_on_cpu(const Call& call, const View& y, bool is_centred) {
   const View& x = call.input("x");
   const std::int64_t width = x.dim(-1);
   const auto epsilon = call.attr<float>("epsilon");
@@ -63,8 +63,8 @@ void on_cpu(const Call& call, const View& y, bool is_centred) {
   });
 }
 
-void launch(const Tactic& t, const Kernel& kernel, const Argument& y,
-            const std::vector<Argument>& more = {}) {
+void launch_norm(const Tactic& t, const Kernel& kernel, const Argument& y,
+                 const std::vector<Argument>& more = {}) {
   const TensorDesc x = t.input("x");
   const TensorDesc residual = t.input("residual");
   const RowCount rows = rows_of(t);
@@ -83,7 +83,7 @@ void launch(const Tactic& t, const Kernel& kernel, const Argument& y,
   kernel.source(with_device_parts(embedded::layer_norm_cu)).arg_list(arguments);
 }
 
-void in_warps(Tactic& t, bool is_centred, bool rounds = false) {
+void norm_in_warps(Tactic& t, bool is_centred, bool rounds = false) {
   constexpr int rows_per_block = 4;
   const TensorDesc x = t.input("x");
   const Dim width = x.dim(-1);
@@ -101,27 +101,27 @@ void in_warps(Tactic& t, bool is_centred, bool rounds = false) {
   const Argument null = t.on_device(0);
   const bool early =
       t.input("weight").is_constant() && (!t.input("bias") || t.input("bias").is_constant());
-  launch(t,
-         t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
-                  ceil_divide(width.max(), 32 * lanes), early, last.dtype(),
-                  rounds ? t.attr<int>("size") : 0)
-             .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
-             .block(32, rows_per_block)
-             .overlap_previous(),
-         !rounds || t.attr<bool>("keeps_y") ? t.output("y") : null,
-         {last, rounds ? rotation_factor(t) : 1});
+  launch_norm(t,
+              t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
+                       ceil_divide(width.max(), 32 * lanes), early, last.dtype(),
+                       rounds ? t.attr<int>("size") : 0)
+                  .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
+                  .block(32, rows_per_block)
+                  .overlap_previous(),
+              !rounds || t.attr<bool>("keeps_y") ? t.output("y") : null,
+              {last, rounds ? rotation_factor(t) : 1, nan_fault(t, last.dtype())});
 }
 
 void in_blocks(Tactic& t, bool is_centred, const Argument& y) {
   t.last_resort();
-  launch(t,
-         t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
-             .grid(rows_of(t).most)
-             .block(32, 8),
-         y);
+  launch_norm(t,
+              t.kernel("layer_norm_in_block", t.input("x").dtype(), is_centred)
+                  .grid(rows_of(t).most)
+                  .block(32, 8),
+              y);
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string norm_in_onnx(OnnxForm& f) {
   // The sum may be too large for a small float.
   const bool widens = f.input("residual") && f.output().dtype != f32;
   const auto read = [&](const char* name) {
@@ -146,7 +146,7 @@ std::string rms_in_onnx(OnnxForm& f) {
   return f.input("bias") ? f.node("Add", {y, f.tensor("bias")}) : y;
 }
 
-void declare(const Declaration& norm, bool is_centred) {
+void declare_norm(const Declaration& norm, bool is_centred) {
   const Dim rows = some("rows", 9);
   const Dim width = some("width", 600);
   norm.input("x", model_floats())
@@ -155,9 +155,9 @@ void declare(const Declaration& norm, bool is_centred) {
       .optional_input("residual", model_floats())
       .attr<float>("epsilon", 1e-5F)
       .output_like("y", "x")
-      .shapes(shapes)
-      .cpu([is_centred](const Call& call) { on_cpu(call, call.output("y"), is_centred); })
-      .cuda("warp_per_row", [is_centred](Tactic& t) { in_warps(t, is_centred); })
+      .shapes(norm_shapes)
+      .cpu([is_centred](const Call& call) { norm_on_cpu(call, call.output("y"), is_centred); })
+      .cuda("warp_per_row", [is_centred](Tactic& t) { norm_in_warps(t, is_centred); })
       .cuda("block_per_row", [is_centred](Tactic& t) { in_blocks(t, is_centred, t.output("y")); })
       .example({{"x", {rows, width}}, {"weight", {width}}})
       .example(
@@ -165,7 +165,7 @@ void declare(const Declaration& norm, bool is_centred) {
 }
 
 void rounded_shapes(Signature& s) {
-  shapes(s);
+  norm_shapes(s);
   const TensorDesc x = s.input("x");
   s.require(x.dim(-1) % s.attr<int>("size") == 0, "the last axis of x must be a multiple of size");
   s.output("y", x.dtype(), s.attr<bool>("keeps_y") ? x.shape() : Shape{0});
@@ -175,7 +175,7 @@ void rounded_shapes(Signature& s) {
 void rounded_on_cpu(const Call& call) {
   const Tensor scratch = Tensor::empty(call.input("x").dtype, call.input("x").shape);
   const View& y = call.attr<bool>("keeps_y") ? call.output("y") : scratch.view();
-  on_cpu(call, y, call.attr<bool>("centred"));
+  norm_on_cpu(call, y, call.attr<bool>("centred"));
   rotate_on_cpu(call, y, call.output("steps"));
 }
 
@@ -188,7 +188,7 @@ void rounded_in_two_passes(Tactic& t) {
 }
 
 // In f32, a warp might hold less than a run of the rotation.
-void declare_rounded(PackBuilder& pack) {
+void declare_rounded_norm(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   pack.op("rounded_norm")
       .input("x", halves)
@@ -205,7 +205,7 @@ void declare_rounded(PackBuilder& pack) {
       .output("steps")
       .shapes(rounded_shapes)
       .cpu(rounded_on_cpu)
-      .cuda("warp_per_row", [](Tactic& t) { in_warps(t, t.attr<bool>("centred"), true); })
+      .cuda("warp_per_row", [](Tactic& t) { norm_in_warps(t, t.attr<bool>("centred"), true); })
       .cuda("two_passes", rounded_in_two_passes)
       .example({{"x", {some("rows", 9), 384}}, {"weight", {384}}},
                {{"to", "f8e4m3"}, {"size", 128}})
@@ -217,18 +217,19 @@ void declare_rounded(PackBuilder& pack) {
 
 const DefinitionPointer& rounded_norm() {
   static const auto declared =
-      declare_operators("opweld", declare_rounded, std::string(source_digest()));
+      declare_operators("opweld", declare_rounded_norm, std::string(source_digest()));
   return declared[0];
 }
 
 void declare_layer_norm(PackBuilder& pack) {
-  declare(with_onnx(in_onnx, pack.op("layer_norm"))
-              .doc("Normalises the last axis of x + residual, then scales and shifts it."),
-          true);
-  declare(with_onnx(rms_in_onnx, pack.op("rms_norm"))
-              .doc("Divides the last axis of x + residual by its root mean square, then scales and "
-                   "shifts it."),
-          false);
+  declare_norm(with_onnx(norm_in_onnx, pack.op("layer_norm"))
+                   .doc("Normalises the last axis of x + residual, then scales and shifts it."),
+               true);
+  declare_norm(
+      with_onnx(rms_in_onnx, pack.op("rms_norm"))
+          .doc("Divides the last axis of x + residual by its root mean square, then scales and "
+               "shifts it."),
+      false);
 }
 
 }  // namespace opweld

@@ -5,7 +5,8 @@
 template <class T, bool Centred, int N, int Chunks, bool Early, class Step, int Rotation>
 __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, const T* residual,
                                    T* y, i64 rows, const void* counted_rows, i64 residual_rows,
-                                   int width, float epsilon, Step* steps, float factor) {
+                                   int width, float epsilon, Step* steps, float factor,
+                                   Fault* nan) {
   const i64 row = i64(blockIdx.x) * blockDim.y + threadIdx.y;
   if (row >= rows) return;
   const auto column = [](int chunk) { return int(chunk * 32 + threadIdx.x) * N; };
@@ -54,7 +55,7 @@ __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, c
     if constexpr (Rotation > 0) {
 #pragma unroll
       for (int i = 0; i < N; ++i) values[c][i] = float(result[i]);
-      const auto narrow = rotated<Step, Rotation>(values[c], factor);
+      const auto narrow = rotated<Step, Rotation>(values[c], factor, nan);
       if (column(c) < width) store(steps + at, narrow);
     }
   }

@@ -6,10 +6,11 @@
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) { s.output("y", s.input("x").dtype(), shape_with_residual(s)); }
+void linear_shapes(Signature& s) { s.output("y", s.input("x").dtype(), shape_with_residual(s)); }
 
 // Adds the product to a tile of y, and activates it while it is still in the cache.
-void compute(const Call& call, const Tile& tile, Multiply multiply, const Activator& activate) {
+void compute_linear_tile(const Call& call, const Tile& tile, Multiply multiply,
+                         const Activator& activate) {
   thread_local std::array<std::vector<float>, 2> scratch;
   const View& weight = call.input("weight");
   const std::int64_t depth = weight.dim(1);
@@ -21,15 +22,17 @@ void compute(const Call& call, const Tile& tile, Multiply multiply, const Activa
   y.store();
 }
 
-void on_cpu(Tactic& t, Multiply multiply) {
+void linear_on_cpu(Tactic& t, Multiply multiply) {
   t.callback([multiply, activate = Activator(t)](const Call& call) {
     const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) { compute(call, tile, multiply, activate); };
+    const auto each = [&](const Tile& tile) {
+      compute_linear_tile(call, tile, multiply, activate);
+    };
     for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
   });
 }
 
-void with_cublas(Tactic& t) {
+void linear_by_cublas(Tactic& t) {
   linear_with_cublas(t, t.attr<bool>("tf32"), [](const Call& call) {
     GpuProduct product = describe_linear(call);
     if (call.count("residual") > 0) product.residual = &call.input("residual");
@@ -37,14 +40,15 @@ void with_cublas(Tactic& t) {
   });
 }
 
-void in_tiles(Tactic& t) {
+void linear_in_tiles(Tactic& t) {
   TiledProduct product = tiled_linear(t);
   product.residual = t.input("residual");
   product.launch(t);
 }
 
-std::string in_onnx(OnnxForm& f) {
-  std::string y = f.node("MatMul", {f.tensor("x"), f.node("Transpose", {f.tensor("weight")})});
+std::string linear_in_onnx(OnnxForm& f) {
+  std::string y = f.node(
+      "MatMul", {f.tensor("x"), f.node("Transpose", {f.tensor("weight")}, {{"perm", {1, 0}}})});
   for (const char* addend : {"bias", "residual"}) {
     if (f.input(addend)) y = f.node("Add", {y, f.tensor(addend)});
   }
@@ -54,7 +58,7 @@ std::string in_onnx(OnnxForm& f) {
 }  // namespace
 
 void declare_linear(PackBuilder& pack) {
-  const Declaration linear = with_onnx(in_onnx, pack.op("linear"));
+  const Declaration linear = with_onnx(linear_in_onnx, pack.op("linear"));
   linear
       .doc(
           "activation(x @ weight.T + bias + residual). With tf32, an f32 product on a GPU may "
@@ -66,19 +70,19 @@ void declare_linear(PackBuilder& pack) {
       .attr<std::string>("activation", "none")
       .attr<bool>("tf32", false)
       .output("y")
-      .shapes(shapes)
+      .shapes(linear_shapes)
       .cpu("reference",
            [](Tactic& t) {
              t.last_resort();
-             on_cpu(t, multiply_plainly);
+             linear_on_cpu(t, multiply_plainly);
            })
       .cpu("onednn",
            [](Tactic& t) {
              t.guard(use_onednn());
-             on_cpu(t, multiply);
+             linear_on_cpu(t, multiply);
            })
-      .cuda("cublaslt", with_cublas)
-      .cuda("tiles", in_tiles);
+      .cuda("cublaslt", linear_by_cublas)
+      .cuda("tiles", linear_in_tiles);
   add_hopper_tactics(linear, [](Tactic& t) { return HopperProduct{t.input("residual")}; });
 
   const Dim rows = some("rows", 70);

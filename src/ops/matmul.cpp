@@ -8,7 +8,7 @@
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
+void matmul_shapes(Signature& s) {
   const TensorDesc a = s.input("a");
   const TensorDesc b = s.input("b");
   s.require(a.rank() >= 2 && b.rank() >= 2 && a.dtype() == b.dtype(),
@@ -27,7 +27,7 @@ void shapes(Signature& s) {
 }
 
 // Makes an input gapless, and leaves it transposed if it is. Returns whether it is.
-bool arrange(Tactic& t, const char* name) {
+bool arrange_matrix(Tactic& t, const char* name) {
   const TensorDesc matrix = t.accept(name, Strides::any);
   const bool is_transposed = identical(matrix.stride(-2), 1) && !identical(matrix.stride(-1), 1);
   t.arrange(name, with_innermost(matrix.rank(), matrix.rank() - (is_transposed ? 2 : 1)));
@@ -43,7 +43,8 @@ std::int64_t offset_in(const View& input, const View& y, std::int64_t matrix) {
   return offset;
 }
 
-void compute(const Call& call, const Tile& tile, Multiply multiply, bool is_transposed) {
+void compute_matmul_tile(const Call& call, const Tile& tile, Multiply multiply,
+                         bool is_transposed) {
   thread_local std::array<std::vector<float>, 3> scratch;
   const View& a = call.input("a");
   const View& b = call.input("b");
@@ -62,22 +63,24 @@ void compute(const Call& call, const Tile& tile, Multiply multiply, bool is_tran
   result.store();
 }
 
-void on_cpu(Tactic& t, Multiply multiply) {
-  t.callback([multiply, is_transposed = arrange(t, "b")](const Call& call) {
+void matmul_on_cpu(Tactic& t, Multiply multiply) {
+  t.callback([multiply, is_transposed = arrange_matrix(t, "b")](const Call& call) {
     const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) { compute(call, tile, multiply, is_transposed); };
+    const auto each = [&](const Tile& tile) {
+      compute_matmul_tile(call, tile, multiply, is_transposed);
+    };
     for_each_tile(call, y.size() / y.dim(-1) / y.dim(-2), y.dim(-2), y.dim(-1), std::cref(each));
   });
 }
 
-void with_cublas(Tactic& t) {
+void matmul_with_cublas(Tactic& t) {
   const Dim batch = volume(leading(t.output("y").shape(), 2));
   std::array<bool, 2> is_transposed{};
   std::array<bool, 2> is_shared{};
   for (const int i : {0, 1}) {
     const char* name = i == 0 ? "a" : "b";
     const Dim own = volume(leading(t.input(name).shape(), 2));
-    is_transposed[i] = arrange(t, name);
+    is_transposed[i] = arrange_matrix(t, name);
     is_shared[i] = identical(own, 1);
     t.guard(is_shared[i] || own == batch);
   }
@@ -93,10 +96,10 @@ void with_cublas(Tactic& t) {
   });
 }
 
-void in_tiles(Tactic& t) {
+void matmul_in_tiles(Tactic& t) {
   const TensorDesc y = t.output("y");
   const auto matrices = [&](const char* name) {
-    arrange(t, name);
+    arrange_matrix(t, name);
     const TensorDesc input = t.input(name);
     return Matrices{input, leading(broadcast_strides(input.shape(), input.strides(), y.rank()), 2),
                     input.stride(-2), input.stride(-1)};
@@ -123,19 +126,19 @@ void declare_matmul(PackBuilder& pack) {
       .input("b", model_floats())
       .attr<bool>("tf32", false)
       .output("y")
-      .shapes(shapes)
+      .shapes(matmul_shapes)
       .cpu("reference",
            [](Tactic& t) {
              t.last_resort();
-             on_cpu(t, multiply_plainly);
+             matmul_on_cpu(t, multiply_plainly);
            })
       .cpu("onednn",
            [](Tactic& t) {
              t.guard(use_onednn());
-             on_cpu(t, multiply);
+             matmul_on_cpu(t, multiply);
            })
-      .cuda("cublaslt", with_cublas)
-      .cuda("tiles", in_tiles)
+      .cuda("cublaslt", matmul_with_cublas)
+      .cuda("tiles", matmul_in_tiles)
       .example({{"a", {batch, 2, rows, depth}}, {"b", {batch, 2, depth, columns}}})
       .example({{"a", {rows, depth}}, {"b", {batch, depth, columns}}})
       .example({{"a", {batch, 1, rows, depth}}, {"b", {2, depth, columns}}});

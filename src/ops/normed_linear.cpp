@@ -10,7 +10,7 @@
 namespace opweld {
 namespace {
 
-void shapes(Signature& s) {
+void normed_linear_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const Shape shape = shape_with_residual(s);
   const bool measures = static_cast<bool>(s.input("norm_weight"));
@@ -64,7 +64,7 @@ void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
 }
 
 // No engine runs this. It is what the kernel and the pass are tested by.
-void reference(const Call& call, const Activator& activate) {
+void normed_linear_reference(const Call& call, const Activator& activate) {
   const View& weight = call.input("weight");
   const std::int64_t columns = weight.dim(0);
   const std::int64_t depth = weight.dim(1);
@@ -112,7 +112,7 @@ void add_examples(const Declaration& op) {
   }
 }
 
-void declare(PackBuilder& pack) {
+void declare_normed_linear(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   const Declaration op = pack.op("normed_linear");
   op.input("x", halves)
@@ -132,9 +132,11 @@ void declare(PackBuilder& pack) {
       .output("y")
       .output("weighted")
       .output("moments")
-      .shapes(shapes)
+      .shapes(normed_linear_shapes)
       .cpu("reference", [](Tactic& t) {
-        t.callback([activate = Activator(t)](const Call& call) { reference(call, activate); });
+        t.callback([activate = Activator(t)](const Call& call) {
+          normed_linear_reference(call, activate);
+        });
       });
   add_hopper_tactics(op, [](Tactic& t) {
     return HopperProduct{.residual = t.input("residual"), .is_normed = true};
@@ -145,7 +147,8 @@ void declare(PackBuilder& pack) {
 }  // namespace
 
 const DefinitionPointer& normed_linear() {
-  static const auto declared = declare_operators("opweld", declare, std::string(source_digest()));
+  static const auto declared =
+      declare_operators("opweld", declare_normed_linear, std::string(source_digest()));
   return declared[0];
 }
 

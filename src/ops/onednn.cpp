@@ -1,6 +1,7 @@
 #include "ops/onednn.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <mutex>
 
 #include "core/text.hpp"
@@ -43,6 +44,24 @@ const std::optional<OneDnn>& onednn() {
   }();
   return loaded;
 }
+
+// For a long depth, some of oneDNN's kernels point the stack at a block of the heap. A signal's
+// handler would then write below that block.
+class SignalsHeld {
+ public:
+  SignalsHeld() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, &earlier_);
+  }
+  SignalsHeld(const SignalsHeld&) = delete;
+  SignalsHeld& operator=(const SignalsHeld&) = delete;
+  ~SignalsHeld() { ::pthread_sigmask(SIG_SETMASK, &earlier_, nullptr); }
+
+ private:
+  sigset_t earlier_{};
+};
+constexpr std::int64_t max_depth_on_stack = 256;
 
 // Our threads already share out the work. The setting is the calling thread's own.
 template <class Work>
@@ -100,6 +119,8 @@ void multiply(const Product& product, const Floats& a, const Floats& b, const Fl
   const auto stride = [](const Floats& matrix, std::int64_t width) {
     return std::max(matrix.stride, width);
   };
+  std::optional<SignalsHeld> held;
+  if (product.depth > max_depth_on_stack) held.emplace();
   on_this_thread([&](const OneDnn& library) {
     return library.sgemm('N', product.b_is_transposed ? 'T' : 'N', product.rows, product.columns,
                          product.depth, product.alpha, a.data, stride(a, product.depth), b.data,

@@ -45,7 +45,7 @@ struct Padding {
   Mode mode = constant;
 };
 
-void shapes(Signature& s) {
+void pad_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const Padding padding(s);
   const auto value = s.attr<double>("value");
@@ -64,7 +64,7 @@ void shapes(Signature& s) {
   s.output("y", x.dtype(), shape, x.scale());
 }
 
-void on_cpu(Tactic& t) {
+void pad_on_cpu(Tactic& t) {
   follow_order(t);
   t.callback([padding = Padding(t)](const Call& call) {
     const View& x = call.input("x");
@@ -91,7 +91,7 @@ void on_cpu(Tactic& t) {
   });
 }
 
-void on_cuda(Tactic& t) {
+void pad_on_cuda(Tactic& t) {
   const Order order = follow_order(t);
   const Padding padding(t);
   const TensorDesc x = t.input("x");
@@ -105,7 +105,7 @@ void on_cuda(Tactic& t) {
             in_order({padding.before.begin(), padding.before.end()}, order), t.attr("value"));
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string pad_in_onnx(OnnxForm& f) {
   constexpr std::array modes{"constant", "reflect", "edge"};
   const Padding padding(f);
   const std::string pads = f.node("Concat",
@@ -120,16 +120,16 @@ std::string in_onnx(OnnxForm& f) {
 
 void declare_pad(PackBuilder& pack) {
   const Declaration pad =
-      with_onnx(in_onnx, pack.op("pad"))
+      with_onnx(pad_in_onnx, pack.op("pad"))
           .doc("x with (before, after) more elements on each of its last axes, as PyTorch's pad.")
           .input("x", {f32, f16, bf16, i32, i64, i8, u8, boolean})
           .attr<Axes>("pads")
           .attr<std::string>("mode", "constant")
           .attr<double>("value", 0)
           .output("y")
-          .shapes(shapes)
-          .cpu("rows", on_cpu)
-          .cuda("elements", on_cuda);
+          .shapes(pad_shapes)
+          .cpu("rows", pad_on_cpu)
+          .cuda("elements", pad_on_cuda);
   for (const char* mode : {"constant", "reflect", "replicate"}) {
     pad.example({{"x", {some("batch", 3), some("height", 9, 3), some("width", 40, 4)}}},
                 {{"pads", {1, 3, 2, 0}}, {"mode", mode}, {"value", 1}});

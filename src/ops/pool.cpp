@@ -26,7 +26,7 @@ struct Window {
 };
 
 template <bool IsMax>
-void shapes(Signature& s) {
+void pool_shapes(Signature& s) {
   const Window<IsMax> window(s);
   Shape shape = s.input("x").shape();
   s.require(shape.size() == 4, "x must be [batch, channels, height, width]");
@@ -81,7 +81,7 @@ void pool_pixel(const View& x, const View& y, const Window<IsMax>& window, std::
 }
 
 template <bool IsMax>
-void on_cpu(Tactic& t) {
+void pool_on_cpu(Tactic& t) {
   follow_channels(t);
   t.callback([window = Window<IsMax>(t)](const Call& call) {
     const View& x = call.input("x");
@@ -95,7 +95,7 @@ void on_cpu(Tactic& t) {
 }
 
 template <bool IsMax>
-void on_cuda(Tactic& t, std::int64_t lanes) {
+void pool_on_cuda(Tactic& t, std::int64_t lanes) {
   const Window<IsMax> window(t);
   const TensorDesc y = t.output("y");
   const Kernel kernel =
@@ -107,33 +107,38 @@ void on_cuda(Tactic& t, std::int64_t lanes) {
 }
 
 template <bool IsMax>
-std::string in_onnx(OnnxForm& f) {
+std::string pool_in_onnx(OnnxForm& f) {
   const Window<IsMax> window(f);
   const Axes& pads = window.padding;
   Attributes attributes{{"kernel_shape", window.size},
                         {"strides", window.stride},
                         {"pads", {pads[0], pads[1], pads[0], pads[1]}}};
-  if (!IsMax) attributes["count_include_pad"] = window.counts_padding ? 1 : 0;
-  return f.node(IsMax ? "MaxPool" : "AveragePool", {f.tensor("x")}, attributes);
+  if (!IsMax) {
+    attributes["count_include_pad"] = window.counts_padding ? 1 : 0;
+    return f.node("AveragePool", {f.tensor("x")}, attributes);
+  }
+  const std::string has_nan = f.cast(f.node("MaxPool", {f.nan_mask("x")}, attributes), boolean);
+  return f.node("Where", {has_nan, f.scalar(NAN, f.output().dtype),
+                          f.node("MaxPool", {f.tensor("x")}, attributes)});
 }
 
 template <bool IsMax>
-Declaration declare(PackBuilder& pack, const char* name, const char* doc) {
+Declaration declare_pooling(PackBuilder& pack, const char* name, const char* doc) {
   const Shape shape{some("batch", 2), 16, some("height", 20, 3), some("width", 20, 3)};
-  return with_onnx(in_onnx<IsMax>, pack.op(name))
+  return with_onnx(pool_in_onnx<IsMax>, pack.op(name))
       .doc(doc)
       .input("x", model_floats())
       .template attr<Axes>("window")
       .template attr<Axes>("stride", {})
       .template attr<Axes>("padding", {0})
       .output("y")
-      .shapes(shapes<IsMax>)
-      .cpu("pixels", on_cpu<IsMax>)
-      .cuda("vectors", [](Tactic& t) { on_cuda<IsMax>(t, channel_lanes(t)); })
+      .shapes(pool_shapes<IsMax>)
+      .cpu("pixels", pool_on_cpu<IsMax>)
+      .cuda("vectors", [](Tactic& t) { pool_on_cuda<IsMax>(t, channel_lanes(t)); })
       .cuda("elements",
             [](Tactic& t) {
               t.last_resort();
-              on_cuda<IsMax>(t, 1);
+              pool_on_cuda<IsMax>(t, 1);
             })
       .example({{"x", shape}}, {{"window", Axes{3}}, {"stride", {2, 1}}, {"padding", {1, 0}}});
 }
@@ -141,10 +146,11 @@ Declaration declare(PackBuilder& pack, const char* name, const char* doc) {
 }  // namespace
 
 void declare_pool(PackBuilder& pack) {
-  declare<true>(pack, "max_pool2d",
-                "The largest element in each window. The stride is the window unless given.");
-  declare<false>(pack, "avg_pool2d",
-                 "The mean of each window. The stride is the window unless given.")
+  declare_pooling<true>(
+      pack, "max_pool2d",
+      "The largest element in each window. The stride is the window unless given.");
+  declare_pooling<false>(pack, "avg_pool2d",
+                         "The mean of each window. The stride is the window unless given.")
       .attr<bool>("count_padding", true)
       .example({{"x", {2, 3, 7, some("width", 20, 3)}}},
                {{"window", {2, 3}}, {"padding", Axes{1}}, {"count_padding", false}});

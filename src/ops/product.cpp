@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/integer.hpp"
+#include "core/interruption.hpp"
 #include "device/cpu.hpp"
 #include "embedded/product.cu.hpp"
 #include "ops/hopper_product.hpp"
@@ -15,6 +16,7 @@ void multiply_plainly(const Product& product, const Floats& a, const Floats& b, 
   const std::int64_t column_step = product.b_is_transposed ? b.stride : 1;
   const std::int64_t depth_step = product.b_is_transposed ? 1 : b.stride;
   for (std::int64_t row = 0; row < product.rows; ++row) {
+    check_interruption();
     for (std::int64_t column = 0; column < product.columns; ++column) {
       double sum = 0;
       for (std::int64_t k = 0; k < product.depth; ++k)
@@ -41,6 +43,7 @@ void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std:
   const std::int64_t column_tiles = ceil_divide(columns, tile_columns);
   call.parallel_for(batch * row_tiles * column_tiles, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t tile = begin; tile < end; ++tile) {
+      check_interruption();
       const std::int64_t row = tile / column_tiles % row_tiles * tile_rows;
       const std::int64_t column = tile % column_tiles * tile_columns;
       compute({tile / column_tiles / row_tiles, row, std::min(tile_rows, rows - row), column,

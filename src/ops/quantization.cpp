@@ -7,6 +7,7 @@
 #include "ops/builtins.hpp"
 #include "ops/hopper_product.hpp"
 #include "ops/walks.hpp"
+#include "pointwise/scalar_node.hpp"
 
 namespace opweld {
 namespace {
@@ -25,7 +26,7 @@ std::vector<Scalar> quantize(const Elements& e) {
   const Scalar steps = cast(e["x"], f32) / e["scale"];
   // Adding this to an f32 rounds it to an integer, to the even one on a tie.
   constexpr double rounder = 12582912;
-  return {cast(to == i8 ? clamp(steps, -128, 127) + rounder - rounder : steps, to)};
+  return {cast(to == i8 ? clamp(refuse_nan(steps), -128, 127) + rounder - rounder : steps, to)};
 }
 
 std::vector<Scalar> dequantize(const Elements& e) {
@@ -52,9 +53,7 @@ std::string linear_node(OnnxForm& f, const char* type, const std::string& x, DTy
 }
 
 std::string quantize_in_onnx(OnnxForm& f) {
-  return linear_node(f, "QuantizeLinear",
-                     f.input("x").dtype() == f32 ? f.tensor("x") : f.cast(f.tensor("x"), f32),
-                     f.output().dtype);
+  return linear_node(f, "QuantizeLinear", f.tensor_as("x", f32), f.output().dtype);
 }
 
 std::string dequantize_in_onnx(OnnxForm& f) {
@@ -97,7 +96,8 @@ void sum_with_onednn(const View& x, const View& weight, const Tile& tile, const 
     std::copy_n(&sums[i * tile.columns], tile.columns, y.data + i * y.stride);
 }
 
-void compute(const Call& call, const Tile& tile, Sums sum, const Activator& activate) {
+void compute_quantized_linear_tile(const Call& call, const Tile& tile, Sums sum,
+                                   const Activator& activate) {
   thread_local std::array<std::vector<float>, 2> scratch;
   const std::int64_t width = call.output("y").dim(-1);
   const Floats y(call.output("y"), tile.row * width + tile.column, tile.rows, tile.columns, width,
@@ -118,10 +118,12 @@ void compute(const Call& call, const Tile& tile, Sums sum, const Activator& acti
   y.store();
 }
 
-void on_cpu(Tactic& t, Sums sum) {
+void quantized_linear_on_cpu(Tactic& t, Sums sum) {
   t.callback([sum, activate = Activator(t)](const Call& call) {
     const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) { compute(call, tile, sum, activate); };
+    const auto each = [&](const Tile& tile) {
+      compute_quantized_linear_tile(call, tile, sum, activate);
+    };
     for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
   });
 }
@@ -134,7 +136,7 @@ void require_vectors(Tactic& t, int columns) {
     t.guard(tensor.aligned(16));
 }
 
-void on_tensor_cores(Tactic& t, int side) {
+void quantized_linear_on_tensor_cores(Tactic& t, int side) {
   const TensorDesc x = t.input("x");
   const TensorDesc y = t.output("y");
   const TensorDesc bias = t.input("bias");
@@ -151,7 +153,7 @@ void on_tensor_cores(Tactic& t, int side) {
             rows.counted, y.dim(-1), x.dim(-1), t.input("scale").rank());
 }
 
-void with_cublas(Tactic& t) {
+void quantized_linear_with_cublas(Tactic& t) {
   require_vectors(t, 16);
   t.guard(t.input("x").dtype() == f8e4m3 && t.input("scale").rank() == 0 &&
           size_of(t.output("y").dtype()) == 2);
@@ -163,7 +165,7 @@ void with_cublas(Tactic& t) {
   });
 }
 
-void in_tiles(Tactic& t) {
+void quantized_linear_in_tiles(Tactic& t) {
   TiledProduct product = tiled_linear(t);
   product.scale = t.input("scale");
   product.output_factor = output_factor(t);
@@ -174,8 +176,8 @@ std::string product_in_onnx(OnnxForm& f) {
   const auto widened = [&](const char* name) {
     return f.node("DequantizeLinear", {f.tensor(name), f.scalar(1, f32)});
   };
-  const std::string sums =
-      f.node("MatMul", {widened("x"), f.node("Transpose", {widened("weight")})});
+  const std::string sums = f.node(
+      "MatMul", {widened("x"), f.node("Transpose", {widened("weight")}, {{"perm", {1, 0}}})});
   std::string y = f.node("Mul", {sums, f.tensor("scale")});
   if (f.input("bias")) y = f.node("Add", {y, f.cast(f.tensor("bias"), f32)});
   y = activated_in_onnx(f, y, f32);
@@ -201,18 +203,18 @@ void declare_product(PackBuilder& pack) {
       .cpu("reference",
            [](Tactic& t) {
              t.last_resort();
-             on_cpu(t, sum_plainly);
+             quantized_linear_on_cpu(t, sum_plainly);
            })
       .cpu("onednn",
            [](Tactic& t) {
              t.guard(t.input("x").dtype() == i8 && use_onednn() &&
                      t.input("x").dim(-1) <= max_integer_depth);
-             on_cpu(t, sum_with_onednn);
+             quantized_linear_on_cpu(t, sum_with_onednn);
            })
-      .cuda("cublaslt", with_cublas)
-      .cuda("tensor_cores_64", [](Tactic& t) { on_tensor_cores(t, 64); })
-      .cuda("tensor_cores_128", [](Tactic& t) { on_tensor_cores(t, 128); })
-      .cuda("tiles", in_tiles);
+      .cuda("cublaslt", quantized_linear_with_cublas)
+      .cuda("tensor_cores_64", [](Tactic& t) { quantized_linear_on_tensor_cores(t, 64); })
+      .cuda("tensor_cores_128", [](Tactic& t) { quantized_linear_on_tensor_cores(t, 128); })
+      .cuda("tiles", quantized_linear_in_tiles);
   add_hopper_tactics(op, [](Tactic& t) {
     return HopperProduct{{}, t.input("scale"), output_factor(t)};
   });
@@ -248,7 +250,9 @@ void declare_quantization(PackBuilder& pack) {
         .output("y");
   };
   pointwise(conversion("quantize", model_floats(), "i8", quantize_in_onnx), quantize)
-      .doc("x / scale in the type `to`, i8 or f8e4m3: rounded to the nearest, and saturated.")
+      .doc(
+          "x / scale in the type `to`, i8 or f8e4m3: rounded to the nearest, and saturated. For "
+          "i8, a NaN is an error.")
       .example({{"x", matrix}, {"scale", {rows, 1}, 0.01, 0.1}})
       .example({{"x", matrix}, {"scale", {}, 0.001, 0.01}}, {{"to", "f8e4m3"}});
   pointwise(conversion("dequantize", eight_bits(), "f32", dequantize_in_onnx), dequantize)

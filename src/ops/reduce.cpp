@@ -31,15 +31,17 @@ struct Parts {
   Order reduced;
 };
 
-void shapes(Signature& s, Kind kind) {
+void reduce_shapes(Signature& s, Kind kind) {
   const TensorDesc x = s.input("x");
   const Parts parts(s, kind);
   if (kind >= Kind::max)
     s.require(volume(in_order(x.shape(), parts.reduced)) > 0, "the axes of x to reduce are empty");
   Shape with_ones = x.shape();
   for (const int axis : parts.reduced) with_ones[axis] = 1;
-  s.output("y", kind == Kind::argmax ? i64 : x.dtype(),
-           s.attr<bool>("keep_axes") ? with_ones : in_order(x.shape(), parts.kept));
+  const DType dtype = kind == Kind::argmax ? i64
+                      : kind == Kind::sum  ? sum_type(x.dtype())
+                                           : x.dtype();
+  s.output("y", dtype, s.attr<bool>("keep_axes") ? with_ones : in_order(x.shape(), parts.kept));
 }
 
 View part_of(const View& x, const Order& axes) {
@@ -87,7 +89,7 @@ void reduce_row(Kind kind, const T* x, std::int64_t width, std::int64_t step, co
       width);
 }
 
-void on_cpu(Tactic& t, Kind kind) {
+void reduce_on_cpu(Tactic& t, Kind kind) {
   t.accept("x", Strides::any);
   t.callback([kind, parts = Parts(t, kind)](const Call& call) {
     const View kept = part_of(call.input("x"), parts.kept);
@@ -107,7 +109,7 @@ void on_cpu(Tactic& t, Kind kind) {
   });
 }
 
-void on_cuda(Tactic& t, Kind kind, int lanes, bool is_inner) {
+void reduce_on_cuda(Tactic& t, Kind kind, int lanes, bool is_inner) {
   const TensorDesc x = t.accept("x", Strides::any);
   const TensorDesc y = t.output("y");
   const Parts parts(t, kind);
@@ -123,30 +125,38 @@ void on_cuda(Tactic& t, Kind kind, int lanes, bool is_inner) {
 }
 
 template <Kind Which>
-std::string in_onnx(OnnxForm& f) {
+std::string reduce_in_onnx(OnnxForm& f) {
   constexpr std::array names{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"};
   const Order axes = Parts(f, Which).reduced;
   const int keeps = f.attr<bool>("keep_axes") ? 1 : 0;
-  if constexpr (Which == Kind::argmax) {
-    return f.node("ArgMax", {f.tensor("x")}, {{"axis", axes[0]}, {"keepdims", keeps}});
-  } else {
-    return f.node(names[static_cast<int>(Which)],
-                  {f.tensor("x"), f.numbers({axes.begin(), axes.end()})}, {{"keepdims", keeps}});
-  }
+  const auto reduced = [&](Kind kind, const std::string& x) {
+    if (kind == Kind::argmax)
+      return f.node("ArgMax", {x}, {{"axis", axes[0]}, {"keepdims", keeps}});
+    return f.node(names.at(static_cast<int>(kind)), {x, f.numbers({axes.begin(), axes.end()})},
+                  {{"keepdims", keeps}});
+  };
+  std::string y =
+      reduced(Which, Which == Kind::sum ? f.tensor_as("x", f.output().dtype) : f.tensor("x"));
+  if (Which < Kind::max || !is_float(f.input("x").dtype())) return y;
+  const std::string nans = f.nan_mask("x");
+  return f.node(
+      "Where", {f.cast(reduced(Kind::max, nans), boolean),
+                Which == Kind::argmax ? reduced(Which, nans) : f.scalar(NAN, f.output().dtype), y});
 }
 
-void declare(PackBuilder& pack, Kind kind, const char* name, const char* doc, OnnxWriter write) {
+void declare_reduction(PackBuilder& pack, Kind kind, const char* name, const char* doc,
+                       OnnxWriter write) {
   std::vector<DType> types = model_floats();
   if (kind != Kind::mean) types.insert(types.end(), {i32, i64});
   const Declaration op = with_onnx(write, pack.op(name)).doc(doc).input("x", types);
   kind == Kind::argmax ? op.attr<int>("axis", -1) : op.attr<Axes>("axes", {});
   op.attr<bool>("keep_axes", false)
       .output("y")
-      .shapes([kind](Signature& s) { shapes(s, kind); })
-      .cpu("rows", [kind](Tactic& t) { on_cpu(t, kind); })
-      .cuda("warp_per_result", [kind](Tactic& t) { on_cuda(t, kind, 32, true); })
-      .cuda("block_per_result", [kind](Tactic& t) { on_cuda(t, kind, 256, true); })
-      .cuda("columns", [kind](Tactic& t) { on_cuda(t, kind, 8, false); })
+      .shapes([kind](Signature& s) { reduce_shapes(s, kind); })
+      .cpu("rows", [kind](Tactic& t) { reduce_on_cpu(t, kind); })
+      .cuda("warp_per_result", [kind](Tactic& t) { reduce_on_cuda(t, kind, 32, true); })
+      .cuda("block_per_result", [kind](Tactic& t) { reduce_on_cuda(t, kind, 256, true); })
+      .cuda("columns", [kind](Tactic& t) { reduce_on_cuda(t, kind, 8, false); })
       .example({{"x", {some("rows", 5, 1), some("length", 300, 1), some("width", 40)}}},
                {kind == Kind::argmax ? Attributes::value_type{"axis", 1}
                                      : Attributes::value_type{"axes", Axes{0, 1}}});
@@ -155,16 +165,17 @@ void declare(PackBuilder& pack, Kind kind, const char* name, const char* doc, On
 }  // namespace
 
 void declare_reduce(PackBuilder& pack) {
-  declare(pack, Kind::sum, "reduce_sum", "The sum over some axes, or over all.",
-          in_onnx<Kind::sum>);
-  declare(pack, Kind::mean, "reduce_mean", "The mean over some axes, or over all.",
-          in_onnx<Kind::mean>);
-  declare(pack, Kind::max, "reduce_max", "The largest over some axes, or over all.",
-          in_onnx<Kind::max>);
-  declare(pack, Kind::min, "reduce_min", "The smallest over some axes, or over all.",
-          in_onnx<Kind::min>);
-  declare(pack, Kind::argmax, "argmax", "The first index of the largest along an axis.",
-          in_onnx<Kind::argmax>);
+  declare_reduction(pack, Kind::sum, "reduce_sum",
+                    "The sum over some axes, or over all. Integers give i64.",
+                    reduce_in_onnx<Kind::sum>);
+  declare_reduction(pack, Kind::mean, "reduce_mean", "The mean over some axes, or over all.",
+                    reduce_in_onnx<Kind::mean>);
+  declare_reduction(pack, Kind::max, "reduce_max", "The largest over some axes, or over all.",
+                    reduce_in_onnx<Kind::max>);
+  declare_reduction(pack, Kind::min, "reduce_min", "The smallest over some axes, or over all.",
+                    reduce_in_onnx<Kind::min>);
+  declare_reduction(pack, Kind::argmax, "argmax", "The first index of the largest along an axis.",
+                    reduce_in_onnx<Kind::argmax>);
 }
 
 }  // namespace opweld

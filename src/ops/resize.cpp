@@ -18,7 +18,7 @@ Mode mode_of(const Arguments& arguments) {
   return nearest;
 }
 
-void shapes(Signature& s) {
+void resize_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const Shape& size = s.input("size").values();
   mode_of(s);
@@ -68,7 +68,7 @@ void resize_pixel(const View& x, const View& y, Mode mode, const Extents& at) {
   }
 }
 
-void on_cpu(Tactic& t) {
+void resize_on_cpu(Tactic& t) {
   follow_channels(t);
   t.callback([mode = mode_of(t)](const Call& call) {
     const View& x = call.input("x");
@@ -80,14 +80,14 @@ void on_cpu(Tactic& t) {
   });
 }
 
-void on_cuda(Tactic& t, std::int64_t lanes) {
+void resize_on_cuda(Tactic& t, std::int64_t lanes) {
   const TensorDesc y = t.output("y");
   const Kernel kernel = t.kernel("resize", y.dtype(), index_type(y.size()), follow_channels(t),
                                  lanes, static_cast<int>(mode_of(t)));
   launch_on_pixels(t, kernel.source(with_device_parts(embedded::resize_cu)), lanes, {});
 }
 
-std::string in_onnx(OnnxForm& f) {
+std::string resize_in_onnx(OnnxForm& f) {
   const Mode mode = mode_of(f);
   return f.node("Resize", {f.tensor("x"), "", "", f.numbers(f.output().shape)},
                 {{"mode", mode == nearest ? "nearest" : "linear"},
@@ -103,20 +103,20 @@ void declare_resize(PackBuilder& pack) {
   const Dim width = some("width", 12, 1);
   const std::vector<ExampleInput> inputs{{"x", {some("batch", 2), 8, some("height", 12, 1), width}},
                                          {"size", {7, 2 * width}}};
-  with_onnx(in_onnx, pack.op("resize"))
+  with_onnx(resize_in_onnx, pack.op("resize"))
       .doc("x at another height and width, as PyTorch's interpolate with no antialiasing.")
       .input("x", model_floats())
       .shape_input("size")
       .attr<std::string>("mode", "nearest")
       .attr<bool>("align_corners", false)
       .output("y")
-      .shapes(shapes)
-      .cpu("pixels", on_cpu)
-      .cuda("vectors", [](Tactic& t) { on_cuda(t, channel_lanes(t)); })
+      .shapes(resize_shapes)
+      .cpu("pixels", resize_on_cpu)
+      .cuda("vectors", [](Tactic& t) { resize_on_cuda(t, channel_lanes(t)); })
       .cuda("elements",
             [](Tactic& t) {
               t.last_resort();
-              on_cuda(t, 1);
+              resize_on_cuda(t, 1);
             })
       .example(inputs)
       .example(inputs, {{"mode", "bilinear"}})

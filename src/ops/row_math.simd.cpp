@@ -85,7 +85,7 @@ void hadamard(float* y, const float* x, std::int64_t count, int size, float fact
 void round_to_bytes(std::int8_t* y, const float* x, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) {
     const float within = x[i] > 127 ? 127 : x[i] < -128 ? -128 : x[i];
-    y[i] = static_cast<std::int8_t>(__builtin_isnan(within) ? 0 : rintf(within));
+    y[i] = static_cast<std::int8_t>(rintf(within));
   }
 }
 

@@ -19,8 +19,8 @@ __global__ void softmax(const T* x, T* y, i64 rows, i64 width) {
 }
 
 // A warp takes one row, 32 elements at a time.
-template <class T, class Sum>
-__global__ void cumsum(const T* x, T* y, i64 rows, i64 width) {
+template <class T, class Result, class Sum>
+__global__ void cumsum(const T* x, Result* y, i64 rows, i64 width) {
   const i64 row = i64(blockIdx.x) * blockDim.y + threadIdx.y;
   if (row >= rows) return;
   wait_for_previous_kernel();
@@ -32,7 +32,7 @@ __global__ void cumsum(const T* x, T* y, i64 rows, i64 width) {
       const Sum earlier = __shfl_up_sync(~0u, sum, step);
       if (threadIdx.x >= step) sum += earlier;
     }
-    if (i < width) y[row * width + i] = T(carried + sum);
+    if (i < width) y[row * width + i] = Result(carried + sum);
     carried += __shfl_sync(~0u, sum, 31);
   }
 }

@@ -117,7 +117,7 @@ void attend(Tactic& t) {
       .launch(t, 64, 64);
 }
 
-void declare(PackBuilder& pack) {
+void declare_token_operators(PackBuilder& pack) {
   declare_numbering(pack);
   declare_move(pack, true);
   declare_move(pack, false);
@@ -141,7 +141,8 @@ void declare(PackBuilder& pack) {
 }  // namespace
 
 const std::vector<DefinitionPointer>& token_operators() {
-  static const auto declared = declare_operators("opweld", declare, std::string(source_digest()));
+  static const auto declared =
+      declare_operators("opweld", declare_token_operators, std::string(source_digest()));
   return declared;
 }
 

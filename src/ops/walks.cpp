@@ -5,10 +5,12 @@
 
 #include "core/convert.hpp"
 #include "core/dim_node.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "embedded/device_parts.cuh.hpp"
 #include "op/builders.hpp"
+#include "pointwise/scalar_node.hpp"
 
 namespace opweld {
 
@@ -23,6 +25,10 @@ RowCount::RowCount(const Tactic& t, const Dim& rows)
                ? rows
                : t.upper_bound(rows)),
       counted(t.on_device(is_counted() ? rows : 0)) {}
+
+Argument nan_fault(Tactic& t, DType result) {
+  return result == i8 ? t.fault(nan_refusal) : t.on_device(0);
+}
 
 std::int64_t typical_value(const Tactic& t, const Dim& dim) {
   const std::vector<Typical>& known = t.state().request.typical;
@@ -113,8 +119,10 @@ void for_each_row(const Call& call, const Extents& shape,
                       for (std::int64_t axis = std::ssize(rows) - 1, rest = begin; axis >= 0;
                            rest /= rows[axis--])
                         index[axis] = rest % rows[axis];
-                      for (std::int64_t row = begin; row < end; ++row, advance(index, rows))
+                      for (std::int64_t row = begin; row < end; ++row, advance(index, rows)) {
+                        check_interruption();
                         body(index);
+                      }
                     });
 }
 

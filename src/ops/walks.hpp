@@ -23,6 +23,9 @@ struct RowCount {
   Argument counted;
 };
 
+/// What a kernel passes to `rounded` for results of this type.
+Argument nan_fault(Tactic& t, DType result);
+
 /// At the shapes that are tuned for, or else at large ones.
 std::int64_t typical_value(const Tactic& t, const Dim& dim);
 

@@ -16,13 +16,13 @@ constexpr std::int64_t max_group = 4;
 constexpr std::int64_t min_tile_extent = 12;
 constexpr std::int64_t max_tile_bytes = 48 << 10;
 
-bool is_number(const Iteration::Tensor& tensor) { return identical(tensor.strides, Shape{0}); }
+bool is_one_number(const Iteration::Tensor& tensor) { return identical(tensor.strides, Shape{0}); }
 
 // Elements in the widest tensor's 16-byte access.
 std::int64_t lanes_of(const Iteration& iteration) {
   std::int64_t widest = 1;
   for (const Iteration::Tensor& tensor : iteration.tensors()) {
-    if (!is_number(tensor)) widest = std::max(widest, size_of(tensor.dtype));
+    if (!is_one_number(tensor)) widest = std::max(widest, size_of(tensor.dtype));
   }
   return 16 / widest;
 }
@@ -43,7 +43,7 @@ bool is_dense(const Iteration& iteration) {
   };
   return std::ranges::all_of(iteration.outputs, is_contiguous) &&
          std::ranges::all_of(iteration.inputs, [&](const Iteration::Tensor& tensor) {
-           return is_contiguous(tensor) || is_number(tensor);
+           return is_contiguous(tensor) || is_one_number(tensor);
          });
 }
 
@@ -75,7 +75,7 @@ void dense(Tactic& t) {
   const auto [most, count] = kernel.counted(iteration.shape[0]);
   const auto advance = [&](std::string_view by) {
     return for_tensors(kernel, {}, [&](std::size_t i) {
-      return is_number(kernel.tensors()[i]) ? "" : formatted("p{} += {};", i, by);
+      return is_one_number(kernel.tensors()[i]) ? "" : formatted("p{} += {};", i, by);
     });
   };
   std::string body = formatted(
@@ -83,7 +83,7 @@ void dense(Tactic& t) {
       threads, lanes, advance("i"), lanes, count);
   body += for_tensors(kernel, {}, [&](std::size_t i) {
     const std::string vector = formatted("Vector<{}, {}> t{}", kernel.type(i), lanes, i);
-    if (is_number(kernel.tensors()[i]))
+    if (is_one_number(kernel.tensors()[i]))
       return vector + ";\n" + unrolled("lane", lanes, formatted("t{0}[lane] = *p{0};\n", i));
     kernel.guard_vectors(i, lanes, 0, {});
     return vector + (kernel.is_input(i) ? formatted(" = load<{}>(p{});", lanes, i) : ";");

@@ -55,4 +55,11 @@ Loop find_f32_loop<compiled_width>(const char* name) {
   return find_plain_loop<float>(name);
 }
 
+template <>
+bool any_nan<compiled_width>(const float* values, std::int64_t count) {
+  int found = 0;
+  for (std::int64_t i = 0; i < count; ++i) found |= __builtin_isnan(values[i]);
+  return found != 0;
+}
+
 }  // namespace opweld

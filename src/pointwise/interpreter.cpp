@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/interruption.hpp"
 #include "pointwise/scalar_node.hpp"
 
 namespace opweld {
@@ -10,6 +11,7 @@ namespace {
 
 // A few registers of this many elements stay in the first-level cache.
 constexpr std::int64_t block = 512;
+constexpr std::int64_t check_interval = 64 * block;
 
 struct alignas(64) Register {
   std::array<std::byte, block * sizeof(double)> bytes;
@@ -69,6 +71,7 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
   values.resize(instructions.size());
 
   for (std::int64_t start = 0; start < count; start += block) {
+    if ((start + block) % check_interval == 0) check_interruption();
     const std::int64_t size = std::min(block, count - start);
     const Run* input = inputs.data();
     for (std::size_t i = 0; i < instructions.size(); ++i) {

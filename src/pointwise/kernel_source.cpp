@@ -142,6 +142,10 @@ std::string KernelSource::formula_function() {
           from_bits(step, formatted("i64({}ul)", static_cast<std::uint64_t>(constant_bits(step))));
     } else if (step.name == "cast") {
       value = formatted("convert<{}>(v{})", type_text(step.dtype), step.operands.at(0));
+    } else if (step.name == refuse_nan_name) {
+      value = formatted("v{}", step.operands.at(0));
+      body += formatted("    if ({0} != {0}) {1}->raise(0);\n", value,
+                        parameter("Fault*", tactic_.fault(nan_refusal)));
     } else {
       // A formula may come from a pack, so only a known name reaches the text.
       find_loop(step.name, compute_type(formula.instructions.at(step.operands.back()).dtype));

@@ -9,10 +9,13 @@
 
 #include "pointwise/loops.hpp"
 
+// Outside opweld, whose own `exp` and the like take Scalars.
+namespace {
+#include "pointwise/primitives.cuh"
+}  // namespace
+
 namespace opweld {
 namespace {
-
-#include "pointwise/primitives.cuh"
 
 template <auto Function, class Result, class... Operands, std::size_t... Index>
 void run_loop(Result (*)(Operands...), std::index_sequence<Index...>, void* result,

@@ -1,9 +1,26 @@
+#include <cstring>
+
 #include "core/text.hpp"
 #include "pointwise/loop_table.hpp"
+#include "pointwise/scalar_node.hpp"
 
 namespace opweld {
+namespace {
+
+void copy_numbers(void* result, const void* const* operands, std::int64_t count) {
+  require_numbers(static_cast<const float*>(operands[0]), count);
+  std::memmove(result, operands[0], count * sizeof(float));
+}
+
+}  // namespace
+
+void require_numbers(const float* values, std::int64_t count) {
+  static const auto has_nan = for_this_cpu([]<VectorWidth Width>() { return &any_nan<Width>; });
+  if (has_nan(values, count)) throw Error(nan_refusal);
+}
 
 Loop find_loop(std::string_view name, DType dtype) {
+  if (name == refuse_nan_name && dtype == f32) return copy_numbers;
   const std::string text(name);
   const Loop found = with_type(dtype, [&]<class T>(T) -> Loop {
     if constexpr (std::is_same_v<T, float>) {

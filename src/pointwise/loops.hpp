@@ -18,6 +18,12 @@ Loop find_loop(std::string_view name, DType dtype);
 /// A vectorised conversion between f32 and a narrower type; null if there is none.
 Loop find_cast_loop(DType to, DType from);
 
+/// Throws if any of the values, which are about to be quantised, is NaN.
+void require_numbers(const float* values, std::int64_t count);
+
+template <VectorWidth Width>
+bool any_nan(const float* values, std::int64_t count);
+
 /// The f32 loops, compiled once for each width; null if there is none.
 template <VectorWidth Width>
 Loop find_f32_loop(const char* name);

@@ -48,6 +48,7 @@ class FormulaWriter {
 
   std::string write(const Instruction& step) {
     if (step.name == "input") return converted(inputs_.at(step.integer), step.dtype);
+    if (step.name == refuse_nan_name) return as(step.operands.at(0), step.dtype);
     if (step.name == "cast") {
       return converted({as(step.operands.at(0), step.dtype), step.dtype}, compute_type(step.dtype));
     }

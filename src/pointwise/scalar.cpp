@@ -138,6 +138,8 @@ Scalar rsqrt(const Scalar& x) { return 1 / sqrt(x); }
 Scalar sin(const Scalar& x) { return on_floats("sine", {x}); }
 Scalar cos(const Scalar& x) { return on_floats("cosine", {x}); }
 
+Scalar refuse_nan(const Scalar& x) { return apply(refuse_nan_name, {x}, f32, f32); }
+
 Scalar where(const Scalar& condition, const Scalar& if_true, const Scalar& if_false) {
   DType dtype = promoted_type({if_true, if_false});
   if (is_number(if_true) && is_number(if_false) && !is_number(condition) && dtype == f64) {

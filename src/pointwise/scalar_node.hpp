@@ -33,6 +33,11 @@ DType promoted_type(const std::vector<Scalar>& scalars);
 /// `x` as an operand of an operation on `dtype`. A number is not rounded to a small float.
 Scalar as_operand(const Scalar& x, DType dtype);
 
+/// `x`, an f32 that is about to be quantised. If it is NaN, the run ends in an error.
+Scalar refuse_nan(const Scalar& x);
+inline constexpr const char* refuse_nan_name = "refuse_nan";
+inline constexpr const char* nan_refusal = "it met a NaN, which cannot be quantised to i8";
+
 /// Whether PyTorch would store one type in the other: never a float in an integer, or either in a
 /// bool.
 bool casts_safely(DType from, DType to);

@@ -225,9 +225,16 @@ class CaseChecker {
       setup.mode = mode;
       setup.poison = poison;
       const std::vector<Tensor> found = trial.run(setup);
-      for (std::size_t i = 0; i < found.size(); ++i) {
-        row.error = std::max(row.error, compare(found[i], expected[i],
-                                                definition_->schema().outputs[i].name, poison));
+      try {
+        for (std::size_t i = 0; i < found.size(); ++i) {
+          const std::string& name = definition_->schema().outputs[i].name;
+          row.error = std::max(row.error, compare(found[i], expected[i], name, poison));
+        }
+      } catch (const Error&) {
+        // A stray read brings poison into the result, where it would look like another fault.
+        if (mode == Trial::Mode::plain) trial.check_reads(setup);
+        about("the CPU body", [&] { reference().check_reads({setup.bindings, setup.inputs}); });
+        throw;
       }
       ++row.runs;
     };
@@ -286,7 +293,8 @@ bool may_match(const std::string& name, const std::string& only) {
 }
 
 void check_operator(const Operator& op, const CheckOptions& options, const Store& store,
-                    std::vector<CheckRow>& rows) {
+                    CheckResult& result) {
+  auto& [rows, not_run] = result;
   const Schema& schema = op.definition()->schema();
   const std::string name =
       op.version() == 1 ? op.name() : formatted("{}@{}", op.name(), op.version());
@@ -326,13 +334,15 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
     const auto is_its = [&](const auto& entry) {
       return entry.first.first == tactic.name || entry.first.first.starts_with(tactic.name + "[");
     };
-    if (tactic.device != options.device.kind || !options.only.empty() || schema.is_pointwise ||
-        std::any_of(found.begin(), found.end(), is_its)) {
+    const bool is_for_this = tactic.device.value_or(options.device.kind) == options.device.kind;
+    if ((is_for_this && std::any_of(found.begin(), found.end(), is_its)) ||
+        !may_match(name + "/" + tactic.name, options.only)) {
       continue;
     }
-    warn(formatted(
-        "the tactic {} of {} was not checked: it takes none of the examples on this device",
-        tactic.name, name));
+    const char* reason = is_for_this                ? "it takes none of the examples on this device"
+                         : options.device.is_cuda() ? "it is for the CPU"
+                                                    : "it needs a GPU";
+    not_run.push_back({name, tactic.name, reason});
   }
   for (auto& [key, row] : found) {
     if (row.runs == 0 && row.failure.empty()) {
@@ -345,17 +355,17 @@ void check_operator(const Operator& op, const CheckOptions& options, const Store
 
 }  // namespace
 
-std::vector<CheckRow> check_pack(const Pack& pack, const CheckOptions& options) {
+CheckResult check_pack(const Pack& pack, const CheckOptions& options) {
   const Store store;
-  std::vector<CheckRow> rows;
+  CheckResult result;
   for (const Operator& op : pack.operators()) {
-    about(op.name(), [&] { check_operator(op, options, store, rows); });
+    about(op.name(), [&] { check_operator(op, options, store, result); });
   }
-  if (rows.empty()) {
+  if (result.rows.empty()) {
     fail("{} has no tactic for {}{}", pack.name(), options.device,
          options.only.empty() ? "" : " in a case that starts with " + options.only);
   }
-  return rows;
+  return result;
 }
 
 }  // namespace opweld

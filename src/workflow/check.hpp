@@ -24,7 +24,18 @@ struct CheckRow {
   std::string failed_case;
 };
 
+struct UncheckedTactic {
+  std::string op;
+  std::string tactic;
+  std::string reason;
+};
+
+struct CheckResult {
+  std::vector<CheckRow> rows;
+  std::vector<UncheckedTactic> not_run;
+};
+
 /// A case's name is `operator/tactic/types/example/sample`.
-std::vector<CheckRow> check_pack(const Pack& pack, const CheckOptions& options);
+CheckResult check_pack(const Pack& pack, const CheckOptions& options);
 
 }  // namespace opweld

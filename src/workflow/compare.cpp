@@ -45,10 +45,10 @@ class Tally {
       const Wide error = std::abs(found - expected);
       excess = error - tolerance_.absolute - tolerance_.relative * std::abs(expected);
       result_.max_absolute_error = std::max(result_.max_absolute_error, static_cast<double>(error));
-      error_squares_ += error * error;
-      found_squares_ += found * found;
-      expected_squares_ += expected * expected;
-      products_ += found * expected;
+      add_finite(found, expected);
+    } else if (found != expected) {
+      result_.max_absolute_error = HUGE_VAL;
+      add_finite(std::isfinite(found) ? found : 0, std::isfinite(expected) ? expected : 0);
     }
     result_.mismatches += excess > 0 ? 1 : 0;
     if (excess > worst_excess_ || result_.elements == 0) {
@@ -65,6 +65,9 @@ class Tally {
       result_.relative_l2 = static_cast<double>(std::sqrt(error_squares_ / expected_squares_));
       const Wide lengths = std::sqrt(found_squares_ * expected_squares_);
       result_.cosine = lengths > 0 ? static_cast<double>(products_ / lengths) : 0;
+    } else if (result_.max_absolute_error > 0) {
+      result_.relative_l2 = HUGE_VAL;
+      result_.cosine = 0;
     }
     result_.worst_index = first_index(shape);
     for (std::size_t axis = shape.size(); axis-- > 0 && worst_ > 0; worst_ /= shape[axis]) {
@@ -74,6 +77,13 @@ class Tally {
   }
 
  private:
+  void add_finite(Wide found, Wide expected) {
+    error_squares_ += (found - expected) * (found - expected);
+    found_squares_ += found * found;
+    expected_squares_ += expected * expected;
+    products_ += found * expected;
+  }
+
   Tolerance tolerance_;
   Comparison result_;
   Wide error_squares_ = 0;

@@ -93,6 +93,7 @@ std::map<std::string, Inspection> inspect_wheel(const Zip& zip) {
 std::map<std::string, Inspection> inspect_code(const Path& path) {
   if (std::error_code ignored; is_directory(path, ignored)) return inspect_folder(path);
   if (path.filename() == manifest_name) return inspect_folder(absolute(path).parent_path());
+  if (path.extension() == ".npz") return {};
   const Buffer file = map_file(path);
   if (is_zip(text_of(file)) || path.extension() == ".whl") {
     return about(path, [&] {

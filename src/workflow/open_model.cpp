@@ -1,4 +1,5 @@
 // Opening, exporting and verifying what a path holds.
+#include "core/input_files.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
@@ -9,11 +10,21 @@
 namespace opweld {
 namespace {
 
+bool may_be_hub_id(const Path& model) {
+  const bool is_file_name = model.extension() == ".engine" || model.extension() == ".onnx";
+  return model.is_relative() && std::distance(model.begin(), model.end()) <= 2 && !is_file_name &&
+         !model.native().starts_with('.') && shell_word(model) == model.native();
+}
+
 // Throws unless it is a folder, or a file that may be a model.
 bool is_folder(const Path& model) {
   std::error_code ignored;
-  if (!exists(model, ignored))
-    fail("{} does not exist; give a Hugging Face folder or an engine file", model);
+  if (!exists(model, ignored)) {
+    fail("{} does not exist; give a Hugging Face folder or an engine file{}", model,
+         may_be_hub_id(model)
+             ? formatted(". For a hub id, give the folder that `hf download {}` prints", model)
+             : "");
+  }
   if (is_directory(model, ignored)) return true;
   if (model.extension() == ".safetensors" || is_checkpoint(text_of(map_file(model)))) {
     fail("{} is only weights; give the folder that has its config.json", model);
@@ -36,22 +47,23 @@ GraphFunction with_outputs(const Model& model) {
 }  // namespace
 
 Engine open_engine(const Path& model, const EngineOptions& options) {
+  const InputFiles inputs;
   if (is_folder(model)) {
     const Model folder(model);
-    return open_engine(with_outputs(folder), folder.weights(), options);
+    return open_engine(with_outputs(folder), map_weights(model), options);
   }
   return model.extension() == ".onnx" ? open_onnx_file(model, options, TensorRt::installed)
                                       : open_engine_file(model, options, TensorRt::installed);
 }
 
 std::vector<Path> export_onnx(const Path& model, const Path& file, const EngineOptions& options) {
+  const InputFiles inputs;
   if (is_folder(model)) {
     const Model folder(model);
-    return export_onnx(with_outputs(folder), folder.weights(), file, options);
+    return export_onnx(with_outputs(folder), map_weights(model), file, options);
   }
-  if (std::error_code ignored; equivalent(model, file, ignored))
-    fail("{} is the model too; give another name", file);
-  const EngineFile engine = read_engine_file(model);
+  add_input_files(options);
+  const EngineFile engine = read_engine_file(model, map_file);
   const GraphData graph = about(model, [&] {
     check_file_options(options);
     return graph_in(engine, operators_in(options.packs));
@@ -63,9 +75,9 @@ Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& o
                std::optional<double> tolerance) {
   if (is_folder(model)) {
     const Model folder(model);
-    return verify(with_outputs(folder), folder.weights(), samples, options, tolerance);
+    return verify(with_outputs(folder), map_weights(model), samples, options, tolerance);
   }
-  if (model.extension() != ".onnx" && has_rounded_weights(read_engine_file(model))) {
+  if (model.extension() != ".onnx" && has_rounded_weights(read_engine_file(model, map_file))) {
     fail(
         "{} holds rounded weights, so it has no fp32 to be compared with; verify the model instead",
         model);

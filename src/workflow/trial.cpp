@@ -87,7 +87,7 @@ Trial::Memory Trial::allocate_memory(const Setup& setup) const {
         guard_bytes + (setup.misaligned && i < ports_.size() ? size_of(ports_[i].dtype) : 0);
     const std::int64_t bytes = schedule_.regions[i].bytes.evaluate(memory.bindings);
     const Tensor host = Tensor::empty(u8, {start + bytes + guard_bytes});
-    std::memset(host.data(), setup.poison, host.buffer().bytes);
+    std::memset(host.data(), setup.poison_of(i), host.buffer().bytes);
     if (i < inputs_ && setup.inputs[i].view().size() > 0) {
       copy_elements(view_of(ports_[i], memory.bindings, host.view().as<std::uint8_t>() + start),
                     setup.inputs[i].view());
@@ -102,7 +102,7 @@ Trial::Memory Trial::allocate_memory(const Setup& setup) const {
 
 void Trial::poison(const Memory& memory, const Setup& setup) const {
   for (std::size_t i = inputs_; i < memory.regions.size(); ++i) {
-    code_.gpu->fill(memory.regions[i], setup.poison, memory.size(i), stream_.get());
+    code_.gpu->fill(memory.regions[i], setup.poison_of(i), memory.size(i), stream_.get());
   }
 }
 
@@ -122,7 +122,7 @@ void Trial::check_bounds(const Memory& memory, const Setup& setup) const {
   for (std::size_t i = 0; i < memory.blocks.size(); ++i) {
     const Tensor block = copy_to(memory.blocks[i], Device::cpu(), stream_.get());
     const std::string_view bytes = text_of(block.buffer());
-    const auto poison = static_cast<char>(setup.poison);
+    const auto poison = static_cast<char>(setup.poison_of(i));
     const std::size_t before = bytes.substr(0, memory.starts[i]).find_first_not_of(poison);
     const std::size_t after = bytes.substr(bytes.size() - guard_bytes).find_last_not_of(poison);
     if (before != std::string_view::npos) {
@@ -168,6 +168,28 @@ std::vector<Tensor> Trial::run(const Setup& setup) {
     outputs.push_back(code_.gpu ? copy_to(output, Device::cpu(), stream_.get()) : output);
   }
   return outputs;
+}
+
+void Trial::check_reads(Setup setup) {
+  const auto result_bytes = [&] {
+    std::string bytes;
+    for (const Tensor& output : run(setup)) {
+      bytes += text_of(output.buffer()).substr(0, dense_bytes(output.dtype(), output.shape()));
+    }
+    return bytes;
+  };
+  const std::string usual = result_bytes();
+  // A result that changes by itself tells nothing.
+  if (result_bytes() != usual) return;
+  for (std::size_t i = 0; i < schedule_.regions.size(); ++i) {
+    const bool is_output = i >= inputs_ && i < ports_.size();
+    setup.zeroed = static_cast<int>(i);
+    if (is_output || result_bytes() == usual) continue;
+    if (i < inputs_) fail("it reads outside {}", region_name(i));
+    if (std::ranges::count(schedule_.steps, setup.zeroed, &Step::workspace) > 0) {
+      fail("it reads a part of the workspace that it has not written");
+    }
+  }
 }
 
 double Trial::time(const Setup& setup) {

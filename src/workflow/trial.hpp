@@ -22,6 +22,11 @@ class Trial {
     bool misaligned = false;     ///< Inputs and outputs start one element past a 256-byte boundary.
     unsigned char poison = 0xff;
     Mode mode = Mode::plain;
+    int zeroed = -1;  ///< A region that has zeros in place of the poison.
+
+    unsigned char poison_of(std::size_t region) const {
+      return std::cmp_equal(region, zeroed) ? 0 : poison;
+    }
   };
 
   Trial(const DefinitionPointer& definition, const Request& request, const std::string& tactic,
@@ -33,6 +38,8 @@ class Trial {
 
   /// The outputs, on the host. Throws if it wrote outside its memory or changed an input.
   std::vector<Tensor> run(const Setup& setup);
+  /// Throws if the outputs depend on memory around an input, or on what scratch memory held.
+  void check_reads(Setup setup);
   /// Microseconds for one run.
   double time(const Setup& setup);
 

@@ -1,8 +1,7 @@
 #include <fstream>
-#include <thread>
 
 #include "engine/open.hpp"
-#include "engine/weight_digests.hpp"
+#include "io/contents.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
@@ -133,36 +132,21 @@ void edit_in_place(const Path& path, float value) {
   last_write_time(path, modified);
 }
 
-TEST(WeightFiles, AreHashedOnceUntilTheyAreEditedInPlace) {
+TEST(WeightFiles, ThatChangeDuringABuildLeaveNothingInTheCache) {
   const Path path = scratch_folder() / "w.safetensors";
   write_safetensors(path, {{"w", floats({}, {5})}});
-  const Tensor mapped = read_weights(path).tensors.at("w");
-  const Store store(scratch_folder());
-  const auto digest = [&](const Tensor& tensor) {
-    WeightDigests digests(store);
-    std::string result = digests.of(tensor);
-    digests.remember();
-    return result;
+  // Its tactics are asked for only once the key has been taken.
+  const Pack meddler("meddler", [&](PackBuilder& pack) {
+    pack.op("edit").input("x").output_like("y", "x").cpu("edits", [&](Tactic& t) {
+      edit_in_place(path, 6);
+      t.callback([](const Call&) {});
+    });
+  });
+  const auto define = [&](Graph& g) {
+    g.output("y", g.call(meddler.op("edit"), {g.input("x", f32, {2}) * g.weight("w")}));
   };
-  EXPECT_EQ(digest(mapped), digest(floats({}, {5})));
-  // So soon after a write, the file's times could not show another.
-  EXPECT_TRUE(store.list().empty());
-  std::this_thread::sleep_for(std::chrono::milliseconds(3100));
-  EXPECT_EQ(digest(mapped), digest(floats({}, {5})));
-
-  // A digest that is planted in the entry is believed, so the file is not read.
-  const Store::Entry entry = store.list().at(0);
-  auto known =
-      wire::decode<wire::List<Property>>(text_of(store.find(entry.kind, entry.key).value()));
-  known.items.at(0).value = "planted";
-  store.put(entry.kind, entry.key, [&](const Sink& sink) { sink(wire::encode(known)); });
-  EXPECT_EQ(digest(mapped), "planted");
-
-  WeightDigests during(store);
-  during.of(mapped);
-  edit_in_place(path, 6);
-  EXPECT_REFUSED(during.check_unchanged(), "w.safetensors changed while it was being read");
-  EXPECT_EQ(digest(mapped), digest(floats({}, {6})));
+  EXPECT_REFUSED(open_engine(define, map_weights(path), {"cpu"}),
+                 "the weights changed while the engine was being built");
 }
 
 }  // namespace

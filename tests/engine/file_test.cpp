@@ -16,7 +16,7 @@ Path saved(const Engine& engine) {
 
 // The file as another machine would have written it.
 Path with_recipe(const Path& path, const std::function<void(Recipe&)>& change) {
-  const EngineFile file = read_engine_file(path);
+  const EngineFile file = read_engine_file(path, load_file);
   Recipe recipe = file.recipe;
   change(recipe);
   recipe.key = key_of(recipe);
@@ -218,7 +218,7 @@ TEST_P(SavedEngines, OfEveryFormatOpen) {
     for (const std::string built_on : {"cpu", "h100"}) {
       const Path file = fixture(formatted("engine/format{}-{}.engine", format, built_on));
       const Target target = target_of(GetParam());
-      const Target built = read_engine_file(file).recipe.target;
+      const Target built = read_engine_file(file, load_file).recipe.target;
       const bool suits = target.is_cuda() ? target.identity == built.identity : !built.is_cuda();
       for (const bool rebuild : {!suits, true}) {
         const Engine engine =

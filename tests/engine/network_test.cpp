@@ -28,6 +28,13 @@ struct Copier final : TensorRt {
       ++owner.enqueues;
       const auto gpu = gpu_of(owner.device);
       static constexpr std::array<std::int64_t, 3> found{2, 7, 9};
+      EXPECT_TRUE(!gpu || stream != nullptr);
+      if (owner.bindings.contains("y")) {
+        // It works in place, and changes the first element.
+        EXPECT_EQ(addresses["y"], addresses[owner.source]);
+        static constexpr float changed = 9;
+        return copy_bytes(gpu.get(), addresses["y"], &changed, 4, stream);
+      }
       if (!owner.counts) {
         return copy_bytes(gpu.get(), addresses["y"], addresses[owner.source],
                           4 * volume(shapes[owner.source]), stream);
@@ -43,6 +50,10 @@ struct Copier final : TensorRt {
 
   struct Plan final : Loaded {
     explicit Plan(const Copier& owner) : owner(owner) {}
+    NetworkBinding binding(const std::string& tensor) const override {
+      if (owner.bindings.contains(tensor)) return owner.bindings.at(tensor);
+      return {owner.counts && tensor != "x" ? i64 : f32};
+    }
     std::unique_ptr<Context> context(bool) const override { return std::make_unique<Run>(owner); }
     const Copier& owner;
   };
@@ -69,6 +80,7 @@ struct Copier final : TensorRt {
   std::string source = "x";
   std::vector<NetworkTensor> inputs{{"x", f32, {-1}}};
   bool counts = false;
+  std::map<std::string, NetworkBinding> bindings;  ///< Those that are not as opweld expects.
   mutable std::string onnx;
   mutable std::string asked;
   mutable std::set<std::string> plugins;
@@ -108,6 +120,26 @@ TEST_P(Networks, AGraphGoesThroughOnnxAndKeepsItsOptionalAndConvertedInputs) {
   EXPECT_EQ(to_string(engine.outputs()[0].shape), "[n]");
   EXPECT_THAT(run(engine, {{"x", counting({2})}}), ElementsAre(5, 5));
   EXPECT_THAT(run(engine, {{"x", counting({3})}, {"b", counting({3}, i32)}}), ElementsAre(0, 1, 2));
+}
+
+TEST_P(Networks, RefuseATensorThatTensorRtTakesInAnotherWay) {
+  EXPECT_REFUSED(open([](Graph& g) {
+                   g.output("y", g.input("x", f64, {{"n", 1, 4, 9}}));
+                 }),
+                 "TensorRT takes the input x as f32, not f64");
+  copier.bindings["y"] = {f16};
+  EXPECT_REFUSED(open(copy_x), "TensorRT has y as f16, not f32");
+  copier.bindings["y"] = {.is_linear = false};
+  EXPECT_REFUSED(open(copy_x), "TensorRT has y in a format that is not linear");
+  copier.bindings = {{"x", {.is_on_host = true}}};
+  EXPECT_REFUSED(open(copy_x), "TensorRT has x on the host");
+}
+
+TEST_P(Networks, AnAliasedOutputStartsAsACopyOfItsInput) {
+  copier.bindings["y"] = {.aliased_input = "x"};
+  const Tensor x = put(counting({3}));
+  EXPECT_THAT(run(open(copy_x), {{"x", x}}), ElementsAre(9, 1, 2));
+  EXPECT_THAT(values_of(x), ElementsAre(0, 1, 2));
 }
 
 TEST_P(Networks, AreCachedByTensorRtsVersionAndOptionsToo) {

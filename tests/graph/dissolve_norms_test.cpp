@@ -121,7 +121,7 @@ INSTANTIATE_ON_DEVICES(NormedLinear);
 
 TEST_P(NormedLinear, EveryTacticGivesWhatTheReferenceDoes) {
   if (target_of(GetParam()).architecture != 90) GTEST_SKIP() << "it needs sm_90";
-  for (const CheckRow& row : check_pack(Pack("opweld", {normed_linear()}), {GetParam()}))
+  for (const CheckRow& row : check_pack(Pack("opweld", {normed_linear()}), {GetParam()}).rows)
     EXPECT_EQ(row.failure, "") << row.failed_case;
 }
 

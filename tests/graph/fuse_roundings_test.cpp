@@ -123,7 +123,8 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
 }
 
 TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
-  const auto rows = check_pack(Pack("opweld", {rounded_norm(), rounded_attention()}), {GetParam()});
+  const auto rows =
+      check_pack(Pack("opweld", {rounded_norm(), rounded_attention()}), {GetParam()}).rows;
   EXPECT_FALSE(rows.empty());
   for (const CheckRow& row : rows) EXPECT_EQ(row.failure, "") << row.failed_case;
 }

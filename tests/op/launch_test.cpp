@@ -63,6 +63,15 @@ class Launches : public testing::Test {
   std::optional<Runner> runner_;
 };
 
+TEST_F(Launches, PtxFromBeforeSm90DoesNotOverlapSinceItCannotWait) {
+  schedule(broken_pack().op("overlaps"));
+  run(4);
+  EXPECT_FALSE(gpu->launches.at(0).shape.overlaps_previous);
+  schedule({[](Tactic& t) { kernel(t, "vectors").overlap_previous(); }});
+  run(4);
+  EXPECT_TRUE(gpu->launches.at(1).shape.overlaps_previous);
+}
+
 TEST_F(Launches, ArgumentsAreCheckedAgainstTheCubinBeforeAnyLaunch) {
   EXPECT_REFUSED(
       schedule({[](Tactic& t) { kernel(t, "four").args(t.input("x"), 1, t.output("y")); }}),

@@ -44,8 +44,34 @@ void copy_on_default_stream(const Call& call) {
 
 OPWELD_PACK(broken, pack) {
   add_miscount(copier(pack, "sound"), 0);
+  copier(pack, "overlaps").cuda("sound", [](Tactic& t) {
+    const TensorDesc x = t.input("x");
+    t.kernel("copy").grid(1).block(128).overlap_previous().args(x, t.output("y"), x.size(),
+                                                                x.size());
+  });
   add_miscount(copier(pack, "overrun"), -1);
   add_miscount(copier(pack, "unwritten"), 1);
+  copier(pack, "reads_before")
+      .cpu("faulty",
+           [](Tactic& t) {
+             t.callback([](const Call& call) {
+               copy_on_cpu(call, 0);
+               call.output("y").as<float>()[0] = call.input("x").as<float>()[-1];
+             });
+           })
+      .cuda("faulty", [](Tactic& t) {
+        t.kernel("copy_earlier")
+            .grid(1)
+            .block(128)
+            .args(t.input("x"), t.output("y"), t.input("x").size());
+      });
+  copier(pack, "reads_workspace").cpu("faulty", [](Tactic& t) {
+    t.workspace(sizeof(float));
+    t.callback([](const Call& call) {
+      copy_on_cpu(call, 0);
+      call.output("y").as<float>()[0] = *static_cast<float*>(call.workspace());
+    });
+  });
   copier(pack, "wrong_stream").cuda("faulty", [](Tactic& t) {
     t.callback(copy_on_default_stream);
   });

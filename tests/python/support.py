@@ -46,6 +46,16 @@ def needs_host(name):
     return pytest.mark.skipif(name not in DEMO_HOSTS, reason=reason)
 
 
+def run_graph(function, device="cpu", precision=None, **inputs):
+    """What `function` gives for graph inputs that have these arrays' types and shapes."""
+
+    def define(graph):
+        values = {name: graph.input(name, x.dtype.name, x.shape) for name, x in inputs.items()}
+        graph.output("y", function(**values))
+
+    return opweld.open_engine(define, device=device, precision=precision).run(**inputs)["y"]
+
+
 @contextmanager
 def refused(*texts):
     with pytest.raises(opweld.Error) as caught:

@@ -50,6 +50,26 @@ def test_any_width_and_head_count_match_transformers(
         assert error_of(engine, reference, padded_batch(*shape, 50)) < tolerance
 
 
+ACTIVATIONS = (
+    "gelu_python gelu_10 gelu_accurate quick_gelu relu2 relu6 leaky_relu sigmoid tanh linear"
+)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"output_hidden_states": True},
+        {"output_attentions": True, "attn_implementation": "eager"},
+        *({"hidden_act": name} for name in ACTIVATIONS.split()),
+    ],
+    ids=str,
+)
+def test_harmless_settings_and_other_activations_run(tmp_path, settings):
+    reference = save_small_bert(tmp_path, **settings)
+    engine = opweld.open_engine(tmp_path, device="cpu")
+    assert error_of(engine, reference, padded_batch(2, 9, 50)) < 1e-5
+
+
 def test_tensorflows_names_for_norms_are_read(tmp_path):
     reference = save_small_bert(tmp_path)
 

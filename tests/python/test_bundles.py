@@ -207,3 +207,23 @@ def test_headers_of_one_name_stay_apart_and_all_are_tracked(tmp_path):
     assert "333" in (tmp_path / "out/k.sm_90.ptx").read_text()
     source.write_text(f'#define TOP "a/top.cuh"\n#include TOP\n{kernel}')
     assert "must be named in quotes or brackets" in command(*bundle, status=1)["error"]
+
+
+@pytest.mark.parametrize(
+    ("header", "use"),
+    [
+        ("float", "FLT_MAX"),
+        ("limits", "INT_MAX"),
+        ("assert", "(assert(x), 1)"),
+        ("math", "sqrtf(*x)"),
+        ("stddef", "size_t(1)"),
+        ("stdint", "int32_t(1)"),
+    ],
+)
+def test_a_standard_header_may_be_the_first_include(header, use, tmp_path):
+    for name in (f"c{header}", f"{header}.h"):
+        (tmp_path / "k.cu").write_text(
+            f"#include <{name}>\n__global__ void k(float* x) {{ *x = {use}; }}"
+        )
+        arguments = [tmp_path / "k.cu", "--kernel", "k", "--architectures", "90"]
+        assert len(command("bundle", *arguments, "-o", tmp_path / "k.bundle")["images"]) == 1

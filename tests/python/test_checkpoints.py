@@ -150,12 +150,13 @@ def test_other_archives_and_pickles_are_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "script.pt", "w") as archive:
         archive.writestr("script/data.pkl", "")
         archive.writestr("script/constants.pkl", "")
-    np.savez(tmp_path / "numpy.npz", np.ones(1))
+    with zipfile.ZipFile(tmp_path / "notes.zip", "w") as archive:
+        archive.writestr("notes.txt", "")
     messages = {
         "plain.pt": "a pickle that torch.save did not write",
         "tar.pt": "a tar archive",
         "script.pt": "TorchScript",
-        "numpy.npz": "not a PyTorch checkpoint",
+        "notes.zip": "not a PyTorch checkpoint",
     }
     for name, message in messages.items():
         with refused(message):

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -102,7 +103,7 @@ def test_the_serve_example_answers_each_request_in_order(bert, tmp_path, device)
 def test_a_missing_gpu_is_an_error_and_auto_takes_the_cpu(bert):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     error = command("build", bert[0], "--device", "cuda", status=1, env=hidden)["error"]
-    assert error.startswith("the device cuda is not available: ")
+    assert re.match("the device cuda(:0)? is not available: ", error)
     assert command("build", bert[0], env=hidden)["device"] == "cpu"
     info = command("info", env=hidden)
     assert [device["device"] for device in info["devices"]] == ["cpu"]
@@ -154,7 +155,7 @@ def test_check_prints_a_table_and_a_command_that_replays_each_failure():
     replays = [
         (lines[i - 1], line) for i, line in enumerate(lines) if line.startswith("  opweld check")
     ]
-    assert len(replays) == 5
+    assert len(replays) == 7
     for failure, replay in replays:
         [row] = command(*shlex.split(replay)[1:], status=1)["rows"]
         assert failure.endswith(row["failure"])

@@ -32,6 +32,16 @@ def test_nan_matches_nothing_and_infinity_itself():
     assert (result.mismatches, result.worst_index, result.relative_l2) == (2, (2,), 0.5)
 
 
+@pytest.mark.parametrize("other", [0, 1, math.nan])
+def test_nans_give_no_figure_that_looks_like_a_pass(other):
+    nans, others = np.full(4, math.nan), np.full(4, other, "float64")
+    for result in (opweld.compare(nans, others), opweld.compare(others, nans)):
+        assert (result.max_absolute_error, result.cosine) == (math.inf, 0)
+        assert result.relative_l2 >= 1
+    one_lost = opweld.compare(np.array([1, 1, 1, math.nan]), np.ones(4))
+    assert (one_lost.max_absolute_error, one_lost.relative_l2) == (math.inf, 0.5)
+
+
 def test_integers_are_compared_exactly():
     large = np.array([2**62, 5])
     assert opweld.compare(large + np.array([1, 0]), large, rtol=0.1).mismatches == 1

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton_ops
 import trt_style
-from support import ROOT, command, needs_gpu, needs_nvrtc, refused, relative_error
+from support import ROOT, command, needs_gpu, needs_nvrtc, refused, relative_error, run_graph
 
 import opweld
 import opweld.build
@@ -96,6 +96,9 @@ def test_a_number_that_is_only_used_in_arithmetic_stays_free(kit_file):
         shapes_of(extend, ("f16", [4, 4]), more=1)
     with refused("it runs only on a GPU"):
         extend(np.ones(4, "float32"), more=1)
+    for precision in ("fp32", "fp16"):
+        with refused(extend.name, "it runs only on a GPU"):
+            run_graph(lambda x: extend(x, more=1) + 1, "cpu", precision, x=np.ones(4, "float32"))
 
 
 def test_cases_that_differ_in_extents_are_told_apart(kit_file):

@@ -81,6 +81,29 @@ def test_a_data_dependent_output_is_padded_and_comes_with_its_count(is_wide):
         assert (indices.tolist(), count) == ([[0, 1], [1, 0], [0, 0], [0, 0]], 2)
 
 
+def test_a_result_that_does_not_fit_32_bits_is_an_error(device):
+    def define(graph):
+        x = graph.input("x", "i32", [5])
+        graph.output("sum", opweld.ops.reduce_sum(x))
+
+    engine, builtins = opweld.open_engine(define, device=device), opweld.jax.register(opweld.ops)
+    small, large = jnp.full(5, -2), jnp.full(5, 10**9)
+    for total in (
+        lambda x: engine.run(x=x)["sum"],
+        opweld.ops.reduce_sum,
+        jax.jit(builtins.reduce_sum),
+    ):
+        assert total(small) == -10
+        with pytest.raises(Exception, match=r"does not fit.*jax_enable_x64"):
+            total(large).block_until_ready()
+        with jax.enable_x64():
+            assert int(total(large)) == 5 * 10**9
+    with refused("a float64 that does not fit float32; set jax_enable_x64"):
+        opweld.ops.cast(large + 1, to="f64")
+    with refused("does not fit int32; set jax_enable_x64"):
+        builtins.copy(np.array([5 * 10**9]))
+
+
 @trtp.register("in_jax::rows")
 def rows(x: trtp.TensorDesc) -> tuple[trtp.TensorDesc, trtp.TensorDesc]:
     size = trtp.size_tensor(1, 3)

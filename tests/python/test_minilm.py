@@ -37,7 +37,8 @@ def with_pooling(model, demo):
 
 @pytest.fixture(scope="module")
 def engine(model, demo, device):
-    return opweld.open_engine(with_pooling(model, demo), weights=model.weights, device=device)
+    options = {"device": device, "precision": "fp16" if device == "cuda" else "fp32"}
+    return opweld.open_engine(with_pooling(model, demo), weights=model.weights, **options)
 
 
 @pytest.mark.parametrize(

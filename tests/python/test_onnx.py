@@ -1,5 +1,8 @@
 """Exported graphs, in the ONNX checker and in the real ONNX Runtime."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import graphs
@@ -12,6 +15,7 @@ from runtimes import open_session, run_session
 from support import (
     DEMO_PACK,
     HOSTED_PACK,
+    ROOT,
     command,
     needs_host,
     padded_batch,
@@ -91,8 +95,20 @@ def test_every_example_operator_is_a_node_that_names_its_pack(tmp_path):
     assert (settings["k"], settings["opweld_omitted"]) == (b"1099511627779", [1])
 
 
-def one_node(kind, inputs, **attributes):
-    """A model that says nothing of the node's result, and reads its shape."""
+def test_an_output_is_named_by_its_node_and_a_node_has_every_field_of_its_plugin(tmp_path):
+    def define(graph):
+        x = graph.input("x", "f32", [2])
+        graph.output("bytes", opweld.ops.cast(x, to="u8"))
+        graph.output("y", opweld.load_pack(HOSTED_PACK).Unique(x))
+
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    makers = {node.output[0]: node for node in onnx.load(path).graph.node}
+    assert (makers["bytes"].op_type, makers["y"].op_type) == ("Cast", "Unique")
+    assert "opweld_omitted" in {each.name for each in makers["y"].attribute}
+
+
+def one_node_model(kind, inputs, result=None, **attributes):
+    """It reads the node's first result, and says nothing of it but perhaps its type."""
     domain, name = kind.split("::")
     nodes = [helper.make_node(name, list(inputs), ["y"], domain=domain, **attributes)]
     nodes.append(helper.make_node("Identity", ["y"], ["z"]))
@@ -101,10 +117,14 @@ def one_node(kind, inputs, **attributes):
         "test",
         [helper.make_tensor_value_info(name, *spec) for name, spec in inputs.items() if name],
         [onnx.ValueInfoProto(name="z")],
+        value_info=[] if result is None else [helper.make_tensor_value_info("y", result, None)],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
-    return open_session(model.SerializeToString(), [DEMO_PACK, HOSTED_PACK])
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+
+
+def one_node(kind, inputs, **attributes):
+    return open_session(one_node_model(kind, inputs, **attributes), [DEMO_PACK, HOSTED_PACK])
 
 
 F32, F16, I64 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.INT64
@@ -133,6 +153,41 @@ def test_versions_gaps_and_variadic_inputs_resolve():
     ]
     session = one_node("hosted::last", {"a": (F32, [2]), "b": (F16, ["n"])})
     assert run_session(session, a=x, b=np.ones(3, "float16"))["z"].tolist() == [1, 1, 1]
+
+
+RUN_ON_ONES = f"""
+import sys, numpy, onnxruntime
+options = onnxruntime.SessionOptions()
+options.register_custom_ops_library("{DEMO_PACK}")
+options.register_custom_ops_library("{HOSTED_PACK}")
+session = onnxruntime.InferenceSession(sys.stdin.buffer.read(), options)
+inputs = {{each.name: numpy.ones(each.shape, "float32") for each in session.get_inputs()}}
+print(onnxruntime.__version__[:4], session.run(None, inputs)[0].ravel().tolist())"""
+
+
+@needs_adapter
+@pytest.mark.parametrize(
+    ("kind", "inputs", "result", "expected"),
+    [
+        ("demo::add_scalar", {"x": (F32, [2])}, F32, [2.0, 2.0]),
+        ("demo::non_zero", {"x": (F32, [2])}, I64, None),
+        ("hosted::Unique", {"x": (F32, [2]), "": None, "m": (F32, [1])}, F32, [3.0, 3.0]),
+    ],
+)
+def test_the_oldest_onnx_runtime_takes_fewer_outputs_and_gaps(kind, inputs, result, expected):
+    oldest = ROOT / ".venv/oldest-onnxruntime"
+    if not oldest.exists():
+        pytest.skip("scripts/test installs it, for the Pythons that it has wheels for")
+    ran = subprocess.run(
+        [sys.executable, "-c", RUN_ON_ONES],
+        input=one_node_model(kind, inputs, result),
+        env=os.environ | {"PYTHONPATH": str(oldest)},
+        capture_output=True,
+    )
+    if expected is None:  # It gives every output the type of the input, and must say so, not abort.
+        assert (ran.returncode, b"Type Error" in ran.stderr) == (1, True)
+    else:
+        assert ran.stdout.decode() == f"1.17 {expected}\n", ran.stderr
 
 
 @needs_adapter

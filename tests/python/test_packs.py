@@ -162,6 +162,18 @@ def test_a_pack_follows_its_headers_and_names_what_is_missing(prefix, tmp_path):
     )
 
 
+def test_check_names_each_tactic_that_it_did_not_run():
+    arguments = ["check", DEMO_PACK, "--device", "cpu", "--only", "demo::circ_pad"]
+    not_run = command(*arguments)["not_run"]
+    assert [each["reason"] for each in not_run] == ["it needs a GPU"] * 2
+    *table, summary = subprocess.check_output(
+        [BUILD / "opweld", *arguments], text=True
+    ).splitlines()
+    for each in not_run:
+        assert f"demo::circ_pad/{each['tactic']}" in summary.partition("2 tactics were NOT run")[2]
+        assert any(each["tactic"] in line and "NOT RUN" in line for line in table)
+
+
 def test_a_newer_abi_is_refused_by_name(tmp_path):
     (tmp_path / "new.c").write_text(
         "const void* opweld_pack(void) { static int v[99] = {2, 396}; return v; }"

@@ -88,6 +88,15 @@ def test_tensorrt_rtx_builds_bert(tmp_path, precision):
     assert in_wheel("rtx", tmp_path / "a.onnx") > 0
 
 
+@needs_wheels
+def test_tensorrt_rtx_takes_an_output_of_u8(tmp_path):
+    def define(graph):
+        graph.output("y", opweld.ops.cast(graph.input("x", "f32", [4]) * 255, to="u8"))
+
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    assert in_wheel("rtx", path) > 0
+
+
 def test_without_tensorrt_the_error_says_what_to_install():
     library = command("info")["libraries"]["TensorRT"]
     if library["found"]:

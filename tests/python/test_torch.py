@@ -1,5 +1,6 @@
 """Packs in PyTorch's dispatcher."""
 
+import os
 import subprocess
 import sys
 
@@ -78,6 +79,75 @@ def test_autograd_sees_a_change_in_place():
     demo.inplace_add(x)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.backward()
+
+
+def changed_in_place(x):
+    y = x * 1
+    demo.inplace_add(y)
+    return y
+
+
+def through_an_engine(x):
+    def define(graph):
+        graph.output("y", -graph.input("x", "f32", [2]))
+
+    return opweld.open_engine(define, device=x.device.type).run(x=x)["y"]
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        demo.add_scalar,
+        changed_in_place,
+        torch.compile(lambda x: demo.add_scalar(x), backend="aot_eager", fullgraph=True),
+        opweld.load_pack(DEMO_PACK).add_scalar,
+        opweld.pointwise(lambda x: x * 2),
+        through_an_engine,
+    ],
+)
+def test_a_backward_pass_through_an_operator_raises(apply, device):
+    x = torch.ones(2, device=device, requires_grad=True)
+    for _ in range(2):
+        y = apply(x)
+        with pytest.raises(RuntimeError, match="has no gradient"):
+            (y + x).sum().backward()
+    with torch.no_grad():
+        assert not apply(x).requires_grad
+    (apply(x.detach()) * x).sum().backward()
+    assert_close(x.grad, y.detach())
+
+
+def test_no_other_way_to_differentiate_gives_a_wrong_result():
+    x = torch.ones(2)
+    with pytest.raises(RuntimeError):
+        torch.func.grad(lambda x: (demo.add_scalar(x) + x).sum())(x)
+    with pytest.raises(RuntimeError):
+        torch.func.jvp(lambda x: demo.add_scalar(x) + x, (x,), (x,))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_users_own_gradient_is_used():
+    torch.library.register_autograd("hosted::Unique_v1", lambda context, gradient: 5 * gradient)
+    x = torch.ones(2, requires_grad=True)
+    (hosted.Unique_v1(x) + x).sum().backward()
+    assert x.grad.tolist() == [6, 6]
+
+
+@needs_gpu
+def test_the_first_call_can_be_captured_in_a_cuda_graph(tmp_path):
+    script = f"""
+import opweld, torch
+demo = opweld.torch.register("{DEMO_PACK}")
+x, graph = torch.zeros(1, 8, 8, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    padded, product = demo.circ_pad(x, [1, 2]), opweld.ops.linear(x, x[0])
+x.normal_()
+graph.replay()
+assert torch.equal(padded, torch.nn.functional.pad(x, [1, 2], "circular"))
+assert torch.equal(padded, demo.circ_pad(x, [1, 2]))
+torch.testing.assert_close(product, x @ x[0].T)"""
+    environment = os.environ | {"OPWELD_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 class Model(torch.nn.Module):

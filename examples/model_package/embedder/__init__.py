@@ -15,4 +15,5 @@ def open_engine(
     def embed(graph: opweld.Graph) -> None:
         graph.output("tokens", ops.soft_clip(model.define(graph)["last_hidden_state"], limit=2.0))
 
-    return opweld.open_engine(embed, weights=model.weights, device=device)
+    precision = "fp32" if opweld.find_device(device) == "cpu" else "fp16"
+    return opweld.open_engine(embed, weights=model.weights, device=device, precision=precision)

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from opweld import _core
 from opweld._core import Dim, Error, Operand
+from opweld._gradients import is_differentiated, refuse_gradient
 from opweld._pack import Operator
 
 _KEY = "CompositeExplicitAutograd"
+_BELOW = torch._C._after_ADInplaceOrView_keyset
 
 
 def _apply(name: str, a: Any, b: Any) -> Any:
@@ -60,6 +63,23 @@ class TorchOperator:
         if not torch._C._dispatch_has_kernel_for_dispatch_key(qualified, _KEY):
             self.library.impl(self.name, self._run, _KEY)
         torch.library.register_fake(qualified, self._fake, lib=self.library)
+        # The key below Autograd, which stays free for a formula that the user registers.
+        self.library.impl(self.name, self._below_autograd, "ADInplaceOrView", with_keyset=True)
+        self._redispatch = self.overload(self.name)._handle.redispatch_boxed
+
+    def _below_autograd(self, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """A registered formula has turned gradients off by now. Without one, PyTorch would only
+        warn, and leave this operator out of the backward pass."""
+        results = self._redispatch(keys & _BELOW, *arguments, **keywords)
+        if not torch._C._any_requires_grad(*arguments) and forward_ad._current_level < 0:
+            return results
+        inputs = [value for _, value in self.split(arguments, keywords)[0]]
+        if tracked := [x for x in inputs if isinstance(x, torch.Tensor) and is_differentiated(x)]:
+            changed = [inputs[i] for i in self.core.aliases if i >= 0]
+            new = results if isinstance(results, tuple) else [] if results is None else [results]
+            for result in (*changed, *new):
+                refuse_gradient(self.core.name, result, tracked)
+        return results
 
     def split(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]

@@ -4,9 +4,11 @@
 
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "device/gpu.hpp"
 #include "hosts/hosted.hpp"
 #include "hosts/jax/ffi.hpp"
 #include "op/definition.hpp"
+#include "opweld/device.hpp"
 
 namespace opweld::jax {
 namespace {
@@ -26,6 +28,26 @@ Tensor to_tensor(const ffi::Buffer& buffer, Device device) {
   if (known == std::end(ffi::types)) fail("opweld lacks XLA's element type {}", buffer.dtype);
   return borrow(buffer.data, static_cast<DType>(known - ffi::types),
                 std::span<const std::int64_t>(buffer.dims, buffer.rank), device);
+}
+
+// A body leaves the rest of a data-dependent result unwritten.
+const Tensor& zeroed(const Tensor& tensor, Stream stream) {
+  if (const auto gpu = gpu_of(tensor.device())) {
+    gpu->fill(tensor.data(), 0, tensor.buffer().bytes, stream);
+  } else {
+    std::fill_n(static_cast<char*>(tensor.data()), tensor.buffer().bytes, 0);
+  }
+  return tensor;
+}
+
+// Without jax_enable_x64, JAX has room for 64-bit integers but keeps only their low halves.
+bool fits_32_bits(const Tensor& host) {
+  const auto all_fit = [&]<class Wide, class Narrow>(Wide, Narrow) {
+    return std::ranges::all_of(std::span(host.view().as<Wide>(), host.view().size()),
+                               [](Wide value) { return std::in_range<Narrow>(value); });
+  };
+  return host.dtype() == i64 ? all_fit(std::int64_t{}, std::int32_t{})
+                             : all_fit(std::uint64_t{}, std::uint32_t{});
 }
 
 class Node {
@@ -50,6 +72,7 @@ class Node {
         inputs.emplace_back(to_tensor(*frame.arguments.items[next++], device));
       }
     }
+    std::vector<std::pair<std::size_t, Tensor>> narrowed;
     call_.run(std::move(inputs), device, stream,
               [&](std::size_t index, DType dtype, const Extents& bounds) {
                 const Tensor given = to_tensor(*frame.results.items[index], device);
@@ -57,8 +80,15 @@ class Node {
                   fail("{}: its result {} is {}{}, but JAX has room for {}", hosted_.op.name(),
                        index, dtype, bounds, given);
                 }
-                return Tensor(given.buffer(), dtype, bounds);
+                Tensor result(given.buffer(), dtype, bounds);
+                if (given.dtype() != dtype) narrowed.emplace_back(index, zeroed(result, stream));
+                return result;
               });
+    for (const auto& [index, result] : narrowed) {
+      if (fits_32_bits(copy_to(result, Device::cpu(), stream))) continue;
+      fail("{}: its result {} has a value that does not fit 32 bits; set jax_enable_x64",
+           hosted_.op.name(), hosted_.schema().outputs[index].name);
+    }
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <deque>
 #include <limits>
 
@@ -23,6 +24,13 @@ constexpr std::uint32_t api_version = 17;
 // The same table for the life of the process, once a session has registered the pack.
 std::atomic<const OrtApi*> known_api = nullptr;
 const OrtApi& api() { return *known_api; }
+
+// The runtime's own version, as 17 for 1.17.
+std::atomic<int> runtime_version = 0;
+// Before these, its shape inference crashes on a node with an input named "", and aborts when it is
+// told of an output that the node does not list. It has no way to ask how many a node lists.
+constexpr int first_with_safe_gaps = 24;
+constexpr int first_with_safe_outputs = 28;
 
 // Whether it is success. It is released either way.
 bool succeeded(OrtStatus* status) {
@@ -144,6 +152,14 @@ struct CustomOperator : OrtCustomOp {
                 "; set the node's plugin_version");
   }
 
+  // Whether some version can do without the input at a position.
+  bool may_omit(std::size_t position) const {
+    return std::ranges::any_of(versions, [position](const HostedOperator* hosted) {
+      return position >= hosted->inputs.size() ||
+             hosted->inputs[position] == HostedOperator::Input::optional;
+    });
+  }
+
   std::vector<const HostedOperator*> versions;
   std::vector<HostedOperator::Input> inputs;  ///< What any version has at each position.
   bool is_cuda;
@@ -263,6 +279,7 @@ void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
         info.get(), static_cast<ONNXTensorElementDataType>(onnx_type(outputs[i].dtype))));
     check(api().SetDimensions(info.get(), extents.data(), extents.size()));
     check(api().SetSymbolicDimensions(info.get(), names.data(), names.size()));
+    if (i > 0 && runtime_version < first_with_safe_outputs) return;
     // It fails past the last output that the node has.
     if (!succeeded(api().ShapeInferContext_SetOutputTypeShape(context, i, info.get()))) return;
   }
@@ -296,7 +313,8 @@ CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
   GetInputType =
       GetOutputType = [](Op, std::size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
   GetInputCharacteristic = [](Op op, std::size_t i) {
-    return of(op).inputs[i] == Input::variadic ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_OPTIONAL;
+    if (of(op).inputs[i] == Input::variadic) return INPUT_OUTPUT_VARIADIC;
+    return of(op).may_omit(i) ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
   };
   GetOutputCharacteristic = [](Op, std::size_t) { return INPUT_OUTPUT_VARIADIC; };
   GetInputMemoryType = [](Op op, std::size_t i) {
@@ -313,6 +331,9 @@ CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
     return guarded([&] { static_cast<NodeKernel*>(kernel)->compute(context); });
   };
   KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (may_omit(i) && runtime_version < first_with_safe_gaps) return;
+  }
   InferOutputShapeFn = [](Op op, OrtShapeInferContext* context) noexcept {
     OrtStatus* status = guarded([&] { infer_types(of(op), context); });
     // ONNX Runtime drops it, and then says only that the output has no type.
@@ -320,6 +341,14 @@ CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
       static_cast<void>(std::fprintf(stderr, "opweld: %s\n", api().GetErrorMessage(status)));
     return status;
   };
+}
+
+// From "1.17.3". Asking for a table that it lacks would print an error.
+int minor_version(const OrtApiBase& base) {
+  char* rest = nullptr;
+  const long major = std::strtol(base.GetVersionString(), &rest, 10);
+  return major > 1 ? std::numeric_limits<int>::max()
+                   : static_cast<int>(std::strtol(rest + 1, nullptr, 10));
 }
 
 // It is never released: sessions point to it.
@@ -346,6 +375,7 @@ extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(
   if (found == nullptr)
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "this pack needs ONNX Runtime 1.17 or later");
   known_api = found;
+  runtime_version = minor_version(*base);
   return guarded([&] {
     static OrtCustomOpDomain* const domain = make_domain();
     check(api().AddCustomOpDomain(options, domain));

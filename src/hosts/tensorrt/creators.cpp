@@ -13,6 +13,9 @@ using Severity = trt::ILogger::Severity;
 
 constexpr std::string_view state_field = "opweld_state";
 
+// The headers ask for sizes of i32. NVIDIA's own samples give i64 from this version on.
+constexpr std::int32_t first_with_wide_sizes = 101500;
+
 constexpr std::pair<FieldType, DType> field_types[] = {
     {FieldType::kFLOAT16, f16}, {FieldType::kBF16, bf16},   {FieldType::kFLOAT32, f32},
     {FieldType::kFLOAT64, f64}, {FieldType::kINT8, i8},     {FieldType::kINT16, i16},
@@ -281,8 +284,7 @@ class PluginV3 final : public trt::IPluginV3,
 
 class Creator final : public trt::IPluginCreatorV3One {
  public:
-  Creator(const HostedOperator& hosted, Device::Kind device, Log log)
-      : hosted_(hosted), device_(device), log_(log) {
+  Creator(const HostedOperator& hosted, Host host) : hosted_(hosted), host_(std::move(host)) {
     for (const auto& [name, value] : hosted.attributes) {
       const bool is_bytes = value.kind == Attribute::Kind::bytes;
       fields_.emplace_back(name.c_str(), nullptr,
@@ -299,7 +301,7 @@ class Creator final : public trt::IPluginCreatorV3One {
 
   trt::IPluginV3* createPlugin(const char*, const trt::PluginFieldCollection* fields,
                                trt::TensorRTPhase) noexcept override {
-    return guarded<trt::IPluginV3*>(log_, nullptr, [&] {
+    return guarded<trt::IPluginV3*>(host_.log, nullptr, [&] {
       Attributes given;
       for (std::int32_t i = 0; fields != nullptr && i < fields->nbFields; ++i) {
         const trt::PluginField& field = fields->fields[i];
@@ -307,25 +309,24 @@ class Creator final : public trt::IPluginCreatorV3One {
           given[field.name] = to_attribute(field);
       }
       const auto saved = given.find(state_field);
-      const Plugin plugin = saved != given.end() ? Plugin(hosted_, device_, saved->second.data)
-                                                 : Plugin(hosted_, device_, given);
-      return std::make_unique<PluginV3>(plugin, log_).release();
+      Plugin plugin = saved != given.end() ? Plugin(hosted_, host_.device, saved->second.data)
+                                           : Plugin(hosted_, host_.device, given);
+      if (host_.version() < first_with_wide_sizes) plugin.narrow_sizes();
+      return std::make_unique<PluginV3>(plugin, host_.log).release();
     });
   }
 
  private:
   const HostedOperator& hosted_;
-  Device::Kind device_;
-  Log log_;
+  Host host_;
   std::vector<trt::PluginField> fields_;
   trt::PluginFieldCollection collection_{};
 };
 
 }  // namespace
 
-std::unique_ptr<trt::IPluginCreatorV3One> make_creator(const HostedOperator& hosted,
-                                                       Device::Kind device, Log log) {
-  return std::make_unique<Creator>(hosted, device, log);
+std::unique_ptr<trt::IPluginCreatorV3One> make_creator(const HostedOperator& hosted, Host host) {
+  return std::make_unique<Creator>(hosted, std::move(host));
 }
 
 }  // namespace opweld::tensorrt

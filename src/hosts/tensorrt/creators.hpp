@@ -9,8 +9,14 @@ namespace opweld::tensorrt {
 /// Where plugins report. It must not throw.
 using Log = void (*)(trt::ILogger::Severity, const char*);
 
-/// `hosted` must outlive it and its plugins. They run on `device`, which for TensorRT is CUDA.
-std::unique_ptr<trt::IPluginCreatorV3One> make_creator(const HostedOperator& hosted,
-                                                       Device::Kind device, Log log);
+/// The TensorRT that plugins serve.
+struct Host {
+  Log log;
+  std::function<std::int32_t()> version;  ///< As `getInferLibVersion` gives it.
+  Device::Kind device = Device::Kind::cuda;
+};
+
+/// `hosted` must outlive it and its plugins.
+std::unique_ptr<trt::IPluginCreatorV3One> make_creator(const HostedOperator& hosted, Host host);
 
 }  // namespace opweld::tensorrt

@@ -71,6 +71,7 @@ class ExpressionBuilder final : public trt::IExprBuilder, trt::apiv::VExprBuilde
     };
     const Expression& a = Expression::of(first);
     const Expression& b = Expression::of(second);
+    if (a.is_size || b.is_size) return nullptr;
     return &all_.emplace_back(apply(a.opt, b.opt), apply(a.max, b.max), a.is_fixed && b.is_fixed);
   }
 
@@ -139,9 +140,10 @@ class Builder {
     for (const Tensor& input : layer_.inputs) all.push_back(expressions.given(input.shape(), true));
     all.resize(descs_.size());
     const trt::DimsExprs values = expressions.given(std::span(layer_.shape_input), false);
-    ASSERT_EQ(build().getOutputShapes(all.data(), inputs_, &values, values.nbDims > 0 ? 1 : 0,
-                                      &all[inputs_], outputs_, expressions),
-              0);
+    if (build().getOutputShapes(all.data(), inputs_, &values, values.nbDims > 0 ? 1 : 0,
+                                &all[inputs_], outputs_, expressions) != 0) {
+      fail("the plugin gave no shapes");
+    }
     for (std::size_t i = 0; i < all.size(); ++i) {
       trt::DynamicPluginTensorDesc& desc = descs_[i];
       desc.desc.scale = -1;

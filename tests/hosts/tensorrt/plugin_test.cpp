@@ -53,6 +53,11 @@ trt::IPluginCreatorV3One& built_creator(const HostedOperator& op) {
   fail("the pack has no creator for {}", op.name);
 }
 
+std::unique_ptr<trt::IPluginCreatorV3One> cpu_creator(const HostedOperator& op) {
+  const auto log = [](auto severity, const char* text) { finder.logger.log(severity, text); };
+  return tensorrt::make_creator(op, {log, getInferLibVersion, Device::Kind::cpu});
+}
+
 struct Case {
   std::string name;
   HostedLayer layer;
@@ -124,9 +129,7 @@ INSTANTIATE_ON_DEVICES(TensorRtHost);
 TEST_P(TensorRtHost, EachLayoutAndTacticGivesTheCpuBodysResultInEachOrderOfCalls) {
   for (const Case& each : cases()) {
     SCOPED_TRACE(each.name);
-    const auto on_cpu = tensorrt::make_creator(
-        hosted(each.name), Device::Kind::cpu,
-        [](auto severity, const char* text) { finder.logger.log(severity, text); });
+    const auto on_cpu = cpu_creator(hosted(each.name));
     trt::IPluginCreatorV3One& creator =
         GetParam().is_cuda() ? built_creator(hosted(each.name)) : *on_cpu;
     for (const Order order : {Order::usual, Order::shapes_first, Order::cloned_each_time}) {
@@ -139,6 +142,39 @@ TEST_P(TensorRtHost, EachLayoutAndTacticGivesTheCpuBodysResultInEachOrderOfCalls
       }
     }
   }
+}
+
+TEST_P(TensorRtHost, ASizeHasTheTypeThatTheHostsVersionTakes) {
+  const Case each{"demo::non_zero", {{}, {floats({2, 2}, {0, 5, 7, 1})}}};
+  const auto on_cpu = cpu_creator(hosted(each.name));
+  for (const auto& [version, dtype] : {std::pair(100300, i32), {101500, i64}}) {
+    claimed_version = version;
+    auto& creator = GetParam().is_cuda() ? built_creator(hosted(each.name)) : *on_cpu;
+    const BuiltLayer built = build_layer(creator, each.layer, Order::usual).at(0);
+    const std::vector<Tensor> found =
+        run_layer(*load_layer(creator, built), each.layer, built, GetParam());
+    EXPECT_EQ(found.at(1).dtype(), dtype);
+    expect_as_the_cpu_body(found, each);
+  }
+  claimed_version = NV_TENSORRT_VERSION;
+}
+
+TEST(TensorRtPack, RefusesArithmeticOnASizeByName) {
+  const Pack pack("twice", [](PackBuilder& builder) {
+    builder.op("pairs")
+        .input("x", {f32})
+        .output("y")
+        .output("count")
+        .shapes([](Signature& s) {
+          s.output("y", f32, {2 * s.size_output("count", s.input("x").size(), 1)});
+        })
+        .cpu([](const Call&) {});
+  });
+  const HostedOperator op(pack.op("pairs"));
+  finder.logger.text.clear();
+  EXPECT_REFUSED(build_layer(*cpu_creator(op), {{}, {counting({4})}}, Order::usual), "no shapes");
+  EXPECT_THAT(finder.logger.text,
+              HasSubstr("twice::pairs: its output y needs 2*count, but TensorRT forbids"));
 }
 
 TEST(TensorRtPack, GoesThroughBothPhasesWithOrWithoutAGpu) {

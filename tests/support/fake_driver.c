@@ -1,0 +1,47 @@
+// A stand-in for libcuda.so.1, whose GPUs have no memory pools. The environment describes it:
+//
+//   FAKE_VERSION  its CUDA version, as 13000
+//   FAKE_GPUS     each GPU's architecture, as "70 90"; its memory is the host's, and nothing runs
+//   REAL_DRIVER   or else a real driver, to which every other call goes
+//
+// Whoever compiles it appends `CALL(name)` for each function that opweld imports.
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { not_supported = 801, major_attribute = 75, minor_attribute = 76, pools_attribute = 115 };
+
+typedef long Word;
+#define WORDS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, \
+              Word k, Word l, Word m, Word n
+#define IS(prefix) (strncmp(name, prefix, strlen(prefix)) == 0)
+
+static int fake(const char* name, Word a, Word b, Word c) {
+  int gpus[2] = {0};
+  const int count = sscanf(getenv("FAKE_GPUS"), "%d %d", &gpus[0], &gpus[1]);
+  if (IS("cuInit")) return count > 0 ? 0 : 100;
+  if (IS("cuDriverGetVersion")) *(int*)a = atoi(getenv("FAKE_VERSION"));
+  if (IS("cuDeviceGetCount")) *(int*)a = count;
+  if (IS("cuDeviceGetName")) strcpy((char*)a, "A fake");
+  if (strcmp(name, "cuDeviceGet") == 0) *(int*)a = (int)b;
+  if (IS("cuDeviceGetAttribute")) {
+    const int gpu = gpus[(int)c];
+    *(int*)a = (int)b == major_attribute ? gpu / 10 : (int)b == minor_attribute ? gpu % 10 : 1 << 16;
+  }
+  if (IS("cuMemAlloc_")) *(void**)a = aligned_alloc(256, (b + 255) / 256 * 256);
+  if (IS("cuMemFree_")) free((void*)a);
+  return 0;
+}
+
+static int call(const char* name, WORDS) {
+  if (IS("cuMemAllocAsync")) return not_supported;
+  if (IS("cuDeviceGetAttribute") && (int)b == pools_attribute) return *(int*)a = 0;
+  const char* real = getenv("REAL_DRIVER");
+  if (real == NULL) return fake(name, a, b, c);
+  int (*function)(WORDS) = (int (*)(WORDS))dlsym(dlopen(real, RTLD_NOW), name);
+  return function(a, b, c, d, e, f, g, h, i, j, k, l, m, n);
+}
+
+#define CALL(name) \
+  int name(WORDS) { return call(#name, a, b, c, d, e, f, g, h, i, j, k, l, m, n); }

@@ -38,7 +38,10 @@ int main(int count, char** arguments) try {
     return 2;
   }
   EngineOptions options;
-  if (find_device("auto").is_cuda()) options.precision = Precision::fp16;
+  // An engine file has its own precision.
+  if (std::filesystem::is_directory(arguments[1]) && find_device("auto").is_cuda()) {
+    options.precision = Precision::fp16;
+  }
   options.inputs = {{"input_ids", i64, Extents{1, -1}}};
   options.outputs = {{"last_hidden_state", f32, Extents{1, -1, -1}}};
   const Engine engine = open_engine(arguments[1], options);

@@ -21,6 +21,8 @@ from torch.nn import functional
 import opweld
 from opweld import ops
 
+FASTEST = {"cpu": "fp32", "cuda": "fp16"}
+
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize("heads", [2, 8], ids=["tensor_cores", "any_size"])
@@ -134,7 +136,7 @@ def test_padding_is_skipped_only_where_a_mask_tells_it(tmp_path):
 
 def test_a_vit_has_no_convolution_and_no_addition_in_its_layers(tmp_path, device):
     save_random(tmp_path, transformers.ViTModel, image_size=16, patch_size=8, **SMALL_ENCODER)
-    steps = opweld.open_engine(tmp_path, device=device).steps()
+    steps = opweld.open_engine(tmp_path, device=device, precision=FASTEST[device]).steps()
     assert "conv2d)" not in steps
     assert sum(line.startswith("encoder.layer.0") for line in steps.splitlines()) == 7
 
@@ -229,7 +231,8 @@ def test_an_engine_whose_norms_are_dissolved_is_right_at_every_size_on_cuda(
 @needs_hopper
 def test_norms_dissolve_among_rows_that_are_counted_on_cuda(tmp_path):
     reference = save_small_bert(tmp_path, hidden_size=64, intermediate_size=128)
-    engine = opweld.open_engine(tmp_path, skip_padding=True, shapes={"input_ids": [(3, 20)] * 3})
+    shapes = {"input_ids": [(3, 20)] * 3}
+    engine = opweld.open_engine(tmp_path, precision="fp16", skip_padding=True, shapes=shapes)
     assert "normed_linear" in engine.steps()
     inputs = padded_batch(3, 20, 50)
     seen = inputs["attention_mask"].bool()
@@ -251,6 +254,7 @@ def test_the_arena_is_near_the_most_that_is_live(tmp_path, device, kind, setting
         getattr(transformers, kind),
         **settings | ({"intermediate_size": 128} if kind != "ResNetModel" else {}),
     )
-    command("build", tmp_path, "--device", device, "-o", tmp_path / "a.engine")
+    options = ["--device", device, "--precision", FASTEST[device]]
+    command("build", tmp_path, *options, "-o", tmp_path / "a.engine")
     report = command("inspect", tmp_path / "a.engine")
     assert report["live_bytes"] <= report["arena_bytes"] <= 1.2 * report["live_bytes"]

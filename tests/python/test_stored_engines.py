@@ -1,6 +1,7 @@
-"""Engine files of a small BERT, as each format first wrote them. They are never written again."""
+"""Engine files as each format first wrote them. They are never written again."""
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from support import ROOT, needs_gpu, needs_hopper, relative_error
 
@@ -43,3 +44,12 @@ def test_one_for_an_h100_runs_its_own_kernels_on_cuda():
             raise
         pytest.skip("it is another kind of GPU")
     assert error_of(engine) < 5e-3
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_one_with_every_built_in_and_a_formula_gives_what_it_gave(device, rebuild):
+    expected = load_file(DATA / "builtins.safetensors")
+    inputs = {name: expected.pop(name) for name in ("x", "image", "ids", "q")}
+    options = {"device": device, "rebuild": True} if rebuild else {}
+    engine = opweld.open_engine(DATA / "format1-builtins-cpu.engine", **options)
+    torch.testing.assert_close(engine.run(**inputs), expected, atol=1e-5, rtol=1e-5)

@@ -1,6 +1,6 @@
 # Most of the time that a file takes to compile goes to the headers and templates that it shares
-# with its neighbours. So each folder's files are compiled as one, and names that are private to a
-# file must still be unique in its folder.
+# with its neighbours. So each top folder's files are compiled as one, and names that are private
+# to a file must still be unique in that folder.
 
 # opweld_compile_by_folder(<target> [APART <file>...])
 function(opweld_compile_by_folder target)
@@ -10,7 +10,7 @@ function(opweld_compile_by_folder target)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source)
     cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE relative)
-    cmake_path(GET relative PARENT_PATH folder)
+    string(REGEX MATCH "^[^/]*" folder "${relative}")
     if(NOT relative IN_LIST arg_APART AND NOT relative MATCHES "^\\.\\.")
       string(MAKE_C_IDENTIFIER "in_${folder}" group)
       set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})

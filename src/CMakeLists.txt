@@ -6,7 +6,7 @@ add_library(opweld_private INTERFACE)
 target_include_directories(opweld_private INTERFACE . "${PROJECT_SOURCE_DIR}/include" "${generated}")
 target_link_libraries(opweld_private INTERFACE opweld_headers)
 
-file(GLOB kernel_files CONFIGURE_DEPENDS */*.cu */*.cuh)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS *.cu *.cuh)
 set(embedded "")
 foreach(file IN LISTS kernel_files)
   cmake_path(GET file FILENAME name)
@@ -22,8 +22,16 @@ add_custom_command(OUTPUT "${generated}/version.cpp" DEPENDS ${everything} VERBA
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DVERSION=${PROJECT_VERSION}"
     "-DOUTPUT=${generated}/version.cpp" -P "${PROJECT_SOURCE_DIR}/cmake/Version.cmake")
 
-set(tool_files "(bundle/(inspect|produce|sha256)|workflow/(freeze|inspect_path|pack_kernels))\\.cpp$")
-set(cuda_files "/(driver|gpu|nvrtc|cublas)\\.cpp$")
+# Of two folders that implement the same headers, one is built.
+set(cuda without_cuda)
+if(OPWELD_CUDA)
+  set(cuda cuda)
+endif()
+set(tensorrt tensorrt/without_library)
+if(opweld_has_tensorrt)
+  set(tensorrt tensorrt/library)
+endif()
+
 set(vector_widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   list(APPEND vector_widths avx2 avx512)
@@ -31,23 +39,16 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(avx512_options -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
 endif()
 
-# A library of the .cpp files in some folders. A .simd.cpp file is compiled for each vector width.
-function(opweld_library target)
+function(opweld_sources_in result)
   list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
   file(GLOB files CONFIGURE_DEPENDS ${patterns})
-  set(simd_files ${files})
-  list(FILTER simd_files INCLUDE REGEX "\\.simd\\.cpp$")
-  list(FILTER files EXCLUDE REGEX "\\.simd\\.cpp$|${tool_files}")
-  if(OPWELD_CUDA)
-    list(FILTER files EXCLUDE REGEX "/without_cuda\\.cpp$")
-  else()
-    list(FILTER files EXCLUDE REGEX "${cuda_files}")
-  endif()
-  if(opweld_has_tensorrt)
-    list(FILTER files EXCLUDE REGEX "/without_tensorrt\\.cpp$")
-  else()
-    list(FILTER files EXCLUDE REGEX "/tensorrt_[a-z]+\\.cpp$")
-  endif()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# A library of some folders. `simd_folder` is compiled once for each vector width.
+function(opweld_library target simd_folder)
+  opweld_sources_in(files ${ARGN})
+  opweld_sources_in(simd_files ${simd_folder})
   add_library(${target} STATIC ${files})
   add_dependencies(${target} opweld_embedded)
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -65,11 +66,16 @@ function(opweld_library target)
   endforeach()
 endfunction()
 
-opweld_library(opweld_runtime core device bundle op pointwise script hosts hosts/jax hosts/torch)
+opweld_library(opweld_runtime codegen/cpu/simd
+  core core/dim core/files device device/${cuda} bundle operator schedule codegen codegen/cpu
+  codegen/cuda frozen hosts hosts/jax hosts/torch)
 target_sources(opweld_runtime PRIVATE "${generated}/version.cpp")
 target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-opweld_library(opweld io ops graph engine models workflow)
+opweld_library(opweld builtins/simd
+  io kernels kernels/sm90 vendor vendor/${cuda} builtins builtins/attention builtins/conv
+  builtins/gemm builtins/index builtins/norm builtins/quantize builtins/reduce graph passes onnx
+  onnx/export ${tensorrt} engine engine/file engine/network engine/plan models tools)
 target_link_libraries(opweld PUBLIC opweld_runtime)
 if(opweld_has_tensorrt)
   target_sources(opweld PRIVATE hosts/tensorrt/creators.cpp)
@@ -86,18 +92,17 @@ foreach(archive IN ITEMS "${OPWELD_MINIZIP}" "${OPWELD_ZLIB}")
   target_link_options(opweld INTERFACE "LINKER:--exclude-libs,${name}")
 endforeach()
 
-set(tool_sources ${everything})
-list(FILTER tool_sources INCLUDE REGEX "${tool_files}")
+opweld_sources_in(tool_sources bundle/producer tools/packs)
 add_library(opweld_tools STATIC ${tool_sources})
 target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL::Crypto)
 
-file(GLOB command_files CONFIGURE_DEPENDS cli/*.cpp)
+opweld_sources_in(command_files cli)
 add_executable(opweld_cli ${command_files})
 target_link_libraries(opweld_cli PRIVATE opweld_tools)
 
 # Only a pack may link the files that refer to its declarations.
 opweld_compile_by_folder(opweld_runtime APART
-  op/pack_export.cpp hosts/own_pack.cpp hosts/torch/entry.cpp script/own_frozen.cpp)
+  operator/pack_export.cpp hosts/own_pack.cpp hosts/torch/entry.cpp frozen/own_frozen.cpp)
 foreach(target IN ITEMS opweld opweld_tools opweld_cli)
   opweld_compile_by_folder(${target})
 endforeach()

@@ -1,5 +1,5 @@
 #include "bindings.hpp"
-#include "core/dim_lowering.hpp"
+#include "core/dim/dim_lowering.hpp"
 
 namespace opweld::python {
 namespace {

@@ -1,6 +1,6 @@
 #include "bindings.hpp"
-#include "op/definition.hpp"
-#include "pointwise/scalar_node.hpp"
+#include "codegen/scalar_node.hpp"
+#include "operator/definition.hpp"
 
 namespace opweld::python {
 namespace {

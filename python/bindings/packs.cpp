@@ -1,5 +1,5 @@
 #include "bindings.hpp"
-#include "op/definition.hpp"
+#include "operator/definition.hpp"
 #include "opweld/builtins.hpp"
 #include "opweld/device.hpp"
 

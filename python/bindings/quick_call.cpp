@@ -6,7 +6,7 @@
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "dlpack.hpp"
-#include "op/definition.hpp"
+#include "operator/definition.hpp"
 
 namespace opweld::python {
 namespace {

@@ -3,13 +3,13 @@
 
 #include "bindings.hpp"
 #include "bundle/cubin.hpp"
+#include "codegen/scalar_node.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "device/gpu.hpp"
-#include "op/builders.hpp"
-#include "op/formats.hpp"
-#include "pointwise/scalar_node.hpp"
-#include "workflow/freeze.hpp"
+#include "operator/builders.hpp"
+#include "operator/formats.hpp"
+#include "tools/packs/freeze.hpp"
 
 namespace opweld::python {
 namespace {

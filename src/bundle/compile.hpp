@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bundle/kernel.hpp"
-#include "core/store.hpp"
+#include "core/files/store.hpp"
 #include "device/nvrtc.hpp"
 
 namespace opweld {

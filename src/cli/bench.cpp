@@ -3,10 +3,10 @@
 #include <random>
 
 #include "cli/model_options.hpp"
-#include "core/new_file.hpp"
+#include "core/files/new_file.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/profile.hpp"
-#include "op/shape_class.hpp"
+#include "schedule/shape_class.hpp"
 
 namespace opweld::cli {
 namespace {

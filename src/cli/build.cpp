@@ -1,5 +1,5 @@
 #include "cli/model_options.hpp"
-#include "core/store.hpp"
+#include "core/files/store.hpp"
 
 namespace opweld::cli {
 namespace {

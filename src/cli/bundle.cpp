@@ -1,8 +1,8 @@
 #include "cli/command.hpp"
-#include "core/input_files.hpp"
-#include "core/new_file.hpp"
-#include "op/definition.hpp"
-#include "workflow/pack_kernels.hpp"
+#include "core/files/input_files.hpp"
+#include "core/files/new_file.hpp"
+#include "operator/definition.hpp"
+#include "tools/packs/pack_kernels.hpp"
 
 namespace opweld::cli {
 namespace {

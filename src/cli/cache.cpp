@@ -4,7 +4,7 @@
 #include <ctime>
 
 #include "cli/model_options.hpp"
-#include "engine/engine_file.hpp"
+#include "engine/file/engine_file.hpp"
 
 namespace opweld::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "workflow/check.hpp"
+#include "tools/check.hpp"
 
 #include "cli/command.hpp"
 #include "device/target.hpp"

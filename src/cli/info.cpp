@@ -1,12 +1,14 @@
 #include "cli/command.hpp"
-#include "core/store.hpp"
+#include "core/files/store.hpp"
 #include "core/version.hpp"
 #include "device/cpu.hpp"
 #include "device/gpu.hpp"
 #include "device/library.hpp"
 #include "device/nvrtc.hpp"
-#include "engine/tensorrt.hpp"
-#include "ops/convolution.hpp"
+#include "tensorrt/tensorrt.hpp"
+#include "vendor/cublas.hpp"
+#include "vendor/cudnn.hpp"
+#include "vendor/onednn.hpp"
 
 namespace opweld::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/model_options.hpp"
 #include "device/nvrtc.hpp"
 #include "engine/loaded_engine.hpp"
-#include "workflow/inspect_path.hpp"
+#include "tools/packs/inspect_path.hpp"
 
 namespace opweld::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "cli/command.hpp"
-#include "core/input_files.hpp"
+#include "core/files/input_files.hpp"
 #include "core/version.hpp"
 
 namespace opweld::cli {

@@ -1,5 +1,5 @@
 // Pointers, and the views that one Tensor gives of another's memory.
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 
 namespace opweld {
 

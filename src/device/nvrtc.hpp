@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 
 namespace opweld {
 

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <mutex>
 
-#include "core/input_files.hpp"
-#include "core/new_file.hpp"
+#include "core/files/input_files.hpp"
+#include "core/files/new_file.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 

@@ -9,9 +9,9 @@
 #include "core/text.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
-#include "op/prepared_call.hpp"
-#include "op/shape_class.hpp"
 #include "opweld/device.hpp"
+#include "schedule/prepared_call.hpp"
+#include "schedule/shape_class.hpp"
 
 namespace opweld {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/input_files.hpp"
+#include "core/files/input_files.hpp"
 #include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "graph/graph_data.hpp"

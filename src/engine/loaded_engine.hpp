@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "engine/engine_file.hpp"
-#include "op/runner.hpp"
+#include "engine/file/engine_file.hpp"
+#include "schedule/runner.hpp"
 
 namespace opweld {
 

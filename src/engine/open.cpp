@@ -2,13 +2,13 @@
 #include "engine/open.hpp"
 
 #include "core/digest.hpp"
-#include "core/input_files.hpp"
+#include "core/files/input_files.hpp"
 #include "core/text.hpp"
-#include "engine/samples.hpp"
-#include "graph/layers.hpp"
-#include "graph/onnx_export.hpp"
-#include "graph/passes.hpp"
+#include "engine/plan/samples.hpp"
+#include "onnx/export/export.hpp"
 #include "opweld/device.hpp"
+#include "passes/layers.hpp"
+#include "passes/passes.hpp"
 
 namespace opweld {
 namespace {

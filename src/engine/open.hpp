@@ -1,7 +1,7 @@
 // The ways to an engine: from a graph, from what TensorRT reads, and from an engine file.
 #pragma once
 
-#include "engine/engine_cache.hpp"
+#include "engine/file/engine_cache.hpp"
 
 namespace opweld {
 

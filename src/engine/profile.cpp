@@ -7,7 +7,7 @@
 #include "core/text.hpp"
 #include "engine/execution.hpp"
 #include "engine/loaded_engine.hpp"
-#include "op/tuner.hpp"
+#include "schedule/tuner.hpp"
 
 namespace opweld {
 namespace {

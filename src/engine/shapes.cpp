@@ -1,6 +1,6 @@
 #include "engine/shapes.hpp"
 
-#include "core/dim_node.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/convert.hpp"
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "op/definition.hpp"
+#include "operator/definition.hpp"
 #include "opweld/graph.hpp"
 
 namespace opweld {

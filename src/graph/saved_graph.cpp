@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/file.hpp"
+#include "builtins/attention/tokens.hpp"
+#include "codegen/fused.hpp"
+#include "core/files/file.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "op/plumbing.hpp"
-#include "ops/tokens.hpp"
-#include "pointwise/fused.hpp"
+#include "schedule/reformat.hpp"
 
 namespace opweld {
 namespace {

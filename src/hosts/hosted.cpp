@@ -4,7 +4,7 @@
 #include "core/memory.hpp"
 #include "core/text.hpp"
 #include "device/gpu.hpp"
-#include "op/direct_caller.hpp"
+#include "schedule/direct_caller.hpp"
 
 namespace opweld {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "op/cases.hpp"
+#include "schedule/cases.hpp"
 
 namespace opweld {
 namespace {

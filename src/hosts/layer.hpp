@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hosts/plugin.hpp"
-#include "op/definition.hpp"
+#include "operator/definition.hpp"
 
 namespace opweld {
 

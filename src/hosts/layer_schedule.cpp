@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/digest.hpp"
-#include "core/dim_node.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "op/scheduler.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace opweld {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hosts/layer.hpp"
-#include "op/schedule.hpp"
+#include "schedule/schedule.hpp"
 
 namespace opweld {
 

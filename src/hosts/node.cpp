@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "op/schema.hpp"
+#include "operator/schema.hpp"
 
 namespace opweld {
 namespace {

@@ -2,9 +2,9 @@
 #include <dlfcn.h>
 
 #include "core/digest.hpp"
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 #include "hosts/hosted.hpp"
-#include "op/abi.hpp"
+#include "operator/abi.hpp"
 
 namespace opweld {
 namespace {

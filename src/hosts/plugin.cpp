@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "core/digest.hpp"
-#include "core/dim_node.hpp"
+#include "core/dim/dim_node.hpp"
+#include "core/files/store.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
-#include "core/store.hpp"
 #include "hosts/layer_schedule.hpp"
-#include "op/runner.hpp"
+#include "schedule/runner.hpp"
 
 namespace opweld {
 namespace {

@@ -5,7 +5,7 @@
 // Its inputs here are only the tensors. The numbers of shape inputs come with `output_shapes`.
 #pragma once
 
-#include "core/dim_lowering.hpp"
+#include "core/dim/dim_lowering.hpp"
 #include "hosts/hosted.hpp"
 
 namespace opweld {

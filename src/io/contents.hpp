@@ -1,7 +1,7 @@
 // What the file formats share.
 #pragma once
 
-#include "core/new_file.hpp"
+#include "core/files/new_file.hpp"
 #include "opweld/weights.hpp"
 
 namespace opweld {

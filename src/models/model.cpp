@@ -1,6 +1,6 @@
 #include <mutex>
 
-#include "core/input_files.hpp"
+#include "core/files/input_files.hpp"
 #include "core/text.hpp"
 #include "io/contents.hpp"
 #include "models/families.hpp"

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "bundle/elf.hpp"
-#include "bundle/inspect.hpp"
+#include "bundle/producer/inspect.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {

@@ -1,7 +1,7 @@
 #include <random>
 #include <unordered_set>
 
-#include "core/dim_node.hpp"
+#include "core/dim/dim_node.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {

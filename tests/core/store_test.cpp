@@ -1,4 +1,4 @@
-#include "core/store.hpp"
+#include "core/files/store.hpp"
 
 #include "core/digest.hpp"
 #include "support/support.hpp"

@@ -2,7 +2,7 @@
 // it.
 #include "core/memory.hpp"
 #include "engine/open.hpp"
-#include "graph/onnx_model.hpp"
+#include "onnx/model.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {

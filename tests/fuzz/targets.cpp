@@ -1,12 +1,12 @@
 #include "fuzz/targets.hpp"
 
-#include "bundle/inspect.hpp"
+#include "bundle/producer/inspect.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
-#include "graph/onnx_model.hpp"
 #include "io/contents.hpp"
-#include "op/formats.hpp"
+#include "onnx/model.hpp"
+#include "operator/formats.hpp"
 
 namespace opweld::test {
 namespace {

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -13,27 +14,26 @@ PUBLIC_HEADERS = {
     "core": "dim dtype error small_float tensor view",
     "io": "weights",
     "device": "device",
-    "op": "attribute call declaration pack pack_abi signature tactic",
-    "pointwise": "pointwise",
-    "ops": "builtins",
+    "operator": "attribute call declaration pack pack_abi signature tactic",
+    "codegen": "pointwise",
+    "builtins": "builtins",
     "graph": "graph",
     "engine": "engine",
     "models": "model",
-    "workflow": "compare opweld verify",
+    "tools": "compare opweld verify",
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def layer_of(path):
-    folder, name = path.parts[-2], path.name.split(".")[0]
-    if path.parts[-3] == "hosts":
-        return "hosts"
+    """Of a header's name as it is included, or of a file's path from `src` or `include`."""
+    folder = path.parts[0]
     if folder == "embedded":
-        [source] = (ROOT / "src").glob(f"*/{path.stem}")
-        return source.parent.name
+        [source] = (ROOT / "src").rglob(path.stem)
+        return layer_of(source.relative_to(ROOT / "src"))
     if folder != "opweld":
         return folder
-    [layer] = (layer for layer, names in PUBLIC_HEADERS.items() if name in names.split())
+    [layer] = (layer for layer, names in PUBLIC_HEADERS.items() if path.stem in names.split())
     return layer
 
 
@@ -42,13 +42,18 @@ def includes(path, pattern='"(.+?)"'):
 
 
 def test_a_layer_includes_only_those_before_it():
-    files = [*ROOT.glob("src/**/*.[ch]pp"), *ROOT.glob("include/opweld/*")]
-    assert {layer_of(file) for file in files} == set(LAYERS)
+    layers = {
+        file: layer_of(file.relative_to(root))
+        for root in (ROOT / "src", ROOT / "include")
+        for file in root.rglob("*")
+        if file.suffix in (".cpp", ".hpp", ".h")
+    }
+    assert set(layers.values()) == set(LAYERS)
     upward = [
         (file.name, name)
-        for file in files
+        for file, layer in layers.items()
         for name in includes(file)
-        if LAYERS.index(layer_of(ROOT / name)) > LAYERS.index(layer_of(file))
+        if LAYERS.index(layer_of(Path(name))) > LAYERS.index(layer)
     ]
     assert upward == []
 

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "core/new_file.hpp"
+#include "core/files/new_file.hpp"
 #include "core/text.hpp"
 #include "opweld/declaration.hpp"
 #include "opweld/opweld.hpp"

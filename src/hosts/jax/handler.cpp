@@ -7,7 +7,7 @@
 #include "device/gpu.hpp"
 #include "hosts/hosted.hpp"
 #include "hosts/jax/ffi.hpp"
-#include "op/definition.hpp"
+#include "operator/definition.hpp"
 #include "opweld/device.hpp"
 
 namespace opweld::jax {

@@ -5,7 +5,7 @@
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "hosts/torch/schema.hpp"
-#include "op/direct_caller.hpp"
+#include "schedule/direct_caller.hpp"
 
 namespace opweld::torch {
 namespace {

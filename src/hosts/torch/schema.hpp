@@ -1,7 +1,7 @@
 // An operator as PyTorch's dispatcher knows it.
 #pragma once
 
-#include "op/schema.hpp"
+#include "operator/schema.hpp"
 
 namespace opweld::torch {
 

@@ -3,8 +3,8 @@
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
-#include "op/plumbing.hpp"
-#include "op/runner.hpp"
+#include "schedule/reformat.hpp"
+#include "schedule/runner.hpp"
 
 namespace opweld::test {
 namespace {

@@ -1,0 +1,124 @@
+#include "builtins/arrangement.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/scalar_node.hpp"
+#include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
+#include "core/interruption.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+#include "operator/builders.hpp"
+
+namespace opweld {
+
+// A kernel reads the low 32 bits of a size, whichever type it has.
+RowCount::RowCount(const Tactic& t, const Dim& rows)
+    : exact(rows),
+      most(symbol_name(rows).empty() || t.upper_bound(rows).max() >= std::int64_t{1} << 31U
+               ? rows
+               : t.upper_bound(rows)),
+      counted(t.on_device(is_counted() ? rows : 0)) {}
+
+Argument nan_fault(Tactic& t, DType result) {
+  return result == i8 ? t.fault(nan_refusal) : t.on_device(0);
+}
+
+std::int64_t typical_value(const Tactic& t, const Dim& dim) {
+  const std::vector<Typical>& known = t.state().request.typical;
+  return substitute(dim,
+                    [&](const Dim& symbol) {
+                      const auto found =
+                          std::ranges::find(known, symbol_name(symbol), &Typical::symbol);
+                      return Dim(found != known.end()
+                                     ? found->value
+                                     : std::clamp<std::int64_t>(4096, symbol.min(), symbol.max()));
+                    })
+      .value();
+}
+
+Order row_major(std::size_t rank) {
+  Order order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Order with_innermost(std::size_t rank, std::size_t axis) {
+  Order order = row_major(rank);
+  std::erase(order, axis);
+  order.push_back(static_cast<int>(axis));
+  return order;
+}
+
+Shape in_order(const Shape& values, const Order& order) {
+  Shape result;
+  for (const int axis : order) result.push_back(values.at(axis));
+  return result;
+}
+
+DType index_type(const Dim& count) { return count.max() < std::int64_t{1} << 31U ? u32 : u64; }
+
+Order follow_order(Tactic& t, std::string_view x) {
+  const Shape& strides = t.accept(x, Strides::any).strides();
+  const bool repeats =
+      std::ranges::any_of(strides, [](const Dim& stride) { return identical(stride, 0); });
+  Order order = repeats ? row_major(strides.size()) : axis_order(strides);
+  t.arrange("y", order);
+  return order;
+}
+
+bool follow_channels(Tactic& t) {
+  const TensorDesc x = t.accept("x", Strides::any);
+  const bool is_last = identical(x.stride(1), 1) && !identical(x.stride(3), 1);
+  t.arrange("y", is_last ? channels_last : row_major(4));
+  return is_last;
+}
+
+std::int64_t channel_lanes(Tactic& t) {
+  const TensorDesc x = t.input("x");
+  const std::int64_t lanes = 16 / size_of(x.dtype());
+  t.guard(follow_channels(t) && x.dim(1) % lanes == 0 && x.aligned(16) &&
+          t.output("y").aligned(16));
+  for (const int axis : {0, 2, 3}) t.guard(x.stride(axis) % lanes == 0);
+  return lanes;
+}
+
+void launch_on_pixels(Tactic& t, const Kernel& kernel, std::int64_t lanes,
+                      const std::vector<Argument>& more) {
+  const TensorDesc x = t.input("x");
+  const TensorDesc y = t.output("y");
+  std::vector<Argument> arguments{x, y, y.size(), x.shape(), x.strides(), y.shape()};
+  arguments.insert(arguments.end(), more.begin(), more.end());
+  kernel.grid(cdiv(y.size(), 256 * lanes)).block(256).overlap_previous().arg_list(arguments);
+}
+
+Axes pair_attribute(const Arguments& arguments, const char* name, std::int64_t least) {
+  Axes pair = arguments.attr<Axes>(name);
+  if (pair.size() == 1) pair.push_back(pair[0]);
+  if (pair.size() != 2 || std::ranges::min(pair) < least || std::ranges::max(pair) > 1 << 20) {
+    fail("{} must be one or two numbers from {} to 2^20, but is {}", name, least,
+         arguments.attr(name));
+  }
+  return pair;
+}
+
+void for_each_row(const Call& call, const Extents& shape,
+                  const std::function<void(const Extents&)>& body) {
+  Extents rows = shape;
+  const std::int64_t width = shape.empty() ? 1 : std::exchange(rows[shape.size() - 1], 1);
+  call.parallel_for(volume(rows), 1 + 4096 / (1 + width),
+                    [&](std::int64_t begin, std::int64_t end) {
+                      if (begin == end) return;
+                      Extents index = rows;
+                      for (std::int64_t axis = std::ssize(rows) - 1, rest = begin; axis >= 0;
+                           rest /= rows[axis--])
+                        index[axis] = rest % rows[axis];
+                      for (std::int64_t row = begin; row < end; ++row, advance(index, rows)) {
+                        check_interruption();
+                        body(index);
+                      }
+                    });
+}
+
+}  // namespace opweld

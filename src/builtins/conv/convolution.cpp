@@ -1,0 +1,152 @@
+#include "builtins/conv/convolution.hpp"
+
+#include "builtins/builtins.hpp"
+#include "builtins/gemm/hopper_gemm.hpp"
+#include "core/text.hpp"
+#include "embedded/convolution.cu.hpp"
+
+namespace opweld {
+namespace {
+
+void conv_shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const TensorDesc weight = s.input("weight");
+  const Convolution c(s);
+  activation_index(s);
+  s.require(x.rank() == 4 && weight.rank() == 4 && weight.dtype() == x.dtype(),
+            "x and weight must have 4 axes and one type");
+  const Dim inputs = c.is_transposed ? weight.dim(0) : weight.dim(1) * c.groups;
+  s.require(inputs == x.dim(1) && weight.dim(0) % c.groups == 0 && weight.size() > 0,
+            c.is_transposed ? "weight must be [in, out / groups, height, width] for x"
+                            : "weight must be [out, in / groups, height, width] for x");
+  Shape shape{x.dim(0), c.is_transposed ? weight.dim(1) * c.groups : weight.dim(0)};
+  for (const int i : {0, 1}) {
+    const Dim span = (weight.dim(2 + i) - 1) * c.dilation[i] + 1 - 2 * c.padding[i];
+    shape.push_back(c.is_transposed ? (x.dim(2 + i) - 1) * c.stride[i] + span + c.output_padding[i]
+                                    : (x.dim(2 + i) - span) / c.stride[i] + 1);
+    s.require(shape.back() > 0 && x.dim(2 + i) > 0, "x is too small for weight");
+  }
+  if (const TensorDesc bias = s.input("bias"))
+    s.require(bias.shape() == Shape{shape[1]} && bias.dtype() == x.dtype(),
+              "bias does not fit weight");
+  if (const TensorDesc residual = s.input("residual")) {
+    s.require(residual.shape() == shape && residual.dtype() == x.dtype(),
+              formatted("residual must be {}{}", x.dtype(), shape));
+  }
+  s.output("y", x.dtype(), shape);
+}
+
+void conv_by_cudnn(Tactic& t) {
+  arrange_channels_last(t);
+  t.guard(activation_index(t) <= 0);
+  convolve_with_cudnn(t, Convolution(t), activation_index(t) == 0);
+}
+
+void conv_on_cuda(Tactic& t) {
+  const Convolution c(t);
+  const TensorDesc x = t.input("x");
+  const TensorDesc weight = t.input("weight");
+  const TensorDesc y = t.output("y");
+  t.last_resort();
+  arrange_channels_last(t);
+  t.kernel("convolve", x.dtype(), c.is_transposed, activation_index(t))
+      .source(with_device_parts(embedded::convolution_cu))
+      .grid(cdiv(y.size(), 256))
+      .block(256)
+      .args(x, weight, t.input("bias"), t.input("residual"), y, y.size(), x.shape(), x.strides(),
+            weight.shape(), weight.strides(), y.shape(),
+            Shape{c.stride[0], c.stride[1], c.padding[0], c.padding[1], c.dilation[0],
+                  c.dilation[1], c.groups});
+}
+
+std::string conv_in_onnx(OnnxForm& f) {
+  const Convolution c(f);
+  Attributes attributes{{"strides", c.stride},
+                        {"dilations", c.dilation},
+                        {"group", c.groups},
+                        {"pads", {c.padding[0], c.padding[1], c.padding[0], c.padding[1]}}};
+  if (c.is_transposed) attributes["output_padding"] = c.output_padding;
+  std::vector inputs{f.tensor("x"), f.tensor("weight")};
+  if (f.input("bias")) inputs.push_back(f.tensor("bias"));
+  const std::string y = f.node(c.is_transposed ? "ConvTranspose" : "Conv", inputs, attributes);
+  return activated_in_onnx(f, f.input("residual") ? f.node("Add", {y, f.tensor("residual")}) : y,
+                           f.output().dtype);
+}
+
+}  // namespace
+
+Convolution::Convolution(const Arguments& arguments)
+    : ConvolutionGeometry{pair_attribute(arguments, "stride", 1),
+                          pair_attribute(arguments, "padding", 0),
+                          pair_attribute(arguments, "dilation", 1),
+                          pair_attribute(arguments, "output_padding", 0),
+                          arguments.attr<int>("groups"),
+                          arguments.attr<bool>("transposed")} {
+  if (groups < 1) fail("groups must be 1 or more, but is {}", groups);
+  for (const int i : {0, 1}) {
+    if (output_padding[i] >= (is_transposed ? stride[i] : 1))
+      fail("output_padding needs transposed, and must be less than the stride");
+  }
+}
+
+void arrange_channels_last(Tactic& t, const Order& weight) {
+  t.arrange("x", channels_last);
+  t.arrange("weight", weight);
+  if (t.input("residual")) t.arrange("residual", channels_last);
+  t.arrange("y", channels_last);
+}
+
+void declare_convolution(PackBuilder& pack) {
+  const Dim batch = some("batch", 2);
+  const Dim height = some("height", 12, 5);
+  const auto x = [&](int channels) { return ExampleInput{"x", {batch, channels, height, 9}}; };
+  const auto weight = [](const Shape& shape) { return ExampleInput{"weight", shape, -0.3, 0.3}; };
+  const Declaration op = with_onnx(conv_in_onnx, pack.op("conv2d"));
+  op.doc(
+        "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
+        "conv_transpose2d.")
+      .input("x", model_floats())
+      .input("weight", model_floats())
+      .optional_input("bias", model_floats())
+      .optional_input("residual", model_floats())
+      .attr<Axes>("stride", {1})
+      .attr<Axes>("padding", {0})
+      .attr<Axes>("dilation", {1})
+      .attr<int>("groups", 1)
+      .attr<bool>("transposed", false)
+      .attr<Axes>("output_padding", {0})
+      .attr<std::string>("activation", "none")
+      .attr<bool>("tf32", false)
+      .output("y")
+      .shapes(conv_shapes)
+      .cpu("reference", convolve_plainly)
+      .cpu("onednn", convolve_by_gemms)
+      .cpu("windows", convolve_windows)
+      .cpu("winograd", convolve_by_winograd)
+      .cpu("depthwise", convolve_depthwise)
+      .cuda("cudnn", conv_by_cudnn)
+      .cuda("elements", conv_on_cuda);
+  add_hopper_tactics(op, [](Tactic& t) {
+    arrange_channels_last(t);
+    return HopperGemm{t.input("residual"), {}, 1, Convolution(t)};
+  });
+  op.example({x(8), weight({16, 8, 3, 2}), {"bias", {16}}},
+             {{"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {1, 2}}})
+      .example({{"x", {1, 8, some("many", 137, 135), 63}}, weight({192, 8, 1, 1})})
+      .example(
+          {x(40), weight({88, 40, 3, 3}), {"bias", {88}}, {"residual", {batch, 88, height, 9}}},
+          {{"padding", Axes{1}}, {"activation", "relu"}})
+      .example({{"x", {2, 3, some("side", 45, 3), 23}}, weight({5, 3, 3, 3})},
+               {{"padding", {0, 2}}, {"activation", "gelu"}})
+      .example({x(3), weight({5, 3, 1, 1}), {"bias", {5}}})
+      .example({x(4), weight({6, 2, 3, 2})},
+               {{"groups", 2}, {"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {0, 2}}})
+      .example({x(8), weight({8, 1, 3, 3}), {"bias", {8}}}, {{"groups", 8}, {"activation", "relu"}})
+      .example({x(8), weight({8, 3, 3, 4}), {"bias", {3}}}, {{"transposed", true},
+                                                             {"stride", Axes{2}},
+                                                             {"padding", Axes{1}},
+                                                             {"output_padding", {1, 0}},
+                                                             {"activation", "relu"}});
+}
+
+}  // namespace opweld

@@ -1,0 +1,147 @@
+#include "builtins/gemm/gemm.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "builtins/arrangement.hpp"
+#include "builtins/gemm/hopper_gemm.hpp"
+#include "core/integer.hpp"
+#include "core/interruption.hpp"
+#include "device/cpu.hpp"
+#include "embedded/gemm.cu.hpp"
+
+namespace opweld {
+
+void multiply_plainly(const Gemm& gemm, const Floats& a, const Floats& b, const Floats& c) {
+  const std::int64_t column_step = gemm.b_is_transposed ? b.stride : 1;
+  const std::int64_t depth_step = gemm.b_is_transposed ? 1 : b.stride;
+  for (std::int64_t row = 0; row < gemm.rows; ++row) {
+    check_interruption();
+    for (std::int64_t column = 0; column < gemm.columns; ++column) {
+      double sum = 0;
+      for (std::int64_t k = 0; k < gemm.depth; ++k)
+        sum += double{a.data[row * a.stride + k]} * b.data[column * column_step + k * depth_step];
+      float& result = c.data[row * c.stride + column];
+      result = static_cast<float>(gemm.alpha * sum + (gemm.beta != 0 ? gemm.beta * result : 0));
+    }
+  }
+}
+
+void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
+                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit) {
+  constexpr std::int64_t max_tile_rows = 512;
+  const std::int64_t threads = ceil_divide(thread_count(), batch);
+  // oneDNN packs both operands for every tile, so tiles are few and near to square.
+  const std::int64_t wanted = rows < 2 * columns && rows <= max_tile_rows
+                                  ? 1
+                                  : round_up(ceil_divide(rows, max_tile_rows), threads);
+  const std::int64_t tile_rows = ceil_divide(rows, wanted);
+  const std::int64_t tile_columns =
+      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), column_unit);
+  const std::int64_t row_tiles = ceil_divide(rows, tile_rows);
+  const std::int64_t column_tiles = ceil_divide(columns, tile_columns);
+  call.parallel_for(batch * row_tiles * column_tiles, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      check_interruption();
+      const std::int64_t row = tile / column_tiles % row_tiles * tile_rows;
+      const std::int64_t column = tile % column_tiles * tile_columns;
+      compute({tile / column_tiles / row_tiles, row, std::min(tile_rows, rows - row), column,
+               std::min(tile_columns, columns - column)});
+    }
+  });
+}
+
+Floats start_tile(const Call& call, const Tile& tile, std::int64_t width) {
+  thread_local std::array<std::vector<float>, 3> scratch;
+  const std::int64_t start = tile.row * width + tile.column;
+  const Floats y(call.output("y"), start, tile.rows, tile.columns, width, scratch[0]);
+  const float* bias = call.count("bias") > 0
+                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
+                          : nullptr;
+  const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    float* row = y.data + i * y.stride;
+    bias != nullptr ? std::copy_n(bias, tile.columns, row) : std::fill_n(row, tile.columns, 0);
+    if (residual == nullptr) continue;
+    std::transform(row, row + tile.columns,
+                   read_floats(*residual, start + i * width, tile.columns, scratch[2]), row,
+                   std::plus<>());
+  }
+  return y;
+}
+
+void TiledGemm::launch(Tactic& t) const {
+  const TensorDesc y = t.output("y");
+  const Argument null = t.on_device(0);
+  const RowCount count(t, rows);
+  const Shape sizes{count.most,      y.dim(-1),    depth,           a.row_stride,
+                    a.column_stride, b.row_stride, b.column_stride, scale ? scale->rank() : 0};
+  t.last_resort();
+  t.kernel("gemm_in_tiles", dtype, bias && *bias ? bias->dtype() : y.dtype(), y.dtype(), activation,
+           batch.size())
+      .source(with_device_parts(embedded::gemm_cu))
+      .grid(volume(batch) * cdiv(count.most, 16) * cdiv(y.dim(-1), 16))
+      .block(16, 16)
+      .args(a.data, b.data, scale ? *scale : null, bias ? *bias : null, residual ? *residual : null,
+            y, output_factor, count.counted, sizes, batch, a.batch_strides, b.batch_strides);
+}
+
+Shape linear_shape(Signature& s, DType result) {
+  const TensorDesc x = s.input("x");
+  const TensorDesc weight = s.input("weight");
+  activation_index(s);
+  s.require(weight.rank() == 2 && x.rank() > 0, "weight must be [out, in], and x [..., in]");
+  s.require(weight.dim(1) == x.dim(-1) && x.dim(-1) > 0, "weight does not fit x");
+  s.require(weight.dtype() == x.dtype(), "weight must have the type of x");
+  if (const TensorDesc bias = s.input("bias")) {
+    s.require(
+        bias.shape() == Shape{weight.dim(0)} && (bias.dtype() == result || size_of(result) == 1),
+        "bias does not fit weight");
+  }
+  Shape shape = x.shape();
+  shape.back() = weight.dim(0);
+  return shape;
+}
+
+Shape shape_with_residual(Signature& s) {
+  const DType dtype = s.input("x").dtype();
+  Shape shape = linear_shape(s, dtype);
+  if (const TensorDesc residual = s.input("residual")) {
+    s.require(residual.shape() == shape && residual.dtype() == dtype,
+              "residual must have the type and shape of the result of x and weight");
+  }
+  return shape;
+}
+
+GpuGemm describe_linear(const Call& call) {
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  return {{x},
+          {weight, true},
+          call.output("y"),
+          x.size() / x.dim(-1),
+          weight.dim(0),
+          weight.dim(1),
+          1,
+          call.count("bias") > 0 ? &call.input("bias") : nullptr};
+}
+
+void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuGemm(const Call&)> describe) {
+  t.guard(!suits_hopper(t) || !RowCount(t, volume(leading(t.input("x").shape(), 1))).is_counted());
+  multiply_with_cublas(t, activation_index(t), tf32, std::move(describe));
+}
+
+TiledGemm tiled_linear(const Tactic& t) {
+  const TensorDesc x = t.input("x");
+  const Dim depth = x.dim(-1);
+  return {x.dtype(),
+          {x, {}, depth, 1},
+          {t.input("weight"), {}, 1, depth},
+          {},
+          volume(leading(x.shape(), 1)),
+          depth,
+          activation_index(t),
+          t.input("bias")};
+}
+
+}  // namespace opweld

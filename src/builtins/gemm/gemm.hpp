@@ -1,0 +1,74 @@
+// What the operators that multiply matrices share.
+#pragma once
+
+#include "builtins/activations.hpp"
+#include "vendor/cublas.hpp"
+#include "vendor/onednn.hpp"
+
+namespace opweld {
+
+/// The extents of all axes but the last `count`.
+inline Shape leading(const Shape& values, int count) {
+  return {values.begin(), values.end() - count};
+}
+
+/// Sums of more than this many GEMMs of int8 could overflow 32 bits.
+constexpr std::int64_t max_integer_depth = 1 << 16;
+
+using Multiply = void (*)(const Gemm&, const Floats&, const Floats&, const Floats&);
+
+/// What `multiply` does, with no library and with sums in f64.
+void multiply_plainly(const Gemm& gemm, const Floats& a, const Floats& b, const Floats& c);
+
+/// A part of a result.
+struct Tile {
+  std::int64_t matrix;
+  std::int64_t row;
+  std::int64_t rows;
+  std::int64_t column;
+  std::int64_t columns;
+};
+
+/// Shares out a batch of results among the host's threads.
+void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
+                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit = 48);
+
+/// Fills a tile of y, whose rows have `width` elements, with the call's bias and residual.
+Floats start_tile(const Call& call, const Tile& tile, std::int64_t width);
+
+/// A tensor as a batch of matrices.
+struct Matrices {
+  Argument data;
+  Shape batch_strides;
+  Dim row_stride;
+  Dim column_stride;
+};
+
+/// y = activation(scale * a @ b + bias + residual) * output_factor, by the plain kernel that takes
+/// any strides.
+struct TiledGemm {
+  DType dtype;
+  Matrices a;
+  Matrices b;
+  Shape batch;
+  Dim rows;
+  Dim depth;
+  int activation = -1;
+  std::optional<TensorDesc> bias;
+  std::optional<TensorDesc> scale;
+  std::optional<TensorDesc> residual;
+  double output_factor = 1;
+
+  void launch(Tactic& t) const;
+};
+
+/// For `linear` and `quantized_linear`, whose inputs start with x, weight and bias.
+Shape linear_shape(Signature& s, DType result);
+/// The same for a result of x's type, to which the input `residual` is added.
+Shape shape_with_residual(Signature& s);
+GpuGemm describe_linear(const Call& call);
+/// Gives it to cuBLASLt, unless that would wait for a count of rows that another tactic need not.
+void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuGemm(const Call&)> describe);
+TiledGemm tiled_linear(const Tactic& t);
+
+}  // namespace opweld

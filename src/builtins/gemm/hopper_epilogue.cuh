@@ -1,0 +1,236 @@
+// What hopper_gemm.cu does with a thread's sums before and after the MMAs.
+//
+// A kernel of a few microseconds runs each instruction once, from a cold cache and with no other
+// warp to hide it. So all that can be is decided as it is compiled.
+
+// The sums that a thread is to store: a run in each of some spans of some rows.
+template <class T, class Number>
+struct Share {
+  Number runs[T::own_spans][T::own_rows][T::run];
+};
+
+// For a narrow result, either GELU is x times a fast sigmoid of an odd polynomial.
+template <class Result, int Activation>
+float activated_for(float x) {
+  if (sizeof(Result) == 4 || Activation < 1) return activated<Activation>(x);
+  const float square = fminf(x * x, 50);
+  float inner = x * (Activation == 1 ? 0.797508f + square * (0.0370056f - 0.000351519f * square)
+                                     : 0.79788456f + 0.0356774f * square);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(inner));
+  return 0.5f * x * inner + 0.5f * x;
+}
+
+template <int Run, class Result>
+void write_run(Result* to, const float (&values)[Run]) {
+  Vector<Result, Run> result;
+#pragma unroll
+  for (int i = 0; i < Run; i += 2) {
+    if constexpr (sizeof(Result) == 4) {
+      result[i] = values[i], result[i + 1] = values[i + 1];
+    } else {
+      const u32 pair = pack_pair<Result>(values[i], values[i + 1]);
+      memcpy(&result[i], &pair, 2 * sizeof(Result));
+    }
+  }
+  store(to, result);
+}
+
+// What a norm makes of a row with `Spans` pairs of moments, which its four lanes read in parts.
+template <int Spans>
+struct Spread {
+  Vector<float, 4> parts[Spans / 8 + 1];
+  float mean = 0, scale = 1, deviation = 1;
+
+  void fetch(const float* moments, int row) {
+    const int own = threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; 8 * i < Spans; ++i) {
+      parts[i] = 8 * i + own < Spans ? load<4>(moments + (i64(row) * Spans + own) * 2 + 16 * i)
+                                     : Vector<float, 4>{};
+    }
+  }
+
+  void join() {
+    if constexpr (Spans > 0) {
+      float means = 0, squares = 0;
+#pragma unroll
+      for (int i = 0; 8 * i < Spans; ++i)
+        means += parts[i][0] + parts[i][2], squares += parts[i][1] + parts[i][3];
+      mean = lane_sum<4>(means) * (1.f / Spans);
+      const float square = lane_sum<4>(squares) * (1.f / Spans);
+      // A variance below this is lost in the rounding.
+      const float variance = fmaxf(square - mean * mean, fabsf(square) * 0x1p-23f);
+      scale = rsqrtf(variance), deviation = variance * scale;
+    }
+  }
+};
+
+// Which operands there are, and whether the last tile of a row lacks some columns. Sums of 16-bit
+// operands have 0 for `Scales`. The others are scaled by one number (1), or by one for each column
+// (2). The rest is as in normed_linear.hpp, and a norm that is not there has no spans.
+template <int Activation, int Scales, bool Biased, bool Adds, bool Ragged, int XSpans,
+          int ResidualSpans, bool Measures, bool KeepsY>
+struct Parts {
+  static constexpr int activation = Activation, scales = Scales;
+  static constexpr int x_spans = XSpans, residual_spans = ResidualSpans;
+  static constexpr bool biased = Biased, adds = Adds, ragged = Ragged;
+  static constexpr bool measures = Measures, keeps_y = KeepsY;
+};
+
+template <class Addend, class Result>
+struct Operands {
+  const Addend *bias, *residual;
+  const float* scale;
+  Result* y;
+  float output_factor;
+  const float* x_moments;
+  const Addend* x_drift;
+  const float* residual_moments;
+  const Addend *residual_drift, *norm_weight;
+  Addend* weighted;
+  float* moments;
+  float epsilon, sum_factor, squares_factor;
+};
+
+// For one tile. Its steps are apart so that the MMAs can hide the loads and the arithmetic.
+template <class T, class P, class Addend, class Result>
+struct Epilogue {
+  using Floats = Share<T, float>;
+  using Run = Vector<Addend, T::run>;
+  static constexpr int own_rows = T::own_rows, spans = T::own_spans;
+
+  const Operands<Addend, Result>& given;
+  int rows, columns;
+  int row, column;  // The thread's first.
+  Spread<P::x_spans> x_spreads[own_rows];
+  Spread<P::residual_spans> residual_spreads[own_rows];
+  Run shifts[spans], x_drifts[spans], residual_drifts[spans], norm_weights[spans];
+  Run added[spans][own_rows];
+
+  static void prefetch_columns(const Operands<Addend, Result>& given, int first, int columns) {
+    const int own = first + 8 * threadIdx.x;
+    if (8 * threadIdx.x >= T::columns || own >= columns) return;
+    if (P::biased) prefetch(given.bias + own);
+    if (P::x_spans > 0) prefetch(given.x_drift + own);
+    if (P::residual_spans > 0) prefetch(given.residual_drift + own);
+    if (P::measures) prefetch(given.norm_weight + own);
+  }
+
+  int row_at(int k) const { return row + k / 2 * 64 + k % 2 * 8; }
+  bool has(int span) const { return !P::ragged || column + span * T::own_step < columns; }
+
+  template <class Element>
+  Vector<Element, T::run> read(bool is_given, const Element* line, int span) const {
+    return is_given && has(span) ? load<T::run>(line + column + span * T::own_step)
+                                 : Vector<Element, T::run>{};
+  }
+
+  // A row past the last reads that one.
+  void fetch() {
+#pragma unroll
+    for (int k = 0; k < own_rows; ++k) {
+      const int r = min(row_at(k), rows - 1);
+      x_spreads[k].fetch(given.x_moments, r);
+      residual_spreads[k].fetch(given.residual_moments, r);
+#pragma unroll
+      for (int span = 0; span < spans; ++span)
+        added[span][k] = read(P::adds, given.residual + i64(r) * columns, span);
+    }
+#pragma unroll
+    for (int span = 0; span < spans; ++span) {
+      shifts[span] = read(P::biased, given.bias, span);
+      x_drifts[span] = read(P::x_spans > 0, given.x_drift, span);
+      residual_drifts[span] = read(P::residual_spans > 0, given.residual_drift, span);
+    }
+  }
+
+  void fetch_norm_weights() {
+#pragma unroll
+    for (int span = 0; span < spans; ++span)
+      norm_weights[span] = read(P::measures, given.norm_weight, span);
+  }
+
+  // What goes with the sums. A norm of x scales them all, so it is divided by that scale.
+  Floats addends() {
+    Floats result;
+#pragma unroll
+    for (int k = 0; k < own_rows; ++k) x_spreads[k].join(), residual_spreads[k].join();
+#pragma unroll
+    for (int piece = 0; piece < spans * own_rows; ++piece) {
+      const int span = piece / own_rows, k = piece % own_rows;
+#pragma unroll
+      for (int i = 0; i < T::run; ++i) {
+        float value = P::biased ? shifts[span][i] : 0.f, addend = added[span][k][i];
+        if (P::residual_spans > 0) addend -= residual_spreads[k].mean * residual_drifts[span][i];
+        if (P::adds) value += addend * residual_spreads[k].scale;
+        if (P::x_spans > 0)
+          value = value * x_spreads[k].deviation - x_spreads[k].mean * x_drifts[span][i];
+        result.runs[span][k][i] = value;
+      }
+    }
+    return result;
+  }
+
+  template <class Number>
+  Floats scaled(const Share<T, Number>& sums) const {
+    Floats result;
+    const float only = *given.scale;
+#pragma unroll
+    for (int piece = 0; piece < spans * own_rows; ++piece) {
+      const int span = piece / own_rows, k = piece % own_rows;
+      const auto shift = read(P::biased, given.bias, span);
+      const auto scales = read(P::scales == 2, given.scale, span);
+#pragma unroll
+      for (int i = 0; i < T::run; ++i)
+        result.runs[span][k][i] =
+            sums.runs[span][k][i] * (P::scales == 2 ? scales[i] : only) + shift[i];
+    }
+    return result;
+  }
+
+  // The runs of four lanes make a span. Even lanes get its first moment, and odd ones its second.
+  float moment(const float (&values)[T::run]) const {
+    static_assert(T::run == 8);
+    const bool is_odd = threadIdx.x % 2 == 1;
+    float sum = values[0], squares = values[0] * values[0];
+#pragma unroll
+    for (int i = 1; i < T::run; ++i) sum += values[i], squares += values[i] * values[i];
+    float own = (is_odd ? squares : sum) + __shfl_xor_sync(~0u, is_odd ? sum : squares, 1);
+    own += __shfl_xor_sync(~0u, own, 2);
+    return is_odd ? own * given.squares_factor + given.epsilon : own * given.sum_factor;
+  }
+
+  void finish(const Floats& sums) const {
+#pragma unroll
+    for (int k = 0; k < own_rows; ++k) {
+      float values[spans][T::run], moments[spans];
+#pragma unroll
+      for (int span = 0; span < spans; ++span) {
+#pragma unroll
+        for (int i = 0; i < T::run; ++i) {
+          const float value = sums.runs[span][k][i] * x_spreads[k].scale;
+          values[span][i] = activated_for<Result, P::activation>(value) *
+                            (sizeof(Result) == 1 ? given.output_factor : 1);
+        }
+        if constexpr (P::measures) moments[span] = moment(values[span]);
+      }
+      if (row_at(k) < rows) store_row(k, values, moments);
+    }
+  }
+
+  void store_row(int k, float (&values)[spans][T::run], const float* moments) const {
+    const i64 line = i64(row_at(k)) * columns + column;
+#pragma unroll
+    for (int span = 0; span < spans; ++span) {
+      if (!has(span)) continue;
+      if (P::keeps_y) write_run(given.y + line + span * T::own_step, values[span]);
+      if (!P::measures) continue;
+#pragma unroll
+      for (int i = 0; i < T::run; ++i) values[span][i] *= norm_weights[span][i];
+      write_run(given.weighted + line + span * T::own_step, values[span]);
+      // Two lanes store the same moment.
+      (given.moments + (u64(line) / 32 * 2 + threadIdx.x % 2))[span * T::own_step / 16] =
+          moments[span];
+    }
+  }
+};

@@ -1,0 +1,159 @@
+#include <cmath>
+
+#include "builtins/arrangement.hpp"
+#include "builtins/builtins.hpp"
+#include "builtins/row_math.hpp"
+#include "core/text.hpp"
+#include "embedded/pool.cu.hpp"
+#include "operator/onnx_form.hpp"
+
+namespace opweld {
+namespace {
+
+template <bool IsMax>
+struct Window {
+  explicit Window(const Arguments& arguments)
+      : size(pair_attribute(arguments, "window", 1)),
+        stride(arguments.attr<Axes>("stride").empty() ? size
+                                                      : pair_attribute(arguments, "stride", 1)),
+        padding(pair_attribute(arguments, "padding", 0)),
+        counts_padding(!IsMax && arguments.attr<bool>("count_padding")) {}
+
+  Axes size;
+  Axes stride;
+  Axes padding;
+  bool counts_padding;
+};
+
+template <bool IsMax>
+void pool_shapes(Signature& s) {
+  const Window<IsMax> window(s);
+  Shape shape = s.input("x").shape();
+  s.require(shape.size() == 4, "x must be [batch, channels, height, width]");
+  for (const int i : {0, 1}) {
+    if (2 * window.padding[i] > window.size[i]) fail("padding must be at most half the window");
+    const Dim room = shape[2 + i] + 2 * window.padding[i] - window.size[i];
+    s.require(room >= 0 && shape[2 + i] > 0, "x is smaller than the window");
+    shape[2 + i] = room / window.stride[i] + 1;
+  }
+  s.output("y", s.input("x").dtype(), shape);
+}
+
+// Every channel of one place in y.
+template <bool IsMax, class T>
+void pool_pixel(const View& x, const View& y, const Window<IsMax>& window, std::int64_t image,
+                std::int64_t row, std::int64_t column) {
+  thread_local std::vector<float> memory;
+  const std::int64_t channels = y.shape[1];
+  memory.assign(channels, IsMax ? -HUGE_VALF : 0);
+  float* results = memory.data();
+  const std::int64_t top = row * window.stride[0] - window.padding[0];
+  const std::int64_t left = column * window.stride[1] - window.padding[1];
+  const std::int64_t step = x.strides[1];
+  static const RowMath math = row_math();
+  std::int64_t seen = 0;
+  for (std::int64_t i = std::max<std::int64_t>(top, 0);
+       i < std::min(top + window.size[0], x.shape[2]); ++i) {
+    for (std::int64_t j = std::max<std::int64_t>(left, 0);
+         j < std::min(left + window.size[1], x.shape[3]); ++j, ++seen) {
+      const T* from = static_cast<const T*>(x.data) + image * x.strides[0] + i * x.strides[2] +
+                      j * x.strides[3];
+      if constexpr (IsMax && std::is_same_v<T, float>) {
+        if (step == 1) {
+          math.keep_larger(results, from, channels);
+          continue;
+        }
+      }
+      for (std::int64_t c = 0; c < channels; ++c) {
+        const float value = from[c * step];
+        results[c] = !IsMax              ? results[c] + value
+                     : std::isnan(value) ? value
+                                         : std::max(results[c], value);
+      }
+    }
+  }
+  const auto size = static_cast<float>(IsMax                   ? 1
+                                       : window.counts_padding ? window.size[0] * window.size[1]
+                                                               : seen);
+  T* to = y.as<T>() + y.offset({image, 0, row, column});
+  for (std::int64_t c = 0; c < channels; ++c)
+    to[c * y.strides[1]] = T(IsMax ? results[c] : results[c] / size);
+}
+
+template <bool IsMax>
+void pool_on_cpu(Tactic& t) {
+  follow_channels(t);
+  t.callback([window = Window<IsMax>(t)](const Call& call) {
+    const View& x = call.input("x");
+    const View& y = call.output("y");
+    with_model_float(y.dtype, [&]<class T>(T) {
+      for_each_row(call, {y.dim(0), y.dim(2), y.dim(3), y.dim(1)}, [&](const Extents& at) {
+        pool_pixel<IsMax, T>(x, y, window, at[0], at[1], at[2]);
+      });
+    });
+  });
+}
+
+template <bool IsMax>
+void pool_on_cuda(Tactic& t, std::int64_t lanes) {
+  const Window<IsMax> window(t);
+  const TensorDesc y = t.output("y");
+  const Kernel kernel =
+      t.kernel("pool", y.dtype(), index_type(y.size()), follow_channels(t), lanes, IsMax);
+  const Shape numbers{window.size[0],   window.size[1],    window.stride[0],
+                      window.stride[1], window.padding[0], window.padding[1]};
+  launch_on_pixels(t, kernel.source(with_device_parts(embedded::pool_cu)), lanes,
+                   {numbers, window.counts_padding});
+}
+
+template <bool IsMax>
+std::string pool_in_onnx(OnnxForm& f) {
+  const Window<IsMax> window(f);
+  const Axes& pads = window.padding;
+  Attributes attributes{{"kernel_shape", window.size},
+                        {"strides", window.stride},
+                        {"pads", {pads[0], pads[1], pads[0], pads[1]}}};
+  if (!IsMax) {
+    attributes["count_include_pad"] = window.counts_padding ? 1 : 0;
+    return f.node("AveragePool", {f.tensor("x")}, attributes);
+  }
+  const std::string has_nan = f.cast(f.node("MaxPool", {f.nan_mask("x")}, attributes), boolean);
+  return f.node("Where", {has_nan, f.scalar(NAN, f.output().dtype),
+                          f.node("MaxPool", {f.tensor("x")}, attributes)});
+}
+
+template <bool IsMax>
+Declaration declare_pooling(PackBuilder& pack, const char* name, const char* doc) {
+  const Shape shape{some("batch", 2), 16, some("height", 20, 3), some("width", 20, 3)};
+  return with_onnx(pool_in_onnx<IsMax>, pack.op(name))
+      .doc(doc)
+      .input("x", model_floats())
+      .template attr<Axes>("window")
+      .template attr<Axes>("stride", {})
+      .template attr<Axes>("padding", {0})
+      .output("y")
+      .shapes(pool_shapes<IsMax>)
+      .cpu("pixels", pool_on_cpu<IsMax>)
+      .cuda("vectors", [](Tactic& t) { pool_on_cuda<IsMax>(t, channel_lanes(t)); })
+      .cuda("elements",
+            [](Tactic& t) {
+              t.last_resort();
+              pool_on_cuda<IsMax>(t, 1);
+            })
+      .example({{"x", shape}}, {{"window", Axes{3}}, {"stride", {2, 1}}, {"padding", {1, 0}}});
+}
+
+}  // namespace
+
+void declare_pool(PackBuilder& pack) {
+  declare_pooling<true>(
+      pack, "max_pool2d",
+      "The largest element in each window. The stride is the window unless given.");
+  declare_pooling<false>(pack, "avg_pool2d",
+                         "The mean of each window. The stride is the window unless given.")
+      .attr<bool>("count_padding", true)
+      .example({{"x", {2, 3, 7, some("width", 20, 3)}}},
+               {{"window", {2, 3}}, {"padding", Axes{1}}, {"count_padding", false}});
+}
+
+}  // namespace opweld

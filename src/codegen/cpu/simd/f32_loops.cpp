@@ -1,0 +1,65 @@
+#include "codegen/cpu/loop_table.hpp"
+#include "device/batch.hpp"
+
+namespace opweld {
+namespace {
+
+template <Batch (*Function)(const Batch&)>
+__attribute__((flatten)) void batch_loop(void* result, const void* const* operands,
+                                         std::int64_t count) {
+  const auto* x = static_cast<const float*>(operands[0]);
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    store(static_cast<float*>(result) + i, count - i, Function(load(x + i, count - i)));
+  }
+}
+
+Batch batch_exp(const Batch& x) { return xsimd::exp(x); }
+Batch batch_log(const Batch& x) { return xsimd::log(x); }
+Batch batch_tanh(const Batch& x) { return xsimd::tanh(x); }
+Batch batch_erf(const Batch& x) { return xsimd::erf(x); }
+Batch batch_sin(const Batch& x) { return xsimd::sin(x); }
+Batch batch_cos(const Batch& x) { return xsimd::cos(x); }
+Batch batch_sigmoid(const Batch& x) { return Batch(1) / (Batch(1) + xsimd::exp(-x)); }
+
+template <class To, class From>
+__attribute__((flatten)) void cast_loop(void* result, const void* const* operands,
+                                        std::int64_t count) {
+  const auto* from = static_cast<const From*>(operands[0]);
+  for (std::int64_t i = 0; i < count; ++i) {
+    static_cast<To*>(result)[i] = To(static_cast<float>(from[i]));
+  }
+}
+
+}  // namespace
+
+template <>
+Loop find_f32_cast<compiled_width>(DType to, DType from) {
+  if (to == f32 && from == f16) return cast_loop<float, Half>;
+  if (to == f32 && from == bf16) return cast_loop<float, BFloat16>;
+  if (to == f32 && from == u8) return cast_loop<float, std::uint8_t>;
+  if (to == f32 && from == i32) return cast_loop<float, std::int32_t>;
+  if (to == f16 && from == f32) return cast_loop<Half, float>;
+  if (to == bf16 && from == f32) return cast_loop<BFloat16, float>;
+  return nullptr;
+}
+
+template <>
+Loop find_f32_loop<compiled_width>(const char* name) {
+  if (strcmp(name, "exponential") == 0) return batch_loop<batch_exp>;
+  if (strcmp(name, "logarithm") == 0) return batch_loop<batch_log>;
+  if (strcmp(name, "hyperbolic_tangent") == 0) return batch_loop<batch_tanh>;
+  if (strcmp(name, "error_function") == 0) return batch_loop<batch_erf>;
+  if (strcmp(name, "sine") == 0) return batch_loop<batch_sin>;
+  if (strcmp(name, "cosine") == 0) return batch_loop<batch_cos>;
+  if (strcmp(name, "sigmoid") == 0) return batch_loop<batch_sigmoid>;
+  return find_plain_loop<float>(name);
+}
+
+template <>
+bool any_nan<compiled_width>(const float* values, std::int64_t count) {
+  int found = 0;
+  for (std::int64_t i = 0; i < count; ++i) found |= __builtin_isnan(values[i]);
+  return found != 0;
+}
+
+}  // namespace opweld

@@ -1,0 +1,88 @@
+#include "opweld/pointwise.hpp"
+
+#include <algorithm>
+
+#include "codegen/iteration.hpp"
+#include "codegen/scalar_node.hpp"
+#include "codegen/tactics.hpp"
+#include "core/text.hpp"
+#include "operator/builders.hpp"
+
+namespace opweld {
+namespace {
+
+Scalar element_of(const Request& request, std::size_t position) {
+  const Operand& input = request.inputs[position];
+  if (!input.present || input.has_values) {
+    fail("{} is not a tensor, so it has no element", input.name);
+  }
+  return ScalarNode::input(static_cast<int>(position), input.dtype, !input.shape.empty());
+}
+
+}  // namespace
+
+Scalar Elements::operator[](std::string_view name) const {
+  const Request& request = signature_.state().request;
+  for (std::size_t i = 0; i < request.attributes.size(); ++i) {
+    const Attribute& value = request.attributes[i].value;
+    if (request.attributes[i].name != name) continue;
+    return signature_.state().schema.is_run_time_scalar(i) ? ScalarNode::attribute(i, value.dtype)
+                                                           : Scalar(value.as<bool>());
+  }
+  return element_of(request, signature_.state().schema.input_position(name));
+}
+
+const Attribute& Elements::fixed_attribute(std::string_view name) const {
+  const Schema& schema = signature_.state().schema;
+  if (schema.is_run_time_scalar(schema.attribute_position(name))) {
+    fail("{0} is passed at run time, so it cannot decide the formula; use elements[\"{0}\"]", name);
+  }
+  return signature_.attr(name);
+}
+
+std::vector<Scalar> Elements::all() const {
+  const Request& request = signature_.state().request;
+  std::vector<Scalar> scalars;
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) scalars.push_back(element_of(request, i));
+  for (const NamedAttribute& attribute : request.attributes) {
+    if (attribute.value.kind == Attribute::Kind::scalar) scalars.push_back((*this)[attribute.name]);
+  }
+  return scalars;
+}
+
+void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& types) {
+  const Shape shape = broadcast_shape(s);
+  const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
+  const std::vector<Operand>& given = s.state().request.destinations;
+  if (types.size() != outputs.size()) {
+    fail("its formula has {} results for {} outputs", types.size(), outputs.size());
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const DType stored = i < given.size() && given[i].present ? given[i].dtype : types[i];
+    if (!casts_safely(types[i], stored)) {
+      fail("the result is {}, which cannot safely be stored as {}", types[i], stored);
+    }
+    s.output(outputs[i].name, stored, shape);
+  }
+  s.state().result.formula = std::move(formula);
+}
+
+Declaration add_formula_tactics(Declaration declaration) {
+  declaration.state().schema.is_pointwise = true;
+  add_cpu_tactics(declaration);
+  add_cuda_tactics(declaration);
+  return declaration;
+}
+
+Declaration pointwise(Declaration declaration,
+                      std::function<std::vector<Scalar>(const Elements&)> formula) {
+  if (declaration.state().schema.outputs.empty()) declaration.output("result");
+  return add_formula_tactics(declaration.shapes([formula = std::move(formula)](Signature& s) {
+    const std::vector<Scalar> results = formula(Elements(s));
+    std::vector<DType> types;
+    for (const Scalar& result : results) types.push_back(result.dtype());
+    describe_outputs(s, to_formula(results), types);
+  }));
+}
+
+}  // namespace opweld

@@ -1,0 +1,255 @@
+// The engine in a file. A plan that does not suit this machine is tuned again where that is enough.
+// Otherwise the file's graph is built again, into the cache: the file itself is never changed.
+#include <algorithm>
+
+#include "core/files/input_files.hpp"
+#include "core/text.hpp"
+#include "device/selection.hpp"
+#include "engine/network/network_operator.hpp"
+#include "engine/open.hpp"
+#include "engine/plan/samples.hpp"
+#include "schedule/tuner.hpp"
+
+namespace opweld {
+namespace {
+
+// All of a callback's tactic that the rest of a plan relies on.
+std::string needs_of(const ResolvedTactic& tactic) {
+  return wire::encode(ResolvedTactic{.name = tactic.name,
+                                     .operands = tactic.operands,
+                                     .guard = tactic.guard,
+                                     .workspace = tactic.workspace,
+                                     .body = tactic.body,
+                                     .capturable = tactic.capturable,
+                                     .numbers = tactic.numbers});
+}
+
+bool still_has(const Definition& definition, const Step& step, const ResolvedTactic& saved) try {
+  const std::vector<ResolvedTactic> current = definition.tactics(step.request);
+  return std::any_of(current.begin(), current.end(), [&](const ResolvedTactic& tactic) {
+    return needs_of(tactic) == needs_of(saved);
+  });
+} catch (const Error&) {
+  return false;
+}
+
+class FileOpener {
+ public:
+  FileOpener(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt)
+      : path_(path),
+        options_(options),
+        file_(read_engine_file(path, load_file)),
+        cache_(options, tensorrt),
+        operators_(cache_.operators()) {
+    operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
+  }
+
+  Engine open() {
+    check_labels();
+    describe_this_machine();
+    if (options_.rebuild) return rebuild();
+    const std::vector<std::string> foreign = what_is_foreign();
+    std::string outdated = foreign.empty() ? outdated_callback(file_.plan) : "";
+    if (foreign.empty() && outdated.empty()) return load(std::move(file_));
+
+    if (std::optional<EngineFile> rebuilt = cache_.find(now_.key, true)) {
+      outdated = outdated_callback(rebuilt->plan);
+      if (outdated.empty()) return load(std::move(*rebuilt));
+      cache_.start_afresh();
+    }
+    if (outdated.empty()) {
+      fail("it was built for other conditions: its {}; {}", join(foreign, "; its "), remedy());
+    }
+    warn(formatted("building {} again, since {}", path_, outdated));
+    return rebuild();
+  }
+
+ private:
+  void check_labels() const {
+    check_file_options(options_);
+    const auto check = [](const char* label, const std::string& found, const std::string& wanted) {
+      if (wanted.empty() || wanted == found) return;
+      fail("its {} is \"{}\", but \"{}\" is expected", label, found, wanted);
+    };
+    check("name", file_.recipe.name, options_.name);
+    check("graph_version", file_.recipe.graph_version, options_.graph_version);
+  }
+
+  // The key leaves out the packs, since whoever opens the result may have none.
+  void describe_this_machine() {
+    const Recipe& then = file_.recipe;
+    const bool is_converted = options_.backend.value_or(then.backend) != then.backend;
+    now_ = {
+        .name = then.name,
+        .graph_version = then.graph_version,
+        .precision = options_.precision.value_or(then.precision),
+        .tf32 = options_.tf32 || then.tf32,
+        .backend = options_.backend.value_or(then.backend),
+        .workspace_bytes = is_converted ? options_.tensorrt.workspace_bytes : then.workspace_bytes,
+        .optimization_level =
+            is_converted ? options_.tensorrt.optimization_level : then.optimization_level};
+    const std::string source = ranges_digest(options_);
+    const Numerics numerics = with_options(then.numerics(), options_);
+    now_.kept = numerics.kept;
+    now_.skips_padding = numerics.skips_padding;
+    now_.ranges_source = source.empty() ? then.ranges_source : source;
+    now_.ranges = then.ranges;
+    const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
+    const std::string device = options_.device != "auto" ? options_.device
+                               : stays_on_cpu            ? "cpu"
+                                                         : to_string(find_gpu());
+    cache_.choose_device(device, now_);
+    now_.content = then.content;
+    std::erase_if(now_.content, [](const Property& each) { return each.name == "source engine"; });
+    now_.content.push_back({"source engine", then.key});
+    now_.key = key_of(now_);
+  }
+
+  std::vector<std::string> what_is_foreign() const {
+    const auto describe = [&](const Recipe& recipe) {
+      Properties properties{{"precision", to_string(recipe.precision)},
+                            {"tf32", recipe.tf32 ? "on" : "off"},
+                            {"backend", to_string(recipe.backend)}};
+      if (recipe.backend == Backend::tensorrt && !recipe.software.empty())
+        properties.push_back(recipe.software.back());
+      std::ranges::copy(precisions_of(recipe), std::back_inserter(properties));
+      // A CPU engine holds no machine code, so any CPU runs it.
+      const std::size_t count = recipe.target.is_cuda() ? recipe.target.identity.size() : 1;
+      for (const Property& property : std::span(recipe.target.identity).first(count)) {
+        properties.push_back({"device's " + property.name, property.value});
+      }
+      return properties;
+    };
+    std::vector<std::string> found = differences(describe(file_.recipe), describe(now_));
+    // A driver runs the cubins of its own major version of CUDA, and of earlier ones.
+    if (major_version(file_.recipe, "NVRTC") > major_version(now_, "CUDA driver") &&
+        found.empty()) {
+      found.emplace_back("kernels need a newer driver");
+    }
+    return found;
+  }
+
+  static std::int64_t major_version(const Recipe& recipe, std::string_view software) {
+    for (const Property& property : recipe.software) {
+      if (property.name == software) return parse_integer(property.value).value_or(0) / 1000;
+    }
+    return 0;
+  }
+
+  std::string remedy() const {
+    const Recipe& then = file_.recipe;
+    if (then.graph.outputs.empty()) return "build it again here from its ONNX or its network";
+    std::string command = "to build it for these, run: opweld build " + shell_word(path_);
+    if (now_.backend != then.backend) command += formatted(" --backend {}", now_.backend);
+    if (options_.device != "auto") command += " --device " + options_.device;
+    if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
+    if (now_.tf32 && !then.tf32) command += " --tf32";
+    if (precisions_of(now_) != precisions_of(then))
+      command += " with these --keep, --calibrate, --range and --skip-padding";
+    if (then.operators.empty()) return command;
+    return formatted("{} --pack LIB (for {})", command,
+                     join(then.operators, ", ", &Property::name));
+  }
+
+  // The code of a callback may have changed since memory was planned for it.
+  std::string outdated_callback(const Plan& plan) const {
+    for (const Step& step : plan.schedule.steps) {
+      for (const ResolvedTactic& saved : step.tactics) {
+        if (saved.body != ResolvedTactic::Body::callback || step.op.name == network_operator_name)
+          continue;
+        if (still_has(*find_operator(operators_, step.op), step, saved)) continue;
+        return formatted("the tactic {} of {} is not here, or has other needs now", saved.name,
+                         step);
+      }
+    }
+    return "";
+  }
+
+  Engine load(EngineFile file) const {
+    Properties current = conditions_of(now_);
+    for (const DefinitionPointer& op : operators_) current.push_back(property_of(*op));
+    const auto is_cudnn = [](const Property& each) { return each.name == "cuDNN"; };
+    if (std::ranges::any_of(file.recipe.software, is_cudnn)) current.push_back(cudnn_property());
+    std::erase_if(current, [](const Property& each) { return each.name == "NVRTC"; });
+    if (!differences(conditions_of(file.recipe), current).empty()) choose_again(file.plan);
+    return cache_.load(std::move(file), false);
+  }
+
+  // What a callback chose is meaningful only to the same version of it and of its library.
+  void choose_again(Plan& plan) const {
+    Tuner tuner(cache_.device(), now_.target, cache_.store());
+    const Bindings typical = typical_bindings(plan);
+    for (Step& step : plan.schedule.steps) {
+      for (ResolvedTactic& tactic : step.tactics) {
+        if (tactic.choice.empty()) continue;
+        Step trial = step;
+        trial.tactics = {tactic};
+        tactic.choice =
+            tuner.time(trial, find_operator(operators_, step.op), {}, typical, true).choice;
+      }
+    }
+  }
+
+  Engine rebuild() {
+    const GraphData graph = graph_in(file_, operators_);
+    const bool changes = now_.precision != file_.recipe.precision ||
+                         precisions_of(now_)[0] != precisions_of(file_.recipe)[0];
+    if (changes && has_rounded_weights(file_)) {
+      now_.warnings.push_back(formatted(
+          "its source holds its weights in {}, so the {} engine has no more digits of them",
+          file_.recipe.precision, now_.precision));
+    }
+    cache_.add_operators(graph, now_);
+    now_.graph = save_graph(graph);
+    Engine engine = cache_.open(now_, {graph});
+    // Another process may have got there first, with other packs.
+    if (engine.was_built() || outdated_callback(engine.loaded().plan()).empty()) return engine;
+    cache_.start_afresh();
+    return cache_.open(now_, {graph});
+  }
+
+  const Path& path_;
+  const EngineOptions& options_;
+  EngineFile file_;
+  EngineCache cache_;
+  std::vector<DefinitionPointer> operators_;
+  Recipe now_;
+};
+
+}  // namespace
+
+void check_file_options(const EngineOptions& options) {
+  if (!options.shapes.empty())
+    fail("an engine file keeps its ranges of shapes; for others, open the model instead");
+  if (!options.replace.empty())
+    fail("an engine file keeps its layers; to replace some, open the model instead");
+}
+
+bool has_rounded_weights(const EngineFile& file) {
+  return std::ranges::any_of(file.recipe.graph.values,
+                             [](const SavedGraph::Value& value) {
+                               return value.home &&
+                                      size_of(value.home->dtype) < size_of(value.operand.dtype);
+                             }) &&
+         (file.recipe.precision != Precision::fp32 || !file.recipe.kept.empty());
+}
+
+GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators) {
+  if (file.recipe.graph.outputs.empty())
+    fail("it has no graph, since TensorRT built it from ONNX or a network; use that instead");
+  return restore_graph(file.recipe.graph, operators, file.weights);
+}
+
+Engine open_engine_file(const Path& path, const EngineOptions& options,
+                        const FindTensorRt& tensorrt) {
+  const InputFiles inputs;
+  add_input_files(options);
+  FileOpener opener(path, options, tensorrt);
+  return about(path, [&] {
+    Engine engine = opener.open();
+    check_expectations(engine, options);
+    return engine;
+  });
+}
+
+}  // namespace opweld

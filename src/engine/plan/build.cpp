@@ -1,0 +1,232 @@
+#include "engine/plan/build.hpp"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <set>
+
+#include "bundle/compile.hpp"
+#include "core/progress.hpp"
+#include "core/text.hpp"
+#include "device/cpu.hpp"
+#include "passes/fusion.hpp"
+#include "passes/passes.hpp"
+#include "schedule/scheduler.hpp"
+
+namespace opweld {
+namespace {
+
+using Kind = Region::Kind;
+
+void run_passes(GraphData& graph, const BuildSettings& settings) {
+  apply_numerics(graph, settings.numerics, settings.target, Gemms::fused);
+  if (settings.tf32) allow_tf32(graph);
+  if (settings.numerics.skips_padding) skip_padding(graph, settings.target);
+  fuse_residual_norms(graph, settings.target);
+  fuse_epilogues(graph, settings.target);
+  fuse_quantization(graph, settings.target);
+  pack_linears(graph);
+  patches_to_gemm(graph);
+  fuse_norms(graph, settings.target);
+  fuse_pointwise(graph, settings.target);
+}
+
+// Tuning goes a node at a time, so the kernels that it will want are first compiled side by side.
+void compile_ahead(const GraphData& graph, const Target& target, const Store& store) {
+  std::set<std::string> seen;
+  std::set<std::pair<std::string, std::string>> kernels;
+  for (const GraphData::Node& node : graph.nodes) {
+    if (!node.definition->name().starts_with("opweld::")) continue;
+    const Request request = graph.request_of(node);
+    if (!seen.insert(formatted("{} {} {}", node.definition->name(), join(request.inputs),
+                               join(node.attributes, " ",
+                                    [](const auto& entry) { return entry.second; })))
+             .second)
+      continue;
+    const std::vector<ResolvedTactic> tactics = tactics_of(graph, node, target);
+    for (const ResolvedTactic& tactic : tactics) {
+      if (tactic.last_resort && &tactic != tactics.data()) continue;
+      for (const Launch& launch : tactic.launches) kernels.emplace(launch.source, launch.entry);
+    }
+  }
+  const std::vector<std::pair<std::string, std::string>> listed(kernels.begin(), kernels.end());
+  auto compile = [&](std::int64_t i) {
+    try {
+      compile_cached(store, listed[i].first, listed[i].second, target.architecture);
+    } catch (const std::exception&) {
+      // The step that needs it will say so.
+    }
+  };
+  run_in_parallel(
+      std::ssize(listed), 1,
+      [](void* each, std::int64_t begin, std::int64_t end) {
+        while (begin < end) (*static_cast<decltype(compile)*>(each))(begin++);
+      },
+      &compile);
+  // Each thread's heap keeps what the compiler freed, beside all that tuning will load.
+  ::malloc_trim(0);
+}
+
+// Gives the scheduler a graph's nodes, with what only the whole graph can tell: who reads each
+// value.
+class Lowering {
+ public:
+  Lowering(const GraphData& graph, const BuildSettings& settings, const Store& store)
+      : graph_(graph),
+        scheduler_(settings.target, settings.device, store, graph.typical),
+        placed_(graph.values.size()),
+        readers_(graph.values.size()) {
+    scheduler_.copy_with(builtins().op("copy").definition());
+    for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+      for (std::size_t position = 0; position < graph.nodes[i].inputs.size(); ++position) {
+        if (const int value = graph.nodes[i].inputs[position]; value >= 0) {
+          readers_[value].emplace_back(i, position);
+        }
+      }
+    }
+  }
+
+  BuiltPlan run(Plan plan) {
+    for (const GraphData::Port& input : graph_.inputs) plan.inputs.push_back(add_input(input));
+    for (const GraphData::Port& output : graph_.outputs) {
+      first_output_.emplace(output.value, output.name);
+    }
+    Progress progress;
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      progress.update(
+          formatted("tuning {} of {}: {}", i + 1, graph_.nodes.size(), graph_.nodes[i].name));
+      add_node(i);
+    }
+    for (const GraphData::Port& output : graph_.outputs) plan.outputs.push_back(add_output(output));
+    plan.schedule = scheduler_.finish();
+    plan_memory(plan);
+    BuiltPlan built{std::move(plan), scheduler_.constants()};
+    built.warnings = graph_.warnings;
+    for (std::size_t i = 0; i < placed_.size(); ++i) {
+      if (!placed_[i] || !graph_.values[i].is_constant()) continue;
+      built.values[placed_[i]->location.region] = graph_.values[i];
+    }
+    return built;
+  }
+
+ private:
+  Port add_input(const GraphData::Port& input) {
+    Port port{input.name, graph_.values[input.value].operand};
+    port.fill = input.options.fill;
+    if (port.operand.has_values) return port;
+    placed_[input.value] = scheduler_.place(port.operand, Kind::external);
+    port.region = placed_[input.value]->location.region;
+    if (port.fill) port.filled = scheduler_.place(port.operand, Kind::persistent).location.region;
+    if (input.options.also.empty()) return port;
+
+    const Placed staging = scheduler_.place(port.operand, Kind::persistent);
+    port.staging = staging.location.region;
+    const Dim type = Dim::symbol(type_symbol(port), 0, std::ssize(input.options.also));
+    for (const DType dtype : input.options.also) {
+      const Placed given =
+          scheduler_.place(dense_operand(dtype, port.operand.shape), Kind::external);
+      port.alternatives.push_back({dtype, given.location.region});
+      scheduler_.add({.name = formatted("{} from {}", port.name, dtype),
+                      .definition = builtins().op("cast").definition(),
+                      .inputs = {given},
+                      .attributes = {{"to", to_string(port.operand.dtype)}},
+                      .outputs = {{staging}},
+                      .runs = type == port.alternatives.size()});
+    }
+    return port;
+  }
+
+  const Placed& placed(int id) {
+    std::optional<Placed>& slot = placed_[id];
+    const GraphData::Value& value = graph_.values[id];
+    if (slot) return *slot;
+    return slot.emplace(
+        value.is_constant()
+            ? scheduler_.place_constant(value.operand, [value] { return materialize(value); })
+            : Placed{value.operand});
+  }
+
+  // The layouts that every reader of a value takes.
+  std::vector<Layout> shared_layouts(int value) const {
+    std::optional<std::vector<Layout>> shared;
+    for (const auto& [node, position] : readers_[value]) {
+      const std::vector<Layout>& taken =
+          graph_.nodes[node].definition->schema().input_at(position).layouts;
+      if (!shared) shared = taken;
+      std::erase_if(*shared, [&](Layout layout) {
+        return std::count(taken.begin(), taken.end(), layout) == 0;
+      });
+    }
+    return shared.value_or(std::vector<Layout>());
+  }
+
+  void add_node(std::size_t index) {
+    const GraphData::Node& node = graph_.nodes[index];
+    Task task{.name = node.name, .definition = node.definition, .attributes = node.attributes};
+    std::vector<std::string> sources;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      task.inputs.push_back(node.inputs[i] < 0 ? Placed() : placed(node.inputs[i]));
+      const int region = task.inputs.back().location.region;
+      if (region < 0) continue;
+      sources.push_back(formatted("{} is {}", node.definition->schema().input_at(i).name,
+                                  graph_.values[node.inputs[i]].name));
+      if (scheduler_.schedule().regions[region].kind == Kind::temporary &&
+          needed_until_[region] <= index) {
+        task.expendable.push_back(region);
+      }
+    }
+    task.sources = join(sources);
+    for (const int value : node.outputs) {
+      task.outputs.push_back({std::nullopt, shared_layouts(value)});
+      if (const auto output = first_output_.find(value); output != first_output_.end()) {
+        task.outputs.back().destination = destination(output->second, value);
+      }
+    }
+    const std::vector<Placed> outputs = scheduler_.add(std::move(task));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const int value = node.outputs[i];
+      placed_[value] = outputs[i];
+      std::size_t& until = needed_until_[outputs[i].location.region];
+      if (!readers_[value].empty()) until = std::max(until, readers_[value].back().first);
+    }
+  }
+
+  const Placed& destination(const std::string& name, int value) {
+    const Operand& operand = graph_.values[value].operand;
+    if (!destinations_.contains(name)) {
+      destinations_[name] =
+          scheduler_.place(dense_operand(operand.dtype, operand.shape), Kind::external);
+      destinations_[name].operand.scale = operand.scale;
+    }
+    return destinations_[name];
+  }
+
+  Port add_output(const GraphData::Port& output) {
+    const bool is_written = destinations_.contains(output.name);
+    const Placed& target = destination(output.name, output.value);
+    if (!is_written) scheduler_.copy(placed(output.value), target, output.name);
+    return {output.name, target.operand, target.location.region};
+  }
+
+  const GraphData& graph_;
+  Scheduler scheduler_;
+  std::vector<std::optional<Placed>> placed_;
+  std::vector<std::vector<std::pair<std::size_t, std::size_t>>> readers_;  ///< Nodes and positions.
+  std::map<int, std::size_t> needed_until_;  ///< The last node that reads a region.
+  std::map<int, std::string> first_output_;
+  std::map<std::string, Placed> destinations_;
+};
+
+}  // namespace
+
+BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
+  run_passes(graph, settings);
+  if (settings.device && settings.target.is_cuda()) compile_ahead(graph, settings.target, store);
+  Plan plan;
+  for (const auto& [name, typical] : graph.typical.values()) {
+    plan.symbols.push_back({name, typical});
+  }
+  return Lowering(graph, settings, store).run(std::move(plan));
+}
+
+}  // namespace opweld

@@ -1,0 +1,30 @@
+// From a graph to a plan: passes, then tactics, then memory.
+#pragma once
+
+#include "core/files/store.hpp"
+#include "engine/plan/numerics.hpp"
+#include "engine/plan/plan.hpp"
+
+namespace opweld {
+
+struct BuildSettings {
+  Target target;
+  /// Where tactics are timed. With none, all are compiled and checked, and the first is taken.
+  std::optional<Device> device;
+  Numerics numerics;
+  bool tf32 = false;
+};
+
+struct BuiltPlan {
+  Plan plan;
+  /// Makers of the constant regions' bytes, by region.
+  std::map<int, std::function<Buffer()>> constants;
+  /// The graph's constant in each region that holds one as it is.
+  std::map<int, GraphData::Value> values;
+  Buffer network;  ///< TensorRT's own engine.
+  std::set<std::string> warnings;
+};
+
+BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);
+
+}  // namespace opweld

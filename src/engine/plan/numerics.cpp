@@ -1,0 +1,125 @@
+#include "engine/plan/numerics.hpp"
+
+#include "core/text.hpp"
+#include "passes/fusion.hpp"
+#include "passes/layers.hpp"
+
+namespace opweld {
+namespace {
+
+bool has_eight_bits(Precision precision) {
+  return precision == Precision::int8 || precision == Precision::fp8;
+}
+
+class Precisions {
+ public:
+  Precisions(const GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
+    for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers, graph);
+  }
+
+  Precision of(const GraphData::Node& node) const {
+    for (std::size_t i = patterns_.size(); i-- > 0;) {
+      if (patterns_[i].match(node)) return numerics_.kept[i].precision;
+    }
+    return numerics_.precision;
+  }
+
+ private:
+  const Numerics& numerics_;
+  std::vector<LayerPattern> patterns_;
+};
+
+DType float_type(Precision precision, DType beside_eight_bits) {
+  if (has_eight_bits(precision)) return beside_eight_bits;
+  return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
+}
+
+void check_precision(Precision precision, const Target& target) {
+  if (!target.is_cuda() && precision == Precision::fp8)
+    fail("the CPU has no fp8 products; use int8");
+  const int needed = precision == Precision::fp8                                    ? 89
+                     : precision == Precision::int8 || precision == Precision::bf16 ? 80
+                                                                                    : 0;
+  if (target.is_cuda() && target.architecture < needed) {
+    fail("{} is sm_{}, and {} needs sm_{}", target.identity.at(0).value, target.architecture,
+         precision, needed);
+  }
+}
+
+}  // namespace
+
+std::vector<Numerics::Kept> kept_in(const EngineOptions& options) {
+  std::vector<Numerics::Kept> kept;
+  for (const LayerPrecision& each : options.keep) kept.push_back({each});
+  return kept;
+}
+
+Numerics with_options(Numerics numerics, const EngineOptions& options) {
+  if (options.precision.value_or(numerics.precision) != numerics.precision) numerics.kept.clear();
+  numerics.precision = options.precision.value_or(numerics.precision);
+  for (const Numerics::Kept& kept : kept_in(options)) {
+    std::erase_if(numerics.kept,
+                  [&](const Numerics::Kept& earlier) { return earlier.layers == kept.layers; });
+    numerics.kept.push_back(kept);
+  }
+  numerics.skips_padding |= options.skip_padding;
+  return numerics;
+}
+
+void check_device(const Numerics& numerics, const Target& target) {
+  check_precision(numerics.precision, target);
+  for (const Numerics::Kept& kept : numerics.kept) check_precision(kept.precision, target);
+}
+
+NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics) {
+  const Precisions precisions(graph, numerics);
+  NodeTypes types;
+  for (const GraphData::Node& node : graph.nodes) {
+    const Precision precision = precisions.of(node);
+    if (has_eight_bits(precision) && is_quantizable(graph, node))
+      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
+  }
+  return types;
+}
+
+void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
+                    Gemms products, std::optional<DType> beside_eight_bits) {
+  prune(graph);
+  const Precisions precisions(graph, numerics);
+  const auto type_of = [&](const GraphData::Node& node) {
+    return float_type(precisions.of(node),
+                      beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
+  };
+  const Fusion fusion(graph, target);
+  NodeTypes floats;
+  for (const GraphData::Node& node : graph.nodes) {
+    floats[node.name] = type_of(node);
+    // A batch norm becomes part of its convolution, so to keep it is to keep that.
+    const GraphData::Node* owner =
+        node.is("batch_norm") ? fusion.sole_source(node.inputs[0], "conv2d") : nullptr;
+    if (owner != nullptr && precisions.of(node) != numerics.precision)
+      floats[owner->name] = type_of(node);
+  }
+
+  // Folding would hide the constants that the graph itself narrows.
+  find_overflows(graph);
+  quantize_gemms(graph, quantized_gemms(graph, numerics), numerics.ranges);
+  fold_constants(graph);
+  fold_batch_norms(graph, target);
+  if (products == Gemms::fused) fuse_quantized_gemms(graph, target);
+  if (numerics.precision != Precision::fp32 || !numerics.kept.empty()) {
+    const auto named_type = [&](const GraphData::Node& node) {
+      return floats.contains(node.name) ? floats[node.name] : type_of(node);
+    };
+    lower_precision(graph, named_type, target);
+  }
+  find_overflows(graph);
+}
+
+GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits) {
+  if (numerics.skips_padding) fail("only opweld's own backend can skip padding");
+  apply_numerics(graph, numerics, cuda_target(90), Gemms::explicit_nodes, beside_eight_bits);
+  return graph;
+}
+
+}  // namespace opweld

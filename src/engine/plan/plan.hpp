@@ -1,0 +1,69 @@
+// What an engine runs, as plain data.
+#pragma once
+
+#include "graph/saved_graph.hpp"
+#include "schedule/schedule.hpp"
+
+namespace opweld {
+
+struct Port {
+  /// Another type that an input takes. It lies in `region`, and a step converts it into `staging`.
+  struct Alternative {
+    DType dtype = f32;
+    int region = -1;
+    static auto fields(auto& a) { return std::tie(a.dtype, a.region); }
+  };
+
+  std::string name;
+  Operand operand;
+  int region = -1;  ///< None for a shape input.
+  std::vector<Alternative> alternatives;
+  int staging = -1;
+  std::optional<double> fill;
+  int filled = -1;  ///< The region that holds `fill`, for when the input is omitted.
+
+  /// What `set_shapes` gives: the shape, or a shape input's numbers.
+  const Shape& extents() const { return operand.has_values ? operand.values : operand.shape; }
+
+  static auto fields(auto& p) {
+    return std::tie(p.name, p.operand, p.region, p.alternatives, p.staging, p.fill, p.filled);
+  }
+};
+
+/// The symbol that says which type an input came in: 0 for its own, else 1 + the alternative's
+/// index.
+inline std::string type_symbol(const Port& port) { return "#" + port.name; }
+
+struct Plan {
+  std::vector<SavedGraph::Symbol> symbols;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Schedule schedule;
+  /// For each region, where it starts in the arena or among the constants; -1 if it is in neither.
+  std::vector<std::int64_t> offsets;
+  std::int64_t arena_bytes = 0;
+  std::int64_t constant_bytes = 0;
+  /// Where TensorRT's own engine lies among the file's weights, if there is one.
+  std::int64_t network_offset = 0;
+  std::int64_t network_bytes = 0;
+
+  static auto fields(auto& p) {
+    return std::tie(p.symbols, p.inputs, p.outputs, p.schedule, p.offsets, p.arena_bytes,
+                    p.constant_bytes, p.network_offset, p.network_bytes);
+  }
+};
+
+/// Sets `offsets` and the two sizes, for the largest shapes. Temporaries whose steps do not overlap
+/// share memory, and constants that no step reads are left out.
+void plan_memory(Plan& plan);
+
+/// The most that the arena has to hold during any one step, so the least that it could be.
+std::int64_t live_bytes(const Plan& plan);
+
+/// The values that a plan was tuned at, for all its symbols.
+Bindings typical_bindings(const Plan& plan);
+
+/// Throws if an index or offset points outside the plan.
+void validate(const Plan& plan);
+
+}  // namespace opweld

@@ -1,0 +1,158 @@
+#include "engine/plan/samples.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/digest.hpp"
+#include "core/text.hpp"
+#include "engine/loaded_engine.hpp"
+#include "opweld/device.hpp"
+#include "passes/layers.hpp"
+
+namespace opweld {
+namespace {
+
+using Ranges = std::map<std::string, InputRange>;
+
+// The largest magnitude of a product's input, as it is and rotated.
+int largest_in_input(GraphData& graph, const GraphData::Node& product) {
+  const std::string layer = layer_of(product);
+  const int x = product.inputs[0];
+  const int rotated =
+      graph.append(layer, "hadamard", {x}, {{"size", rotation_size(graph, product)}});
+  std::vector<int> both;
+  for (const int value : {x, rotated}) {
+    // Rows first, since each result of a reduction is the work of one thread or block.
+    const int rows = graph.append(layer, "reduce_max", {graph.append(layer, "abs", {value})},
+                                  {{"axes", std::vector<std::int64_t>{-1}}, {"keep_axes", true}});
+    both.push_back(graph.append(layer, "reduce_max", {rows}, {{"keep_axes", true}}));
+  }
+  return graph.append(layer, "concat", both, {{"axis", 0}});
+}
+
+Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samples, Device device,
+                 const Store& store) {
+  graph.outputs.clear();
+  std::map<int, int> probes;
+  for (const GraphData::Node& node : std::vector(graph.nodes)) {
+    if (!products.contains(node.name)) continue;
+    const auto [probe, is_new] = probes.try_emplace(node.inputs[0]);
+    if (is_new) probe->second = largest_in_input(graph, node);
+    graph.outputs.push_back({node.name, probe->second});
+  }
+  const Engine engine = build_in_memory(graph, {target_of(device), device}, store);
+  Ranges ranges;
+  for (const Tensors& batch : batches_of(samples, engine)) {
+    for (const auto& [name, result] : engine.run(batch)) {
+      const std::vector<double> found = result.to_vector<double>();
+      if (!std::isfinite(found[0])) fail("the input of {} is not finite", name);
+      InputRange& range = ranges.try_emplace(name, InputRange{name}).first->second;
+      range.largest = std::max(range.largest, found[0]);
+      range.largest_rotated = std::max(range.largest_rotated, found[1]);
+    }
+  }
+  return ranges;
+}
+
+void require_product(const GraphData& graph, const std::string& glob) {
+  const LayerPattern pattern(glob, graph);
+  const auto is_one = [&](const GraphData::Node& node) {
+    return is_quantizable(graph, node) && pattern.match(node);
+  };
+  if (std::ranges::none_of(graph.nodes, is_one))
+    fail("{} has no linear that can have 8 bits", glob);
+}
+
+}  // namespace
+
+Engine build_in_memory(const GraphData& graph, const BuildSettings& settings, const Store& store) {
+  std::vector<DefinitionPointer> operators;
+  for (const GraphData::Node& node : graph.nodes) {
+    if (std::ranges::count(operators, node.definition) == 0) operators.push_back(node.definition);
+  }
+  const EngineWriter writer({.precision = settings.numerics.precision, .target = settings.target},
+                            graph, build_plan(graph, settings, store));
+  return Engine(std::make_shared<LoadedEngine>(
+      read_engine(writer.write_to_memory()), settings.device.value(), std::move(operators), true));
+}
+
+std::vector<Tensors> batches_of(const Tensors& samples, const Engine& engine) {
+  const auto is_given = [&](const TensorSpec& input) {
+    return samples.contains(input.name) && !input.is_shape && !input.shape.empty();
+  };
+  const auto first = std::ranges::find_if(engine.inputs(), is_given);
+  Tensors all;
+  for (const auto& [name, tensor] : samples)
+    all[name] = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
+  if (first == engine.inputs().end() || all[first->name].shape().empty()) return {all};
+  const std::int64_t count = all[first->name].shape()[0];
+  if (count == 0) fail("{} has no samples", first->name);
+  const std::int64_t size = std::clamp<std::int64_t>(first->range.opt[0], 1, count);
+  std::vector<Tensors> batches;
+  for (std::int64_t start = 0; start < count; start += size) {
+    // The last may be short, or else takes some samples again.
+    const std::int64_t from = count - start >= first->range.min[0] ? start : count - size;
+    Tensors& batch = batches.emplace_back(all);
+    for (const TensorSpec& input : engine.inputs()) {
+      if (!is_given(input) || !identical(input.shape[0], first->shape[0])) continue;
+      Tensor& tensor = batch[input.name];
+      if (tensor.shape().empty() || tensor.shape()[0] != count)
+        fail("{} has {} samples, but {} is {}", first->name, count, input.name, tensor);
+      tensor = tensor.slice(0, from, std::min(from + size, count));
+    }
+  }
+  return batches;
+}
+
+std::string ranges_digest(const EngineOptions& options) {
+  if (options.calibration.empty() && options.ranges.empty()) return "";
+  Hasher hasher;
+  for (const auto& [name, tensor] : options.calibration) {
+    const Tensor dense = copy_to(tensor, Device::cpu());
+    hasher.add(name).add(to_string(dense)).add(text_of(dense.buffer()));
+  }
+  for (const LayerRange& range : options.ranges)
+    hasher.add(range.layers).add(bytes_of(range.largest));
+  return hasher.digest();
+}
+
+void find_ranges(Numerics& numerics, const GraphData& graph, const EngineOptions& options,
+                 const std::function<Device()>& device, const Store& store) {
+  NodeTypes open = quantized_gemms(graph, numerics);
+  const bool is_given = !options.calibration.empty() || !options.ranges.empty();
+  if (open.empty() && (is_given || numerics.precision > Precision::bf16)) {
+    fail("{}", numerics.precision > Precision::bf16
+                   ? "the graph has no linear with a constant weight that is left to have 8 bits"
+                   : "samples and ranges are for int8 and fp8, and no layer has either");
+  }
+  for (const Numerics::Kept& kept : numerics.kept) {
+    if (kept.precision > Precision::bf16) require_product(graph, kept.layers);
+  }
+  Ranges ranges;
+  for (const LayerRange& range : options.ranges) {
+    require_product(graph, range.layers);
+    if (!(range.largest > 0) || !std::isfinite(range.largest))
+      fail("the range of {} must be positive and finite, not {}", range.layers, range.largest);
+    const LayerPattern pattern(range.layers, graph);
+    for (const GraphData::Node& node : graph.nodes) {
+      if (open.contains(node.name) && pattern.match(node))
+        ranges[node.name] = {node.name, range.largest};
+    }
+  }
+  const auto is_known = [&](const auto& product) { return ranges.contains(product.first); };
+  std::erase_if(open, is_known);
+  if (!open.empty() && !options.calibration.empty()) {
+    ranges.merge(about("calibrating", [&] {
+      return calibrate(graph, open, options.calibration, device(), store);
+    }));
+  }
+  for (const InputRange& earlier : numerics.ranges) ranges.emplace(earlier.node, earlier);
+  std::erase_if(open, is_known);
+  if (!open.empty())
+    fail("{} needs the range of its input, to have 8 bits; give --calibrate SAMPLES, or --range",
+         open.begin()->first);
+  numerics.ranges.clear();
+  for (const auto& entry : ranges) numerics.ranges.push_back(entry.second);
+}
+
+}  // namespace opweld

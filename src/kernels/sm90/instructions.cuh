@@ -1,0 +1,125 @@
+// The instructions of sm_90 that move tiles and multiply them. Addresses of shared memory are u32.
+
+// What a tactic passes as a TensorMap.
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+// The same place in another block of the cluster.
+u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+// A barrier whose phase ends once its threads have arrived, and the bytes that they expect.
+struct Barrier {
+  u32 address;
+
+  void initialize(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
+  void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  void arrive_and_expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// True in one lane of the warp. Unlike a test of the index, it lets ptxas know that.
+bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+#define LOAD_TILE(rank, mode) \
+  "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
+
+void load_rows(u32 to, const TensorMap& map, Barrier done, int byte, int row) {
+  asm volatile(LOAD_TILE("2d", "") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(byte), "r"(row)
+               : "memory");
+}
+
+// One tap of the windows whose corners start at `first`, and go on in row-major order.
+void load_windows(u32 to, const TensorMap& map, Barrier done, const Pixel& first, u16 down,
+                  u16 across) {
+  asm volatile(
+      LOAD_TILE("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(first.channel), "r"(first.column), "r"(first.row),
+      "r"(first.image), "h"(across), "h"(down)
+      : "memory");
+}
+
+// From a map of five axes, whole on the middle three.
+void load_spans(u32 to, const TensorMap& map, Barrier done, int byte, int span) {
+  asm volatile(LOAD_TILE("5d", "") " [%0], [%1, {%3, 0, 0, 0, %4}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(byte), "r"(span)
+               : "memory");
+}
+
+void prefetch_spans(const TensorMap& map, int byte, int span) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, 0, 0, 0, %2}];" ::"l"(&map),
+               "r"(byte), "r"(span));
+}
+
+// Four words to another block, counted by a barrier there.
+template <class T>
+void send(u32 to, Barrier done, u32 rank, const T* values) {
+  u32 words[4];
+  memcpy(words, values, sizeof words);
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(in_block(to, rank)),
+      "r"(in_block(done.address, rank)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
+
+// Describes swizzled rows of `Pitch` bytes to a MMA. Adding 1 moves it on by 16 bytes.
+template <int Pitch = 128>
+u64 operand_at(u32 address) {
+  constexpr u64 swizzle = Pitch == 128 ? 1 : Pitch == 64 ? 2 : 3;
+  return (address & 0x3ffff) >> 4 | u64{8 * Pitch >> 4} << 32 | swizzle << 62;
+}
+
+// Lets MMAs read what this thread has written to shared memory.
+void publish_operands() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// MMAs run in batches, between these two.
+void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Until at most `Left` batches are unfinished.
+template <int Left>
+void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Left) : "memory");
+}
+
+// Keeps the compiler from moving a use of registers into a batch of MMAs that has them.
+void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+template <class T, int N>
+void pin(T (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) pin(values[i]);
+}

@@ -1,0 +1,58 @@
+#include "kernels/sm90/wgmma.hpp"
+
+#include <numeric>
+
+#include "core/text.hpp"
+#include "embedded/instructions.cuh.hpp"
+#include "kernels/source.hpp"
+
+namespace opweld {
+namespace {
+
+using Registers = std::vector<int>;
+
+Registers first_registers(std::int64_t count) {
+  Registers numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+std::string definition_of(const Wgmma& wgmma) {
+  const Registers sums = first_registers(wgmma.columns / 2);
+  const auto places = [](const Registers& numbers, std::size_t first) {
+    return join(numbers, ",", [&](int i) { return formatted("%{}", first + i); });
+  };
+  const auto bind = [](const char* constraint, const char* array, const Registers& numbers) {
+    return join(numbers, ", ",
+                [&](int i) { return formatted(R"("{}"({}[{}]))", constraint, array, i); });
+  };
+  const bool is_integer = wgmma.dtype == i8;
+  const bool is_half = size_of(wgmma.dtype) == 2;
+  const std::string types = is_half      ? formatted("k16.f32.{0}.{0}", wgmma.dtype)
+                            : is_integer ? "k32.s32.s8.s8"
+                                         : "k32.f32.e4m3.e4m3";
+  const Registers a = first_registers(wgmma.a_is_in_registers ? 4 : 1);
+  // It adds to the sums; then come the signs of a and b, and whether each is transposed.
+  std::string flags = is_integer ? "1" : "1, 1, 1";
+  if (is_half)
+    flags += formatted("{}, {}", wgmma.a_is_in_registers ? "" : ", 0", int{wgmma.b_is_transposed});
+  return formatted(
+      R"(void {}({}* sums, {} a, u64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, {};" : {} : {}, "l"(b));
+}}
+)",
+      wgmma.name, is_integer ? "int" : "float", wgmma.a_is_in_registers ? "const u32*" : "u64",
+      wgmma.columns, types, places(sums, 0),
+      wgmma.a_is_in_registers ? "{" + places(a, sums.size()) + "}" : places(a, sums.size()),
+      sums.size() + a.size(), flags, bind(is_integer ? "+r" : "+f", "sums", sums),
+      wgmma.a_is_in_registers ? bind("r", "a", a) : R"("l"(a))");
+}
+
+}  // namespace
+
+std::string with_hopper_parts(const std::vector<Wgmma>& instructions, std::string_view source) {
+  return with_device_parts(formatted("{}{}{}", embedded::instructions_cuh,
+                                     join(instructions, "", definition_of), source));
+}
+
+}  // namespace opweld

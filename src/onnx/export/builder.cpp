@@ -1,0 +1,87 @@
+#include "onnx/export/builder.hpp"
+
+#include "core/dim/dim_node.hpp"
+#include "core/layout.hpp"
+#include "core/onnx_types.hpp"
+#include "core/text.hpp"
+
+namespace opweld {
+
+std::string OnnxBuilder::new_name(const std::string& wish) {
+  const int count = ++name_counts_[wish];
+  return count == 1 ? wish : new_name(formatted("{}_{}", wish, count));
+}
+
+std::string OnnxBuilder::node(std::string_view type, std::vector<std::string> inputs,
+                              const Attributes& attributes) {
+  std::string name = new_name(formatted("{}/{}", scope, type));
+  model.nodes.push_back({std::string(type), "", std::move(inputs), {name}, attributes});
+  return name;
+}
+
+std::string OnnxBuilder::cast(const std::string& tensor, DType to) {
+  return node("Cast", {tensor}, {{"to", onnx_type(to)}});
+}
+
+std::string OnnxBuilder::constant(const GraphData::Value& value) {
+  model.constants.push_back({{new_name(value.name), value.operand.dtype, value.operand.shape},
+                             [value] { return materialize(value); }});
+  return model.constants.back().name;
+}
+
+std::string OnnxBuilder::constant(const Tensor& tensor) {
+  std::string& name = small_constants_[to_string(tensor).append(text_of(tensor.buffer()))];
+  if (name.empty()) name = constant(constant_of(tensor, tensor.dtype(), "constant"));
+  return name;
+}
+
+std::string OnnxBuilder::numbers(const Shape& values) {
+  if (is_constant(values)) {
+    const Extents known = evaluate(values, {});
+    return constant(Tensor::of<std::int64_t>({std::ssize(known)}, {known.begin(), known.end()}));
+  }
+  std::vector<std::string> parts;
+  for (const Dim& value : values) {
+    const int index = lower(value);
+    parts.push_back(integers_[index]);
+  }
+  return parts.size() == 1 ? parts[0] : node("Concat", parts, {{"axis", 0}});
+}
+
+void OnnxBuilder::define(const Dim& symbol, std::function<std::string()> write) {
+  symbols_.emplace(symbol_name(symbol), std::move(write));
+}
+
+int OnnxBuilder::keep(std::string name) {
+  integers_.push_back(std::move(name));
+  return static_cast<int>(integers_.size()) - 1;
+}
+
+int OnnxBuilder::constant(std::int64_t value) { return keep(numbers({value})); }
+
+int OnnxBuilder::symbol(std::string_view name) {
+  const auto found = symbols_.find(name);
+  if (found == symbols_.end()) fail("no input gives {} its value", name);
+  return keep(found->second());
+}
+
+int OnnxBuilder::apply(Operation operation, int a, int b) {
+  const std::vector operands{integers_[a], integers_[b]};
+  switch (operation) {
+    case Operation::add: return keep(node("Add", operands));
+    case Operation::subtract: return keep(node("Sub", operands));
+    case Operation::multiply: return keep(node("Mul", operands));
+    case Operation::min: return keep(node("Min", operands));
+    case Operation::max: return keep(node("Max", operands));
+    case Operation::equal: return keep(cast(node("Equal", operands), i64));
+    case Operation::less: return keep(cast(node("Less", operands), i64));
+    case Operation::floor_divide: break;
+  }
+  // Div rounds towards zero, so it is one too high where the remainder and divisor differ in sign.
+  const int near = keep(node("Div", operands));
+  const int rest = apply(Operation::subtract, a, apply(Operation::multiply, near, b));
+  const int product = apply(Operation::multiply, rest, b);
+  return apply(Operation::subtract, near, apply(Operation::less, product, lower(0)));
+}
+
+}  // namespace opweld

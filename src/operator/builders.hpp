@@ -1,0 +1,58 @@
+// What the public builder classes write into.
+#pragma once
+
+#include "operator/definition.hpp"
+
+namespace opweld {
+
+struct Signature::State {
+  const Schema& schema;
+  const Request& request;
+  ResolvedSignature result;  ///< An output is not `present` until it is described.
+};
+
+struct Tactic::State {
+  const Schema& schema;
+  const Request& request;
+  const ResolvedSignature& signature;
+  ResolvedTactic result;
+  std::function<std::unique_ptr<Callback>()> make_callback;
+};
+
+struct Call::State {
+  const Schema& schema;
+  const Request& request;
+  const Frame& frame;
+};
+
+struct Declaration::State {
+  struct DeclaredTactic {
+    std::string name;
+    std::optional<Device::Kind> device;  ///< None for every device.
+    std::function<void(Tactic&)> describe;
+    std::string types;
+    std::string layouts = "LINEAR";
+  };
+
+  Schema schema;
+  std::function<void(Signature&)> describe;
+  std::vector<DeclaredTactic> tactics;
+  OnnxWriter onnx_writer = nullptr;
+  /// More tactics, for an operator that learns which it has only from a request and its outputs.
+  std::function<std::vector<DeclaredTactic>(const Request&, std::span<const Operand>)> list_tactics;
+};
+
+struct PackBuilder::State {
+  std::string name;
+  std::deque<Declaration::State> operators;
+};
+
+/// The name of the tactic that `Declaration::cpu(body)` adds.
+inline constexpr std::string_view reference_tactic = "reference";
+
+/// How many tensors a request has for a declared input, and the position of one of them.
+std::size_t input_count(const Schema& schema, const Request& request, std::string_view name);
+std::size_t input_position(const Schema& schema, const Request& request, std::string_view name,
+                           std::size_t index);
+
+}  // namespace opweld

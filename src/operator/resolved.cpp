@@ -1,0 +1,151 @@
+#include "operator/resolved.hpp"
+
+#include <algorithm>
+
+#include "core/dim/dim_node.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+
+namespace opweld {
+namespace {
+
+void check_input(const Schema& schema, std::size_t position, const Operand& operand) {
+  const InputSchema& declared = schema.input_at(position);
+  if (!operand.present) {
+    if (declared.kind == InputSchema::Kind::optional) return;
+    fail("the input {} is missing from {}", declared.name, schema);
+  }
+  if (declared.kind == InputSchema::Kind::shape && !operand.has_values) {
+    fail("{} must be a shape (integers known on the host), but is a tensor {}", declared.name,
+         operand);
+  }
+  if (!schema.takes(position, operand.dtype)) {
+    fail("{} must be {}, but is {}", declared.name, join(declared.types, " or "), operand);
+  }
+}
+
+// A bound over every value of the sizes. Where an operation is not monotonic, its interval serves.
+Dim bound(const Dim& dim, const std::vector<Size>& sizes, bool upper) {
+  using Kind = DimNode::Kind;
+  const auto varies = [&](const Dim& part) {
+    return std::any_of(sizes.begin(), sizes.end(),
+                       [&](const Size& size) { return mentions(part, symbol_name(size.symbol)); });
+  };
+  if (!varies(dim)) return dim;
+  const DimNode& node = *DimNode::of(dim);
+  for (const Size& size : sizes) {
+    if (symbol_name(size.symbol) == node.name) return upper ? size.upper : 0;
+  }
+  const bool is_monotonic = node.kind == Kind::sum || node.kind == Kind::min ||
+                            node.kind == Kind::max ||
+                            (node.kind == Kind::product &&
+                             std::all_of(node.operands.begin(), node.operands.end(),
+                                         [](const Dim& factor) { return factor.min() >= 0; })) ||
+                            ((node.kind == Kind::floor_div || node.kind == Kind::ceil_div) &&
+                             node.operands[1].min() > 0 && !varies(node.operands[1]));
+  if (!is_monotonic) return upper ? dim.max() : dim.min();
+  std::vector<Dim> operands;
+  for (std::size_t i = 0; i < node.operands.size(); ++i) {
+    operands.push_back(bound(node.operands[i], sizes,
+                             upper == (node.kind != Kind::sum || node.coefficients[i] > 0)));
+  }
+  return node.rebuild(operands);
+}
+
+}  // namespace
+
+Operand dense_operand(DType dtype, Shape shape) {
+  if (shape.size() > max_rank) fail("a tensor has at most {} axes, not {}", max_rank, shape.size());
+  Shape strides = dense_strides(shape);
+  return {.dtype = dtype, .shape = std::move(shape), .strides = std::move(strides)};
+}
+
+Operand shape_operand(Shape values) {
+  if (values.size() > max_rank) {
+    fail("a shape has at most {} numbers, not {}", max_rank, values.size());
+  }
+  Operand operand = dense_operand(i64, {values.size()});
+  operand.has_values = true;
+  operand.values = std::move(values);
+  return operand;
+}
+
+std::string to_string(const Operand& operand) {
+  if (operand.has_values) return to_string(operand.values);
+  return operand.present ? to_string(operand.dtype) + to_string(operand.shape) : "omitted";
+}
+
+bool same_arrangement(const Operand& a, const Operand& b) {
+  const bool blocked = facts_of(a.layout).blocked;
+  return a.layout == b.layout && (blocked || same_strides(a.shape, a.strides, b.strides));
+}
+
+bool reads_in_place(const Operand& given, const Operand& wanted) {
+  // Without blocks or padding to fill, a layout is only its strides.
+  const bool only_strides =
+      !facts_of(given.layout).blocked && !facts_of(wanted.layout).blocked &&
+      identical(stored_volume(wanted.shape, wanted.layout), volume(wanted.shape));
+  return only_strides ? same_strides(given.shape, given.strides, wanted.strides)
+                      : same_arrangement(given, wanted);
+}
+
+bool is_rearranged_at_build(const Operand& given) {
+  return given.is_constant && given.address.is_constant() && is_constant(given.shape) &&
+         is_constant(given.strides);
+}
+
+void follow_input(Operand& wanted, const Operand& given) {
+  const bool in_place = reads_in_place(given, wanted);
+  wanted.address = in_place ? given.address : 0;
+  wanted.is_constant = in_place ? given.is_constant : is_rearranged_at_build(given);
+}
+
+Dim stored_bytes(const Operand& operand) {
+  return stored_volume(operand.shape, operand.layout) * size_of(operand.dtype);
+}
+
+Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes) {
+  return bound(dim, sizes, true);
+}
+
+void Request::set_typical(const Bindings& bindings) {
+  typical.clear();
+  for (const auto& [symbol, value] : bindings.values()) typical.push_back({symbol, value});
+}
+
+Request make_request(const Schema& schema, std::vector<Operand> inputs,
+                     const Attributes& attributes) {
+  inputs.resize(std::max(inputs.size(), schema.inputs.size()), absent_operand());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    check_input(schema, i, inputs[i]);
+    inputs[i].name = schema.input_at(i).name;
+    if (schema.input_at(i).kind == InputSchema::Kind::shape) continue;
+    inputs[i].has_values = false;
+    inputs[i].values.clear();
+  }
+  return {.inputs = std::move(inputs), .attributes = complete_attributes(schema, attributes)};
+}
+
+std::string Constraint::violation(const Bindings* bindings) const {
+  const auto describe = [&](Operand operand) {
+    if (bindings != nullptr) {
+      operand.shape = to_shape(evaluate(operand.shape, *bindings));
+      operand.values = to_shape(evaluate(operand.values, *bindings));
+    }
+    return formatted("{} is {}", operand.name, operand);
+  };
+  return shown.empty() ? message : formatted("{}: {}", message, join(shown, ", ", describe));
+}
+
+ArgumentData ArgumentData::of(const Argument& argument) {
+  return {argument.kind_, argument.numbers_, argument.real_, argument.position_, argument.text_};
+}
+
+Argument ArgumentData::to_argument() const {
+  Argument argument;
+  std::tie(argument.kind_, argument.numbers_, argument.real_, argument.position_, argument.text_) =
+      fields(*this);
+  return argument;
+}
+
+}  // namespace opweld

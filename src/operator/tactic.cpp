@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cctype>
+
+#include "core/dim/dim_node.hpp"
+#include "core/layout.hpp"
+#include "core/memory.hpp"
+#include "core/text.hpp"
+#include "operator/builders.hpp"
+
+namespace opweld {
+namespace {
+
+class FunctionCallback final : public Callback {
+ public:
+  explicit FunctionCallback(std::function<void(const Call&)> body) : body_(std::move(body)) {}
+  void run(const Call& call) override { body_(call); }
+
+ private:
+  std::function<void(const Call&)> body_;
+};
+
+// The position of an input or output whose strides a tactic sets.
+std::size_t rearranged_position(const Tactic::State& state, std::string_view name,
+                                std::size_t index) {
+  for (const OutputSchema& output : state.schema.outputs) {
+    if (output.in_place && (output.like == name || output.name == name)) {
+      fail("{} is changed in place, so its strides are those of its layout", name);
+    }
+    if (output.name == name) {
+      return state.request.inputs.size() + state.schema.output_position(name);
+    }
+  }
+  return input_position(state.schema, state.request, name, index);
+}
+
+}  // namespace
+
+Argument::Argument(const TensorDesc& tensor) : kind_(Kind::tensor), position_(tensor.position_) {
+  if (tensor.operand_->has_values) {
+    fail("{} is a shape and has no memory on the device; pass its values()", tensor.operand_->name);
+  }
+}
+
+Argument::Argument(const Attribute& attribute) {
+  if (attribute.kind == Attribute::Kind::scalar) {
+    *this = is_float(attribute.dtype) ? Argument(attribute.as<double>())
+                                      : Argument(attribute.as<std::int64_t>());
+  } else if (attribute.kind == Attribute::Kind::array && !is_float(attribute.dtype)) {
+    const auto values = attribute.as<std::vector<std::int64_t>>();
+    *this = Shape(values.begin(), values.end());
+  } else {
+    fail("a kernel cannot take an attribute of type {}; pass its parts", type_name(attribute));
+  }
+}
+
+Kernel Kernel::grid(const Dim& x, const Dim& y, const Dim& z) const {
+  launch_.grid = {x, y, z};
+  return *this;
+}
+
+Kernel Kernel::block(const Dim& x, const Dim& y, const Dim& z) const {
+  launch_.block = {x, y, z};
+  return *this;
+}
+
+Kernel Kernel::shared_bytes(const Dim& bytes) const {
+  launch_.shared_bytes = bytes;
+  return *this;
+}
+
+Kernel Kernel::cluster(int blocks) const {
+  launch_.cluster = blocks;
+  return *this;
+}
+
+Kernel Kernel::overlap_previous() const {
+  launch_.overlaps_previous = true;
+  return *this;
+}
+
+Kernel Kernel::source(std::string_view text) const {
+  launch_.source = text;
+  return *this;
+}
+
+Kernel Kernel::arg_list(const std::vector<Argument>& arguments) const {
+  launch_.arguments.clear();
+  for (const Argument& argument : arguments) {
+    launch_.arguments.push_back(ArgumentData::of(argument));
+  }
+  return *this;
+}
+
+Tactic::Tactic(State& state)
+    : Arguments(state.schema, state.request, state.result.operands), state_(state) {}
+
+TensorDesc Tactic::output(std::string_view name) const {
+  const std::size_t position = request_.inputs.size() + schema_.output_position(name);
+  return {operands_[position], static_cast<int>(position)};
+}
+
+int Tactic::architecture() const { return request_.target.architecture; }
+
+int Tactic::multiprocessors() const { return request_.target.multiprocessors; }
+
+TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t index) {
+  const std::size_t position = rearranged_position(state_, name, index);
+  const std::size_t inputs = request_.inputs.size();
+  Operand& operand = state_.result.operands[position];
+  if (position >= inputs + request_.destinations.size()) {
+    return {operand, static_cast<int>(position)};
+  }
+  const Operand& given =
+      position < inputs ? request_.inputs[position] : request_.destinations[position - inputs];
+  const bool has_rows =
+      given.shape.empty() || given.shape.back().max() <= 1 || identical(given.strides.back(), 1);
+  if (given.present && operand.layout == Layout::linear && !facts_of(given.layout).blocked &&
+      identical(given.shape, operand.shape) && (has_rows || strides == Strides::any)) {
+    operand.strides = given.strides;
+    follow_input(operand, given);
+  }
+  return {operand, static_cast<int>(position)};
+}
+
+TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order) {
+  const std::size_t position = rearranged_position(state_, name, 0);
+  Operand& operand = state_.result.operands[position];
+  operand.layout = Layout::linear;
+  operand.strides = ordered_strides(operand.shape, order);
+  if (position < request_.inputs.size()) {
+    follow_input(operand, request_.inputs[position]);
+  } else if (!identical(operand.shape,
+                        state_.signature.outputs[position - request_.inputs.size()].shape)) {
+    fail("the shape of {} depends on the data, so it cannot be arranged", name);
+  }
+  return {operand, static_cast<int>(position)};
+}
+
+void Tactic::guard(const Condition& condition) {
+  state_.result.guard = state_.result.guard && condition;
+}
+
+void Tactic::last_resort() { state_.result.last_resort = true; }
+
+Argument Tactic::workspace(const Dim& bytes) {
+  const Dim offset = cdiv(state_.result.workspace, buffer_alignment) * buffer_alignment;
+  state_.result.workspace = offset + upper_bound(bytes);
+  return ArgumentData{.kind = Argument::Kind::workspace, .numbers = {offset}}.to_argument();
+}
+
+Argument Tactic::fault(std::string message) {
+  if (message.empty() || (!state_.result.fault.empty() && state_.result.fault != message)) {
+    fail("a tactic has one fault, which needs a message");
+  }
+  state_.result.fault = std::move(message);
+  return ArgumentData{.kind = Argument::Kind::fault}.to_argument();
+}
+
+Dim Tactic::upper_bound(const Dim& extent) const { return at_upper_bounds(extent, request_.sizes); }
+
+Argument Tactic::on_device(const Dim& extent) const {
+  ArgumentData pointer{.kind = Argument::Kind::size};
+  if (identical(upper_bound(extent), extent)) return pointer.to_argument();
+  pointer.text = symbol_name(extent);
+  if (pointer.text.empty()) {
+    fail("{} is not on the device; only the sizes that it is made of are", extent);
+  }
+  return pointer.to_argument();
+}
+
+Kernel Tactic::add_kernel(std::string_view name, const std::vector<TemplateArgument>& arguments) {
+  const auto is_letter = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == ':';
+  };
+  if (name.empty() || !std::all_of(name.begin(), name.end(), is_letter)) {
+    fail("'{}' is not the name of a kernel; pass template arguments after it", name);
+  }
+  Launch& launch = state_.result.launches.emplace_back();
+  launch.entry = arguments.empty()
+                     ? std::string(name)
+                     : formatted("{}<{}>", name, join(arguments, ", ", &TemplateArgument::text));
+  return Kernel(launch);
+}
+
+void Tactic::memset(const Argument& pointer, const Dim& bytes, std::uint8_t value) {
+  const ArgumentData target = ArgumentData::of(pointer);
+  const bool is_output = target.kind == Argument::Kind::tensor &&
+                         std::cmp_greater_equal(target.position, request_.inputs.size());
+  if (!is_output && target.kind != Argument::Kind::workspace) {
+    fail("memset takes an output or a workspace");
+  }
+  Kernel(state_.result.launches.emplace_back()).args(pointer, bytes, value);
+}
+
+void Tactic::callback(std::function<void(const Call&)> body) {
+  stateful_callback([body = std::move(body)] { return std::make_unique<FunctionCallback>(body); });
+}
+
+void Tactic::stateful_callback(std::function<std::unique_ptr<Callback>()> make) {
+  state_.result.body = ResolvedTactic::Body::callback;
+  state_.make_callback = std::move(make);
+}
+
+void Tactic::capturable() { state_.result.capturable = true; }
+
+void Tactic::view(Shape strides, const Dim& offset) {
+  Operand& output = state_.result.operands.back();
+  if (schema_.outputs.size() != 1 || request_.inputs.empty() ||
+      output.dtype != request_.inputs[0].dtype || strides.size() != output.shape.size()) {
+    fail("a view has one output, of its first input's type, and one stride for each axis");
+  }
+  output.strides = std::move(strides);
+  state_.result.body = ResolvedTactic::Body::view;
+  state_.result.view_offset = offset;
+}
+
+}  // namespace opweld

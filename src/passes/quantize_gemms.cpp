@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "builtins/row_math.hpp"
+#include "core/convert.hpp"
+#include "core/text.hpp"
+#include "passes/fusion.hpp"
+#include "passes/passes.hpp"
+
+namespace opweld {
+namespace {
+
+using Node = GraphData::Node;
+
+float scale_for(double largest, DType dtype) {
+  return largest == 0 ? 1
+                      : std::max(static_cast<float>(largest / (dtype == i8 ? 127 : 448)),
+                                 std::numeric_limits<float>::min());
+}
+
+// int8 has a scale for each row of a weight. fp8 has the range to do with one, which is all that
+// cuBLASLt takes; GEMMs of one input share it, so that they can be packed.
+class Quantizer {
+ public:
+  Quantizer(GraphData& graph, const NodeTypes& types) : graph_(graph) {
+    for (const Node& node : graph.nodes) {
+      if (!types.contains(node.name) || types.at(node.name) != f8e4m3) continue;
+      double& largest = largest_weights_[node.inputs[0]];
+      for (const float value : rows_of(node)) largest = std::max<double>(largest, value);
+    }
+  }
+
+  Node quantized(Node node, DType dtype, const InputRange& input) {
+    const std::string layer = layer_of(node);
+    const bool rotates =
+        dtype == i8 && input.largest_rotated > 0 && input.largest_rotated < input.largest;
+    const double range = rotates ? input.largest_rotated : input.largest;
+    if (range == 0) {
+      graph_.warnings.insert(
+          formatted("the input of {} is 0 in every sample, so its range is a guess", node.name));
+    }
+    if (rotates) rotate(node);
+    std::vector<float> scales =
+        dtype == i8 ? rows_of(node)
+                    : std::vector{static_cast<float>(largest_weights_[node.inputs[0]])};
+    for (float& scale : scales) scale = scale_for(scale, dtype);
+    const int weight_scale =
+        dtype == i8 ? graph_.add_value(constant_of(Tensor::of({std::ssize(scales), 1}, scales), f32,
+                                                   layer + ".weight_scale"))
+                    : number(scales[0]);
+    node.inputs[0] = rounded(layer, node.inputs[0], number(scale_for(range, dtype)), dtype);
+    node.inputs[1] = rounded(layer, node.inputs[1], weight_scale, dtype);
+    return node;
+  }
+
+ private:
+  // A few channels of a transformer are tens of times larger than the rest, which then get a
+  // handful of int8's steps. One rotation of both operands keeps their GEMM, and spreads those
+  // channels out. fp8 would lose by it, since its steps are finer for small values.
+  void rotate(Node& node) {
+    const Attributes size{{"size", rotation_size(graph_, node)}};
+    const GraphData::Value weight = graph_.values[node.inputs[1]];
+    const Tensor rotated = builtins().op("hadamard")({tensor_of(weight).converted(f32)}, size)[0];
+    node.inputs[1] = graph_.add_value(constant_of(rotated, weight.operand.dtype, weight.name));
+
+    const auto [entry, is_new] = rotated_.try_emplace(node.inputs[0]);
+    if (is_new) entry->second = graph_.append(layer_of(node), "hadamard", {node.inputs[0]}, size);
+    node.inputs[0] = entry->second;
+  }
+
+  // The largest magnitude in each row of its weight.
+  std::vector<float> rows_of(const Node& node) const {
+    const GraphData::Value& weight = graph_.values[node.inputs[1]];
+    const std::vector<float> values = tensor_of(weight).to_vector<float>();
+    std::vector<float> rows(weight.operand.shape[0].value());
+    const std::size_t depth = weight.operand.shape[1].value();
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!std::isfinite(values[i]))
+        fail("{} is not finite, so it cannot be quantised", weight.name);
+      rows[i / depth] = std::max(rows[i / depth], std::abs(values[i]));
+    }
+    return rows;
+  }
+
+  int number(float value) {
+    const auto [entry, is_new] = numbers_.try_emplace(value);
+    if (is_new)
+      entry->second = graph_.add_value(constant_of(Tensor::of<float>({}, {value}), f32, "scale"));
+    return entry->second;
+  }
+
+  int rounded(const std::string& layer, int value, int scale, DType dtype) {
+    const auto [entry, is_new] = rounded_.try_emplace({value, scale, dtype});
+    if (!is_new) return entry->second;
+    const Attributes back{{"to", to_string(graph_.values[value].operand.dtype)}};
+    const int steps = graph_.append(layer, "quantize", {value, scale}, {{"to", to_string(dtype)}});
+    return entry->second = graph_.append(layer, "dequantize", {steps, scale}, back);
+  }
+
+  GraphData& graph_;
+  std::map<int, double> largest_weights_;
+  std::map<float, int> numbers_;
+  std::map<int, int> rotated_;
+  std::map<std::tuple<int, int, DType>, int> rounded_;
+};
+
+// The scales of x and of the weight as one, if that is a constant for each column of the result.
+std::optional<Tensor> joined_scale(const GraphData::Value& x, const GraphData::Value& weight) {
+  if (!x.is_constant() || !weight.is_constant() || volume(x.operand.shape).value() != 1)
+    return std::nullopt;
+  const Shape& shape = weight.operand.shape;
+  if (!shape.empty() && shape.back().value() != 1) return std::nullopt;
+  std::vector<float> scales = tensor_of(weight).to_vector<float>();
+  const float first = tensor_of(x).to_vector<float>()[0];
+  for (float& scale : scales) scale *= first;
+  return Tensor::of(scales.size() == 1 ? Extents{} : Extents{std::ssize(scales)}, scales);
+}
+
+// The 8-bit GEMM has no residual, so that and the activation get nodes of their own.
+void split_residuals(GraphData& graph) {
+  std::set<int> dequantized;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is("dequantize")) dequantized.insert(node.outputs[0]);
+    if (!node.is("linear") || node.inputs[3] < 0 || !dequantized.contains(node.inputs[0])) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    const int residual = std::exchange(node.inputs[3], -1);
+    const std::string activation = std::exchange(node.attributes.at("activation"), "none").data;
+    const std::vector<int> outputs = std::exchange(node.outputs, {});
+    graph.resolve(node);
+    graph.nodes.push_back(node);
+    const int sum = graph.append(layer_of(node), "add", {node.outputs[0], residual});
+    if (activation != "none") graph.append(layer_of(node), activation, {sum});
+    graph.nodes.back().outputs = outputs;
+  }
+}
+
+}  // namespace
+
+bool is_quantizable(const GraphData& graph, const Node& node) {
+  return node.is("linear") && graph.values[node.inputs[1]].is_constant();
+}
+
+std::int64_t rotation_size(const GraphData& graph, const Node& gemm) {
+  return std::gcd(graph.values[gemm.inputs[1]].operand.shape[1].value(), max_hadamard_size);
+}
+
+void quantize_gemms(GraphData& graph, const NodeTypes& types,
+                    const std::vector<InputRange>& ranges) {
+  Quantizer quantizer(graph, types);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (types.contains(node.name)) {
+      const auto range = std::ranges::find(ranges, node.name, &InputRange::node);
+      if (range == ranges.end()) fail("{} has no range", node.name);
+      node = quantizer.quantized(node, types.at(node.name), *range);
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+}
+
+void fuse_quantized_gemms(GraphData& graph, const Target& target) {
+  split_residuals(graph);
+  const Fusion fusion(graph, target);
+  std::map<std::pair<int, int>, int> scales;
+  for (Node& node : graph.nodes) {
+    const Node* x = node.is("linear") ? fusion.source(node.inputs[0], "dequantize") : nullptr;
+    const Node* weight = x != nullptr ? fusion.source(node.inputs[1], "dequantize") : nullptr;
+    const std::optional<Tensor> scale =
+        weight != nullptr
+            ? joined_scale(graph.values[x->inputs[1]], graph.values[weight->inputs[1]])
+            : std::nullopt;
+    if (!scale) continue;
+    const auto [entry, is_new] = scales.try_emplace({x->inputs[1], weight->inputs[1]});
+    if (is_new) entry->second = graph.add_value(constant_of(*scale, f32, "scale"));
+    const Node fused{node.name,
+                     builtins().op("quantized_linear").definition(),
+                     {x->inputs[0], weight->inputs[0], node.inputs[2], entry->second},
+                     {{"activation", node.attributes.at("activation")},
+                      {"output_scale", 1.0},
+                      {"to", x->attributes.at("to")}}};
+    fusion.try_replace(node, fused, fused);
+  }
+  prune(graph);
+}
+
+}  // namespace opweld

@@ -1,0 +1,190 @@
+// A node that treats each token alone runs on the real ones only, if it is a GEMM or reads what
+// is packed already. Its result is unpacked again for whatever else reads it.
+#include <algorithm>
+
+#include "builtins/attention/tokens.hpp"
+#include "core/text.hpp"
+#include "passes/fusion.hpp"
+#include "passes/passes.hpp"
+#include "passes/position_axes.hpp"
+
+namespace opweld {
+namespace {
+
+using Node = GraphData::Node;
+
+constexpr std::size_t mask_input = 3;
+constexpr std::size_t bias_input = 4;
+
+class Packer {
+ public:
+  Packer(GraphData& graph, const Target& target, int mask)
+      : graph_(graph),
+        target_(target),
+        mask_(mask),
+        tokens_(shape_of(mask)),
+        axes_(position_axes(graph)) {}
+
+  void run() {
+    const std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    const auto makes_mask = [&](const Node& node) {
+      return std::ranges::count(node.outputs, mask_) > 0;
+    };
+    if (std::ranges::none_of(nodes, makes_mask)) number();
+    for (const Node& node : nodes) {
+      if (places_ < 0 ||
+          !(moves_heads(node) || attends(node) || reshapes(node) || maps_tokens(node)))
+        graph_.nodes.push_back(node);
+      if (makes_mask(node)) number();
+    }
+  }
+
+ private:
+  Shape shape_of(int value) const { return graph_.values[value].operand.shape; }
+
+  bool has_tokens(int value) const {
+    const Shape shape = shape_of(value);
+    return axes_.contains(value) && axes_.at(value) == 1 && shape.size() > 2 &&
+           identical(Shape{shape[0], shape[1]}, tokens_);
+  }
+
+  Node make(const std::string& layer, const std::string& name, std::vector<int> inputs,
+            const Attributes& attributes = {}) {
+    const auto is_it = [&](const DefinitionPointer& op) {
+      return op->schema().id.short_name() == name;
+    };
+    Node node = graph_.make_node(layer, *std::ranges::find_if(token_operators(), is_it),
+                                 std::move(inputs), attributes);
+    graph_.resolve(node);
+    return node;
+  }
+
+  int add(Node node) { return graph_.nodes.emplace_back(std::move(node)).outputs.back(); }
+
+  void number() {
+    const Node node = make("", "number_tokens", {mask_});
+    count_ = node.definition->signature(graph_.request_of(node)).sizes.at(0).symbol;
+    places_ = add(node);
+  }
+
+  int shape_value(const Shape& shape) { return graph_.add_value({"shape", shape_operand(shape)}); }
+
+  int packed(const Node& reader, int value) {
+    if (!packed_.contains(value))
+      packed_[value] =
+          add(make(layer_of(reader), "pack_tokens", {value, places_, shape_value({count_})}));
+    return packed_[value];
+  }
+
+  // Has `result` stand for an output of `node`, which is also made as it was, in case it is read
+  // so.
+  void replace(const Node& node, int output, int result, bool has_heads_first = false) {
+    (has_heads_first ? by_heads_ : packed_)[output] = result;
+    Node last = make(layer_of(node), "unpack_tokens", {result, places_});
+    if (has_heads_first)
+      last = graph_.make_node(layer_of(node), builtins().op("transpose").definition(), {add(last)},
+                              {{"order", heads_first_}});
+    last.outputs = {output};
+    graph_.resolve(last);
+    add(last);
+  }
+
+  void add_packed(const Node& node, std::vector<int> inputs) {
+    Node twin{node.name, node.definition, std::move(inputs), node.attributes};
+    graph_.resolve(twin);
+    add(twin);
+    for (std::size_t i = 0; i < twin.outputs.size(); ++i)
+      replace(node, node.outputs[i], twin.outputs[i]);
+  }
+
+  bool moves_heads(const Node& node) {
+    if (!node.is("transpose") || node.attributes.at("order") != heads_first_) return false;
+    const int x = node.inputs[0];
+    if (packed_.contains(x)) replace(node, node.outputs[0], packed_[x], true);
+    if (by_heads_.contains(x)) replace(node, node.outputs[0], by_heads_[x]);
+    return packed_.contains(x) || by_heads_.contains(x);
+  }
+
+  bool attends(const Node& node) {
+    if (!node.is("attention") || node.inputs[mask_input] != mask_ || node.inputs[bias_input] >= 0)
+      return false;
+    std::vector<int> inputs;
+    for (std::size_t i = 0; i < mask_input; ++i) {
+      if (!by_heads_.contains(node.inputs[i])) return false;
+      inputs.push_back(by_heads_[node.inputs[i]]);
+    }
+    inputs.push_back(places_);
+    const Node twin = make(layer_of(node), "packed_attention", inputs, node.attributes);
+    if (tactics_of(graph_, twin, target_).empty()) return false;
+    replace(node, node.outputs[0], add(twin), true);
+    return true;
+  }
+
+  bool reshapes(const Node& node) {
+    if (!node.is("reshape") || !has_tokens(node.inputs[0]) || !has_tokens(node.outputs[0]) ||
+        !packed_.contains(node.inputs[0]))
+      return false;
+    Shape shape = shape_of(node.outputs[0]);
+    shape.erase(shape.begin());
+    shape[0] = count_;
+    add_packed(node, {packed_[node.inputs[0]], shape_value(shape)});
+    return true;
+  }
+
+  bool maps_tokens(const Node& node) {
+    const bool is_gemm = node.is("linear") || node.is("quantized_linear");
+    if (!treats_rows_alone(node) || !has_tokens(node.outputs[0])) return false;
+    // Every other input must be the same for all tokens.
+    const std::size_t rank = shape_of(node.outputs[0]).size();
+    std::vector<std::size_t> varying;
+    bool gains = is_gemm;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const int input = node.inputs[i];
+      if (input < 0 || shape_of(input).size() + 2 <= rank || (is_gemm && i == 1)) continue;
+      if (shape_of(input).size() != rank || !has_tokens(input)) return false;
+      varying.push_back(i);
+      gains |= packed_.contains(input);
+    }
+    if (!gains) return false;
+    std::vector<int> inputs = node.inputs;
+    for (const std::size_t i : varying) inputs[i] = packed(node, inputs[i]);
+    add_packed(node, inputs);
+    return true;
+  }
+
+  GraphData& graph_;
+  const Target& target_;
+  int mask_;
+  Shape tokens_;  ///< The batch and the positions.
+  std::map<int, std::size_t> axes_;
+  Attribute heads_first_ = std::vector<std::int64_t>{0, 2, 1, 3};
+  int places_ = -1;
+  Dim count_;
+  std::map<int, int> packed_;    ///< [count, ...] for [batch, positions, ...].
+  std::map<int, int> by_heads_;  ///< [count, heads, size] for [batch, heads, positions, size].
+};
+
+}  // namespace
+
+void skip_padding(GraphData& graph, const Target& target) {
+  int mask = -1;
+  for (const Node& node : graph.nodes) {
+    if (!node.is("attention")) continue;
+    const auto positions = [&](std::size_t input) {
+      return graph.values[node.inputs[input]].operand.shape[2];
+    };
+    if (node.inputs[mask_input] < 0 || (mask >= 0 && node.inputs[mask_input] != mask) ||
+        !identical(positions(0), positions(1))) {
+      fail(
+          "to skip padding, every attention must be of a sequence to itself, under the same mask; "
+          "{} is not",
+          node.name);
+    }
+    mask = node.inputs[mask_input];
+  }
+  if (mask < 0) fail("the graph has no attention whose mask tells what is padding");
+  Packer(graph, target, mask).run();
+  prune(graph);
+}
+
+}  // namespace opweld

@@ -1,0 +1,206 @@
+// How a Scheduler picks a step's tactics.
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "bundle/compile.hpp"
+#include "core/digest.hpp"
+#include "core/interruption.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+#include "schedule/launch.hpp"
+#include "schedule/scheduler.hpp"
+
+namespace opweld {
+namespace {
+
+constexpr double never_timed = std::numeric_limits<double>::infinity();
+
+bool interchangeable(const ResolvedTactic& a, const ResolvedTactic& b) {
+  return std::equal(a.operands.begin(), a.operands.end(), b.operands.begin(), same_arrangement);
+}
+
+// The tactic at `best`, then those that take over where the guards before them fail. One that does
+// not take the typical shapes was written for others, so it goes before those that lost there.
+std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ranked,
+                                           std::size_t best, const Bindings& typical) {
+  std::vector<std::size_t> order(ranked.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t i) {
+    return !ranked[i].last_resort && !ranked[i].guard.evaluate(typical);
+  });
+  std::vector<ResolvedTactic> chain{ranked[best]};
+  Condition covered = ranked[best].guard;
+  for (const std::size_t i : order) {
+    if (covered.always()) break;
+    const Condition wider = covered || ranked[i].guard;
+    if (!interchangeable(ranked[best], ranked[i]) ||
+        identical(wider.indicator(), covered.indicator())) {
+      continue;
+    }
+    if (std::any_of(chain.begin(), chain.end(), [&](const ResolvedTactic& earlier) {
+          return identical(earlier.guard.indicator(), ranked[i].guard.indicator());
+        })) {
+      continue;
+    }
+    chain.push_back(ranked[i]);
+    covered = wider;
+  }
+  return chain;
+}
+
+// The best chain that takes every shape; if there is none, the best.
+std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked,
+                                       const Bindings& typical) {
+  for (std::size_t i = 0; i < ranked.size(); ++i) {
+    std::vector<ResolvedTactic> chain = with_fallbacks(ranked, i, typical);
+    Condition covered = false;
+    for (const ResolvedTactic& tactic : chain) covered = covered || tactic.guard;
+    if (covered.always()) return chain;
+  }
+  return with_fallbacks(ranked, 0, typical);
+}
+
+std::vector<ResolvedTactic> those_named(const std::vector<ResolvedTactic>& tactics,
+                                        const std::vector<std::string>& names) {
+  std::vector<ResolvedTactic> named;
+  for (const std::string& name : names) {
+    std::copy_if(tactics.begin(), tactics.end(), std::back_inserter(named),
+                 [&](const ResolvedTactic& tactic) { return tactic.name == name; });
+  }
+  return named;
+}
+
+// Where there is no compiler, a pack still has the tactics whose kernels it carries.
+void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
+  const auto needs_compiler = [&](const ResolvedTactic& tactic) {
+    return std::any_of(tactic.launches.begin(), tactic.launches.end(), [&](const Launch& launch) {
+      return !launch.source.empty() && !bundle.contains(bundle_entry(launch.entry, launch.source));
+    });
+  };
+  const auto count = std::count_if(tactics.begin(), tactics.end(), needs_compiler);
+  if (count > 0 && count < std::ssize(tactics) && !can_compile()) {
+    std::erase_if(tactics, needs_compiler);
+  }
+}
+
+}  // namespace
+
+std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
+  check_interruption();
+  std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
+  if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
+  keep_runnable(tactics, task.definition->bundle());
+  if (tactics.empty()) {
+    fail("it has no tactic for {} that takes {}", target_.identity.at(0).value,
+         join(step.request.inputs, ", ",
+              [](const Operand& o) { return formatted("{}: {}", o.name, o); }));
+  }
+  if (tactics[0].body == ResolvedTactic::Body::view) return {tactics[0]};
+
+  const auto competes = [&](const ResolvedTactic& tactic) {
+    return !tactic.last_resort && tactic.guard.evaluate(typical_);
+  };
+  const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
+  std::vector<std::tuple<double, bool, std::size_t>> costs;
+  for (std::size_t i = 0; i < tactics.size(); ++i) {
+    ResolvedTactic& tactic = tactics[i];
+    if (competes(tactic) || !tuner_) compile(tactic, *task.definition, step);
+    const double cost = !competes(tactic) ? never_timed
+                        : tuner_          ? cost_of(task, step, tactic, alone)
+                                          : 0;
+    costs.emplace_back(cost, tactic.last_resort, i);
+  }
+  std::sort(costs.begin(), costs.end());
+  std::vector<ResolvedTactic> ranked;
+  for (const auto& [cost, last_resort, index] : costs) ranked.push_back(std::move(tactics[index]));
+  std::vector<ResolvedTactic> chain = best_chain(ranked, typical_);
+  for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
+  return chain;
+}
+
+double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone) {
+  Step trial = step;
+  trial.tactics = {tactic};
+  const Timing timing =
+      tuner_->time(std::move(trial), task.definition, schedule_.images, typical_, alone);
+  tactic.choice = timing.choice;
+  if (alone) return timing.microseconds;
+
+  double cost = timing.microseconds;
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+    const Operand& given = step.request.inputs[i];
+    if (!given.is_constant && !reads_in_place(given, tactic.operands[i])) {
+      cost += copy_cost(given, tactic.operands[i]);
+    }
+  }
+  for (std::size_t i = 0; i < task.outputs.size(); ++i) {
+    const Operand& made = tactic.operands[task.inputs.size() + i];
+    const Task::Output& output = task.outputs[i];
+    const bool is_taken =
+        output.destination
+            ? same_arrangement(made, output.destination->operand)
+            : made.layout == Layout::linear ||
+                  std::count(output.layouts.begin(), output.layouts.end(), made.layout) > 0;
+    if (!is_taken && !made.has_values) {
+      cost += copy_cost(made, dense_operand(made.dtype, made.shape));
+    }
+  }
+  return cost;
+}
+
+double Scheduler::copy_cost(const Operand& from, const Operand& to) {
+  // No pack carries the kernels that copy.
+  if (target_.is_cuda() && !can_compile()) return std::numeric_limits<double>::max() / 1024;
+  Task task = copy_task({from, {0}}, to);
+  task.outputs = {{Placed{to}}};
+  Step step = step_for(task, request_for(task));
+  step.tactics = choose(task, step);
+  std::erase_if(step.tactics,
+                [&](const ResolvedTactic& tactic) { return !tactic.guard.evaluate(typical_); });
+  step.tactics.resize(1);
+  return tuner_->time(std::move(step), task.definition, schedule_.images, typical_, false)
+      .microseconds;
+}
+
+void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, const Step& step) {
+  for (Launch& launch : tactic.launches) {
+    if (launch.is_memset() || !launch.image.empty()) continue;
+    const std::string entry = bundle_entry(launch.entry, launch.source);
+    auto& [digest, kernel, architecture] = compiled_[definition.digest() + entry];
+    if (digest.empty()) {
+      const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
+      Image image = launch.binary ? *launch.binary
+                    : launch.source.empty() || definition.bundle().contains(entry)
+                        ? definition.bundle().find(entry, target_.architecture, driver)
+                        : compile_cached(store_, launch.source, launch.entry, target_.architecture);
+      if (!runs_on(image, target_.architecture)) {
+        fail("the kernel {} was compiled for sm_{}, and does not run on sm_{}",
+             image.kernels.at(0).symbol, image.architecture, target_.architecture);
+      }
+      digest = digest_of(image.bytes);
+      kernel = image.kernels.at(0);
+      architecture = image.architecture;
+      const auto is_same = [&](const StoredImage& stored) { return stored.bytes == image.bytes; };
+      if (std::none_of(schedule_.images.begin(), schedule_.images.end(), is_same)) {
+        schedule_.images.push_back({digest, std::move(image.bytes)});
+      }
+    }
+    launch.image = digest;
+    launch.kernel = kernel;
+    launch.source.clear();
+    launch.binary.reset();
+    // PTX for an earlier architecture runs on sm_90 too, but does not wait there.
+    launch.overlaps_previous &= architecture >= 90;
+    about("the tactic " + tactic.name, [&] {
+      if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
+      check_arguments(launch, tactic.operands, step.sizes);
+      if (!tactic.guard.evaluate(typical_)) return;
+      if (evaluate_launch(launch, typical_, target_.shared_bytes).grid[0] > 0) {
+        check_numbers(launch, typical_);
+      }
+    });
+  }
+}
+
+}  // namespace opweld

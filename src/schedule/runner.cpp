@@ -1,0 +1,316 @@
+#include "schedule/runner.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
+#include "core/integer.hpp"
+#include "core/interruption.hpp"
+#include "core/layout.hpp"
+#include "device/cpu.hpp"
+#include "operator/tensor_map.hpp"
+#include "schedule/launch.hpp"
+
+namespace opweld {
+namespace {
+
+// As in types.cuh.
+struct Fault {
+  std::int64_t raised;
+  std::int64_t value;
+};
+
+struct Place {
+  std::span<void* const> regions;
+  const Bindings& bindings;
+  Stream stream;
+};
+
+std::string message_in(const Step& step, std::string_view message) {
+  return formatted("{}: {}{}", step, message,
+                   step.sources.empty() ? "" : formatted(" ({})", step.sources));
+}
+
+// A kernel, and room for its arguments.
+struct LoadedLaunch {
+  void* kernel = nullptr;
+  std::vector<std::int64_t> words;
+  std::vector<void*> slots;
+
+  LoadedLaunch(const Launch& launch, const Code& code) {
+    if (launch.is_memset()) return;
+    const std::int64_t room = code.max_shared_bytes - launch.kernel.shared_bytes;
+    kernel = code.gpu->kernel(code.modules.at(launch.image), launch.kernel.symbol,
+                              static_cast<int>(std::min(launch.shared_bytes.max(), room)));
+    const auto words_in = [](const Parameter& parameter) { return ceil_divide(parameter.size, 8); };
+    for (const Parameter& parameter : launch.kernel.parameters) {
+      words.resize(words.size() + words_in(parameter));
+    }
+    std::int64_t* next = words.data();
+    for (const Parameter& parameter : launch.kernel.parameters) {
+      slots.push_back(std::exchange(next, next + words_in(parameter)));
+    }
+  }
+};
+
+struct LoadedTactic {
+  std::deque<LoadedLaunch> launches;
+  std::unique_ptr<Body> body;
+  std::vector<View> views;
+  std::vector<Extents> values;  ///< What the views of shape inputs point to.
+  std::vector<std::int64_t> numbers;
+  bool prepared = false;
+};
+
+}  // namespace
+
+void Code::load(const StoredImage& image) {
+  if (!modules.contains(image.digest)) modules[image.digest] = gpu->load(image.bytes);
+}
+
+Code load_code(const Schedule& schedule, Device device, const Target& target,
+               std::vector<DefinitionPointer> operators) {
+  Code code{gpu_of(device), target.shared_bytes, {}, std::move(operators)};
+  for (const StoredImage& image : schedule.images) code.load(image);
+  return code;
+}
+
+View view_of(const Operand& operand, const Bindings& bindings, void* data) {
+  return {data,
+          operand.dtype,
+          evaluate(operand.shape, bindings),
+          evaluate(operand.strides, bindings),
+          operand.layout,
+          static_cast<float>(operand.scale)};
+}
+
+class Runner::StepRunner {
+ public:
+  StepRunner(const Step& step, const Code& code, Fault* fault)
+      : step_(step), code_(code), fault_(fault), pointers_(step.locations.size()) {
+    for (const ResolvedTactic& tactic : step.tactics) {
+      LoadedTactic& loaded = tactics_.emplace_back();
+      for (const Launch& launch : tactic.launches) loaded.launches.emplace_back(launch, code);
+      if (tactic.body != ResolvedTactic::Body::callback) continue;
+      loaded.body = find_operator(code.operators, step.op)->open(step.request, tactic.name);
+      loaded.views.resize(pointers_.size());
+      loaded.values.resize(pointers_.size());
+      loaded.numbers.resize(tactic.numbers.size());
+    }
+  }
+  StepRunner(StepRunner&&) = default;
+  StepRunner(const StepRunner&) = delete;
+
+  void run(const Place& place) {
+    for (const Constraint& constraint : step_.constraints) {
+      if (!constraint.holds.evaluate(place.bindings)) {
+        throw Error(constraint.violation(&place.bindings));
+      }
+    }
+    std::size_t chosen = 0;
+    while (!step_.tactics[chosen].guard.evaluate(place.bindings)) {
+      if (++chosen < step_.tactics.size()) continue;
+      fail("no tactic takes these shapes and addresses: {}",
+           join(step_.tactics, "; ",
+                [](const auto& t) { return formatted("{} needs {}", t.name, t.guard); }));
+    }
+    const ResolvedTactic& tactic = step_.tactics[chosen];
+    locate(tactic, place);
+    if (tactics_[chosen].body) return call(tactic, tactics_[chosen], place);
+    for (std::size_t i = 0; i < tactic.launches.size(); ++i) {
+      launch(tactic.launches[i], tactics_[chosen].launches[i], place);
+    }
+    if (!tactic.fault.empty()) faulting_ = &tactic;
+  }
+
+  // The message of a fault that was raised, which is then cleared.
+  std::string take_fault() {
+    if (faulting_ == nullptr || std::exchange(fault_->raised, 0) == 0) return "";
+    std::string message = faulting_->fault;
+    const std::size_t at = message.find("{}");
+    return at == std::string::npos ? message
+                                   : message.replace(at, 2, std::to_string(fault_->value));
+  }
+
+ private:
+  void locate(const ResolvedTactic& tactic, const Place& place) {
+    for (std::size_t i = 0; i < pointers_.size(); ++i) {
+      const Location& location = step_.locations[i];
+      auto* base =
+          location.region < 0 ? nullptr : static_cast<std::byte*>(place.regions[location.region]);
+      pointers_[i] = base == nullptr ? nullptr : base + location.offset.evaluate(place.bindings);
+    }
+    // An in-place body always finds its input in its output.
+    for (std::size_t i = 0; i < step_.aliases.size(); ++i) {
+      if (step_.aliases[i] < 0) continue;
+      const std::size_t output = pointers_.size() - step_.aliases.size() + i;
+      void* input = std::exchange(pointers_[step_.aliases[i]], pointers_[output]);
+      if (input == pointers_[output]) continue;
+      const std::int64_t bytes = stored_bytes(tactic.operands[output]).evaluate(place.bindings);
+      copy_bytes(code_.gpu.get(), pointers_[output], input, bytes, place.stream);
+    }
+  }
+
+  void* workspace(const Place& place) const {
+    return step_.workspace < 0 ? nullptr : place.regions[step_.workspace];
+  }
+
+  void call(const ResolvedTactic& tactic, LoadedTactic& loaded, const Place& place) {
+    bool has_work = false;
+    for (std::size_t i = 0; i < pointers_.size(); ++i) {
+      const Operand& operand = tactic.operands[i];
+      View view = view_of(operand, place.bindings, pointers_[i]);
+      if (operand.has_values) {
+        const Extents values = evaluate(operand.values, place.bindings);
+        loaded.prepared &= values == loaded.values[i];
+        loaded.values[i] = values;
+        view.data = &loaded.values[i][0];
+      }
+      loaded.prepared &=
+          view.shape == loaded.views[i].shape && view.strides == loaded.views[i].strides;
+      loaded.views[i] = view;
+      has_work |= i + step_.aliases.size() >= pointers_.size() && view.size() > 0;
+    }
+    if (!has_work) return;
+    for (std::size_t i = 0; i < loaded.numbers.size(); ++i) {
+      loaded.numbers[i] = tactic.numbers[i].evaluate(place.bindings);
+    }
+    const Frame frame{loaded.views, workspace(place), place.stream, run_in_parallel,
+                      loaded.numbers.data()};
+    if (!loaded.prepared) loaded.body->prepare(frame, tactic.choice);
+    loaded.prepared = true;
+    loaded.body->run(frame);
+  }
+
+  void* pointer(const ArgumentData& argument, const Place& place) const {
+    if (argument.kind == Argument::Kind::tensor) return pointers_.at(argument.position);
+    if (argument.kind == Argument::Kind::fault) return fault_;
+    if (argument.kind == Argument::Kind::workspace) {
+      auto* start = static_cast<std::byte*>(workspace(place));
+      return start == nullptr ? nullptr : start + argument.numbers.at(0).evaluate(place.bindings);
+    }
+    for (const PlacedSize& placed : step_.sizes) {
+      if (symbol_name(placed.size.symbol) == argument.text) return place.regions[placed.region];
+    }
+    return nullptr;
+  }
+
+  void launch(const Launch& launch, LoadedLaunch& loaded, const Place& place) const {
+    const std::vector<ArgumentData>& arguments = launch.arguments;
+    if (launch.is_memset()) {
+      const auto number = [&](int i) {
+        return arguments.at(i).numbers.at(0).evaluate(place.bindings);
+      };
+      if (number(1) < 0) fail("it sets {} bytes", number(1));
+      return code_.gpu->fill(pointer(arguments[0], place), number(2), number(1), place.stream);
+    }
+    const LaunchShape shape = evaluate_launch(launch, place.bindings, code_.max_shared_bytes);
+    if (shape.grid[0] == 0) return;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      try {
+        if (is_pointer(arguments[i])) {
+          void* address = pointer(arguments[i], place);
+          std::memcpy(loaded.slots[i], &address, sizeof address);
+        } else if (arguments[i].kind == Argument::Kind::tensor_map) {
+          pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
+                          pointers_.at(arguments[i].position), loaded.slots[i]);
+        } else {
+          pack_number(arguments[i], launch.kernel.parameters[i], place.bindings, loaded.slots[i]);
+        }
+      } catch (const Error& error) {
+        fail("argument {} of {}: {}", i + 1, launch.entry, error.what());
+      }
+    }
+    code_.gpu->launch(loaded.kernel, shape, loaded.slots.data(), place.stream);
+  }
+
+  const Step& step_;
+  const Code& code_;
+  Fault* fault_;
+  const ResolvedTactic* faulting_ = nullptr;
+  std::vector<void*> pointers_;
+  std::deque<LoadedTactic> tactics_;
+};
+
+Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule), code_(code) {
+  const Gpu::Scope scope(code.gpu.get());
+  const auto has_fault = [](const Step& step) {
+    return std::any_of(step.tactics.begin(), step.tactics.end(),
+                       [](const ResolvedTactic& tactic) { return !tactic.fault.empty(); });
+  };
+  const std::int64_t count = std::count_if(schedule.steps.begin(), schedule.steps.end(), has_fault);
+  if (count > 0 && code.gpu) {
+    faults_ = code.gpu->allocate_mapped(count * std::int64_t{sizeof(Fault)});
+    std::memset(faults_.data, 0, faults_.bytes);
+  }
+  auto* next = static_cast<Fault*>(faults_.data);
+  steps_.reserve(schedule.steps.size());
+  for (const Step& step : schedule.steps) {
+    Fault* fault = next != nullptr && has_fault(step) ? next++ : nullptr;
+    about(step, [&] { steps_.emplace_back(step, code, fault); });
+  }
+}
+
+Runner::~Runner() = default;
+
+void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stream,
+                 std::size_t begin, std::size_t end) {
+  const Gpu::Scope scope(code_.gpu.get());
+  for (std::size_t i = begin; i < std::min(end, steps_.size()); ++i) {
+    const Step& step = schedule_.steps[i];
+    if (!code_.gpu) check_interruption();
+    try {
+      if (!step.runs.evaluate(bindings)) continue;
+      for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
+      steps_[i].run({regions, bindings, stream});
+    } catch (const Error& error) {
+      abandon(stream);
+      throw Error(message_in(step, error.what()));
+    }
+  }
+}
+
+// Leaves nothing in flight and no fault raised, so that the next run starts clean.
+void Runner::abandon(Stream stream) try {
+  if (!code_.gpu || code_.gpu->is_capturing(stream)) return;
+  code_.gpu->synchronize(stream);
+  take_fault();
+} catch (const Error&) {
+  // The error that stopped the run is the one to report.
+}
+
+std::string Runner::take_fault() {
+  std::string earliest;
+  for (std::size_t i = steps_.size(); faults_.data != nullptr && i-- > 0;) {
+    if (const std::string message = steps_[i].take_fault(); !message.empty()) {
+      earliest = message_in(schedule_.steps[i], message);
+    }
+  }
+  return earliest;
+}
+
+void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream stream) {
+  if (code_.gpu) code_.gpu->synchronize_interruptibly(stream);
+  if (const std::string fault = take_fault(); !fault.empty()) throw Error(fault);
+  for (const PlacedSize& size : schedule_.sizes) read_size(size, regions, bindings, stream);
+}
+
+void Runner::read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
+                       Stream stream) const {
+  void* source = regions[placed.region];
+  std::int64_t staged = 0;
+  if (code_.gpu) {
+    code_.gpu->copy(&staged, std::exchange(source, &staged), size_of(placed.dtype), stream);
+    code_.gpu->synchronize(stream);
+  }
+  std::int64_t value = 0;
+  convert_run({&value, i64}, {source, placed.dtype}, 1);
+  const std::int64_t upper = placed.size.upper.evaluate(bindings);
+  if (value < 0 || value > upper) {
+    fail("the size {} was written as {}, outside 0..{}", placed.size.symbol, value, upper);
+  }
+  bindings.set(symbol_name(placed.size.symbol), value);
+}
+
+}  // namespace opweld

@@ -1,0 +1,335 @@
+// Placing tensors and emitting steps. choice.cpp picks the tactics.
+#include "schedule/scheduler.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
+#include "core/layout.hpp"
+#include "core/memory.hpp"
+#include "core/text.hpp"
+#include "schedule/reformat.hpp"
+
+namespace opweld {
+namespace {
+
+// Every Dim that running a step evaluates on the host.
+Shape evaluated_dims(const Step& step) {
+  Shape dims;
+  const auto add = [&](const Shape& more) { dims.insert(dims.end(), more.begin(), more.end()); };
+  for (const Location& location : step.locations) dims.push_back(location.offset);
+  for (const Constraint& constraint : step.constraints) {
+    dims.push_back(constraint.holds.indicator());
+    for (const Operand& shown : constraint.shown) {
+      add(shown.has_values ? shown.values : shown.shape);
+    }
+  }
+  const bool in_place =
+      std::any_of(step.aliases.begin(), step.aliases.end(), [](int i) { return i >= 0; });
+  for (const ResolvedTactic& tactic : step.tactics) {
+    dims.push_back(tactic.guard.indicator());
+    for (const Launch& launch : tactic.launches) {
+      add(launch.grid);
+      add(launch.block);
+      dims.push_back(launch.shared_bytes);
+      for (const ArgumentData& argument : launch.arguments) add(argument.numbers);
+    }
+    if (tactic.body != ResolvedTactic::Body::callback && !in_place) continue;
+    for (const Operand& operand : tactic.operands) {
+      add(operand.shape);
+      add(operand.strides);
+      add(operand.values);
+    }
+  }
+  return dims;
+}
+
+bool mentions_size(const Shape& dims, const Size& size) {
+  return std::any_of(dims.begin(), dims.end(),
+                     [&](const Dim& dim) { return mentions(dim, symbol_name(size.symbol)); });
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& store,
+                     Bindings typical)
+    : target_(std::move(target)), store_(store), typical_(std::move(typical)) {
+  if (device) tuner_.emplace(*device, target_, store);
+}
+
+int Scheduler::add_region(Region::Kind kind, const Dim& bytes) {
+  schedule_.regions.push_back({kind, bytes});
+  return static_cast<int>(schedule_.regions.size()) - 1;
+}
+
+Placed Scheduler::place(Operand operand, Region::Kind kind) {
+  const int region = add_region(kind, stored_bytes(operand));
+  operand.is_constant = kind == Region::Kind::constant;
+  operand.address = 0;
+  if (kind == Region::Kind::external) {
+    operand.address = unknown_address(region, operand.dtype);
+    typical_.set(address_symbol(region), 0);
+  }
+  return {std::move(operand), {region}};
+}
+
+Placed Scheduler::place_constant(Operand operand, std::function<Buffer()> make) {
+  Placed placed = place(std::move(operand), Region::Kind::constant);
+  constants_[placed.location.region] = std::move(make);
+  return placed;
+}
+
+Request Scheduler::request_for(const Task& task) const {
+  std::vector<Operand> operands;
+  Shape dims;
+  for (const Placed& input : task.inputs) {
+    operands.push_back(input.operand);
+    dims.insert(dims.end(), input.operand.shape.begin(), input.operand.shape.end());
+    dims.insert(dims.end(), input.operand.values.begin(), input.operand.values.end());
+  }
+  Request request = make_request(task.definition->schema(), std::move(operands), task.attributes);
+  request.scope = task.name;
+  request.target = target_;
+  request.binds_scalars = task.binds_scalars;
+  request.set_typical(typical_);
+  std::copy_if(sizes_.begin(), sizes_.end(), std::back_inserter(request.sizes),
+               [&](const Size& size) { return mentions_size(dims, size); });
+  for (const Task::Output& output : task.outputs) {
+    request.destinations.push_back(output.destination ? output.destination->operand
+                                                      : absent_operand());
+  }
+  return request;
+}
+
+Step Scheduler::step_for(const Task& task, const Request& request) const {
+  const Schema& schema = task.definition->schema();
+  Step step{.name = task.name,
+            .op = schema.id,
+            .request = request,
+            .runs = task.runs,
+            .sources = task.sources};
+  for (std::size_t i = 0; i < schema.outputs.size(); ++i) {
+    step.aliases.push_back(schema.aliased_input(i));
+  }
+  for (const PlacedSize& placed : schedule_.sizes) {
+    for (const Size& size : request.sizes) {
+      if (identical(size.symbol, placed.size.symbol)) step.sizes.push_back(placed);
+    }
+  }
+  return step;
+}
+
+void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) {
+  for (Constraint constraint : signature.constraints) {
+    if (std::any_of(sizes_.begin(), sizes_.end(), [&](const Size& size) {
+          return mentions_size({constraint.holds.indicator()}, size);
+        })) {
+      step.constraints.push_back(std::move(constraint));
+      continue;
+    }
+    // Shapes that are still on the device cannot be shown.
+    if (!step.sizes.empty()) constraint.shown.clear();
+    if (!constraint.holds.evaluate(typical_)) throw Error(constraint.violation(&typical_));
+    constraint.message = formatted("{}: {}", step, constraint.message);
+    schedule_.constraints.push_back(std::move(constraint));
+  }
+}
+
+std::vector<Placed> Scheduler::add(Task task) {
+  const Schema& schema = task.definition->schema();
+  task.outputs.resize(schema.outputs.size());
+  task.inputs.resize(std::max(task.inputs.size(), schema.inputs.size()));
+  return about(Step{.name = task.name, .op = schema.id}, [&] {
+    const Request request = request_for(task);
+    const ResolvedSignature signature = task.definition->signature(request);
+    Step step = step_for(task, request);
+    add_constraints(signature, step);
+    const bool only_shapes = std::all_of(signature.outputs.begin(), signature.outputs.end(),
+                                         [](const Operand& output) { return output.has_values; });
+    if (!only_shapes) step.tactics = choose(task, step);
+    std::vector<Placed> outputs = emit(task, std::move(step), signature);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const std::optional<Placed>& destination = task.outputs[i].destination;
+      if (!destination || destination->location.region == outputs[i].location.region) continue;
+      copy(outputs[i], *destination, task.name);
+      if (!outputs[i].operand.has_values) outputs[i] = *destination;
+    }
+    return outputs;
+  });
+}
+
+std::vector<Placed> Scheduler::emit(const Task& task, Step step,
+                                    const ResolvedSignature& signature) {
+  std::vector<Placed> outputs;
+  for (const Operand& output : signature.outputs) outputs.push_back({output});
+  if (step.tactics.empty() || step.tactics[0].body == ResolvedTactic::Body::view) emit_check(step);
+  if (step.tactics.empty()) return outputs;
+  const ResolvedTactic& tactic = step.tactics[0];
+  const std::size_t inputs = task.inputs.size();
+  for (std::size_t i = 0; i < inputs; ++i) {
+    const Operand& wanted = tactic.operands[i];
+    Placed input;
+    if (wanted.present && !wanted.has_values) input = arranged(task.inputs[i], wanted, task.name);
+    if (may_overrun(step, i, input)) input = copied(input, wanted, task.name);
+    step.locations.push_back(input.location);
+  }
+  if (tactic.body == ResolvedTactic::Body::view) {
+    Placed view{tactic.operands.back(), step.locations[0]};
+    const Dim bytes = tactic.view_offset * size_of(view.operand.dtype);
+    view.operand.address = tactic.operands[0].address + bytes;
+    view.operand.is_constant = tactic.operands[0].is_constant;
+    view.operand.scale = tactic.operands[0].scale;
+    view.location.offset = view.location.offset + bytes;
+    return {view};
+  }
+
+  for (const Size& size : signature.sizes) {
+    sizes_.push_back(size);
+    typical_.set(symbol_name(size.symbol),
+                 std::max<std::int64_t>(size.typical.evaluate(typical_), 0));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    Operand operand = tactic.operands[inputs + i];
+    if (!identical(operand.shape, signature.outputs[i].shape)) {
+      // The body saw upper bounds, and wrote its elements as if for the true extents.
+      operand.shape = signature.outputs[i].shape;
+      operand.strides = layout_strides(operand.shape, operand.layout);
+    }
+    if (!operand.has_values) outputs[i] = place_output(task, step, i, std::move(operand));
+    step.locations.push_back(outputs[i].location);
+  }
+  for (const Size& size : signature.sizes) {
+    const Placed& holder = outputs[size.output];
+    Region& region = schedule_.regions[holder.location.region];
+    if (region.kind == Region::Kind::temporary) region.kind = Region::Kind::persistent;
+    schedule_.sizes.push_back({size, holder.operand.dtype, holder.location.region});
+  }
+  Dim workspace;
+  for (const ResolvedTactic& each : step.tactics) workspace = max(workspace, each.workspace);
+  if (workspace.max() > 0) step.workspace = add_region(Region::Kind::temporary, workspace);
+
+  await_sizes(step);
+  if (!step.has_callback()) {
+    step.request = {};
+  } else if (std::count(operators_.begin(), operators_.end(), task.definition) == 0) {
+    operators_.push_back(task.definition);
+  }
+  schedule_.steps.push_back(std::move(step));
+  return outputs;
+}
+
+// An operator that runs nothing still has its data-dependent constraints checked.
+void Scheduler::emit_check(const Step& step) {
+  if (step.constraints.empty()) return;
+  Step check{.name = step.name,
+             .op = step.op,
+             .tactics = {{.name = "check"}},
+             .constraints = step.constraints};
+  await_sizes(check);
+  schedule_.steps.push_back(std::move(check));
+}
+
+Placed Scheduler::place_output(const Task& task, const Step& step, std::size_t index,
+                               Operand operand) {
+  const std::optional<Placed>& destination = task.outputs[index].destination;
+  if (destination && same_arrangement(destination->operand, operand)) return *destination;
+  if (const int alias = step.aliases[index]; alias >= 0) {
+    const Location& input = step.locations[alias];
+    const bool is_a_copy = input.region != task.inputs[alias].location.region;
+    const bool is_expendable =
+        std::count(task.expendable.begin(), task.expendable.end(), input.region) > 0;
+    const auto readers =
+        std::count_if(step.locations.begin(), step.locations.end(),
+                      [&](const Location& other) { return other.region == input.region; });
+    if ((is_a_copy || is_expendable) && readers == 1 && !constants_.contains(input.region)) {
+      operand.address = is_a_copy ? 0 : task.inputs[alias].operand.address;
+      return {std::move(operand), input};
+    }
+  }
+  return place(std::move(operand), Region::Kind::temporary);
+}
+
+void Scheduler::await_sizes(Step& step) {
+  if (sizes_.empty()) return;
+  const Shape dims = evaluated_dims(step);
+  for (const PlacedSize& placed : schedule_.sizes) {
+    const std::string name(symbol_name(placed.size.symbol));
+    if (std::count(awaited_.begin(), awaited_.end(), name) > 0 ||
+        !mentions_size(dims, placed.size)) {
+      continue;
+    }
+    step.awaited.push_back(placed);
+    awaited_.push_back(name);
+  }
+}
+
+Task Scheduler::copy_task(const Placed& from, const Operand& to) const {
+  if (from.operand.has_values && from.location.region < 0) {
+    return {.definition = write_shape_operator(), .inputs = {from}};
+  }
+  if (copy_ && to.layout == Layout::linear && !facts_of(from.operand.layout).blocked) {
+    return {.definition = copy_, .inputs = {from}};
+  }
+  return {.definition = reformat_operator(),
+          .inputs = {from, {shape_operand(to.strides)}},
+          .attributes = {{"layout", to_string(to.layout)}}};
+}
+
+void Scheduler::copy(const Placed& from, const Placed& to, const std::string& name) {
+  Task task = copy_task(from, to.operand);
+  task.name = name;
+  task.outputs = {{to}};
+  add(std::move(task));
+}
+
+Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std::string& name) {
+  if (value.location.region >= 0 && reads_in_place(value.operand, wanted)) return value;
+  if (is_rearranged_at_build(value.operand)) {
+    return place_constant(wanted, [value, wanted, make = constants_.at(value.location.region)] {
+      const Buffer source = make();
+      Buffer result = allocate_host(stored_bytes(wanted).value());
+      void* start = static_cast<std::byte*>(source.data) + value.location.offset.value();
+      reformat_on_host(view_of(wanted, {}, result.data), view_of(value.operand, {}, start));
+      return result;
+    });
+  }
+  return copied(value, wanted, name);
+}
+
+Placed Scheduler::copied(const Placed& value, const Operand& wanted, const std::string& name) {
+  Placed result = place(wanted, Region::Kind::temporary);
+  copy(value, result, name);
+  return result;
+}
+
+// A tensor map reads whole tiles up to an extent's bound, and a slice may have no memory there.
+bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& value) const {
+  const auto maps_it = [&](const ArgumentData& argument) {
+    return argument.kind == Argument::Kind::tensor_map &&
+           argument.position == static_cast<std::int64_t>(input);
+  };
+  bool is_mapped = false;
+  for (const ResolvedTactic& tactic : step.tactics) {
+    for (const Launch& launch : tactic.launches)
+      is_mapped |= std::ranges::any_of(launch.arguments, maps_it);
+  }
+  const Dim bytes = stored_bytes(value.operand);
+  return is_mapped && !identical(bytes, at_upper_bounds(bytes, sizes_)) &&
+         !identical(bytes, schedule_.regions[value.location.region].bytes);
+}
+
+Schedule Scheduler::finish() {
+  for (Region& region : schedule_.regions) region.bytes = at_upper_bounds(region.bytes, sizes_);
+  std::set<std::string> launched;
+  for (const Step& step : schedule_.steps) {
+    for (const ResolvedTactic& tactic : step.tactics) {
+      for (const Launch& launch : tactic.launches) launched.insert(launch.image);
+    }
+  }
+  std::erase_if(schedule_.images,
+                [&](const StoredImage& image) { return !launched.contains(image.digest); });
+  return std::move(schedule_);
+}
+
+}  // namespace opweld

@@ -1,0 +1,104 @@
+// Building a schedule, one operator at a time: compiles and times its tactics, keeps the cheapest
+// with the copies that it needs counted in, and inserts those copies.
+#pragma once
+
+#include "schedule/tuner.hpp"
+
+namespace opweld {
+
+/// A tensor in a schedule.
+struct Placed {
+  Operand operand = absent_operand();
+  Location location;
+};
+
+/// One operator to add.
+struct Task {
+  struct Output {
+    /// Where it must end up, if anywhere.
+    std::optional<Placed> destination;
+    /// The layouts besides linear that all its readers take, and so cost no copy.
+    std::vector<Layout> layouts;
+  };
+
+  std::string name;
+  DefinitionPointer definition;
+  std::vector<Placed> inputs;
+  Attributes attributes;
+  std::vector<Output> outputs;  ///< May be left short.
+  std::vector<int> expendable;  ///< Regions that an in-place operator may change.
+  Condition runs = true;
+  std::string sources;
+  bool binds_scalars = false;  ///< See Request.
+  /// If there are any, no other tactic is considered, and equal costs rank in this order.
+  std::vector<std::string> only_tactics;
+};
+
+class Scheduler {
+ public:
+  /// With no device, every tactic is compiled and checked, and the first is taken.
+  Scheduler(Target target, std::optional<Device> device, const Store& store, Bindings typical);
+
+  /// Times nothing on the device, as while a stream is being captured.
+  void use_only_stored_timings() { tuner_.value().use_only_stored_timings(); }
+
+  /// Copies between linear tensors use this one-input operator, if it is faster than `reformat`.
+  void copy_with(DefinitionPointer definition) { copy_ = std::move(definition); }
+
+  /// A region that holds just this operand. An external one's address is its `address_symbol`.
+  Placed place(Operand operand, Region::Kind kind);
+  /// A constant, whose bytes `make` gives when they are needed.
+  Placed place_constant(Operand operand, std::function<Buffer()> make);
+
+  /// Adds the steps of a task, and returns its outputs.
+  std::vector<Placed> add(Task task);
+  /// Adds a copy into a tensor of the same shape.
+  void copy(const Placed& from, const Placed& to, const std::string& name);
+
+  const Schedule& schedule() const { return schedule_; }
+  /// Makers of constant regions' bytes, by region.
+  const std::map<int, std::function<Buffer()>>& constants() const { return constants_; }
+  /// The operators whose steps have callbacks.
+  const std::vector<DefinitionPointer>& callback_operators() const { return operators_; }
+  /// The schedule, without the images that no step launches.
+  Schedule finish();
+
+ private:
+  struct CompiledKernel {
+    std::string image;  ///< Its digest.
+    KernelFacts facts;
+    int architecture = 0;  ///< Of the image.
+  };
+
+  Request request_for(const Task& task) const;
+  Step step_for(const Task& task, const Request& request) const;
+  void add_constraints(const ResolvedSignature& signature, Step& step);
+  std::vector<ResolvedTactic> choose(const Task& task, const Step& step);
+  double cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone);
+  double copy_cost(const Operand& from, const Operand& to);
+  void compile(ResolvedTactic& tactic, const Definition& definition, const Step& step);
+
+  Task copy_task(const Placed& from, const Operand& to) const;
+  Placed arranged(const Placed& value, const Operand& wanted, const std::string& name);
+  Placed copied(const Placed& value, const Operand& wanted, const std::string& name);
+  bool may_overrun(const Step& step, std::size_t input, const Placed& value) const;
+  Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
+  std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);
+  void emit_check(const Step& step);
+  void await_sizes(Step& step);
+  int add_region(Region::Kind kind, const Dim& bytes);
+
+  Target target_;
+  const Store& store_;
+  std::optional<Tuner> tuner_;
+  Bindings typical_;
+  DefinitionPointer copy_;
+  Schedule schedule_;
+  std::vector<Size> sizes_;
+  std::vector<std::string> awaited_;
+  std::map<int, std::function<Buffer()>> constants_;
+  std::vector<DefinitionPointer> operators_;
+  std::map<std::string, CompiledKernel> compiled_;
+};
+
+}  // namespace opweld

@@ -1,0 +1,178 @@
+#include "tools/verify.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/text.hpp"
+#include "engine/loaded_engine.hpp"
+#include "engine/open.hpp"
+#include "engine/plan/samples.hpp"
+#include "passes/fusion.hpp"
+
+namespace opweld {
+namespace {
+
+// A relative L2 error, over several batches. For integers, it is the share that differ.
+class Distance {
+ public:
+  void add(const Tensor& found, const Tensor& expected) {
+    if (found.shape() != expected.shape()) {
+      errors_ = HUGE_VAL;
+      return;
+    }
+    is_share_ = !is_float(expected.dtype());
+    const std::vector<double> values = found.to_vector<double>();
+    const std::vector<double> wanted = expected.to_vector<double>();
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double difference = is_share_ ? 1 : values[i] - wanted[i];
+      errors_ += values[i] == wanted[i] ? 0 : difference * difference;
+      norm_ += is_share_ ? 1 : std::isfinite(wanted[i]) ? wanted[i] * wanted[i] : 0;
+    }
+  }
+
+  double value() const {
+    if (errors_ == 0 || !std::isfinite(errors_)) return errors_ == 0 ? 0 : HUGE_VAL;
+    return is_share_ ? errors_ / norm_ : std::sqrt(errors_ / norm_);
+  }
+
+ private:
+  double errors_ = 0;
+  double norm_ = 0;
+  bool is_share_ = false;
+};
+
+// Each layer's last f32 result, as an output. A node that is in no layer is one of its own.
+struct Probes {
+  Probes(GraphData source, const Target& target) : graph(std::move(source)) {
+    const Fusion fusion(graph, target);
+    std::map<std::string, int> last;
+    std::set<int> folded;
+    for (const GraphData::Node& node : graph.nodes) {
+      if (graph.values[node.outputs[0]].operand.dtype != f32 || is_view(graph, node, target))
+        continue;
+      const std::string layer = layer_of(node);
+      last[layer.empty() ? node.name : layer] = node.outputs[0];
+      // Showing what a batch norm reads would keep it from being folded.
+      if (node.is("batch_norm") && fusion.sole_source(node.inputs[0], "conv2d") != nullptr)
+        folded.insert(node.inputs[0]);
+    }
+    for (const auto& [layer, value] : last) {
+      if (!folded.contains(value)) layers[value] = layer;
+    }
+    for (const auto& [value, layer] : layers) graph.outputs.push_back({name_of(value), value});
+  }
+
+  static std::string name_of(int value) { return formatted("layer {}", value); }
+
+  std::vector<Verdict::Layer> growths(std::map<std::string, Distance>& distances) const {
+    std::vector<double> errors(graph.values.size());
+    std::vector<Verdict::Layer> found;
+    for (const GraphData::Node& node : graph.nodes) {
+      double inherited = 0;
+      for (const int input : node.inputs)
+        inherited = std::max(inherited, input < 0 ? 0 : errors[input]);
+      for (const int output : node.outputs) {
+        errors[output] = layers.contains(output) ? distances[name_of(output)].value() : inherited;
+        if (errors[output] > inherited)
+          found.push_back({layers.at(output), errors[output], errors[output] - inherited});
+      }
+    }
+    std::ranges::stable_sort(found, std::greater<>(), &Verdict::Layer::growth);
+    return found;
+  }
+
+  GraphData graph;
+  std::map<int, std::string> layers;
+};
+
+// Takes the rounding out of each `quantize` that a `dequantize` reads. Returns whether any had it.
+bool remove_rounding(GraphData& graph) {
+  std::map<int, std::vector<int>> quantized;
+  bool had_any = false;
+  for (GraphData::Node& node : std::exchange(graph.nodes, {})) {
+    if (node.is("quantize")) quantized[node.outputs[0]] = node.inputs;
+    if (!node.is("dequantize") || !quantized.contains(node.inputs[0])) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    const std::string layer = layer_of(node);
+    const std::vector<int>& source = quantized.at(node.inputs[0]);
+    const int wide = graph.append(layer, "cast", {source[0]}, {{"to", "f32"}});
+    const int steps = graph.append(layer, "divide", {wide, source[1]});
+    graph.append(layer, "cast", {graph.append(layer, "multiply", {steps, node.inputs[1]})},
+                 node.attributes);
+    graph.nodes.back().outputs = node.outputs;
+    had_any = true;
+  }
+  return had_any;
+}
+
+double default_tolerance(const Recipe& recipe, bool graph_has_eight_bits) {
+  constexpr double tolerances[] = {1e-4, 1e-2, 3e-2, 0.14, 0.14};
+  if (graph_has_eight_bits) return tolerances[static_cast<int>(Precision::int8)];
+  double most = recipe.tf32 ? 1e-2 : 0;
+  for (const LayerPrecision& kept : recipe.kept)
+    most = std::max(most, tolerances[static_cast<int>(kept.precision)]);
+  return std::max(most, tolerances[static_cast<int>(recipe.precision)]);
+}
+
+}  // namespace
+
+bool Verdict::passed() const {
+  return std::ranges::all_of(outputs,
+                             [&](const auto& output) { return output.second <= tolerance; });
+}
+
+std::string to_string(const Verdict& verdict) {
+  constexpr std::size_t shown = 5;
+  std::string text = formatted("{} the tolerance of {:.3g} from fp32\n",
+                               verdict.passed() ? "within" : "outside", verdict.tolerance);
+  for (const auto& [name, error] : verdict.outputs)
+    text += formatted("  {}: {:.3g}\n", name, error);
+  if (!verdict.layers.empty()) text += "the error grows most at\n";
+  for (const Verdict::Layer& layer :
+       std::span(verdict.layers).first(std::min(shown, verdict.layers.size()))) {
+    text += formatted("  {}: by {:.3g}, to {:.3g}\n", layer.name, layer.growth, layer.error);
+  }
+  return escaped(text);
+}
+
+// The outputs are the engine's own. The layers come from a twin that shows them all, and so fuses
+// less.
+Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samples,
+               std::optional<double> tolerance) {
+  const Recipe& recipe = engine.loaded().file.recipe;
+  const Probes probes(graph, recipe.target);
+  GraphData unrounded = probes.graph;
+  const bool has_eight_bits = remove_rounding(unrounded);
+  Verdict verdict{tolerance.value_or(default_tolerance(recipe, has_eight_bits))};
+  if (!(verdict.tolerance >= 0)) fail("a tolerance is 0 or more, not {}", verdict.tolerance);
+  const std::vector<Tensors> batches = batches_of(samples, engine);
+  const Store store;
+  const Engine exact = build_in_memory(
+      unrounded, {recipe.target, engine.device(), {.skips_padding = recipe.skips_padding}}, store);
+  const Engine twin = build_in_memory(
+      probes.graph, {recipe.target, engine.device(), recipe.numerics(), recipe.tf32}, store);
+
+  std::map<std::string, Distance> distances;
+  for (const Tensors& batch : batches) {
+    Tensors found = engine.run(batch);
+    found.merge(twin.run(batch));
+    for (const auto& [name, expected] : exact.run(batch))
+      distances[name].add(found.at(name), expected);
+  }
+  for (const TensorSpec& output : engine.outputs())
+    verdict.outputs[output.name] = distances[output.name].value();
+  verdict.layers = probes.growths(distances);
+  return verdict;
+}
+
+Verdict verify(const GraphFunction& define, const Weights& weights, const Tensors& samples,
+               const EngineOptions& options, std::optional<double> tolerance) {
+  GraphData graph = graph_from(define, weights, options);
+  inline_formulas(graph);
+  return verify(open_engine(define, weights, options), graph, samples, tolerance);
+}
+
+}  // namespace opweld

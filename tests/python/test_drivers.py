@@ -15,7 +15,7 @@ pytestmark = needs_nvrtc
 @pytest.fixture(scope="module")
 def run_with_driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    names = re.findall(r"OPWELD_IMPORT\((\w+)\)", (ROOT / "src/device/driver.hpp").read_text())
+    names = re.findall(r"OPWELD_IMPORT\((\w+)\)", (ROOT / "src/device/cuda/driver.hpp").read_text())
     calls = "".join(f"CALL({name}{suffix})\n" for name in names for suffix in ("", "_v2"))
     source = (ROOT / "tests/support/fake_driver.c").read_text() + calls
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]

@@ -222,7 +222,8 @@ def test_an_export_in_int8_has_explicit_nodes(bert):
         each.data_type for each in onnx.load(path).graph.initializer
     }
     assert [node.op_type for node in onnx.load(path).graph.node].count("QuantizeLinear") == 8
-    found = run_session(open_session(path), **HELD_OUT)["last_hidden_state"]
+    # On a processor without VNNI, ONNX Runtime's own int8 kernels saturate.
+    found = run_session(open_session(path, optimized=False), **HELD_OUT)["last_hidden_state"]
     seen = HELD_OUT["attention_mask"].bool()
     expected = opweld.open_engine(bert, **options).run(**HELD_OUT)["last_hidden_state"]
     assert relative_error(found[seen], expected[seen]) < 3e-2

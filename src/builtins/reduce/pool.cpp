@@ -117,9 +117,15 @@ std::string pool_in_onnx(OnnxForm& f) {
     attributes["count_include_pad"] = window.counts_padding ? 1 : 0;
     return f.node("AveragePool", {f.tensor("x")}, attributes);
   }
-  const std::string has_nan = f.cast(f.node("MaxPool", {f.nan_mask("x")}, attributes), boolean);
-  return f.node("Where", {has_nan, f.scalar(NAN, f.output().dtype),
-                          f.node("MaxPool", {f.tensor("x")}, attributes)});
+  // Runtimes differ on a window that has a NaN, or only minus infinities, so those are marked.
+  const auto is_anywhere = [&](const std::string& mask) {
+    return f.cast(f.node("MaxPool", {mask}, attributes), boolean);
+  };
+  const std::string is_above = f.node("Greater", {f.tensor_as("x", f32), f.scalar(-HUGE_VAL, f32)});
+  const std::string largest = f.node(
+      "Where", {is_anywhere(f.cast(is_above, f32)), f.node("MaxPool", {f.tensor("x")}, attributes),
+                f.scalar(-HUGE_VAL, f.output().dtype)});
+  return f.node("Where", {is_anywhere(f.nan_mask("x")), f.scalar(NAN, f.output().dtype), largest});
 }
 
 template <bool IsMax>

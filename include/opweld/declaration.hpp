@@ -6,12 +6,30 @@
 
 namespace opweld {
 
+class Indices;
+
 /// One input of an example. Its elements are drawn from `low..high`.
 struct ExampleInput {
   std::string name;
   Shape shape;  ///< Symbols are tried at several values. For a shape input, its numbers.
   double low = -2;
   double high = 2;
+};
+
+/// What an engine may assume of an operator.
+enum class Trait : std::int32_t {
+  /// Each row of a result, along the last axis, follows from the same row of the inputs.
+  rowwise,
+  /// It is fastest on images whose channels are innermost, so a formula before it writes them so.
+  channels_last,
+  /// Its tactics can apply a formula to its first output before they store it. See `Epilogue`.
+  absorbs_epilogue,
+  /// `pointwise` and `rowwise` set the first of these, `formula` the second, and `view` the third.
+  formula,
+  indexed,
+  view,
+  /// Only an engine's passes add it, so a pack does not list it.
+  internal,
 };
 
 /// Describes one operator. It is checked when its pack is loaded.
@@ -24,6 +42,8 @@ class Declaration {
   Declaration version(int number) const;
   /// A sentence for `opweld inspect` and Python's `help`.
   Declaration doc(std::string text) const;
+
+  Declaration trait(Trait promised) const;
 
   /// An input that takes these element types; with none listed, it takes all.
   Declaration input(std::string name, std::vector<DType> types = {}) const;
@@ -59,6 +79,10 @@ class Declaration {
   Declaration cpu(std::string name, std::function<void(Tactic&)> describe) const;
   /// A tactic for CUDA.
   Declaration cuda(std::string name, std::function<void(Tactic&)> describe) const;
+  /// Gives it CPU and CUDA tactics from a formula with indices: see formula.hpp. It goes after
+  /// `shapes`, and after any other tactics, which are preferred to it.
+  Declaration formula(std::function<void(Indices&)> describe) const;
+
   /// A tactic for every device, whose function calls `Tactic::view`.
   Declaration view(std::function<void(Tactic&)> describe) const;
   /// The types and layouts that the last tactic takes, one position for each input and output, as

@@ -68,6 +68,9 @@ Scalar sqrt(const Scalar& x);
 Scalar rsqrt(const Scalar& x);
 Scalar sin(const Scalar& x);
 Scalar cos(const Scalar& x);
+/// The Gaussian error linear unit, and its approximation by tanh.
+Scalar gelu(const Scalar& x);
+Scalar gelu_tanh(const Scalar& x);
 
 /// `if_true` where `condition` is not zero.
 Scalar where(const Scalar& condition, const Scalar& if_true, const Scalar& if_false);

@@ -107,6 +107,9 @@ class Tactic : public Arguments {
   /// The GPU's number of multiprocessors.
   int multiprocessors() const;
 
+  /// The value at the shapes that are tuned for; where there are none, at large ones.
+  std::int64_t typical(const Dim& dim) const;
+
   /// Takes an input, or an output whose memory the caller gave, with the strides that it has, if
   /// they are of this sort.
   TensorDesc accept(std::string_view name, Strides strides, std::size_t index = 0);

@@ -1,6 +1,7 @@
 #include "bindings.hpp"
 #include "codegen/scalar_node.hpp"
 #include "operator/definition.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld::python {
 namespace {
@@ -19,19 +20,20 @@ void bind_binary(nb::class_<Scalar>& scalar, const std::string& name, Binary ope
 // Each parameter is a "tensor", an "int", a "float" or a "bool".
 Operator make_operator(const std::string& name,
                        const std::vector<std::pair<std::string, std::string>>& parameters,
-                       int outputs, const Trace& trace) {
+                       int outputs, const Trace& trace, bool is_rowwise) {
   return Pack("python",
               [&](PackBuilder& pack) {
                 const Declaration op = pack.op(name);
                 for (const auto& [parameter, kind] : parameters) {
-                  kind == "tensor"  ? op.input(parameter)
-                  : kind == "int"   ? op.attr<std::int64_t>(parameter)
-                  : kind == "float" ? op.attr<double>(parameter)
-                                    : op.attr<bool>(parameter);
+                  if (kind == "tensor") op.input(parameter);
+                  if (kind == "int") op.attr<std::int64_t>(parameter);
+                  if (kind == "float") op.attr<double>(parameter);
+                  if (kind == "bool") op.attr<bool>(parameter);
                 }
                 for (int i = 0; i < outputs; ++i) {
                   op.output(outputs == 1 ? "out" : formatted("out{}", i));
                 }
+                if (is_rowwise) op.trait(Trait::rowwise);
                 pointwise(op, [parameters, trace](const Elements& elements) {
                   std::vector<Scalar> arguments;
                   for (const auto& parameter : parameters) {
@@ -96,6 +98,13 @@ void bind_formulas(nb::module_& module) {
   for (const auto& [name, function] : functions) {
     module.def(name, function, "x"_a, "Of an element in a formula.");
   }
+  const std::pair<const char*, Unary> reductions[] = {
+      {"row_sum", row_sum}, {"row_mean", row_mean}, {"row_max", row_max}, {"row_min", row_min}};
+  for (const auto& [name, function] : reductions)
+    module.def(name, function, "x"_a, "Over the last axis, in a rowwise formula.");
+  module.def("row_length", row_length, "The extent of the last axis, in a rowwise formula.");
+  module.def("row_position", row_position,
+             "The element's index along the last axis, in a rowwise formula.");
   module.def("pow", Binary(pow), "base"_a, "exponent"_a);
   module.def("minimum", Binary(min), "a"_a, "b"_a);
   module.def("maximum", Binary(max), "a"_a, "b"_a);

@@ -33,6 +33,12 @@ from opweld._core import (
     minimum,
     pow,
     read_weights,
+    row_length,
+    row_max,
+    row_mean,
+    row_min,
+    row_position,
+    row_sum,
     rsqrt,
     sigmoid,
     sin,
@@ -44,7 +50,7 @@ from opweld._core import version as __version__
 from opweld._engine import Engine, Execution, export_onnx, open_engine, verify
 from opweld._model import Model, write_safetensors
 from opweld._pack import Operator, Pack, load_pack, ops
-from opweld._pointwise import Pointwise, pointwise
+from opweld._pointwise import Pointwise, Rowwise, pointwise, rowwise
 
 if TYPE_CHECKING:
     from opweld import jax, plugin, tensorrt, torch  # noqa: F401
@@ -71,6 +77,7 @@ __all__ = [
     "Pack",
     "Pointer",
     "Pointwise",
+    "Rowwise",
     "Scalar",
     "Tensor",
     "TensorSpec",
@@ -99,6 +106,13 @@ __all__ = [
     "pointwise",
     "pow",
     "read_weights",
+    "row_length",
+    "row_max",
+    "row_mean",
+    "row_min",
+    "row_position",
+    "row_sum",
+    "rowwise",
     "rsqrt",
     "sigmoid",
     "sin",

@@ -1,4 +1,4 @@
-"""Pointwise operators from Python functions of one element."""
+"""Pointwise and row-wise operators from Python functions of one element."""
 
 import functools
 import inspect
@@ -42,6 +42,8 @@ class Pointwise(_core.QuickCallable):
     Python numbers are passed at run time, so no kernel depends on their values.
     """
 
+    _is_rowwise = False
+
     def __init__(self, formula: Formula, promotion: Rules) -> None:
         super().__init__()
         names = [promotion] if isinstance(promotion, str) else list(promotion or [])
@@ -76,7 +78,7 @@ class Pointwise(_core.QuickCallable):
         module = sys.modules.get(self.__module__)
         if self.__module__ != "__main__" and getattr(module, name, None) is self:
             return name
-        return Pointwise, (self._formula, [rule.name for rule in self._rules])
+        return type(self), (self._formula, [rule.name for rule in self._rules])
 
     def _for_layers(self, attributes: Mapping[str, Any]) -> _core.Operator:
         """The parameters that `attributes` lacks are tensors."""
@@ -139,9 +141,23 @@ class Pointwise(_core.QuickCallable):
         names = self._parameters()
         outputs = len(self._trace(list(map(example, names, kinds, arguments))))
         core = _core.formula_operator(
-            self._name, list(zip(names, kinds, strict=True)), outputs, self._trace
+            self._name, list(zip(names, kinds, strict=True)), outputs, self._trace, self._is_rowwise
         )
         return Operator(core)
+
+
+class Rowwise(Pointwise):
+    """A formula that may also reduce along the last axis."""
+
+    _is_rowwise = True
+
+
+def rowwise(formula: Formula, /) -> Rowwise:
+    """As `pointwise`, for a function that uses `row_sum`, `row_mean`, `row_max` or `row_min`.
+
+    A result that is the same for a whole row has a last axis of 1.
+    """
+    return Rowwise(formula, None)
 
 
 @overload

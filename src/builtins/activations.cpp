@@ -1,7 +1,6 @@
 #include "builtins/activations.hpp"
 
 #include <array>
-#include <numbers>
 
 #include "codegen/onnx.hpp"
 #include "codegen/scalar_node.hpp"
@@ -11,13 +10,6 @@ namespace opweld {
 namespace {
 
 Scalar relu(const Scalar& x) { return max(x, 0); }
-
-Scalar gelu(const Scalar& x) { return x * 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2))); }
-
-Scalar gelu_tanh(const Scalar& x) {
-  const double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * 0.5 * (1 + tanh(slope * (x + 0.044715 * x * x * x)));
-}
 
 // device_parts.cuh numbers them in this order.
 constexpr std::array<Activation, 3> absorbable{{

@@ -25,19 +25,6 @@ Argument nan_fault(Tactic& t, DType result) {
   return result == i8 ? t.fault(nan_refusal) : t.on_device(0);
 }
 
-std::int64_t typical_value(const Tactic& t, const Dim& dim) {
-  const std::vector<Typical>& known = t.state().request.typical;
-  return substitute(dim,
-                    [&](const Dim& symbol) {
-                      const auto found =
-                          std::ranges::find(known, symbol_name(symbol), &Typical::symbol);
-                      return Dim(found != known.end()
-                                     ? found->value
-                                     : std::clamp<std::int64_t>(4096, symbol.min(), symbol.max()));
-                    })
-      .value();
-}
-
 Order row_major(std::size_t rank) {
   Order order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -57,40 +44,11 @@ Shape in_order(const Shape& values, const Order& order) {
   return result;
 }
 
-DType index_type(const Dim& count) { return count.max() < std::int64_t{1} << 31U ? u32 : u64; }
-
-Order follow_order(Tactic& t, std::string_view x) {
-  const Shape& strides = t.accept(x, Strides::any).strides();
-  const bool repeats =
-      std::ranges::any_of(strides, [](const Dim& stride) { return identical(stride, 0); });
-  Order order = repeats ? row_major(strides.size()) : axis_order(strides);
-  t.arrange("y", order);
-  return order;
-}
-
 bool follow_channels(Tactic& t) {
   const TensorDesc x = t.accept("x", Strides::any);
   const bool is_last = identical(x.stride(1), 1) && !identical(x.stride(3), 1);
   t.arrange("y", is_last ? channels_last : row_major(4));
   return is_last;
-}
-
-std::int64_t channel_lanes(Tactic& t) {
-  const TensorDesc x = t.input("x");
-  const std::int64_t lanes = 16 / size_of(x.dtype());
-  t.guard(follow_channels(t) && x.dim(1) % lanes == 0 && x.aligned(16) &&
-          t.output("y").aligned(16));
-  for (const int axis : {0, 2, 3}) t.guard(x.stride(axis) % lanes == 0);
-  return lanes;
-}
-
-void launch_on_pixels(Tactic& t, const Kernel& kernel, std::int64_t lanes,
-                      const std::vector<Argument>& more) {
-  const TensorDesc x = t.input("x");
-  const TensorDesc y = t.output("y");
-  std::vector<Argument> arguments{x, y, y.size(), x.shape(), x.strides(), y.shape()};
-  arguments.insert(arguments.end(), more.begin(), more.end());
-  kernel.grid(cdiv(y.size(), 256 * lanes)).block(256).overlap_previous().arg_list(arguments);
 }
 
 Axes pair_attribute(const Arguments& arguments, const char* name, std::int64_t least) {

@@ -13,6 +13,7 @@ const Pack& builtins() {
     declare_channel_norms(pack);
     declare_concat(pack);
     declare_convolution(pack);
+    declare_cumsum(pack);
     declare_elementwise(pack);
     declare_gather(pack);
     declare_hadamard(pack);
@@ -24,7 +25,7 @@ const Pack& builtins() {
     declare_quantization(pack);
     declare_reduce(pack);
     declare_resize(pack);
-    declare_rows(pack);
+    declare_softmax(pack);
     declare_views(pack);
   };
   // Never destroyed: it may hold GPU code, and the driver may be gone by then.

@@ -9,6 +9,7 @@ void declare_attention(PackBuilder& pack);
 void declare_channel_norms(PackBuilder& pack);
 void declare_concat(PackBuilder& pack);
 void declare_convolution(PackBuilder& pack);
+void declare_cumsum(PackBuilder& pack);
 void declare_elementwise(PackBuilder& pack);
 void declare_gather(PackBuilder& pack);
 void declare_hadamard(PackBuilder& pack);
@@ -20,7 +21,7 @@ void declare_pool(PackBuilder& pack);
 void declare_quantization(PackBuilder& pack);
 void declare_reduce(PackBuilder& pack);
 void declare_resize(PackBuilder& pack);
-void declare_rows(PackBuilder& pack);
+void declare_softmax(PackBuilder& pack);
 void declare_views(PackBuilder& pack);
 
 /// The types that models compute in.

@@ -23,12 +23,13 @@ struct Extents {
 };
 
 // Where a kernel reports a bad input. A tactic passes `fault(message)` for a pointer to it.
-struct Fault {
+struct alignas(16) Fault {
   i64 raised;
   i64 value;
-  __device__ void raise(i64 seen) {
-    value = seen;
-    raised = 1;
+
+  // One store, so that the value goes with the number of its message.
+  __device__ void raise(i64 seen, i64 number = 0) {
+    asm volatile("st.volatile.v2.s64 [%0], {%1, %2};" ::"l"(this), "l"(number + 1), "l"(seen));
   }
 };
 

@@ -15,6 +15,7 @@ void declare(PackBuilder& pack) {
   for (std::size_t count = 1; count <= max_outputs; ++count) {
     const Declaration op = pack.op(count == 1 ? "fused" : formatted("fused{}", count));
     for (std::size_t i = 0; i < count; ++i) op.output(formatted("y{}", i));
+    op.trait(Trait::formula).state().schema.is_pointwise = true;
     op.variadic_input("input").attr<Bytes>("formula").attr<std::string>("origin", "");
     add_formula_tactics(op.shapes([](Signature& s) {
       FusedFormula fused = read_fused(s.attr("formula"));
@@ -35,7 +36,8 @@ bool is_fusible(const Schema& schema) {
   const auto is_tensor = [](const InputSchema& input) {
     return input.kind == InputSchema::Kind::required || input.kind == InputSchema::Kind::variadic;
   };
-  return schema.is_pointwise && schema.outputs.size() <= max_outputs && !schema.inputs.empty() &&
+  return schema.is_elementwise_formula() && schema.outputs.size() <= max_outputs &&
+         !schema.inputs.empty() &&
          std::all_of(schema.inputs.begin(), schema.inputs.end(), is_tensor) &&
          std::none_of(schema.outputs.begin(), schema.outputs.end(), is_in_place);
 }

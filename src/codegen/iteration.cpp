@@ -1,26 +1,58 @@
 #include "codegen/iteration.hpp"
 
+#include "codegen/indices.hpp"
 #include "core/layout.hpp"
-#include "operator/builders.hpp"
 
 namespace opweld {
-Shape broadcast_shape(Signature& signature) {
-  Shape shape;
-  for (const Operand& input : signature.state().request.inputs) {
-    if (input.shape.size() > shape.size()) {
-      shape.insert(shape.begin(), input.shape.size() - shape.size(), 1);
-    }
-    for (std::size_t i = 0; i < input.shape.size(); ++i) {
-      const Dim& extent = input.shape[i];
-      Dim& known = shape[shape.size() - input.shape.size() + i];
-      if (identical(extent, 1)) continue;
-      if (identical(known, 1)) known = extent;
-      signature.require(known == extent, "the shapes do not broadcast");
-      if (extent.is_constant()) known = extent;
+namespace {
+
+// Puts the axes in the first output's order, and merges those that act as one in every tensor.
+Iteration merged(Iteration given) {
+  std::vector<Iteration::Tensor*> tensors;
+  std::vector<Shape> strides;
+  const std::vector<int> order = axis_order(given.outputs.at(0).strides);
+  for (auto* side : {&given.inputs, &given.outputs}) {
+    for (Iteration::Tensor& tensor : *side) {
+      tensors.push_back(&tensor);
+      strides.push_back(std::exchange(tensor.strides, {}));
     }
   }
-  return shape;
+  const Shape shape = std::exchange(given.shape, {});
+  for (const int axis : order) {
+    if (identical(shape[axis], 1)) continue;
+    bool continues = !given.shape.empty();
+    for (std::size_t i = 0; i < tensors.size() && continues; ++i) {
+      continues = identical(tensors[i]->strides.back(), strides[i][axis] * shape[axis]);
+    }
+    if (!continues) given.shape.emplace_back(1);
+    given.shape.back() = given.shape.back() * shape[axis];
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      tensors[i]->strides.resize(given.shape.size());
+      tensors[i]->strides.back() = strides[i][axis];
+    }
+  }
+  if (given.shape.empty()) given.shape = {1};
+  for (Iteration::Tensor* tensor : tensors) tensor->strides.resize(given.shape.size(), 1);
+  return given;
 }
+
+// Packs ask for thousands of these, so it does without the arithmetic on indices.
+Iteration broadcast_iteration(const Formula& formula, const FormulaOperands& tensors) {
+  Iteration iteration{tensors.outputs[0].shape};
+  for (const Instruction& step : formula.instructions) {
+    if (step.opcode != Opcode::input) continue;
+    const Operand& input = tensors.inputs[step.integer];
+    iteration.inputs.push_back({static_cast<int>(step.integer), input.dtype,
+                                repeating_strides(input.shape, input.strides, iteration.shape)});
+  }
+  for (const Operand& output : tensors.outputs) {
+    const auto position = static_cast<int>(tensors.inputs.size() + iteration.outputs.size());
+    iteration.outputs.push_back({position, output.dtype, output.strides});
+  }
+  return merged(std::move(iteration));
+}
+
+}  // namespace
 
 std::vector<Iteration::Tensor> Iteration::tensors() const {
   std::vector<Tensor> all = inputs;
@@ -28,48 +60,40 @@ std::vector<Iteration::Tensor> Iteration::tensors() const {
   return all;
 }
 
-Iteration plan_iteration(Tactic& tactic) {
-  const Tactic::State& state = tactic.state();
-  const std::vector<Operand>& operands = state.result.operands;
-  const std::size_t inputs = state.request.inputs.size();
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    const bool repeats = i < inputs && i >= state.schema.inputs.size();
-    tactic.accept(operands[i].name, Strides::any, repeats ? i + 1 - state.schema.inputs.size() : 0);
+std::optional<Iteration> affine_iteration(const Formula& formula, const FormulaOperands& tensors) {
+  const Loops& loops = formula.loops.value();
+  if (formula.reduces() || formula.has(Opcode::index) || formula.has(Opcode::checked))
+    return std::nullopt;
+  bool is_affine = loops.reduced.empty() && loops.extents.size() <= max_rank;
+  const auto tensor_at = [&](std::size_t position, DType dtype, const Dim& offset) {
+    const Expansion expansion(offset);
+    Iteration::Tensor tensor{static_cast<int>(position), dtype, Shape(loops.extents.size()),
+                             expansion.fixed};
+    for (std::size_t i = 0; i < expansion.parts.size(); ++i) {
+      const std::optional<std::size_t> axis = axis_number(expansion.parts[i]);
+      if (axis) tensor.strides[*axis] = expansion.factors[i];
+      is_affine &= axis.has_value();
+    }
+    return tensor;
+  };
+  Iteration iteration{loops.extents};
+  for (const Instruction& step : formula.instructions) {
+    if (step.opcode != Opcode::load) continue;
+    is_affine &= step.when.always();
+    iteration.inputs.push_back(
+        tensor_at(step.integer, tensors.inputs[step.integer].dtype, step.index[0]));
   }
-  const Shape& shape = operands.back().shape;
-  std::vector<int> positions;
-  for (const Instruction& instruction : state.signature.formula.value().instructions) {
-    if (instruction.name == "input") positions.push_back(static_cast<int>(instruction.integer));
+  for (std::size_t i = 0; i < tensors.outputs.size(); ++i) {
+    iteration.outputs.push_back(tensor_at(tensors.inputs.size() + i, tensors.outputs[i].dtype,
+                                          loops.destinations[i].index[0]));
   }
-  for (std::size_t i = inputs; i < operands.size(); ++i) positions.push_back(static_cast<int>(i));
+  return is_affine ? std::optional(merged(std::move(iteration))) : std::nullopt;
+}
 
-  Iteration iteration;
-  std::vector<Shape> given;
-  std::vector<Shape> merged(positions.size());
-  for (const int position : positions) {
-    given.push_back(
-        broadcast_strides(operands[position].shape, operands[position].strides, shape.size()));
-  }
-  for (const int axis : axis_order(operands[inputs].strides)) {
-    if (identical(shape[axis], 1)) continue;
-    bool continues = !iteration.shape.empty();
-    for (std::size_t i = 0; i < given.size() && continues; ++i) {
-      continues = identical(merged[i].back(), given[i][axis] * shape[axis]);
-    }
-    if (!continues) iteration.shape.emplace_back(1);
-    iteration.shape.back() = iteration.shape.back() * shape[axis];
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      merged[i].resize(iteration.shape.size());
-      merged[i].back() = given[i][axis];
-    }
-  }
-  if (iteration.shape.empty()) iteration.shape = {1};
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    merged[i].resize(iteration.shape.size(), 1);
-    auto& side = std::cmp_less(positions[i], inputs) ? iteration.inputs : iteration.outputs;
-    side.push_back({positions[i], operands[positions[i]].dtype, merged[i]});
-  }
-  return iteration;
+std::optional<Iteration> plan_iteration(const Formula& formula, const FormulaOperands& tensors) {
+  if (uses_rows(formula)) return std::nullopt;
+  if (formula.loops) return affine_iteration(with_offsets(formula, tensors), tensors);
+  return broadcast_iteration(formula, tensors);
 }
 
 }  // namespace opweld

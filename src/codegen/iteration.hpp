@@ -1,30 +1,31 @@
-// The loops that a pointwise body runs: its tensors' axes, broadcast, reordered and merged.
+// The loops of a formula that maps elements, and whose tensors all move by fixed strides.
 #pragma once
 
-#include "operator/resolved.hpp"
+#include "codegen/loop_nest.hpp"
 
 namespace opweld {
-
-/// NumPy's rule. An extent broadcasts only if it is the constant 1; others must be equal.
-Shape broadcast_shape(Signature& signature);
 
 struct Iteration {
   struct Tensor {
     int position;  ///< Among the operands.
     DType dtype;
     Shape strides;
+    Dim offset;
   };
 
   /// At least one axis. The first output moves least along the last.
   Shape shape;
-  std::vector<Tensor> inputs;  ///< One for each input instruction of the formula, in order.
+  std::vector<Tensor> inputs;  ///< One for each `input` or `load` of the formula, in order.
   std::vector<Tensor> outputs;
 
   /// The inputs, then the outputs.
   std::vector<Tensor> tensors() const;
 };
 
-/// Takes every tensor of a pointwise tactic with the strides that it has.
-Iteration plan_iteration(Tactic& tactic);
+/// For a formula that has been through `with_offsets`; nothing if it is not of this kind.
+std::optional<Iteration> affine_iteration(const Formula& formula, const FormulaOperands& tensors);
+
+/// The same for any formula.
+std::optional<Iteration> plan_iteration(const Formula& formula, const FormulaOperands& tensors);
 
 }  // namespace opweld

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include <cmath>
+#include <numbers>
 #include "codegen/scalar_node.hpp"
 #include "core/text.hpp"
 
@@ -10,28 +12,22 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-// The primitives that are one node on floats.
-const std::map<std::string_view, std::string_view> plain_nodes{
-    {"add", "Add"},          {"subtract", "Sub"},      {"negate", "Neg"},
-    {"multiply", "Mul"},     {"divide", "Div"},        {"power", "Pow"},
-    {"equal", "Equal"},      {"less", "Less"},         {"less_equal", "LessOrEqual"},
-    {"minimum", "Min"},      {"maximum", "Max"},       {"where", "Where"},
-    {"absolute", "Abs"},     {"round_down", "Floor"},  {"round_up", "Ceil"},
-    {"exponential", "Exp"},  {"logarithm", "Log"},     {"hyperbolic_tangent", "Tanh"},
-    {"sine", "Sin"},         {"cosine", "Cos"},        {"error_function", "Erf"},
-    {"sigmoid", "Sigmoid"},  {"square_root", "Sqrt"},  {"bit_and", "BitwiseAnd"},
-    {"bit_or", "BitwiseOr"}, {"bit_xor", "BitwiseXor"}};
+const std::map<Opcode, std::string_view> logical_nodes{
+    {Opcode::bit_and, "And"}, {Opcode::bit_or, "Or"}, {Opcode::bit_xor, "Xor"}};
 
-const std::map<std::string_view, std::string_view> logical_nodes{
-    {"bit_and", "And"}, {"bit_or", "Or"}, {"bit_xor", "Xor"}};
+bool is_shift(Opcode opcode) {
+  return opcode == Opcode::shift_left || opcode == Opcode::shift_right;
+}
 
 class FormulaWriter {
  public:
-  FormulaWriter(OnnxForm& form, const std::vector<TypedName>& inputs) : f_(form), inputs_(inputs) {}
+  FormulaWriter(OnnxForm& form, const std::vector<TypedName>& inputs, Shape whole)
+      : f_(form), inputs_(inputs), whole_(std::move(whole)) {}
 
   void add(const Instruction& step) {
     // A number is written only in the type that it is used in, since TensorRT has no f64.
-    if (step.name == "constant" && is_float(step.dtype)) reals_[std::ssize(values_)] = step.real;
+    if (step.opcode == Opcode::constant && is_float(step.dtype))
+      reals_[std::ssize(values_)] = step.real;
     values_.push_back(
         {reals_.contains(std::ssize(values_)) ? "" : write(step), compute_type(step.dtype)});
   }
@@ -47,45 +43,82 @@ class FormulaWriter {
   }
 
   std::string write(const Instruction& step) {
-    if (step.name == "input") return converted(inputs_.at(step.integer), step.dtype);
-    if (step.name == refuse_nan_name) return as(step.operands.at(0), step.dtype);
-    if (step.name == "cast") {
+    if (step.opcode == Opcode::input) return converted(inputs_.at(step.integer), step.dtype);
+    if (step.opcode == Opcode::refuse_nan) return as(step.operands.at(0), step.dtype);
+    if (step.opcode == Opcode::cast) {
       return converted({as(step.operands.at(0), step.dtype), step.dtype}, compute_type(step.dtype));
     }
-    if (step.name == "constant") {
+    if (step.opcode == Opcode::constant) {
       return converted({f_.node("Squeeze", {f_.numbers({step.integer})}), i64}, step.dtype);
     }
+    if (step.opcode == Opcode::row_length) return f_.node("Squeeze", {f_.numbers({whole_.back()})});
+    if (step.opcode == Opcode::row_position)
+      return f_.node("Range", {f_.scalar(0, i64), write({Opcode::row_length}), f_.scalar(1, i64)});
     // Runtimes have arithmetic for few of the integer types, and none for bools.
     const DType given = values_.at(step.operands.back()).dtype;
-    const bool is_logic = given == boolean && logical_nodes.contains(step.name);
+    const bool is_logic = given == boolean && logical_nodes.contains(step.opcode);
     const DType held =
-        is_float(given) || is_logic || (given == i32 && !step.name.starts_with("shift_")) ? given
-                                                                                          : i64;
-    if (given == u64 && !is_same_when_signed(step.name))
-      fail("ONNX runtimes have no {} of u64", step.name);
+        is_float(given) || is_logic || (given == i32 && !is_shift(step.opcode)) ? given : i64;
+    if (given == u64 && !is_same_when_signed(step.opcode))
+      fail("ONNX runtimes have no {} of u64", facts_of(step.opcode).name);
     Names operands;
     for (const int operand : step.operands) {
-      operands.push_back(as(operand, step.name == "where" && operands.empty() ? boolean : held));
+      operands.push_back(
+          as(operand, step.opcode == Opcode::where && operands.empty() ? boolean : held));
     }
-    if (is_logic) return f_.node(logical_nodes.at(step.name), operands);
-    const bool compares = step.name.ends_with("equal") || step.name == "less";
-    return converted({primitive(step.name, operands, held, given), compares ? boolean : held},
+    if (is_reduction(step.opcode))
+      return converted({reduced(step.opcode, operands[0], held), held}, step.dtype);
+    if (is_logic) return f_.node(logical_nodes.at(step.opcode), operands);
+    const bool compares =
+        step.dtype == boolean && step.opcode >= Opcode::equal && step.opcode <= Opcode::less_equal;
+    return converted({primitive(step.opcode, operands, held, given), compares ? boolean : held},
                      step.dtype);
   }
 
-  static bool is_same_when_signed(std::string_view name) {
-    return name == "add" || name == "subtract" || name == "multiply" || name == "where" ||
-           name == "equal" || name == "not_equal" || name.starts_with("bit_");
+  static bool is_same_when_signed(Opcode opcode) {
+    return opcode == Opcode::add || opcode == Opcode::subtract || opcode == Opcode::multiply ||
+           opcode == Opcode::where || opcode == Opcode::equal || opcode == Opcode::not_equal ||
+           logical_nodes.contains(opcode);
   }
 
-  std::string primitive(const std::string& name, const Names& x, DType held, DType given) {
-    if (name == "power" && !is_float(held)) fail("ONNX has no exact power of integers; cast them");
-    if (plain_nodes.contains(name)) return f_.node(plain_nodes.at(name), x);
-    if (name == "not_equal") return f_.node("Not", {f_.node("Equal", x)});
-    if (name == "floor_remainder") return divided(x[0], x[1], held).remainder;
-    if (name == "floor_quotient") return divided(x[0], x[1], held).quotient;
-    ensure(name.starts_with("shift_"), "each primitive has an ONNX form");
-    return shifted(x[0], x[1], 8 * size_of(given), name == "shift_left");
+  std::string primitive(Opcode opcode, const Names& x, DType held, DType given) {
+    if (opcode == Opcode::power && !is_float(held))
+      fail("ONNX has no exact power of integers; cast them");
+    if (!facts_of(opcode).onnx.empty()) return f_.node(facts_of(opcode).onnx, x);
+    if (opcode == Opcode::gelu || opcode == Opcode::gelu_tanh) return gelu(opcode, x[0], held);
+    if (opcode == Opcode::not_equal) return f_.node("Not", {f_.node("Equal", x)});
+    if (opcode == Opcode::floor_remainder) return divided(x[0], x[1], held).remainder;
+    if (opcode == Opcode::floor_quotient) return divided(x[0], x[1], held).quotient;
+    ensure(is_shift(opcode), "each primitive has an ONNX form");
+    return shifted(x[0], x[1], 8 * size_of(given), opcode == Opcode::shift_left);
+  }
+
+  // Spelled out, since the node Gelu came only with opset 20.
+  std::string gelu(Opcode opcode, const std::string& x, DType dtype) {
+    const auto times = [&](const std::string& value, double factor) {
+      return f_.node("Mul", {value, f_.scalar(factor, dtype)});
+    };
+    std::string curve;
+    if (opcode == Opcode::gelu) {
+      curve = f_.node("Erf", {times(x, std::numbers::sqrt2 / 2)});
+    } else {
+      const std::string cubic =
+          f_.node("Add", {x, f_.node("Mul", {f_.node("Mul", {times(x, 0.044715), x}), x})});
+      curve = f_.node("Tanh", {times(cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
+    }
+    const std::string half = times(x, 0.5);
+    return f_.node("Mul", {half, f_.node("Add", {f_.scalar(1, dtype), curve})});
+  }
+
+  // Runtimes differ in whether a largest element is NaN.
+  std::string reduced(Opcode opcode, const std::string& operand, DType dtype) {
+    const std::string rows = f_.node("Expand", {operand, f_.numbers(whole_)});
+    const std::string last = f_.numbers({whole_.size() - 1});
+    std::string result = f_.node(facts_of(opcode).onnx, {rows, last});
+    if (opcode == Opcode::reduce_sum || !is_float(dtype)) return result;
+    const std::string has_nan =
+        f_.node("ReduceMax", {f_.cast(f_.node("IsNaN", {rows}), f32), last});
+    return f_.node("Where", {f_.cast(has_nan, boolean), f_.scalar(NAN, dtype), result});
   }
 
   struct Division {
@@ -138,6 +171,7 @@ class FormulaWriter {
 
   OnnxForm& f_;
   const std::vector<TypedName>& inputs_;
+  Shape whole_;
   std::vector<TypedName> values_;
   std::map<std::int64_t, double> reals_;
 };
@@ -146,8 +180,8 @@ class FormulaWriter {
 
 std::vector<std::string> formula_in_onnx(OnnxForm& form, const Formula& formula,
                                          const std::vector<TypedName>& inputs,
-                                         const std::vector<DType>& types) {
-  FormulaWriter writer(form, inputs);
+                                         const std::vector<DType>& types, const Shape& whole) {
+  FormulaWriter writer(form, inputs, whole);
   for (const Instruction& step : formula.instructions) writer.add(step);
   Names results;
   for (std::size_t i = 0; i < types.size(); ++i)

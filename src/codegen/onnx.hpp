@@ -10,9 +10,10 @@ struct TypedName {
   DType dtype;
 };
 
-/// Returns the names of its results, which have `types`. The formula has no "scalar".
+/// Returns the names of its results, which have `types`. The formula has no `scalar` and no loops.
+/// If it uses rows, `whole` is the shape to which its inputs broadcast.
 std::vector<std::string> formula_in_onnx(OnnxForm& form, const Formula& formula,
                                          const std::vector<TypedName>& inputs,
-                                         const std::vector<DType>& types);
+                                         const std::vector<DType>& types, const Shape& whole = {});
 
 }  // namespace opweld

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "codegen/iteration.hpp"
+#include "codegen/formula_builder.hpp"
+#include "codegen/indices.hpp"
+#include "codegen/loop_nest.hpp"
 #include "codegen/scalar_node.hpp"
 #include "codegen/tactics.hpp"
 #include "core/text.hpp"
@@ -51,7 +53,20 @@ std::vector<Scalar> Elements::all() const {
 }
 
 void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& types) {
-  const Shape shape = broadcast_shape(s);
+  const std::vector<Shape> inputs = shapes_of(s.state().request.inputs);
+  validate(formula, inputs.size());
+  const Shape whole =
+      formula.loops ? Shape() : broadcast_shape(inputs, [&](const Condition& holds) {
+        s.require(holds, "the shapes do not broadcast");
+      });
+  const bool has_rows = !formula.loops && uses_rows(formula);
+  if (has_rows) {
+    s.require(!whole.empty(), "a formula over rows needs an input with an axis");
+    if (formula.has(Opcode::reduce_max) || formula.has(Opcode::reduce_min))
+      s.require(whole.back() > 0,
+                "the rows are empty, so they have no largest or smallest element");
+  }
+  const std::optional<Loops> loops = has_rows ? with_loops(formula, inputs).loops : formula.loops;
   const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
   const std::vector<Operand>& given = s.state().request.destinations;
   if (types.size() != outputs.size()) {
@@ -62,13 +77,18 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
     if (!casts_safely(types[i], stored)) {
       fail("the result is {}, which cannot safely be stored as {}", types[i], stored);
     }
-    s.output(outputs[i].name, stored, shape);
+    s.output(outputs[i].name, stored, loops ? loops->destinations[i].shape : whole);
   }
   s.state().result.formula = std::move(formula);
 }
 
+const Formula& own_formula(Tactic& tactic) {
+  const Formula& formula = tactic.state().signature.formula.value();
+  arrange_operands(tactic, formula);
+  return formula;
+}
+
 Declaration add_formula_tactics(Declaration declaration) {
-  declaration.state().schema.is_pointwise = true;
   add_cpu_tactics(declaration);
   add_cuda_tactics(declaration);
   return declaration;
@@ -77,11 +97,16 @@ Declaration add_formula_tactics(Declaration declaration) {
 Declaration pointwise(Declaration declaration,
                       std::function<std::vector<Scalar>(const Elements&)> formula) {
   if (declaration.state().schema.outputs.empty()) declaration.output("result");
+  Schema& schema = declaration.trait(Trait::formula).state().schema;
+  schema.is_pointwise = !schema.has(Trait::rowwise);
   return add_formula_tactics(declaration.shapes([formula = std::move(formula)](Signature& s) {
     const std::vector<Scalar> results = formula(Elements(s));
     std::vector<DType> types;
     for (const Scalar& result : results) types.push_back(result.dtype());
-    describe_outputs(s, to_formula(results), types);
+    Formula traced = to_formula(results);
+    if (s.state().schema.is_pointwise && uses_rows(traced))
+      fail("its formula reads a whole row, so declare it with rowwise, not pointwise");
+    describe_outputs(s, std::move(traced), types);
   }));
 }
 

@@ -189,4 +189,22 @@ T sigmoid(T x) {
   return T(1) / (T(1) + exp(-x));
 }
 
+template <class T>
+T gelu(T x) {
+  return x * T(0.5) * (T(1) + erf(x * T(0.7071067811865476)));
+}
+template <class T>
+T gelu_tanh(T x) {
+  return x * T(0.5) * (T(1) + tanh(T(0.7978845608028654) * (x + T(0.044715) * x * x * x)));
+}
+
+template <class T>
+long ordered_bits(T x) {
+  // Adding 0 makes the two zeros one.
+  const float narrow = float(x) + 0.0f;
+  int bits;
+  memcpy(&bits, &narrow, sizeof bits);
+  return not_equal(x, x) ? 0x7fffffff : bits < 0 ? bits ^ 0x7fffffff : bits;
+}
+
 }  // namespace primitive

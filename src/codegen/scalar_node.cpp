@@ -4,8 +4,9 @@
 #include <bit>
 #include <map>
 
+#include <cmath>
+#include "codegen/formula_builder.hpp"
 #include "core/text.hpp"
-#include "core/wire.hpp"
 
 namespace opweld {
 namespace {
@@ -36,17 +37,13 @@ class Linearizer {
     if (const auto seen = by_node_.find(&node); seen != by_node_.end()) return seen->second;
     Instruction instruction = node.instruction;
     for (const Scalar& operand : node.operands) instruction.operands.push_back(add(operand));
-    const int next = static_cast<int>(formula.instructions.size());
-    const int index = by_content_.try_emplace(wire::encode(instruction), next).first->second;
-    if (index == next) formula.instructions.push_back(std::move(instruction));
-    return by_node_[&node] = index;
+    return by_node_[&node] = builder.add(std::move(instruction));
   }
 
-  Formula formula;
+  FormulaBuilder builder;
 
  private:
   std::map<const ScalarNode*, int> by_node_;
-  std::map<std::string, int> by_content_;
 };
 
 }  // namespace
@@ -60,19 +57,21 @@ Scalar ScalarNode::make(ScalarNode node) {
 }
 
 Scalar ScalarNode::input(int position, DType dtype, bool has_axes) {
-  return make({{"input", compute_type(dtype), {}, position},
+  return make({{Opcode::input, compute_type(dtype), {}, position},
                {},
                dtype,
                has_axes ? Strength::tensor : Strength::rank_zero});
 }
 
 Scalar ScalarNode::attribute(std::size_t position, DType dtype) {
-  return make(
-      {{"scalar", dtype, {}, static_cast<std::int64_t>(position)}, {}, dtype, Strength::number});
+  return make({{Opcode::scalar, dtype, {}, static_cast<std::int64_t>(position)},
+               {},
+               dtype,
+               Strength::number});
 }
 
 Scalar Scalar::literal(const Attribute& value) {
-  Instruction instruction{"constant", value.dtype};
+  Instruction instruction{Opcode::constant, value.dtype};
   if (is_float(value.dtype)) {
     instruction.real = value.as<double>();
   } else {
@@ -85,10 +84,24 @@ std::int64_t constant_bits(const Instruction& constant) {
   return is_float(constant.dtype) ? std::bit_cast<std::int64_t>(constant.real) : constant.integer;
 }
 
+Instruction identity_of(const Instruction& reduction) {
+  Instruction identity{Opcode::constant, reduction.dtype};
+  if (reduction.opcode == Opcode::reduce_sum) return identity;
+  const bool is_max = reduction.opcode == Opcode::reduce_max;
+  identity.real = is_max ? -HUGE_VAL : HUGE_VAL;
+  with_type(reduction.dtype, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) {
+      identity.integer = static_cast<std::int64_t>(is_max ? std::numeric_limits<T>::min()
+                                                          : std::numeric_limits<T>::max());
+    }
+  });
+  return identity;
+}
+
 Shape scalar_bits(const Formula& formula, const Request& request) {
   Shape bits;
   for (const Instruction& step : formula.instructions) {
-    if (step.name != "scalar") continue;
+    if (step.opcode != Opcode::scalar) continue;
     bits.push_back(request.binds_scalars ? Dim::symbol(scalar_symbol(step.integer),
                                                        std::numeric_limits<std::int64_t>::min())
                                          : Dim(bits_of(request.attributes.at(step.integer).value)));
@@ -125,8 +138,9 @@ bool casts_safely(DType from, DType to) { return sort_of(from) <= sort_of(to); }
 
 Formula to_formula(const std::vector<Scalar>& results) {
   Linearizer linearizer;
-  for (const Scalar& result : results) linearizer.formula.results.push_back(linearizer.add(result));
-  return std::move(linearizer.formula);
+  std::vector<int> values;
+  for (const Scalar& result : results) values.push_back(linearizer.add(result));
+  return linearizer.builder.finish(values);
 }
 
 }  // namespace opweld

@@ -35,8 +35,14 @@ Scalar as_operand(const Scalar& x, DType dtype);
 
 /// `x`, an f32 that is about to be quantised. If it is NaN, the run ends in an error.
 Scalar refuse_nan(const Scalar& x);
-inline constexpr const char* refuse_nan_name = "refuse_nan";
+
 inline constexpr const char* nan_refusal = "it met a NaN, which cannot be quantised to i8";
+
+/// An i64 of 32 bits that sorts as the f32 `x` does, with NaN last.
+Scalar ordered_bits(const Scalar& x);
+
+/// The constant that a reduction starts from.
+Instruction identity_of(const Instruction& reduction);
 
 /// Whether PyTorch would store one type in the other: never a float in an integer, or either in a
 /// bool.

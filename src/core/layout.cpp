@@ -122,10 +122,12 @@ bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
   return true;
 }
 
-Shape broadcast_strides(const Shape& shape, const Shape& strides, std::size_t rank) {
-  Shape result(rank - shape.size(), 0);
+Shape repeating_strides(const Shape& shape, const Shape& strides, const Shape& whole) {
+  Shape result(whole.size() - shape.size(), 0);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    result.push_back(identical(shape[axis], 1) ? 0 : strides[axis]);
+    const bool is_whole =
+        !identical(shape[axis], 1) && identical(shape[axis], whole[result.size()]);
+    result.push_back(is_whole ? strides[axis] : strides[axis] * (shape[axis] != 1).indicator());
   }
   return result;
 }

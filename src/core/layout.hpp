@@ -39,8 +39,8 @@ Dim stored_volume(const Shape& shape, Layout layout);
 /// Whether both sets of strides put every element in the same place.
 bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
 
-/// The strides of a tensor that is repeated to a higher rank, and along its extents of 1.
-Shape broadcast_strides(const Shape& shape, const Shape& strides, std::size_t rank);
+/// The strides of a tensor that is broadcast to the shape `whole`.
+Shape repeating_strides(const Shape& shape, const Shape& strides, const Shape& whole);
 
 /// The strides that show the same elements in another shape, if any do.
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,

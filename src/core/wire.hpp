@@ -54,13 +54,19 @@ constexpr bool is_list = !std::is_same_v<T, std::string> && requires(T list) {
   list.emplace_back();
 };
 template <class T>
+constexpr bool is_stored_by_name = requires(T value) {
+  stored_name(value);
+};
+template <class T>
 constexpr bool is_optional = requires(T value) {
   value.has_value();
 };
 
 template <class T>
 void put(std::string& out, std::uint32_t tag, const T& value) {
-  if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+  if constexpr (is_stored_by_name<T>) {
+    put_bytes(out, tag, stored_name(value));
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
     put_integer(out, tag, static_cast<std::int64_t>(value));
   } else if constexpr (std::is_floating_point_v<T>) {
     put_real(out, tag, value);
@@ -88,6 +94,8 @@ void get(const Field& field, T& value, int depth) {
     static_assert(std::is_signed_v<T> || sizeof(T) < 8);
     value =
         static_cast<T>(field.integer(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+  } else if constexpr (is_stored_by_name<T>) {
+    read_stored_name(field.bytes(), value);
   } else if constexpr (std::is_enum_v<T>) {
     value = static_cast<T>(field.integer(0, static_cast<std::int64_t>(last_enumerator(T{}))));
   } else if constexpr (std::is_floating_point_v<T>) {

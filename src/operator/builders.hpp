@@ -55,4 +55,10 @@ std::size_t input_count(const Schema& schema, const Request& request, std::strin
 std::size_t input_position(const Schema& schema, const Request& request, std::string_view name,
                            std::size_t index);
 
+/// `Tactic::accept`, for the operand at a position.
+void accept_strides(Tactic::State& state, std::size_t position, Strides strides);
+
+/// The number by which a kernel raises the fault with this message.
+int add_fault(Tactic::State& state, const std::string& message);
+
 }  // namespace opweld

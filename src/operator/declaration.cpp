@@ -21,6 +21,11 @@ Declaration Declaration::doc(std::string text) const {
   return *this;
 }
 
+Declaration Declaration::trait(Trait promised) const {
+  state_.schema.traits |= 1U << static_cast<unsigned>(promised);
+  return *this;
+}
+
 Declaration Declaration::input(std::string name, std::vector<DType> types) const {
   state_.schema.inputs.push_back({std::move(name), InputKind::required, std::move(types)});
   return *this;
@@ -84,7 +89,7 @@ Declaration Declaration::cuda(std::string name, std::function<void(Tactic&)> des
 
 Declaration Declaration::view(std::function<void(Tactic&)> describe) const {
   state_.tactics.push_back({"view", std::nullopt, std::move(describe)});
-  return *this;
+  return trait(Trait::view);
 }
 
 Declaration Declaration::formats(std::string types, std::string layouts) const {

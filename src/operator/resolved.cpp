@@ -148,4 +148,9 @@ Argument ArgumentData::to_argument() const {
   return argument;
 }
 
+std::string fault_message(std::string pattern, std::int64_t seen) {
+  const std::size_t at = pattern.find("{}");
+  return at == std::string::npos ? pattern : pattern.replace(at, 2, std::to_string(seen));
+}
+
 }  // namespace opweld

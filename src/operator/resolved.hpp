@@ -84,11 +84,13 @@ struct Request {
   bool binds_scalars = false;    ///< Run-time scalars are the values of their `scalar_symbol`s.
   std::vector<Typical> typical;  ///< Those that are known.
 
+  bool is_for_any_shape = false;  ///< Only the tactics whose kernels a pack can carry are wanted.
+
   void set_typical(const Bindings& bindings);
 
   static auto fields(auto& r) {
     return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations,
-                    r.binds_scalars, r.typical);
+                    r.binds_scalars, r.typical, r.is_for_any_shape);
   }
 };
 
@@ -113,7 +115,7 @@ struct ResolvedSignature {
   std::vector<Operand> outputs;
   std::vector<Constraint> constraints;  ///< Only those that depend on the symbols.
   std::vector<Size> sizes;
-  std::optional<Formula> formula;  ///< For a pointwise operator.
+  std::optional<Formula> formula;  ///< For an operator that is one.
 
   static auto fields(auto& s) { return std::tie(s.outputs, s.constraints, s.sizes, s.formula); }
 };
@@ -171,16 +173,20 @@ struct ResolvedTactic {
   bool capturable = false;  ///< For a callback.
   std::string choice;       ///< A callback's fastest candidate.
   Dim view_offset;
-  Shape numbers;  ///< Evaluated for a callback at each run.
+  Shape numbers;                          ///< Evaluated for a callback at each run.
+  std::vector<std::string> later_faults;  ///< Those that a kernel raises by their numbers, from 1.
 
   static auto fields(auto& t) {
     return std::tie(t.name, t.operands, t.guard, t.last_resort, t.workspace, t.body, t.launches,
-                    t.fault, t.capturable, t.choice, t.view_offset, t.numbers);
+                    t.fault, t.capturable, t.choice, t.view_offset, t.numbers, t.later_faults);
   }
 };
 
 constexpr ResolvedTactic::Body last_enumerator(ResolvedTactic::Body) {
   return ResolvedTactic::Body::view;
 }
+
+/// The text of a fault, with the value that was seen in place of `{}`.
+std::string fault_message(std::string pattern, std::int64_t seen);
 
 }  // namespace opweld

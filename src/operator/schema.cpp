@@ -76,7 +76,8 @@ int Schema::aliased_input(std::size_t output) const {
 
 bool Schema::is_run_time_scalar(std::size_t attribute) const {
   const Attribute& value = attributes.at(attribute).value;
-  return is_pointwise && value.kind == Attribute::Kind::scalar && value.dtype != boolean;
+  return is_elementwise_formula() && value.kind == Attribute::Kind::scalar &&
+         value.dtype != boolean;
 }
 
 bool Schema::takes(std::size_t position, DType dtype) const {

@@ -86,6 +86,13 @@ struct Schema {
   bool keeps_types = false;  ///< It has not said which types it takes, so no pass may change them.
   bool reads_extents = false;  ///< It may take them for numbers, so a direct call fixes them all.
 
+  std::uint32_t traits = 0;  ///< A bit for each Trait.
+
+  bool has(Trait trait) const { return (traits >> static_cast<unsigned>(trait) & 1U) != 0; }
+  /// Whether it is a formula that suits any shapes. A pack of version 0.1 has no traits.
+  bool is_elementwise_formula() const { return is_pointwise || has(Trait::formula); }
+  bool is_formula() const { return is_elementwise_formula() || has(Trait::indexed); }
+
   /// Each throws for an unknown name.
   std::size_t input_position(std::string_view name) const;
   std::size_t output_position(std::string_view name) const;
@@ -102,7 +109,7 @@ struct Schema {
 
   static auto fields(auto& s) {
     return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples, s.is_pointwise,
-                    s.tactics, s.keeps_types, s.reads_extents);
+                    s.tactics, s.keeps_types, s.reads_extents, s.traits);
   }
 };
 

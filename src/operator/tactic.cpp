@@ -103,15 +103,13 @@ int Tactic::architecture() const { return request_.target.architecture; }
 
 int Tactic::multiprocessors() const { return request_.target.multiprocessors; }
 
-TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t index) {
-  const std::size_t position = rearranged_position(state_, name, index);
-  const std::size_t inputs = request_.inputs.size();
-  Operand& operand = state_.result.operands[position];
-  if (position >= inputs + request_.destinations.size()) {
-    return {operand, static_cast<int>(position)};
-  }
+void accept_strides(Tactic::State& state, std::size_t position, Strides strides) {
+  const Request& request = state.request;
+  const std::size_t inputs = request.inputs.size();
+  if (position >= inputs + request.destinations.size()) return;
+  Operand& operand = state.result.operands[position];
   const Operand& given =
-      position < inputs ? request_.inputs[position] : request_.destinations[position - inputs];
+      position < inputs ? request.inputs[position] : request.destinations[position - inputs];
   const bool has_rows =
       given.shape.empty() || given.shape.back().max() <= 1 || identical(given.strides.back(), 1);
   if (given.present && operand.layout == Layout::linear && !facts_of(given.layout).blocked &&
@@ -119,7 +117,30 @@ TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t in
     operand.strides = given.strides;
     follow_input(operand, given);
   }
-  return {operand, static_cast<int>(position)};
+}
+
+TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t index) {
+  const std::size_t position = rearranged_position(state_, name, index);
+  accept_strides(state_, position, strides);
+  return {operands_[position], static_cast<int>(position)};
+}
+
+int add_fault(Tactic::State& state, const std::string& message) {
+  if (state.result.fault.empty()) state.result.fault = message;
+  if (state.result.fault == message) return 0;
+  std::vector<std::string>& later = state.result.later_faults;
+  if (std::ranges::count(later, message) == 0) later.push_back(message);
+  return 1 + static_cast<int>(std::ranges::find(later, message) - later.begin());
+}
+
+std::int64_t Tactic::typical(const Dim& dim) const {
+  const auto value_of = [&](const Dim& symbol) -> Dim {
+    const auto found = std::ranges::find(request_.typical, symbol_name(symbol), &Typical::symbol);
+    if (found != request_.typical.end()) return found->value;
+    const bool is_address = symbol_name(symbol).starts_with('&');
+    return std::clamp<std::int64_t>(is_address ? 0 : 4096, symbol.min(), symbol.max());
+  };
+  return substitute(dim, value_of).value();
 }
 
 TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order) {

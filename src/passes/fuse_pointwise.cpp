@@ -79,7 +79,7 @@ class ViewSinker {
     return std::all_of(formula.inputs.begin(), formula.inputs.end(), [&](int input) {
       viewed.dtype = operand(input).dtype;
       viewed.strides =
-          broadcast_strides(operand(input).shape, operand(input).strides, viewed.shape.size());
+          repeating_strides(operand(input).shape, operand(input).strides, viewed.shape);
       return view.definition->schema().takes(0, viewed.dtype) &&
              reads_in_place(viewed, view.definition->tactics(request).at(0).operands[0]);
     });
@@ -144,7 +144,7 @@ class Composition {
     std::vector<int> moved;
     for (Instruction step : part.formula.instructions) {
       for (int& operand : step.operands) operand = moved[operand];
-      if (step.name != "input") {
+      if (step.opcode != Opcode::input) {
         moved.push_back(add(std::move(step)));
         continue;
       }
@@ -160,7 +160,7 @@ class Composition {
       if (is_first_) {
         values_[node.outputs[i]] = part.types[i] == instructions_[results[i]].dtype
                                        ? results[i]
-                                       : add({"cast", part.types[i], {results[i]}});
+                                       : add({Opcode::cast, part.types[i], {results[i]}});
       }
     }
     is_first_ = false;
@@ -206,10 +206,11 @@ void to_fused(const GraphData& graph, Node& node) {
   const Request request = graph.request_of(node);
   FusedFormula fused{node.definition->signature(request).formula.value()};
   for (Instruction& step : fused.formula.instructions) {
-    if (step.name != "scalar") continue;
+    if (step.opcode != Opcode::scalar) continue;
     const std::int64_t bits = bits_of(request.attributes.at(step.integer).value);
-    step = is_float(step.dtype) ? Instruction{"constant", f64, {}, 0, std::bit_cast<double>(bits)}
-                                : Instruction{"constant", i64, {}, bits};
+    step = is_float(step.dtype)
+               ? Instruction{Opcode::constant, f64, {}, 0, std::bit_cast<double>(bits)}
+               : Instruction{Opcode::constant, i64, {}, bits};
   }
   for (const int output : node.outputs) fused.types.push_back(graph.values[output].operand.dtype);
   node.definition = fused_operators().at(node.outputs.size() - 1);

@@ -126,11 +126,10 @@ class Runner::StepRunner {
 
   // The message of a fault that was raised, which is then cleared.
   std::string take_fault() {
-    if (faulting_ == nullptr || std::exchange(fault_->raised, 0) == 0) return "";
-    std::string message = faulting_->fault;
-    const std::size_t at = message.find("{}");
-    return at == std::string::npos ? message
-                                   : message.replace(at, 2, std::to_string(fault_->value));
+    const std::int64_t raised = faulting_ != nullptr ? std::exchange(fault_->raised, 0) : 0;
+    if (raised == 0) return "";
+    return fault_message(raised == 1 ? faulting_->fault : faulting_->later_faults.at(raised - 2),
+                         fault_->value);
   }
 
  private:

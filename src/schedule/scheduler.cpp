@@ -29,6 +29,7 @@ Shape evaluated_dims(const Step& step) {
       std::any_of(step.aliases.begin(), step.aliases.end(), [](int i) { return i >= 0; });
   for (const ResolvedTactic& tactic : step.tactics) {
     dims.push_back(tactic.guard.indicator());
+    add(tactic.numbers);
     for (const Launch& launch : tactic.launches) {
       add(launch.grid);
       add(launch.block);

@@ -60,7 +60,7 @@ TEST(PackAbi, HasPinnedMessages) {
       {x},    {attribute}, "scope", {size}, {Device::Kind::cuda, 90, 132, 1000, {{"name", "gpu"}}},
       {x, x}, true};
   const ResolvedSignature signature{
-      {x}, {{n > 4, "message", {x}}}, {size}, Formula{{{"add", i32, {0, 1}, 5, 0.25}}, {2}}};
+      {x}, {{n > 4, "message", {x}}}, {size}, Formula{{{Opcode::add, i32, {0, 1}, 5, 0.25}}, {2}}};
   const Launch launch{"entry", "source",
                       {n},     {32},
                       64,      2,

@@ -15,7 +15,7 @@ PUBLIC_HEADERS = {
     "io": "weights",
     "device": "device",
     "operator": "attribute call declaration pack pack_abi signature tactic",
-    "codegen": "pointwise",
+    "codegen": "formula pointwise",
     "builtins": "builtins",
     "graph": "graph",
     "engine": "engine",

@@ -210,8 +210,10 @@ void attention_in_warps(Tactic& t) {
       .block(32, warps)
       .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
             q.dim(2), k.dim(2), q.dim(3), bias,
-            bias ? broadcast_strides(bias.shape(), bias.strides(), 4) : Shape{0}, t.attr("scale"),
-            attention_factor(t, y.dtype()), nan_fault(t, y.dtype()));
+            bias ? repeating_strides(bias.shape(), bias.strides(),
+                                     {q.dim(0), q.dim(1), q.dim(2), k.dim(2)})
+                 : Shape{0},
+            t.attr("scale"), attention_factor(t, y.dtype()), nan_fault(t, y.dtype()));
 }
 
 // Which keys each query sees; empty if it sees all.

@@ -47,7 +47,9 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
       .args(q, t.input("k"), t.input("v"), mask ? *mask : null, places ? *places : null,
             t.output("y"), strides[0], strides[1], strides[2], strides[3], heads, queries, keys,
             bias ? *bias : null,
-            is_biased ? broadcast_strides(bias->shape(), bias->strides(), 4) : Shape{0},
+            is_biased
+                ? repeating_strides(bias->shape(), bias->strides(), {batch, heads, queries, keys})
+                : Shape{0},
             t.attr("scale"), attention_factor(t, t.output("y").dtype()),
             nan_fault(t, t.output("y").dtype()));
 }

@@ -106,9 +106,7 @@ class Problem {
     return arguments;
   }
 
-  std::int64_t typical_rows() const {
-    return std::max<std::int64_t>(typical_value(t_, rows_.exact), 1);
-  }
+  std::int64_t typical_rows() const { return std::max<std::int64_t>(t_.typical(rows_.exact), 1); }
 
   Condition exceeds_few() const {
     return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);

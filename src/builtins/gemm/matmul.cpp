@@ -101,7 +101,9 @@ void matmul_in_tiles(Tactic& t) {
   const auto matrices = [&](const char* name) {
     arrange_matrix(t, name);
     const TensorDesc input = t.input(name);
-    return Matrices{input, leading(broadcast_strides(input.shape(), input.strides(), y.rank()), 2),
+    return Matrices{input,
+                    repeating_strides(leading(input.shape(), 2), leading(input.strides(), 2),
+                                      leading(y.shape(), 2)),
                     input.stride(-2), input.stride(-1)};
   };
   TiledGemm{y.dtype(), matrices("a"),       matrices("b"), leading(y.shape(), 2),

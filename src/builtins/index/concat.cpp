@@ -1,8 +1,10 @@
-#include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "codegen/indexed.hpp"
+#include "codegen/tactics.hpp"
 #include "core/convert.hpp"
 #include "core/integer.hpp"
-#include "embedded/concat.cu.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
 #include "operator/onnx_form.hpp"
 
 namespace opweld {
@@ -10,6 +12,25 @@ namespace {
 
 std::size_t axis_of(const Arguments& arguments) {
   return axis_index(arguments.attr<int>("axis"), arguments.input("x").shape().size());
+}
+
+// In the formula, each element of y chooses its part. More parts than this are copied in turn.
+constexpr std::size_t most_chosen_among = 8;
+
+void concat_formula(Indices& f) {
+  const std::size_t axis = axis_of(f);
+  const Shape at = f.over(f.output_shape("y"));
+  Shape in_part = at;
+  Dim start;
+  std::optional<Scalar> chosen;
+  for (std::size_t i = 0; i < f.count("x"); ++i) {
+    const Dim end = start + f.input("x", i).shape()[axis];
+    const Condition is_inside = at[axis] >= start && (i + 1 == f.count("x") || at[axis] < end);
+    in_part[axis] = at[axis] - std::exchange(start, end);
+    const Scalar element = f.load("x", in_part, is_inside, i);
+    chosen = chosen ? where(value_of(is_inside), element, *chosen) : element;
+  }
+  f.store("y", at, chosen.value());
 }
 
 void concat_shapes(Signature& s) {
@@ -26,15 +47,23 @@ void concat_shapes(Signature& s) {
               formatted("each x must have the same extents, but for axis {}", axis));
   }
   s.output("y", first.dtype(), shape, first.scale());
+  Signature::State& state = s.state();
+  if (s.count("x") <= most_chosen_among)
+    state.result.formula =
+        indexed_formula(state.schema, state.request, state.result.outputs, concat_formula);
 }
 
-Order accept_all(Tactic& t) {
-  for (std::size_t i = 1; i < t.count("x"); ++i) t.accept("x", Strides::any, i);
-  return follow_order(t);
+// Takes the parts as they are, and has y stored with its axes in the order of the first.
+void arrange_parts(Tactic& t) {
+  t.guard(t.count("x") > most_chosen_among);
+  for (std::size_t i = 0; i < t.count("x"); ++i) t.accept("x", Strides::any, i);
+  const Shape& strides = t.input("x").strides();
+  if (std::ranges::none_of(strides, [](const Dim& stride) { return identical(stride, 0); }))
+    t.arrange("y", axis_order(strides));
 }
 
 void concat_on_cpu(Tactic& t) {
-  accept_all(t);
+  arrange_parts(t);
   t.callback([axis = axis_of(t)](const Call& call) {
     View place = call.output("y");
     for (std::size_t i = 0; i < call.count("x"); ++i) {
@@ -45,33 +74,22 @@ void concat_on_cpu(Tactic& t) {
   });
 }
 
-// `lanes` elements along the innermost axis move at once.
-void concat_on_cuda(Tactic& t, std::int64_t lanes) {
-  const Order order = accept_all(t);
-  const TensorDesc y = t.output("y");
-  const std::int64_t bytes = lanes * size_of(y.dtype());
-  const auto in_words = [&](const TensorDesc& tensor) {
-    Shape strides = in_order(tensor.strides(), order);
-    t.guard(lanes == 1 || (identical(strides.back(), 1) && tensor.aligned(bytes) &&
-                           tensor.dim(order.back()) % lanes == 0));
-    for (Dim& stride : std::span(strides).first(strides.size() - 1)) {
-      t.guard(stride % lanes == 0);
-      stride = stride / lanes;
-    }
-    return strides;
-  };
+void concat_on_cuda(Tactic& t, Access access) {
+  arrange_parts(t);
+  if (access == Access::elements) t.last_resort();
+  const Tactic::State& state = t.state();
   Dim start;
-  for (std::size_t i = 0; i < t.count("x"); ++i) {
-    const TensorDesc x = t.input("x", i);
-    Shape shape = in_order(x.shape(), order);
-    shape.back() = shape.back() / lanes;
-    t.kernel("place_part", index_type(x.size()), y.rank(), bytes)
-        .source(with_device_parts(embedded::concat_cu))
-        .grid(cdiv(volume(shape), 256))
-        .block(256)
-        .overlap_previous()
-        .args(x, y, volume(shape), shape, in_words(x), in_words(y), start / lanes);
-    start = start + x.shape()[axis_of(t)] * y.strides()[axis_of(t)];
+  for (std::size_t i = 0; i < t.count("x") && !state.result.guard.never(); ++i) {
+    const Shape& part = t.input("x", i).shape();
+    const auto place = [&](Indices& f) {
+      Shape at = f.over(part);
+      const Scalar element = f.load("x", at, true, i);
+      at[axis_of(t)] = at[axis_of(t)] + start;
+      f.store("y", at, element);
+    };
+    launch_formula(t, indexed_formula(state.schema, state.request, state.signature.outputs, place),
+                   access);
+    start = start + part[axis_of(t)];
   }
 }
 
@@ -85,19 +103,18 @@ std::string concat_in_onnx(OnnxForm& f) {
 
 void declare_concat(PackBuilder& pack) {
   const Dim rows = some("rows", 9);
-  with_onnx(concat_in_onnx, pack.op("concat"))
+  const Declaration op = with_onnx(concat_in_onnx, pack.op("concat"));
+  op.trait(Trait::indexed)
       .doc("The tensors, one after another along an axis.")
       .variadic_input("x")
       .attr<int>("axis")
       .output("y")
       .shapes(concat_shapes)
-      .cpu("rows", concat_on_cpu)
-      .cuda("vectors", [](Tactic& t) { concat_on_cuda(t, 16 / size_of(t.input("x").dtype())); })
-      .cuda("elements",
-            [](Tactic& t) {
-              t.last_resort();
-              concat_on_cuda(t, 1);
-            })
+      .cpu("parts", concat_on_cpu)
+      .cuda("vector_parts", [](Tactic& t) { concat_on_cuda(t, Access::vectors); })
+      .cuda("parts", [](Tactic& t) { concat_on_cuda(t, Access::elements); });
+  add_formula_tactics(op)
+      .example(std::vector<ExampleInput>(most_chosen_among + 1, {"x", {rows, 8}}), {{"axis", 1}})
       .example({{"x", {rows, 1, 32}}, {"x", {rows, some("length", 20), 32}}}, {{"axis", 1}})
       .example({{"x", {rows, 3}}, {"x", {rows, some("width", 40)}}, {"x", {rows, 16}}},
                {{"axis", -1}});

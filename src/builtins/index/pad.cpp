@@ -3,10 +3,9 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
-#include "core/convert.hpp"
 #include "core/text.hpp"
-#include "embedded/pad.cu.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld {
 namespace {
@@ -30,14 +29,6 @@ struct Padding {
     }
     for (std::size_t i = 0; i < pads.size(); ++i)
       (i % 2 == 0 ? before : after)[before.size() - 1 - i / 2] = pads[i];
-  }
-
-  // The index in x that one in y shows, or -1.
-  std::int64_t source(std::size_t axis, std::int64_t index, std::int64_t extent) const {
-    index -= before[axis];
-    if (index >= 0 && index < extent) return index;
-    if (mode == reflect) return index < 0 ? -index : 2 * (extent - 1) - index;
-    return mode == constant ? -1 : index < 0 ? 0 : extent - 1;
   }
 
   Axes before;
@@ -64,45 +55,26 @@ void pad_shapes(Signature& s) {
   s.output("y", x.dtype(), shape, x.scale());
 }
 
-void pad_on_cpu(Tactic& t) {
-  follow_order(t);
-  t.callback([padding = Padding(t)](const Call& call) {
-    const View& x = call.input("x");
-    const View& y = call.output("y");
-    const std::size_t last = y.shape.size() - 1;
-    with_type(x.dtype, [&]<class T>(T) {
-      const T value = convert_element<T>(call.attr<double>("value"));
-      for_each_row(call, y.shape, [&](const Extents& index) {
-        std::int64_t start = 0;
-        bool is_inside = true;
-        for (std::size_t axis = 0; axis < last; ++axis) {
-          const std::int64_t at = padding.source(axis, index[axis], x.shape[axis]);
-          start += at * x.strides[axis];
-          is_inside &= at >= 0;
-        }
-        const T* from = x.as<T>();
-        T* to = y.as<T>() + y.offset(index);
-        for (std::int64_t i = 0; i < y.shape[last]; ++i) {
-          const std::int64_t at = is_inside ? padding.source(last, i, x.shape[last]) : -1;
-          to[i * y.strides[last]] = at < 0 ? value : from[start + at * x.strides[last]];
-        }
-      });
-    });
-  });
-}
-
-void pad_on_cuda(Tactic& t) {
-  const Order order = follow_order(t);
-  const Padding padding(t);
-  const TensorDesc x = t.input("x");
-  const TensorDesc y = t.output("y");
-  t.kernel("pad", x.dtype(), index_type(y.size()), x.rank(), static_cast<int>(padding.mode))
-      .source(with_device_parts(embedded::pad_cu))
-      .grid(cdiv(y.size(), 256))
-      .block(256)
-      .args(x, y, y.size(), in_order(x.shape(), order), in_order(x.strides(), order),
-            in_order(y.shape(), order),
-            in_order({padding.before.begin(), padding.before.end()}, order), t.attr("value"));
+void pad_formula(Indices& f) {
+  const Padding padding(f);
+  const TensorDesc x = f.input("x");
+  const Shape at = f.over(f.output_shape("y"));
+  Shape from = at;
+  Condition is_inside = true;
+  for (std::size_t axis = 0; axis < at.size(); ++axis) {
+    if (padding.before[axis] + padding.after[axis] == 0) continue;
+    const Dim index = at[axis] - padding.before[axis];
+    const Dim last = x.shape()[axis] - 1;
+    if (padding.mode == Padding::constant) {
+      is_inside = is_inside && index >= 0 && index <= last;
+      from[axis] = index;
+    } else {
+      from[axis] = padding.mode == Padding::reflect ? min(max(index, -index), 2 * last - index)
+                                                    : min(max(index, 0), last);
+    }
+  }
+  const Scalar filling = cast(f.attr<double>("value"), x.dtype());
+  f.store("y", at, where(value_of(is_inside), f.load("x", from, is_inside), filling));
 }
 
 std::string pad_in_onnx(OnnxForm& f) {
@@ -128,8 +100,7 @@ void declare_pad(PackBuilder& pack) {
           .attr<double>("value", 0)
           .output("y")
           .shapes(pad_shapes)
-          .cpu("rows", pad_on_cpu)
-          .cuda("elements", pad_on_cuda);
+          .formula(pad_formula);
   for (const char* mode : {"constant", "reflect", "replicate"}) {
     pad.example({{"x", {some("batch", 3), some("height", 9, 3), some("width", 40, 4)}}},
                 {{"pads", {1, 3, 2, 0}}, {"mode", mode}, {"value", 1}});

@@ -1,8 +1,7 @@
-#include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
 #include "core/text.hpp"
-#include "embedded/resize.cu.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld {
 namespace {
@@ -28,63 +27,43 @@ void resize_shapes(Signature& s) {
   s.output("y", x.dtype(), {x.dim(0), x.dim(1), size[0], size[1]});
 }
 
-// As in resize.cu. The position is a ratio of integers, so that no rounding picks another pixel.
+// The two neighbours that an index of y lies between. Its position is a ratio of integers, so that
+// no rounding picks another pixel.
 struct Between {
-  Between(Mode mode, std::int64_t index, std::int64_t from, std::int64_t to) {
-    const std::int64_t numerator = mode == nearest ? index * from
-                                   : mode == half_pixel
-                                       ? std::max<std::int64_t>((2 * index + 1) * from - to, 0)
-                                       : index * (from - 1);
-    const std::int64_t denominator = mode == nearest      ? to
-                                     : mode == half_pixel ? 2 * to
-                                                          : std::max<std::int64_t>(to - 1, 1);
-    low = numerator / denominator;
-    high = std::min(low + 1, from - 1);
-    weight = static_cast<float>(numerator % denominator) / static_cast<float>(denominator);
+  Dim low;
+  Dim high;
+  Scalar weight;  ///< Of `high`.
+
+  static Between of(Mode mode, const Dim& index, const Dim& from, const Dim& to) {
+    Dim numerator = index * (mode == corners ? from - 1 : from);
+    Dim denominator = max(mode == corners ? to - 1 : to, 1);
+    if (mode == half_pixel) {
+      numerator = max((2 * index + 1) * from - to, 0);
+      denominator = 2 * denominator;
+    }
+    const Dim low = numerator / denominator;
+    return {low, min(low + 1, from - 1),
+            cast(value_of(numerator - low * denominator), f32) / value_of(denominator)};
   }
 
-  float mix(float a, float b) const { return a * (1 - weight) + b * weight; }
-
-  std::int64_t low;
-  std::int64_t high;
-  float weight;
+  Scalar mix(const Scalar& a, const Scalar& b) const { return a * (1 - weight) + b * weight; }
 };
 
-template <class T>
-void resize_pixel(const View& x, const View& y, Mode mode, const Extents& at) {
-  const Between rows(mode, at[1], x.shape[2], y.shape[2]);
-  const Between columns(mode, at[2], x.shape[3], y.shape[3]);
-  T* to = y.as<T>() + y.offset({at[0], 0, at[1], at[2]});
-  for (std::int64_t c = 0; c < y.shape[1]; ++c) {
-    const T* plane = static_cast<const T*>(x.data) + at[0] * x.strides[0] + c * x.strides[1];
-    const auto read = [&](std::int64_t row, std::int64_t column) {
-      return plane[row * x.strides[2] + column * x.strides[3]];
-    };
-    const auto along = [&](std::int64_t row) {
-      return columns.mix(read(row, columns.low), read(row, columns.high));
-    };
-    to[c * y.strides[1]] = mode == nearest ? read(rows.low, columns.low)
-                                           : T(rows.mix(along(rows.low), along(rows.high)));
-  }
-}
-
-void resize_on_cpu(Tactic& t) {
-  follow_channels(t);
-  t.callback([mode = mode_of(t)](const Call& call) {
-    const View& x = call.input("x");
-    const View& y = call.output("y");
-    with_model_float(y.dtype, [&]<class T>(T) {
-      for_each_row(call, {y.dim(0), y.dim(2), y.dim(3), y.dim(1)},
-                   [&](const Extents& at) { resize_pixel<T>(x, y, mode, at); });
-    });
-  });
-}
-
-void resize_on_cuda(Tactic& t, std::int64_t lanes) {
-  const TensorDesc y = t.output("y");
-  const Kernel kernel = t.kernel("resize", y.dtype(), index_type(y.size()), follow_channels(t),
-                                 lanes, static_cast<int>(mode_of(t)));
-  launch_on_pixels(t, kernel.source(with_device_parts(embedded::resize_cu)), lanes, {});
+void resize_formula(Indices& f) {
+  const Shape& x = f.input("x").shape();
+  const Shape& y = f.output_shape("y");
+  const Shape at = f.over(y);
+  const Between rows = Between::of(mode_of(f), at[2], x[2], y[2]);
+  const Between columns = Between::of(mode_of(f), at[3], x[3], y[3]);
+  const auto pixel = [&](const Dim& row, const Dim& column) {
+    return f.load("x", {at[0], at[1], row, column});
+  };
+  const auto along = [&](const Dim& row) {
+    return columns.mix(pixel(row, columns.low), pixel(row, columns.high));
+  };
+  f.store("y", at,
+          mode_of(f) == nearest ? pixel(rows.low, columns.low)
+                                : rows.mix(along(rows.low), along(rows.high)));
 }
 
 std::string resize_in_onnx(OnnxForm& f) {
@@ -111,13 +90,7 @@ void declare_resize(PackBuilder& pack) {
       .attr<bool>("align_corners", false)
       .output("y")
       .shapes(resize_shapes)
-      .cpu("pixels", resize_on_cpu)
-      .cuda("vectors", [](Tactic& t) { resize_on_cuda(t, channel_lanes(t)); })
-      .cuda("elements",
-            [](Tactic& t) {
-              t.last_resort();
-              resize_on_cuda(t, 1);
-            })
+      .formula(resize_formula)
       .example(inputs)
       .example(inputs, {{"mode", "bilinear"}})
       .example(inputs, {{"mode", "bilinear"}, {"align_corners", true}});

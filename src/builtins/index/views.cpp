@@ -3,9 +3,11 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "codegen/indices.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld {
 namespace {
@@ -33,6 +35,19 @@ void reshape_view(Tactic& t) {
   t.view(dense_strides(shape));
 }
 
+// A view's formula lets another formula read through it. `source` gives the index in x.
+template <class Source>
+std::function<void(Indices&)> shows(Source source) {
+  return [source](Indices& f) {
+    const Shape at = f.over(f.output_shape("y"));
+    f.store("y", at, f.load("x", source(f, at)));
+  };
+}
+
+Shape reshape_source(const Indices& f, const Shape& at) {
+  return reshaped_index(at, f.output_shape("y"), f.input("x").shape());
+}
+
 Shape permuted(const Shape& values, const Arguments& arguments) {
   const auto order = arguments.attr<Axes>("order");
   std::vector<bool> taken(values.size());
@@ -46,6 +61,13 @@ Shape permuted(const Shape& values, const Arguments& arguments) {
          join(order, ","));
   }
   return result;
+}
+
+Shape transpose_source(const Indices& f, const Shape& at) {
+  const auto order = f.attr<Axes>("order");
+  Shape source(at.size());
+  for (std::size_t i = 0; i < at.size(); ++i) source[axis_index(order[i], at.size())] = at[i];
+  return source;
 }
 
 struct Slice {
@@ -117,12 +139,29 @@ void slice_view(Tactic& t) {
   t.view(strides, slice.start * stride);
 }
 
+template <auto Read>
+Shape slice_source(const Indices& f, Shape at) {
+  const Slice slice = Read(f);
+  at[slice.axis] = slice.start + at[slice.axis] * slice.step;
+  return at;
+}
+
+Shape flip_source(const Indices& f, Shape at) {
+  const std::size_t axis = axis_index(f.attr<int>("axis"), at.size());
+  at[axis] = f.input("x").shape()[axis] - 1 - at[axis];
+  return at;
+}
+
+Shape broadcast_source(const Indices& f, const Shape& at) {
+  return broadcast_index(f.input("x").shape(), f.output_shape("y"), at);
+}
+
 void broadcast_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const Shape& shape = s.input("shape").values();
   s.require(x.shape().size() <= shape.size(), "x has more axes than shape");
   for (int axis = -x.rank(); axis < 0; ++axis) {
-    s.require(identical(x.dim(axis), 1) || x.dim(axis) == shape.end()[axis],
+    s.require(x.dim(axis) == 1 || x.dim(axis) == shape.end()[axis],
               "x does not broadcast to shape");
   }
   s.output("y", x.dtype(), shape, x.scale());
@@ -167,6 +206,7 @@ void declare_views(PackBuilder& pack) {
       .output("y")
       .shapes(reshape_shapes)
       .view(reshape_view)
+      .formula(shows(reshape_source))
       .example({{"x", {n, 6}}, {"shape", {2, n, 3}}});
 
   with_onnx(transpose_in_onnx, pack.op("transpose"))
@@ -179,6 +219,7 @@ void declare_views(PackBuilder& pack) {
                  s.input("x").scale());
       })
       .view([](Tactic& t) { t.view(permuted(t.accept("x", Strides::any).strides(), t)); })
+      .formula(shows(transpose_source))
       .example({{"x", {n, 3, 5}}}, {{"order", {2, 0, 1}}});
 
   with_onnx(slice_in_onnx<Slice::of_range>, pack.op("slice"))
@@ -192,6 +233,7 @@ void declare_views(PackBuilder& pack) {
       .output("y")
       .shapes(slice_shapes<Slice::of_range>)
       .view(slice_view<Slice::of_range>)
+      .formula(shows(slice_source<Slice::of_range>))
       .example({{"x", {n, 7}}, {"range", {1, -1}}}, {{"axis", 1}, {"step", 2}});
 
   with_onnx(slice_in_onnx<Slice::of_part>, pack.op("split"))
@@ -203,6 +245,7 @@ void declare_views(PackBuilder& pack) {
       .output("y")
       .shapes(split_shapes)
       .view(slice_view<Slice::of_part>)
+      .formula(shows(slice_source<Slice::of_part>))
       .example({{"x", {n + 5, 7}}}, {{"sizes", {2, -1, 3}}, {"axis", 0}, {"part", 2}});
 
   with_onnx(broadcast_in_onnx, pack.op("broadcast"))
@@ -213,8 +256,9 @@ void declare_views(PackBuilder& pack) {
       .shapes(broadcast_shapes)
       .view([](Tactic& t) {
         const TensorDesc x = t.accept("x", Strides::any);
-        t.view(broadcast_strides(x.shape(), x.strides(), t.output("y").shape().size()));
+        t.view(repeating_strides(x.shape(), x.strides(), t.output("y").shape()));
       })
+      .formula(shows(broadcast_source))
       .example({{"x", {n, 1}}, {"shape", {2, n, 3}}});
 
   with_onnx(flip_in_onnx, pack.op("flip"))
@@ -230,6 +274,7 @@ void declare_views(PackBuilder& pack) {
         strides[axis_index(axis, strides.size())] = -x.stride(axis);
         t.view(strides, max(x.dim(axis) - 1, 0) * x.stride(axis));
       })
+      .formula(shows(flip_source))
       .example({{"x", {n, 16}}}, {{"axis", -1}});
 
   pack.op("shape_of")

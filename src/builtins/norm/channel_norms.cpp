@@ -3,8 +3,9 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
-#include "embedded/channel_norms.cu.hpp"
+#include "core/text.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld {
 namespace {
@@ -21,115 +22,29 @@ void require_channels(Signature& s, std::initializer_list<std::string> names) {
               name + " must have a number for each channel of x");
 }
 
-// Whether the channels are innermost. Either way, x and y are gapless.
-bool arrange_channels(Tactic& t) {
-  const TensorDesc x = t.accept("x", Strides::any);
-  const bool is_last = identical(x.stride(1), 1);
-  for (const char* name : {"x", "y"})
-    t.arrange(name, is_last ? with_innermost(x.rank(), 1) : row_major(x.rank()));
-  return is_last;
+void group_norm_formula(Indices& f) {
+  const auto groups = f.attr<std::int64_t>("groups");
+  Shape extents = f.input("x").shape();
+  const Dim members = extents[1] / groups;
+  extents[1] = members;
+  extents.insert(extents.begin() + 1, groups);
+  Order reduced = row_major(extents.size());
+  reduced.erase(reduced.begin(), reduced.begin() + 2);
+  Shape at = f.over(extents, reduced);
+  at[2] = at[1] * members + at[2];
+  at.erase(at.begin() + 1);
+
+  const Scalar x = f.load("x", at);
+  const Scalar centred = x - row_mean(x);
+  const Scalar scale = rsqrt(row_mean(centred * centred) + f.attr<float>("epsilon"));
+  f.store("y", at, centred * scale * f.load("weight", {at[1]}) + f.load("bias", {at[1]}));
 }
 
-// One channel of one image.
-template <class T>
-class Plane {
- public:
-  Plane(const Call& call, bool is_last, std::int64_t image, std::int64_t channel)
-      : call_(call), channel_(channel) {
-    const View& x = call.input("x");
-    places_ = x.size() / x.dim(0) / x.dim(1);
-    step_ = is_last ? x.dim(1) : 1;
-    start_ = image * x.dim(1) * places_ + channel * (is_last ? 1 : places_);
-  }
-
-  template <class Term>
-  double mean_of(const Term& term) const {
-    const T* x = call_.input("x").template as<T>() + start_;
-    double sum = 0;
-    for (std::int64_t i = 0; i < places_; ++i) sum += term(static_cast<float>(x[i * step_]));
-    return sum / static_cast<double>(places_);
-  }
-
-  void normalise(double mean, double variance) const {
-    const double scale = call_.input("weight").get(channel_) /
-                         std::sqrt(variance + call_.template attr<float>("epsilon"));
-    const double bias = call_.input("bias").get(channel_);
-    const T* x = call_.input("x").template as<T>() + start_;
-    T* y = call_.output("y").template as<T>() + start_;
-    for (std::int64_t i = 0; i < places_; ++i)
-      y[i * step_] =
-          T(static_cast<float>((static_cast<float>(x[i * step_]) - mean) * scale + bias));
-  }
-
- private:
-  const Call& call_;
-  std::int64_t channel_;
-  std::int64_t places_ = 0;
-  std::int64_t step_ = 0;
-  std::int64_t start_ = 0;
-};
-
-template <class T>
-void normalise_group(const Call& call, bool is_last, std::int64_t image, std::int64_t first,
-                     std::int64_t members) {
-  const auto mean_of = [&](const auto& term) {
-    double sum = 0;
-    for (std::int64_t c = first; c < first + members; ++c)
-      sum += Plane<T>(call, is_last, image, c).mean_of(term);
-    return sum / static_cast<double>(members);
-  };
-  const double mean = mean_of([](double value) { return value; });
-  const double variance = mean_of([&](double value) { return (value - mean) * (value - mean); });
-  for (std::int64_t c = first; c < first + members; ++c)
-    Plane<T>(call, is_last, image, c).normalise(mean, variance);
-}
-
-void group_norm_on_cpu(Tactic& t) {
-  t.callback([is_last = arrange_channels(t)](const Call& call) {
-    const View& x = call.input("x");
-    const auto groups = call.attr<std::int64_t>("groups");
-    const std::int64_t members = x.dim(1) / groups;
-    with_model_float(x.dtype, [&]<class T>(T) {
-      for_each_row(call, {x.dim(0), groups, x.size() / x.dim(0) / groups}, [&](const Extents& at) {
-        normalise_group<T>(call, is_last, at[0], at[1] * members, members);
-      });
-    });
-  });
-}
-
-void batch_norm_on_cpu(Tactic& t) {
-  t.callback([is_last = arrange_channels(t)](const Call& call) {
-    const View& x = call.input("x");
-    with_model_float(x.dtype, [&]<class T>(T) {
-      for_each_row(
-          call, {x.dim(0), x.dim(1), x.size() / x.dim(0) / x.dim(1)}, [&](const Extents& at) {
-            Plane<T>(call, is_last, at[0], at[1])
-                .normalise(call.input("mean").get(at[1]), call.input("variance").get(at[1]));
-          });
-    });
-  });
-}
-
-void group_norm_on_cuda(Tactic& t) {
-  const TensorDesc x = t.input("x");
-  const auto groups = t.attr<std::int64_t>("groups");
-  t.guard(x.dim(1) / groups * places_of(x) < std::int64_t{1} << 32U);
-  t.kernel("group_norm", x.dtype(), arrange_channels(t))
-      .source(with_device_parts(embedded::channel_norms_cu))
-      .grid(select(x.size() > 0, x.dim(0) * groups, 0))
-      .block(1024)
-      .args(x, t.input("weight"), t.input("bias"), t.output("y"), x.dim(1), places_of(x), groups,
-            t.attr("epsilon"));
-}
-
-void batch_norm_on_cuda(Tactic& t) {
-  const TensorDesc x = t.input("x");
-  t.kernel("batch_norm", x.dtype(), arrange_channels(t), index_type(x.size()))
-      .source(with_device_parts(embedded::channel_norms_cu))
-      .grid(cdiv(x.size(), 256))
-      .block(256)
-      .args(x, t.input("weight"), t.input("bias"), t.input("mean"), t.input("variance"),
-            t.output("y"), x.size(), x.dim(1), places_of(x), t.attr("epsilon"));
+void batch_norm_formula(Indices& f) {
+  const Shape at = f.over(f.output_shape("y"));
+  const auto own = [&](const char* name) { return f.load(name, {at[1]}); };
+  const Scalar scale = own("weight") * rsqrt(own("variance") + f.attr<float>("epsilon"));
+  f.store("y", at, (f.load("x", at) - own("mean")) * scale + own("bias"));
 }
 
 // ONNX's own GroupNormalization changed its meaning between opsets, so it is spelled out, in f32.
@@ -186,8 +101,7 @@ void declare_channel_norms(PackBuilder& pack) {
         s.require(groups > 0 && s.input("x").dim(1) % std::max(groups, 1) == 0,
                   "groups must divide the channels of x");
       })
-      .cpu("planes", group_norm_on_cpu)
-      .cuda("block_per_group", group_norm_on_cuda)
+      .formula(group_norm_formula)
       .example({x, {"weight", {12}}, {"bias", {12}}}, {{"groups", 3}});
 
   declare_channel_norm(pack, "batch_norm", batch_norm_in_onnx)
@@ -197,8 +111,7 @@ void declare_channel_norms(PackBuilder& pack) {
       .shapes([](Signature& s) {
         require_channels(s, {"weight", "bias", "mean", "variance"});
       })
-      .cpu("planes", batch_norm_on_cpu)
-      .cuda("elements", batch_norm_on_cuda)
+      .formula(batch_norm_formula)
       .example({x, {"weight", {12}}, {"bias", {12}}, {"mean", {12}}, {"variance", {12}, 0.5, 2}});
 }
 

@@ -10,6 +10,7 @@
 #include "core/version.hpp"
 #include "embedded/layer_norm.cu.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 #include "vendor/floats.hpp"
 
 namespace opweld {
@@ -38,6 +39,17 @@ void norm_shapes(Signature& s) {
     s.require(input.shape() == Shape(x.shape().end() - rank, x.shape().end()),
               "residual must have the shape of x or of its last axes");
   }
+}
+
+void norm_formula(Indices& f, bool is_centred) {
+  const Shape at = f.over(f.output_shape("y"), {f.input("x").rank() - 1});
+  const auto element = [&](const char* name) {
+    return f.load(name, Shape(at.end() - f.input(name).rank(), at.end()));
+  };
+  Scalar x = f.input("residual") ? element("x") + element("residual") : element("x");
+  if (is_centred) x = x - row_mean(x);
+  const Scalar y = x * rsqrt(row_mean(x * x) + f.attr<float>("epsilon")) * element("weight");
+  f.store("y", at, f.input("bias") ? y + element("bias") : y);
 }
 
 void norm_on_cpu(const Call& call, const View& y, bool is_centred) {
@@ -156,9 +168,15 @@ void declare_norm(const Declaration& norm, bool is_centred) {
       .attr<float>("epsilon", 1e-5F)
       .output_like("y", "x")
       .shapes(norm_shapes)
-      .cpu([is_centred](const Call& call) { norm_on_cpu(call, call.output("y"), is_centred); })
+      .trait(Trait::rowwise)
+      .cpu("vectors",
+           [is_centred](Tactic& t) {
+             t.callback([is_centred](const Call& call) {
+               norm_on_cpu(call, call.output("y"), is_centred);
+             });
+           })
       .cuda("warp_per_row", [is_centred](Tactic& t) { norm_in_warps(t, is_centred); })
-      .cuda("block_per_row", [is_centred](Tactic& t) { in_blocks(t, is_centred, t.output("y")); })
+      .formula([is_centred](Indices& f) { norm_formula(f, is_centred); })
       .example({{"x", {rows, width}}, {"weight", {width}}})
       .example(
           {{"x", {2, rows, 384}}, {"weight", {384}}, {"bias", {384}}, {"residual", {rows, 384}}});

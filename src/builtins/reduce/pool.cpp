@@ -4,8 +4,8 @@
 #include "builtins/builtins.hpp"
 #include "builtins/row_math.hpp"
 #include "core/text.hpp"
-#include "embedded/pool.cu.hpp"
 #include "operator/onnx_form.hpp"
+#include "opweld/formula.hpp"
 
 namespace opweld {
 namespace {
@@ -95,15 +95,26 @@ void pool_on_cpu(Tactic& t) {
 }
 
 template <bool IsMax>
-void pool_on_cuda(Tactic& t, std::int64_t lanes) {
-  const Window<IsMax> window(t);
-  const TensorDesc y = t.output("y");
-  const Kernel kernel =
-      t.kernel("pool", y.dtype(), index_type(y.size()), follow_channels(t), lanes, IsMax);
-  const Shape numbers{window.size[0],   window.size[1],    window.stride[0],
-                      window.stride[1], window.padding[0], window.padding[1]};
-  launch_on_pixels(t, kernel.source(with_device_parts(embedded::pool_cu)), lanes,
-                   {numbers, window.counts_padding});
+void pool_formula(Indices& f) {
+  const Window<IsMax> window(f);
+  const Shape& y = f.output_shape("y");
+  const Shape at = f.over({y[0], y[1], y[2], y[3], window.size[0], window.size[1]}, {4, 5});
+  Shape from{at[0], at[1]};
+  Condition is_inside = true;
+  Dim count = 1;
+  for (const int i : {0, 1}) {
+    const Dim extent = f.input("x").dim(2 + i);
+    const Dim first = at[2 + i] * window.stride[i] - window.padding[i];
+    from.push_back(first + at[4 + i]);
+    const bool is_padded = window.padding[i] > 0;
+    if (is_padded) is_inside = is_inside && from.back() >= 0 && from.back() < extent;
+    count = count * (is_padded && !window.counts_padding
+                         ? min(first + window.size[i], extent) - max(first, 0)
+                         : window.size[i]);
+  }
+  const Scalar x = f.load("x", from, is_inside);
+  f.store("y", {at[0], at[1], at[2], at[3]},
+          IsMax ? row_max(where(value_of(is_inside), x, -HUGE_VAL)) : row_sum(x) / value_of(count));
 }
 
 template <bool IsMax>
@@ -140,12 +151,7 @@ Declaration declare_pooling(PackBuilder& pack, const char* name, const char* doc
       .output("y")
       .shapes(pool_shapes<IsMax>)
       .cpu("pixels", pool_on_cpu<IsMax>)
-      .cuda("vectors", [](Tactic& t) { pool_on_cuda<IsMax>(t, channel_lanes(t)); })
-      .cuda("elements",
-            [](Tactic& t) {
-              t.last_resort();
-              pool_on_cuda<IsMax>(t, 1);
-            })
+      .formula(pool_formula<IsMax>)
       .example({{"x", shape}}, {{"window", Axes{3}}, {"stride", {2, 1}}, {"padding", {1, 0}}});
 }
 

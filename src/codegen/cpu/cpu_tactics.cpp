@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "codegen/cpu/interpreter.hpp"
+#include "codegen/cpu/nest_callback.hpp"
+#include "codegen/indices.hpp"
 #include "codegen/iteration.hpp"
 #include "codegen/scalar_node.hpp"
 #include "codegen/tactics.hpp"
-#include "core/layout.hpp"
-#include "operator/builders.hpp"
 
 namespace opweld {
 namespace {
@@ -14,34 +14,62 @@ namespace {
 constexpr std::int64_t grain = 1 << 14;
 constexpr std::int64_t min_run = 8;
 
-class FormulaCallback final : public Callback {
+// Runs an Iteration. The tactic's numbers are its shape, each tensor's offset and strides, and the
+// formula's scalars.
+class StridedCallback final : public Callback {
  public:
-  FormulaCallback(const Formula& formula, const Iteration& iteration, std::vector<int> order)
-      : interpreter_(formula), inputs_(iteration.inputs.size()), order_(std::move(order)) {
-    for (const Iteration::Tensor& tensor : iteration.tensors()) {
+  StridedCallback(const Formula& formula, const Iteration& iteration)
+      : interpreter_(formula), inputs_(iteration.inputs.size()), rank_(iteration.shape.size()) {
+    for (const Iteration::Tensor& tensor : iteration.tensors())
       positions_.push_back(tensor.position);
-    }
     strides_.resize(positions_.size());
   }
 
-  // Merges axes again, since real extents allow more than symbols do.
-  void prepare(const Call& call, std::string_view) override {
-    const Extents& shape = call.tensors().back().shape;
+  static Shape numbers_of(const Iteration& iteration, const Shape& scalars) {
+    Shape numbers = iteration.shape;
+    for (const Iteration::Tensor& tensor : iteration.tensors()) {
+      numbers.push_back(tensor.offset);
+      numbers.insert(numbers.end(), tensor.strides.begin(), tensor.strides.end());
+    }
+    numbers.insert(numbers.end(), scalars.begin(), scalars.end());
+    return numbers;
+  }
+
+  void run(const Call& call) override {
+    const std::int64_t* numbers = call.state().frame.numbers;
+    merge_axes(numbers);
+    call.parallel_for(volume(shape_), grain, [&](std::int64_t begin, std::int64_t end) {
+      thread_local std::vector<Run> runs;
+      runs.resize(positions_.size());
+      while (begin < end) {
+        const std::int64_t count = std::min(end - begin, shape_.back() - begin % shape_.back());
+        for (std::size_t i = 0; i < runs.size(); ++i) {
+          const View& view = call.tensors()[positions_[i]];
+          runs[i] = {element_at(view, numbers[place_of(i)] + offset_of(begin, strides_[i])),
+                     view.dtype, strides_[i].back()};
+        }
+        interpreter_.run(std::span(runs).first(inputs_), std::span(runs).subspan(inputs_), count,
+                         numbers + place_of(runs.size()));
+        begin += count;
+      }
+    });
+  }
+
+ private:
+  std::size_t place_of(std::size_t tensor) const { return rank_ + tensor * (rank_ + 1); }
+
+  // Real extents allow more merging than symbols do.
+  void merge_axes(const std::int64_t* numbers) {
     shape_ = {};
     std::fill(strides_.begin(), strides_.end(), Extents());
-    for (const int axis : order_) {
-      if (shape[axis] == 1) continue;
-      const auto stride = [&](std::size_t i) {
-        const View& view = call.tensors()[positions_[i]];
-        const int own = axis - static_cast<int>(shape.size() - view.shape.size());
-        return own < 0 || view.shape[own] == 1 ? 0 : view.strides[own];
-      };
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      if (numbers[axis] == 1) continue;
+      const auto stride = [&](std::size_t i) { return numbers[place_of(i) + 1 + axis]; };
       bool continues = !shape_.empty();
-      for (std::size_t i = 0; i < strides_.size() && continues; ++i) {
-        continues = strides_[i].back() == stride(i) * shape[axis];
-      }
+      for (std::size_t i = 0; i < strides_.size() && continues; ++i)
+        continues = strides_[i].back() == stride(i) * numbers[axis];
       if (!continues) add_axis();
-      shape_[shape_.size() - 1] *= shape[axis];
+      shape_[shape_.size() - 1] *= numbers[axis];
       for (std::size_t i = 0; i < strides_.size(); ++i) strides_[i][shape_.size() - 1] = stride(i);
     }
     if (shape_.empty()) add_axis();
@@ -53,25 +81,6 @@ class FormulaCallback final : public Callback {
     }
   }
 
-  void run(const Call& call) override {
-    call.parallel_for(volume(shape_), grain, [&](std::int64_t begin, std::int64_t end) {
-      thread_local std::vector<Run> runs;
-      runs.resize(positions_.size());
-      while (begin < end) {
-        const std::int64_t count = std::min(end - begin, shape_.back() - begin % shape_.back());
-        for (std::size_t i = 0; i < runs.size(); ++i) {
-          const View& view = call.tensors()[positions_[i]];
-          runs[i] = {element_at(view, offset_of(begin, strides_[i])), view.dtype,
-                     strides_[i].back()};
-        }
-        interpreter_.run(std::span(runs).first(inputs_), std::span(runs).subspan(inputs_), count,
-                         call.state().frame.numbers);
-        begin += count;
-      }
-    });
-  }
-
- private:
   void add_axis() {
     shape_.push_back(1);
     for (Extents& strides : strides_) strides.push_back(0);
@@ -79,15 +88,14 @@ class FormulaCallback final : public Callback {
 
   std::int64_t offset_of(std::int64_t element, const Extents& strides) const {
     std::int64_t offset = 0;
-    for (std::size_t axis = shape_.size(); axis-- > 0; element /= shape_[axis]) {
+    for (std::size_t axis = shape_.size(); axis-- > 0; element /= shape_[axis])
       offset += element % shape_[axis] * strides[axis];
-    }
     return offset;
   }
 
   Interpreter interpreter_;
   std::size_t inputs_;
-  std::vector<int> order_;
+  std::size_t rank_;
   std::vector<int> positions_;
   Extents shape_;
   std::vector<Extents> strides_;
@@ -97,14 +105,18 @@ class FormulaCallback final : public Callback {
 
 void add_cpu_tactics(const Declaration& declaration) {
   declaration.cpu(std::string(reference_tactic), [](Tactic& t) {
-    const Iteration iteration = plan_iteration(t);
-    Tactic::State& state = t.state();
-    state.result.numbers = scalar_bits(state.signature.formula.value(), state.request);
+    t.last_resort();
+    if (!t.state().signature.formula) return t.guard(false);
+    const Formula& formula = own_formula(t);
+    const Request& request = t.state().request;
+    const std::optional<Iteration> iteration = plan_iteration(formula, FormulaOperands::of(t));
+    if (!iteration)
+      return run_nest(t, {with_loops(formula, shapes_of(request.inputs)), FormulaOperands::of(t),
+                          typical_values(t)});
+    t.state().result.numbers =
+        StridedCallback::numbers_of(*iteration, scalar_bits(formula, request));
     t.stateful_callback(
-        [iteration, formula = state.signature.formula.value(),
-         order = axis_order(state.result.operands[state.request.inputs.size()].strides)] {
-          return std::make_unique<FormulaCallback>(formula, iteration, order);
-        });
+        [iteration, formula] { return std::make_unique<StridedCallback>(formula, *iteration); });
   });
 }
 

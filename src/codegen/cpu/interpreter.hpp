@@ -3,12 +3,23 @@
 
 #include <span>
 
+#include <array>
 #include "codegen/cpu/loops.hpp"
 #include "core/convert.hpp"
 #include "operator/formula.hpp"
 
 namespace opweld {
 
+/// Room for one value's elements. A few of them stay in the first-level cache.
+struct alignas(64) Block {
+  static constexpr std::int64_t elements = 512;
+
+  std::array<std::byte, elements * sizeof(double)> bytes;
+
+  std::int64_t* integers() { return reinterpret_cast<std::int64_t*>(bytes.data()); }
+};
+
+/// It takes a `load` as an `input`, and knows nothing of indices or reductions.
 class Interpreter {
  public:
   /// Throws for a primitive that it does not know.

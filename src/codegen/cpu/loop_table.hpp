@@ -32,54 +32,26 @@ void loop(void* result, const void* const* operands, std::int64_t count) {
   run_loop<Function>(Function, std::make_index_sequence<Arity>(), result, operands, count);
 }
 
-#define OPWELD_LOOP(function, arity) \
-  if (strcmp(name, #function) == 0) return loop<primitive::function<T>, arity>
+// The sets of types that the table of primitives names.
+template <class T>
+struct IsAmong {
+  static constexpr bool all = true;
+  static constexpr bool numbers = !std::is_same_v<T, bool>;
+  static constexpr bool floats = std::is_floating_point_v<T>;
+  static constexpr bool bits = std::is_integral_v<T>;
+  static constexpr bool integers = bits && numbers;
+};
 
 template <class T>
-Loop find_plain_loop(const char* name) {
-  OPWELD_LOOP(add, 2);
-  OPWELD_LOOP(multiply, 2);
-  OPWELD_LOOP(equal, 2);
-  OPWELD_LOOP(not_equal, 2);
-  OPWELD_LOOP(less, 2);
-  OPWELD_LOOP(less_equal, 2);
-  OPWELD_LOOP(minimum, 2);
-  OPWELD_LOOP(maximum, 2);
-  OPWELD_LOOP(where, 3);
-  if constexpr (!std::is_same_v<T, bool>) {
-    OPWELD_LOOP(subtract, 2);
-    OPWELD_LOOP(negate, 1);
-    OPWELD_LOOP(absolute, 1);
-    OPWELD_LOOP(floor_remainder, 2);
-    OPWELD_LOOP(floor_quotient, 2);
-    OPWELD_LOOP(power, 2);
+Loop find_plain_loop(Opcode opcode) {
+#define OPWELD_ROW(name, arity, types, ...)                             \
+  if constexpr (IsAmong<T>::types) {                                    \
+    if (opcode == Opcode::name) return loop<primitive::name<T>, arity>; \
   }
-  if constexpr (std::is_integral_v<T>) {
-    OPWELD_LOOP(bit_and, 2);
-    OPWELD_LOOP(bit_or, 2);
-    OPWELD_LOOP(bit_xor, 2);
-  }
-  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-    OPWELD_LOOP(shift_left, 2);
-    OPWELD_LOOP(shift_right, 2);
-  }
-  if constexpr (std::is_floating_point_v<T>) {
-    OPWELD_LOOP(divide, 2);
-    OPWELD_LOOP(round_down, 1);
-    OPWELD_LOOP(round_up, 1);
-    OPWELD_LOOP(exponential, 1);
-    OPWELD_LOOP(logarithm, 1);
-    OPWELD_LOOP(hyperbolic_tangent, 1);
-    OPWELD_LOOP(error_function, 1);
-    OPWELD_LOOP(square_root, 1);
-    OPWELD_LOOP(sine, 1);
-    OPWELD_LOOP(cosine, 1);
-    OPWELD_LOOP(sigmoid, 1);
-  }
+  OPWELD_PRIMITIVES(OPWELD_ROW)
+#undef OPWELD_ROW
   return nullptr;
 }
-
-#undef OPWELD_LOOP
 
 }  // namespace
 }  // namespace opweld

@@ -19,19 +19,18 @@ void require_numbers(const float* values, std::int64_t count) {
   if (has_nan(values, count)) throw Error(nan_refusal);
 }
 
-Loop find_loop(std::string_view name, DType dtype) {
-  if (name == refuse_nan_name && dtype == f32) return copy_numbers;
-  const std::string text(name);
+Loop find_loop(Opcode opcode, DType dtype) {
+  if (opcode == Opcode::refuse_nan && dtype == f32) return copy_numbers;
   const Loop found = with_type(dtype, [&]<class T>(T) -> Loop {
     if constexpr (std::is_same_v<T, float>) {
-      return for_this_cpu([&]<VectorWidth Width>() { return find_f32_loop<Width>(text.c_str()); });
+      return for_this_cpu([&]<VectorWidth Width>() { return find_f32_loop<Width>(opcode); });
     } else if constexpr (std::is_arithmetic_v<T>) {
-      return find_plain_loop<T>(text.c_str());
+      return find_plain_loop<T>(opcode);
     } else {
       return nullptr;
     }
   });
-  if (found == nullptr) fail("a formula has no primitive {} for {}", name, dtype);
+  if (found == nullptr) fail("a formula has no primitive {} for {}", facts_of(opcode).name, dtype);
   return found;
 }
 

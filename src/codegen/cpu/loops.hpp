@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "device/cpu.hpp"
+#include "operator/opcode.hpp"
 #include "opweld/dtype.hpp"
 
 namespace opweld {
@@ -13,7 +14,7 @@ namespace opweld {
 using Loop = void (*)(void* result, const void* const* operands, std::int64_t count);
 
 /// The loop for a primitive whose last operand has type `dtype`. Throws if there is none.
-Loop find_loop(std::string_view name, DType dtype);
+Loop find_loop(Opcode opcode, DType dtype);
 
 /// A vectorised conversion between f32 and a narrower type; null if there is none.
 Loop find_cast_loop(DType to, DType from);
@@ -26,7 +27,7 @@ bool any_nan(const float* values, std::int64_t count);
 
 /// The f32 loops, compiled once for each width; null if there is none.
 template <VectorWidth Width>
-Loop find_f32_loop(const char* name);
+Loop find_f32_loop(Opcode opcode);
 template <VectorWidth Width>
 Loop find_f32_cast(DType to, DType from);
 

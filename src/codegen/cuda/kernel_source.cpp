@@ -1,39 +1,20 @@
 #include "codegen/cuda/kernel_source.hpp"
 
 #include <algorithm>
-#include <bit>
 
-#include "codegen/cpu/loops.hpp"
+#include "codegen/indices.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "embedded/pointwise.cuh.hpp"
 #include "embedded/primitives.cuh.hpp"
-#include "operator/builders.hpp"
+#include "embedded/values.cuh.hpp"
 
 namespace opweld {
 namespace {
 
 // Leaves room for the indices of a last, partly empty block.
 constexpr double narrow_limit = 0x7f000000;
-
-std::string type_text(DType dtype) { return TemplateArgument(dtype).text; }
-
-bool needs_64_bits(const Iteration& iteration) {
-  const auto largest = [](const Dim& dim) {
-    return std::max(-static_cast<double>(dim.min()), static_cast<double>(dim.max()));
-  };
-  double count = 1;
-  for (const Dim& extent : iteration.shape) count *= largest(extent);
-  for (const Iteration::Tensor& tensor : iteration.tensors()) {
-    double reach = 0;
-    for (std::size_t axis = 0; axis < iteration.shape.size(); ++axis) {
-      reach += largest(tensor.strides[axis]) * std::max(largest(iteration.shape[axis]) - 1, 1.0);
-    }
-    count = std::max(count, reach);
-  }
-  return count > narrow_limit;
-}
 
 // Numbers travel as 64 bits, which spells infinities and NaNs exactly too.
 std::string from_bits(const Instruction& number, const std::string& bits) {
@@ -42,21 +23,39 @@ std::string from_bits(const Instruction& number, const std::string& bits) {
 
 }  // namespace
 
-KernelSource::KernelSource(Tactic& tactic, const Iteration& iteration, bool for_any_size)
-    : tactic_(tactic),
-      shape_(iteration.shape),
-      tensors_(iteration.tensors()),
-      inputs_(iteration.inputs.size()),
-      is_wide_(for_any_size || needs_64_bits(iteration)) {
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    parameters_.push_back(formatted("{}{}* p{}", is_input(i) ? "const " : "", type(i), i));
-    arguments_.emplace_back(
-        TensorDesc(tactic.state().result.operands[tensors_[i].position], tensors_[i].position));
-  }
+std::string type_text(DType dtype) { return TemplateArgument(dtype).text; }
+
+std::string unrolled(std::string_view index, std::int64_t count, const std::string& body) {
+  return formatted("#pragma unroll\n  for (int {0} = 0; {0} < {1}; ++{0}) {{\n{2}  }}\n", index,
+                   count, body);
 }
 
-std::string KernelSource::type(std::size_t tensor) const {
-  return type_text(tensors_[tensor].dtype);
+std::string arithmetic_text(const Instruction& step, std::string_view space) {
+  if (step.opcode == Opcode::constant) {
+    return from_bits(step, formatted("i64({}ul)", static_cast<std::uint64_t>(constant_bits(step))));
+  }
+  if (step.opcode == Opcode::cast)
+    return formatted("convert<{}>(v{})", type_text(step.dtype), step.operands.at(0));
+  ensure(is_primitive(step.opcode), "only arithmetic is left");
+  return formatted("{}::{}(v{})", space, facts_of(step.opcode).name, join(step.operands, ", v"));
+}
+
+std::string definition_text(const Instruction& step, std::size_t number, const std::string& value) {
+  return formatted("    const auto v{} = convert<{}>({});\n", number,
+                   type_text(compute_type(step.dtype)), value);
+}
+
+std::string formula_headers() {
+  return formatted("{}{}", embedded::primitives_cuh, embedded::values_cuh);
+}
+
+void KernelSource::allow_for(double largest) { is_wide_ |= largest > narrow_limit; }
+
+Dim KernelSource::real(const Dim& dim) const {
+  if (stand_ins_.empty()) return dim;
+  return substitute(dim, [&](const Dim& symbol) {
+    return stand_ins_.contains(symbol) ? stand_ins_.at(symbol) : symbol;
+  });
 }
 
 std::string KernelSource::parameter(std::string_view type, Argument value) {
@@ -66,116 +65,140 @@ std::string KernelSource::parameter(std::string_view type, Argument value) {
   return name;
 }
 
-std::pair<Dim, std::string> KernelSource::counted(const Dim& count) {
-  for (const Size& size : tactic_.state().request.sizes) {
-    const Dim factor = substitute(
-        count, [&](const Dim& symbol) { return identical(symbol, size.symbol) ? 1 : symbol; });
-    if (!identical(count, factor * size.symbol) || size.upper.max() >= std::int64_t{1} << 31U)
-      continue;
-    // The low 32 bits, whichever type it has. One out of range is reported only when the run ends.
-    const std::string pointer = parameter("const void*", tactic_.on_device(size.symbol));
-    return {factor * size.upper, formatted("min(*static_cast<const u32*>({}), {}) * {}", pointer,
-                                           parameter("u32", size.upper), parameter("i64", factor))};
-  }
-  return {count, parameter("i64", count)};
+std::string KernelSource::pointer(int position, std::string name) {
+  const Operand& operand = tactic_.state().result.operands.at(position);
+  const bool is_input = std::cmp_less(position, tactic_.state().request.inputs.size());
+  parameters_.push_back(
+      formatted("{}{}* {}", is_input ? "const " : "", type_text(operand.dtype), name));
+  arguments_.emplace_back(TensorDesc(operand, position));
+  return name;
+}
+
+bool KernelSource::is_on_host(const Dim& dim) const {
+  return !varies(dim) && std::ranges::none_of(tactic_.state().request.sizes, [&](const Size& size) {
+    return size.upper.max() < std::int64_t{1} << 31U && mentions(dim, symbol_name(size.symbol));
+  });
 }
 
 std::string KernelSource::number(const Dim& dim) {
+  if (const auto known = numbers_.find(dim); known != numbers_.end()) return known->second;
+  allow_for(std::max(-static_cast<double>(dim.min()), static_cast<double>(dim.max())));
   if (dim.is_constant()) return formatted("Index({})", dim);
-  for (const auto& [known, name] : numbers_) {
-    if (identical(known, dim)) return name;
+  std::string text = is_on_host(dim)                                ? parameter("Index", real(dim))
+                     : DimNode::of(dim)->kind == DimNode::Kind::sum ? sum_text(dim)
+                                                                    : atom_text(dim);
+  return numbers_[dim] = std::move(text);
+}
+
+std::string KernelSource::sum_text(const Dim& dim) {
+  std::vector<std::string> terms;
+  if (varies(dim)) {
+    const Expansion sum(dim);
+    if (!identical(sum.fixed, 0)) terms.push_back(number(sum.fixed));
+    for (std::size_t i = 0; i < sum.parts.size(); ++i) {
+      terms.push_back(number(sum.parts[i]));
+      if (!identical(sum.factors[i], 1)) terms.back() += " * " + number(sum.factors[i]);
+    }
+  } else {
+    const DimNode& sum = *DimNode::of(dim);
+    terms.push_back(number(sum.constant));
+    for (std::size_t i = 0; i < sum.operands.size(); ++i) {
+      terms.push_back(number(sum.operands[i]));
+      terms.back() += " * " + number(sum.coefficients[i]);
+    }
   }
-  return numbers_.emplace_back(dim, parameter("Index", dim)).second;
+  return formatted("({})", join(terms, " + "));
+}
+
+// The low 32 bits, whichever type it has. One out of range is reported only when the run ends.
+std::string KernelSource::size_text(const Size& size) {
+  const std::string address = parameter("const void*", tactic_.on_device(size.symbol));
+  sizes_ += formatted("  const Index {0}_size = min(*static_cast<const u32*>({0}), {1});\n",
+                      address, parameter("u32", size.upper));
+  return address + "_size";
+}
+
+std::string KernelSource::atom_text(const Dim& dim) {
+  using Kind = DimNode::Kind;
+  if (const auto axis = axis_number(dim)) return formatted("i{}", *axis);
+  if (const auto operand = gathered_number(dim)) return formatted("g{}", *operand);
+  for (const Size& size : tactic_.state().request.sizes) {
+    if (symbol_name(size.symbol) == symbol_name(dim)) return size_text(size);
+  }
+  const DimNode& node = *DimNode::of(dim);
+  std::vector<std::string> parts;
+  for (const Dim& operand : node.operands) parts.push_back(number(operand));
+  const bool is_natural =
+      std::ranges::all_of(node.operands, [](const Dim& part) { return part.min() >= 0; });
+  const auto call = [&](std::string_view function) {
+    return formatted("{}({})", function, join(parts));
+  };
+  switch (node.kind) {
+    case Kind::floor_div:
+      return call(is_natural ? "natural_quotient" : "primitive::floor_quotient");
+    case Kind::ceil_div:
+      return formatted("(-primitive::floor_quotient(-{}, {}))", parts[0], parts[1]);
+    case Kind::mod: return call(is_natural ? "natural_remainder" : "primitive::floor_remainder");
+    case Kind::min: return call("min");
+    case Kind::max: return call("max");
+    case Kind::is_negative: return formatted("Index({} < 0)", parts[0]);
+    case Kind::is_zero: return formatted("Index({} == 0)", parts[0]);
+    case Kind::select: return formatted("({} ? {} : {})", parts[0], parts[1], parts[2]);
+    default: return formatted("({})", join(parts, " * "));
+  }
 }
 
 std::string KernelSource::split_index(const std::vector<std::size_t>& axes, const Shape& extents) {
   std::string text;
   for (std::size_t i = axes.size(); i-- > 1;) {
-    // An empty tensor is never launched, but its kernel must compile.
+    // An empty tensor is never read, but its kernel must compile.
     text +=
         formatted("    Index i{} = take(rest, {});\n", axes[i], number(max(extents[axes[i]], 1)));
   }
-  return text + formatted("    Index i{} = rest;\n", axes.at(0));
+  return axes.empty() ? text : text + formatted("    Index i{} = rest;\n", axes[0]);
 }
 
-std::string KernelSource::address(std::size_t tensor, const std::vector<std::size_t>& axes) {
-  std::string offset = "0";
-  for (const std::size_t axis : axes) {
-    const Dim& stride = tensors_[tensor].strides[axis];
-    if (!identical(stride, 0)) offset += formatted(" + i{} * {}", axis, number(stride));
+std::string KernelSource::raise(const std::string& message, std::string_view seen) {
+  const int number = add_fault(tactic_.state(), message);
+  if (fault_.empty())
+    fault_ = parameter("Fault*", ArgumentData{.kind = Argument::Kind::fault}.to_argument());
+  return formatted("{}->raise({}, {});\n", fault_, seen, number);
+}
+
+std::string KernelSource::statement(std::size_t instruction, std::string_view is_live) {
+  const Instruction& step = formula_.instructions[instruction];
+  const auto defined = [&](const std::string& value) {
+    return definition_text(step, instruction, value);
+  };
+  if (step.opcode == Opcode::scalar) {
+    std::string& name = scalars_[instruction];
+    if (name.empty()) name = parameter("i64", scalar_bits({{step}}, tactic_.state().request)[0]);
+    return defined(from_bits(step, name));
   }
-  return formatted("p{} + ({})", tensor, offset);
-}
-
-void KernelSource::guard_vectors(std::size_t tensor, std::int64_t lanes, const Dim& first,
-                                 const std::vector<std::size_t>& axes) {
-  const std::int64_t bytes = size_of(tensors_[tensor].dtype);
-  const Dim address = tactic_.state().result.operands[tensors_[tensor].position].address;
-  tactic_.guard((address + first * bytes) % std::min<std::int64_t>(lanes * bytes, 16) == 0);
-  for (const std::size_t axis : axes) tactic_.guard(tensors_[tensor].strides[axis] % lanes == 0);
-}
-
-std::string KernelSource::compute(std::string_view element) const {
-  std::vector<std::string> elements;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    elements.emplace_back(element);
-    elements.back().replace(element.find("{0}"), 3, std::to_string(i));
+  if (step.opcode != Opcode::refuse_nan && step.opcode != Opcode::checked)
+    return defined(arithmetic_text(step));
+  const std::string value = formatted("v{}", step.operands.at(0));
+  if (step.opcode == Opcode::refuse_nan) {
+    return defined(value) +
+           formatted("    if ({0} && {1} != {1}) {2}", is_live, value, raise(nan_refusal, "0"));
   }
-  return formatted("formula({});\n", join(elements));
+  const std::string text =
+      defined(formatted("u64({0}) < u64({1}) ? {0} : -1", value, number(step.index[0])));
+  return text +
+         formatted("    if ({} && v{} < 0) {}", is_live, instruction, raise(step.text, value));
 }
 
-std::string KernelSource::formula_function() {
-  const Formula& formula = tactic_.state().signature.formula.value();
-  const Shape scalars = scalar_bits(formula, tactic_.state().request);
-  auto scalar = scalars.begin();
-  std::size_t input = 0;
-  std::string body;
-  for (std::size_t i = 0; i < formula.instructions.size(); ++i) {
-    const Instruction& step = formula.instructions[i];
-    std::string value;
-    if (step.name == "input") {
-      value = formatted("e{}", input++);
-    } else if (step.name == "scalar") {
-      value = from_bits(step, parameter("i64", *scalar++));
-    } else if (step.name == "constant") {
-      value =
-          from_bits(step, formatted("i64({}ul)", static_cast<std::uint64_t>(constant_bits(step))));
-    } else if (step.name == "cast") {
-      value = formatted("convert<{}>(v{})", type_text(step.dtype), step.operands.at(0));
-    } else if (step.name == refuse_nan_name) {
-      value = formatted("v{}", step.operands.at(0));
-      body += formatted("    if ({0} != {0}) {1}->raise(0);\n", value,
-                        parameter("Fault*", tactic_.fault(nan_refusal)));
-    } else {
-      // A formula may come from a pack, so only a known name reaches the text.
-      find_loop(step.name, compute_type(formula.instructions.at(step.operands.back()).dtype));
-      value = formatted("primitive::{}(v{})", step.name, join(step.operands, ", v"));
-    }
-    body += formatted("    const auto v{} = convert<{}>({});\n", i,
-                      type_text(compute_type(step.dtype)), value);
-  }
-  std::vector<std::string> elements;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    elements.push_back(formatted("{}{} e{}", type(i), is_input(i) ? "" : "&", i));
-    if (!is_input(i)) {
-      body +=
-          formatted("    e{} = convert<{}>(v{});\n", i, type(i), formula.results.at(i - inputs_));
-    }
-  }
-  return formatted("  const auto formula = [&]({}) {{\n{}  }};\n", join(elements), body);
-}
-
-void KernelSource::launch(const std::string& body, const Dim& blocks, int threads) {
-  const std::string formula = formula_function();
+void KernelSource::launch(const std::string& body, const Grid& grid) {
   const std::string source = formatted(
-      "using Index = {};\n{}{}\n__global__ __launch_bounds__({}) void pointwise({}) {{\n{}"
-      "  wait_for_previous_kernel();\n  release_next_kernel();\n{}}}\n",
-      is_wide_ ? "i64" : "i32", embedded::primitives_cuh, embedded::pointwise_cuh, threads,
-      join(parameters_), formula, body);
+      "using Index = {};\n{}{}\n__global__ __launch_bounds__({}) void pointwise({}) {{\n"
+      "  wait_for_previous_kernel();\n  release_next_kernel();\n{}{}}}\n",
+      is_wide_ ? "i64" : "i32", formula_headers(), embedded::pointwise_cuh, grid.threads,
+      join(parameters_), sizes_, body);
   tactic_.kernel("pointwise")
       .source(source)
-      .grid(blocks)
-      .block(threads)
+      .grid(tactic_.upper_bound(real(grid.blocks)))
+      .block(grid.threads)
+      .cluster(grid.cluster)
       .overlap_previous()
       .arg_list(arguments_);
 }

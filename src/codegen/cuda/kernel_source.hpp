@@ -1,59 +1,84 @@
-// Assembling one pointwise kernel: its parameters, their arguments, and the formula's text.
+// Assembling one generated kernel: its parameters, their arguments, and the text of its values.
 #pragma once
 
-#include "codegen/iteration.hpp"
+#include <unordered_map>
+
+#include "operator/builders.hpp"
 
 namespace opweld {
 
-/// In the text, tensor i of the iteration is the pointer `p<i>`, and `Index` is the type of
-/// offsets.
+std::string type_text(DType dtype);
+
+/// `for (int index = 0; index < count; ++index)`, unrolled.
+std::string unrolled(std::string_view index, std::int64_t count, const std::string& body);
+
+/// The value of a constant, a cast or a primitive, whose operands are `v<number>`. `space` is the
+/// namespace of the primitives.
+std::string arithmetic_text(const Instruction& step, std::string_view space = "primitive");
+
+/// `const auto v<number> = <value>;`, in the type that the instruction's result is held in.
+std::string definition_text(const Instruction& step, std::size_t number, const std::string& value);
+
+/// What generated code needs before it.
+std::string formula_headers();
+
+/// In the text, `Index` is the type of offsets, `i<axis>` is a loop's index, and `g<operand>` is a
+/// load's operand.
 class KernelSource {
  public:
-  /// Offsets are 32 bits wide where they are sure to fit, unless the text must serve any size.
-  KernelSource(Tactic& tactic, const Iteration& iteration, bool for_any_size = false);
+  KernelSource(Tactic& tactic, const Formula& formula) : tactic_(tactic), formula_(formula) {}
 
-  const Shape& shape() const { return shape_; }
-  /// The inputs, then the outputs.
-  const std::vector<Iteration::Tensor>& tensors() const { return tensors_; }
-  bool is_input(std::size_t tensor) const { return tensor < inputs_; }
-  std::string type(std::size_t tensor) const;
+  /// Makes `Index` 64 bits wide, unless a number up to `largest` is sure to fit in 32.
+  void allow_for(double largest);
+  /// Passes `stand_in`'s value wherever a Dim has its symbol, so that no shape shows in the text.
+  void pass_for(const Dim& stand_in, const Dim& value) { stand_ins_[stand_in] = value; }
+  Dim real(const Dim& dim) const;
 
-  /// A constant's digits, or else the name of a parameter that holds the number.
-  std::string number(const Dim& dim);
   /// The name of a new parameter.
   std::string parameter(std::string_view type, Argument value);
-  /// The most that a count can be, and its text. A multiple of a data-dependent extent is read on
-  /// the device.
-  std::pair<Dim, std::string> counted(const Dim& count);
+  /// The same for a pointer to the operand at a position.
+  std::string pointer(int position, std::string name);
+
+  /// The text of any Dim. What the host knows of it becomes parameters, and a data-dependent extent
+  /// is read on the device.
+  std::string number(const Dim& dim);
 
   /// Statements that take `i<axis>` for each of `axes`, outermost first, out of the variable
   /// `rest`.
   std::string split_index(const std::vector<std::size_t>& axes, const Shape& extents);
-  /// A tensor's pointer plus `i<axis>` strides along each of `axes`.
-  std::string address(std::size_t tensor, const std::vector<std::size_t>& axes);
 
-  /// Guards that whole vectors of `lanes` elements can be accessed `first` elements from the start
-  /// of a tensor, and from there in steps along each of `axes`.
-  void guard_vectors(std::size_t tensor, std::int64_t lanes, const Dim& first,
-                     const std::vector<std::size_t>& axes);
+  /// The statements for an instruction that reads neither memory nor an index. `is_live` is the
+  /// condition under which it may raise a fault.
+  std::string statement(std::size_t instruction, std::string_view is_live);
 
-  /// A statement that computes the formula, where `element` is a pattern with `{0}` for a tensor.
-  std::string compute(std::string_view element) const;
+  /// A statement that raises a fault with this message, for the value `seen`.
+  std::string raise(const std::string& message, std::string_view seen);
+
+  struct Grid {
+    Dim blocks;
+    std::int64_t threads;
+    int cluster = 1;
+  };
 
   /// Adds the launch of a kernel with this body.
-  void launch(const std::string& body, const Dim& blocks, int threads);
+  void launch(const std::string& body, const Grid& grid);
 
  private:
-  std::string formula_function();
+  bool is_on_host(const Dim& dim) const;
+  std::string sum_text(const Dim& dim);
+  std::string atom_text(const Dim& dim);
+  std::string size_text(const Size& size);
 
   Tactic& tactic_;
-  Shape shape_;
-  std::vector<Iteration::Tensor> tensors_;
-  std::size_t inputs_;
-  bool is_wide_;
+  const Formula& formula_;
+  bool is_wide_ = false;
   std::vector<std::string> parameters_;
   std::vector<Argument> arguments_;
-  std::vector<std::pair<Dim, std::string>> numbers_;
+  std::unordered_map<Dim, std::string> numbers_;
+  std::unordered_map<Dim, Dim> stand_ins_;
+  std::unordered_map<std::size_t, std::string> scalars_;
+  std::string fault_;
+  std::string sizes_;  ///< The statements that read them.
 };
 
 }  // namespace opweld

@@ -1,33 +1,16 @@
-// What generated pointwise kernels are made of.
+// What generated kernels are made of.
 
-// As the host converts: NaN becomes 0, and a float outside an integer type wraps through 64 bits.
-template <class To, class From>
-To convert(From value) {
-  constexpr u8 to = type_code<To>;
-  constexpr u8 from = type_code<From>;
-  constexpr auto is_small_float = [](u8 code) {
-    return code >= type_code<f16> && code != type_code<f32> && code != type_code<f64>;
-  };
-  if constexpr (to == from) {
-    return value;
-  } else if constexpr (is_small_float(from)) {
-    return convert<To>(float(value));
-  } else if constexpr (is_small_float(to)) {
-    return To(float(value));
-  } else if constexpr (from >= type_code<f16> && to > type_code<bool> && to <= type_code<u64>) {
-    if (value != value) return 0;
-    return to == type_code<u64> ? To(u64(value)) : To(i64(value));
-  } else {
-    return To(value);
-  }
+// Unsigned division is the quicker, so these are for numbers that are not negative.
+inline Index natural_quotient(Index a, Index b) {
+  return sizeof(Index) == 4 ? Index(u32(a) / u32(b)) : Index(u64(a) / u64(b));
 }
+inline Index natural_remainder(Index a, Index b) { return a - natural_quotient(a, b) * b; }
 
 // Removes the innermost index from a flat one.
 inline Index take(Index& rest, Index extent) {
-  const Index flat = rest;
-  // Unsigned division is the quicker, and neither is negative.
-  rest = sizeof(Index) == 4 ? Index(u32(flat) / u32(extent)) : Index(u64(flat) / u64(extent));
-  return flat - rest * extent;
+  const Index index = natural_remainder(rest, extent);
+  rest = natural_quotient(rest, extent);
+  return index;
 }
 
 inline Extents unravel(Index flat, int rank, const Extents& shape) {
@@ -124,3 +107,60 @@ struct Tile {
     return vector;
   }
 };
+
+template <class T>
+T from_lane_xor(T value, int mask) {
+  if constexpr (sizeof(T) < 4)
+    return T(__shfl_xor_sync(~0u, int(value), mask));
+  else
+    return __shfl_xor_sync(~0u, value, mask);
+}
+
+template <int Cluster>
+void synchronize_parts() {
+  if constexpr (Cluster > 1)
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  else
+    __syncthreads();
+}
+
+// The same place in the shared memory of the cluster's block `rank`.
+template <int Cluster, class T>
+const T* in_part(const T* address, int rank) {
+  if constexpr (Cluster > 1) asm("mapa.u64 %0, %0, %1;" : "+l"(address) : "r"(rank));
+  return address;
+}
+
+// Leaves every thread of a row with that row's result. The numbers are a ThreadPlan's. The order
+// of the operations is fixed, so a result is the same in every run.
+template <int Groups, int Along, int Across, int Cluster, class T, int N>
+void combine_threads(T (&values)[N], T identity, T (*combine)(T, T)) {
+  constexpr int warps = (Along * Across + 31) / 32;
+  const auto in_warp = [&](int first_mask) {
+#pragma unroll
+    for (int mask = first_mask; mask >= Across; mask /= 2) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = combine(values[i], from_lane_xor(values[i], mask));
+    }
+  };
+  in_warp(Along * Across < 32 ? Along * Across / 2 : 16);
+  if constexpr (warps * Cluster > 1) {
+    __shared__ T partial[N][Groups * warps][Across];
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (lane < Across) partial[i][warp][lane] = values[i];
+      values[i] = identity;
+    }
+    synchronize_parts<Cluster>();
+    for (int other = lane / Across; other < warps * Cluster; other += 32 / Across) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const T* own = &partial[i][warp / warps * warps + other % warps][lane % Across];
+        values[i] = combine(values[i], *in_part<Cluster>(own, other / warps));
+      }
+    }
+    synchronize_parts<Cluster>();
+    in_warp(16);
+  }
+}

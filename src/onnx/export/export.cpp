@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/fused.hpp"
+#include "codegen/indices.hpp"
 #include "codegen/onnx.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
@@ -142,7 +143,8 @@ class Exporter {
     std::vector<TypedName> inputs;
     for (const int input : node.inputs) inputs.push_back({tensor(input), operand(input).dtype});
     const std::vector<std::string> results =
-        formula_in_onnx(form, fused.formula, inputs, fused.types);
+        formula_in_onnx(form, fused.formula, inputs, fused.types,
+                        broadcast_shape(shapes_of(graph_.request_of(node).inputs), {}));
     for (std::size_t i = 0; i < results.size(); ++i) {
       // An input that a result does not read still gives it its shape.
       const bool is_whole = results.size() == 1 && reads_every_input(fused.formula, inputs.size());
@@ -156,7 +158,7 @@ class Exporter {
   static bool reads_every_input(const Formula& formula, std::size_t inputs) {
     std::set<std::int64_t> read;
     for (const Instruction& step : formula.instructions) {
-      if (step.name == "input") read.insert(step.integer);
+      if (step.opcode == Opcode::input) read.insert(step.integer);
     }
     return read.size() == inputs;
   }

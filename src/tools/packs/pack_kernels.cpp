@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/tactics.hpp"
 #include "core/text.hpp"
 #include "schedule/cases.hpp"
 #include "schedule/launch.hpp"
@@ -104,10 +103,10 @@ void PackKernels::add_operator(const Definition& definition) {
 
 void PackKernels::add_uses(const Definition& definition, Request request) {
   request = with_unknown_addresses(definition, std::move(request));
+  request.is_for_any_shape = true;
   for (const int architecture : architectures_) {
     request.target = cuda_target(architecture);
     for (const ResolvedTactic& tactic : definition.tactics(request)) {
-      if (definition.schema().is_pointwise && !serves_any_shape(tactic.name)) continue;
       const std::string user = formatted("the tactic {} of {}", tactic.name, definition.name());
       for (const Launch& launch : tactic.launches) {
         if (!launch.is_memset()) uses_.push_back({user, architecture, launch, tactic.operands});

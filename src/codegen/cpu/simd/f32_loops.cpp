@@ -21,6 +21,11 @@ Batch batch_sin(const Batch& x) { return xsimd::sin(x); }
 Batch batch_cos(const Batch& x) { return xsimd::cos(x); }
 Batch batch_sigmoid(const Batch& x) { return Batch(1) / (Batch(1) + xsimd::exp(-x)); }
 
+Batch batch_gelu(const Batch& x) { return x * 0.5F * (1.0F + xsimd::erf(x * 0.70710678F)); }
+Batch batch_gelu_tanh(const Batch& x) {
+  return x * 0.5F * (1.0F + xsimd::tanh(0.79788456F * (x + 0.044715F * x * x * x)));
+}
+
 template <class To, class From>
 __attribute__((flatten)) void cast_loop(void* result, const void* const* operands,
                                         std::int64_t count) {
@@ -38,21 +43,24 @@ Loop find_f32_cast<compiled_width>(DType to, DType from) {
   if (to == f32 && from == bf16) return cast_loop<float, BFloat16>;
   if (to == f32 && from == u8) return cast_loop<float, std::uint8_t>;
   if (to == f32 && from == i32) return cast_loop<float, std::int32_t>;
+  if (to == f64 && from == f32) return cast_loop<double, float>;
   if (to == f16 && from == f32) return cast_loop<Half, float>;
   if (to == bf16 && from == f32) return cast_loop<BFloat16, float>;
   return nullptr;
 }
 
 template <>
-Loop find_f32_loop<compiled_width>(const char* name) {
-  if (strcmp(name, "exponential") == 0) return batch_loop<batch_exp>;
-  if (strcmp(name, "logarithm") == 0) return batch_loop<batch_log>;
-  if (strcmp(name, "hyperbolic_tangent") == 0) return batch_loop<batch_tanh>;
-  if (strcmp(name, "error_function") == 0) return batch_loop<batch_erf>;
-  if (strcmp(name, "sine") == 0) return batch_loop<batch_sin>;
-  if (strcmp(name, "cosine") == 0) return batch_loop<batch_cos>;
-  if (strcmp(name, "sigmoid") == 0) return batch_loop<batch_sigmoid>;
-  return find_plain_loop<float>(name);
+Loop find_f32_loop<compiled_width>(Opcode opcode) {
+  if (opcode == Opcode::exponential) return batch_loop<batch_exp>;
+  if (opcode == Opcode::logarithm) return batch_loop<batch_log>;
+  if (opcode == Opcode::hyperbolic_tangent) return batch_loop<batch_tanh>;
+  if (opcode == Opcode::error_function) return batch_loop<batch_erf>;
+  if (opcode == Opcode::sine) return batch_loop<batch_sin>;
+  if (opcode == Opcode::cosine) return batch_loop<batch_cos>;
+  if (opcode == Opcode::sigmoid) return batch_loop<batch_sigmoid>;
+  if (opcode == Opcode::gelu) return batch_loop<batch_gelu>;
+  if (opcode == Opcode::gelu_tanh) return batch_loop<batch_gelu_tanh>;
+  return find_plain_loop<float>(opcode);
 }
 
 template <>

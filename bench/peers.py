@@ -120,15 +120,14 @@ def tune_holding(lock: AbstractContextManager[Any]) -> None:
     benchmarker.benchmark_gpu = locked
 
 
-def compiled(
-    config: transformers.PretrainedConfig, folder: Path, inputs: list[Tensor], mode: str
+def captured(
+    plain: torch.nn.Module, inputs: list[Tensor], mode: str
 ) -> tuple[Callable[[], None], Tensor]:
     """For that one shape, with frozen weights, as a CUDA graph. Returns a replay and its result."""
     torch._inductor.config.freezing = True
     torch._dynamo.config.recompile_limit = 64
     torch.backends.cudnn.benchmark = True
-    kind = {"bert": Bert, "vit": Vit, "resnet": ResNet}[config.model_type]
-    module = torch.compile(kind(config, folder).eval(), fullgraph=True, dynamic=False, mode=mode)
+    module = torch.compile(plain.eval(), fullgraph=True, dynamic=False, mode=mode)
     for _ in range(3):
         module(*inputs)
     graph = torch.cuda.CUDAGraph()
@@ -136,3 +135,10 @@ def compiled(
         result = module(*inputs)
     # The graph reads the module's weights, so the replay keeps it alive.
     return (lambda _=module: graph.replay()), result
+
+
+def compiled(
+    config: transformers.PretrainedConfig, folder: Path, inputs: list[Tensor], mode: str
+) -> tuple[Callable[[], None], Tensor]:
+    kind = {"bert": Bert, "vit": Vit, "resnet": ResNet}[config.model_type]
+    return captured(kind(config, folder), inputs, mode)

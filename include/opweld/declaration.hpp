@@ -24,10 +24,9 @@ enum class Trait : std::int32_t {
   channels_last,
   /// Its tactics can apply a formula to its first output before they store it. See `Epilogue`.
   absorbs_epilogue,
-  /// `pointwise` and `rowwise` set the first of these, `formula` the second, and `view` the third.
+  /// `pointwise` and `rowwise` set the first of these, and `formula` the second.
   formula,
   indexed,
-  view,
   /// Only an engine's passes add it, so a pack does not list it.
   internal,
 };

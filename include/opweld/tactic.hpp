@@ -22,7 +22,8 @@ class Argument {
     workspace,
     size,
     fault,
-    tensor_map
+    tensor_map,
+    record
   };
 
   Argument() = default;
@@ -38,6 +39,8 @@ class Argument {
   Argument(Shape values) : kind_(Kind::integers), numbers_(std::move(values)) {}
   /// A scalar attribute, or an integer array as a Shape.
   Argument(const Attribute& attribute);
+  /// For a struct with a member for each of these: a pointer, an `i64` or an `alignas(8) float`.
+  static Argument record(std::vector<Argument> members);
 
  private:
   friend struct ArgumentData;
@@ -46,6 +49,7 @@ class Argument {
   double real_ = 0;
   int position_ = 0;
   std::string text_;
+  std::vector<Argument> members_;
 };
 
 /// A template argument of a kernel: an element type, an integer or a bool.

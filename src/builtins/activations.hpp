@@ -1,35 +1,22 @@
-// The activations that are operators of their own, and that a product can also absorb.
+// The attribute `activation` of the GEMMs and convolutions, which starts their epilogue.
 #pragma once
 
-#include "codegen/cpu/interpreter.hpp"
+#include "codegen/epilogue.hpp"
 #include "operator/onnx_form.hpp"
-#include "opweld/pointwise.hpp"
 
 namespace opweld {
 
-struct Activation {
-  std::string_view name;
-  std::string_view doc;
-  Scalar (*formula)(const Scalar&);
-};
+using Activation = Scalar (*)(const Scalar&);
 
-std::span<const Activation> activations();
+Scalar relu(const Scalar& x);
 
-/// The position in `activations()` of the attribute `activation`, or -1 for "none". Throws for any
-/// other name.
-int activation_index(const Arguments& arguments);
+/// Throws for an unknown name.
+Activation activation_of(const Arguments& arguments);
 
-/// That activation, on the CPU.
-class Activator {
- public:
-  explicit Activator(const Arguments& arguments);
-  void operator()(float* values, std::int64_t count) const;
+/// The activation, and then whatever an engine has put after it.
+Epilogue activated_epilogue(Tactic& t, int column_axis = -1);
 
- private:
-  std::shared_ptr<const Interpreter> formula_;
-};
-
-/// That activation of a tensor.
+/// The activation of a tensor.
 std::string activated_in_onnx(OnnxForm& form, const std::string& tensor, DType dtype);
 
 }  // namespace opweld

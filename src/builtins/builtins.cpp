@@ -4,10 +4,11 @@
 #include "core/version.hpp"
 #include "operator/definition.hpp"
 #include "opweld/device.hpp"
+#include "schedule/reformat.hpp"
 
 namespace opweld {
 
-const Pack& builtins() {
+const std::vector<DefinitionPointer>& own_operators() {
   const auto declare = [](PackBuilder& pack) {
     declare_attention(pack);
     declare_channel_norms(pack);
@@ -15,22 +16,43 @@ const Pack& builtins() {
     declare_convolution(pack);
     declare_cumsum(pack);
     declare_elementwise(pack);
+    declare_fused(pack);
     declare_gather(pack);
     declare_hadamard(pack);
     declare_layer_norm(pack);
     declare_linear(pack);
     declare_matmul(pack);
+    declare_normed_linear(pack);
     declare_pad(pack);
     declare_pool(pack);
     declare_quantization(pack);
     declare_reduce(pack);
     declare_resize(pack);
     declare_softmax(pack);
+    declare_token_operators(pack);
     declare_views(pack);
   };
-  // Never destroyed: it may hold GPU code, and the driver may be gone by then.
-  static const Pack& pack =
-      *new Pack("opweld", declare_operators("opweld", declare, std::string(source_digest())));
+  // Never destroyed: they may hold GPU code, and the driver may be gone by then.
+  static const auto& operators = *new std::vector([&] {
+    std::vector<DefinitionPointer> all =
+        declare_operators("opweld", declare, std::string(source_digest()));
+    all.insert(all.end(), {reformat_operator(), write_shape_operator()});
+    return all;
+  }());
+  return operators;
+}
+
+const DefinitionPointer& own_operator(std::string_view name) {
+  return find_operator(own_operators(), {"opweld::" + std::string(name)});
+}
+
+const Pack& builtins() {
+  static const Pack& pack = *new Pack([] {
+    std::vector<DefinitionPointer> listed = own_operators();
+    std::erase_if(listed,
+                  [](const DefinitionPointer& op) { return op->schema().has(Trait::internal); });
+    return Pack("opweld", listed);
+  }());
   return pack;
 }
 

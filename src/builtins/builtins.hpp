@@ -1,6 +1,7 @@
 // Each file of this folder declares its operators in one of these functions.
 #pragma once
 
+#include "operator/definition.hpp"
 #include "opweld/declaration.hpp"
 
 namespace opweld {
@@ -11,18 +12,26 @@ void declare_concat(PackBuilder& pack);
 void declare_convolution(PackBuilder& pack);
 void declare_cumsum(PackBuilder& pack);
 void declare_elementwise(PackBuilder& pack);
+void declare_fused(PackBuilder& pack);
 void declare_gather(PackBuilder& pack);
 void declare_hadamard(PackBuilder& pack);
 void declare_layer_norm(PackBuilder& pack);
 void declare_linear(PackBuilder& pack);
 void declare_matmul(PackBuilder& pack);
+void declare_normed_linear(PackBuilder& pack);
 void declare_pad(PackBuilder& pack);
 void declare_pool(PackBuilder& pack);
 void declare_quantization(PackBuilder& pack);
 void declare_reduce(PackBuilder& pack);
 void declare_resize(PackBuilder& pack);
 void declare_softmax(PackBuilder& pack);
+void declare_token_operators(PackBuilder& pack);
 void declare_views(PackBuilder& pack);
+
+/// Every operator of ours: the built-in pack's, and those that only passes and the scheduler add.
+const std::vector<DefinitionPointer>& own_operators();
+/// One of those, by its name without the namespace.
+const DefinitionPointer& own_operator(std::string_view name);
 
 /// The types that models compute in.
 inline std::vector<DType> model_floats() { return {f32, f16, bf16}; }
@@ -33,7 +42,9 @@ inline DType sum_type(DType dtype) { return is_float(dtype) ? dtype : i64; }
 /// Calls `body` with a zero of the C++ type of one of those.
 template <class Body>
 void with_model_float(DType dtype, const Body& body) {
-  dtype == f32 ? body(0.0F) : dtype == f16 ? body(Half()) : body(BFloat16());
+  if (dtype == f32) return body(0.0F);
+  if (dtype == f16) return body(Half());
+  body(BFloat16());
 }
 
 /// An extent for an example.

@@ -66,9 +66,9 @@ void declare_elementwise(PackBuilder& pack) {
           .output("y"),
       [](const Scalar& x, const Scalar& low, const Scalar& high) { return clamp(x, low, high); })
       .example({{"x", row}, {"low", {}, -1, 0}, {"high", row, 0, 1}});
-  for (const Activation& activation : activations()) {
-    unary(pack, activation.name, activation.doc, activation.formula);
-  }
+  unary(pack, "relu", "max(x, 0).", relu);
+  unary(pack, "gelu", "The Gaussian error linear unit.", gelu);
+  unary(pack, "gelu_tanh", "GELU by its tanh approximation.", gelu_tanh);
   unary(pack, "copy", "A copy of x.", [](const Scalar& x) { return x; });
   unary(pack, "abs", "The magnitude.", abs);
   unary(pack, "tanh", "The hyperbolic tangent.", tanh);

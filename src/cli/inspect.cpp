@@ -1,4 +1,5 @@
 #include "cli/model_options.hpp"
+#include "cli/pass_report.hpp"
 #include "device/nvrtc.hpp"
 #include "engine/loaded_engine.hpp"
 #include "tools/packs/inspect_path.hpp"
@@ -119,6 +120,10 @@ class Inspect final : public Command {
  public:
   explicit Inspect(Parser& parser) {
     parser.required("FILE", file_, "An engine, pack, bundle, cubin, wheel or weights");
+    parser.flag("--passes", passes_.lists_rules,
+                "For an engine: each rule that fires on its graph, and why a near match does not");
+    parser.option("--after", passes_.after, "For an engine: its graph after the pass of this name");
+    parser.option("--pack", passes_.packs, "A pack that the graph needs");
   }
 
   Report run() override {
@@ -130,6 +135,7 @@ class Inspect final : public Command {
 
  private:
   Report describe_file() const {
+    if (passes_.lists_rules || !passes_.after.empty()) return describe_passes(file_, passes_);
     const std::map<std::string, Inspection> items = inspect_code(file_);
     if (!items.empty()) {
       return items.size() == 1 && items.contains("") ? describe_code(items.at(""))
@@ -148,6 +154,7 @@ class Inspect final : public Command {
   }
 
   std::string file_;
+  PassQuestion passes_;
 };
 
 }  // namespace

@@ -121,9 +121,10 @@ Declaration Declaration::formula(std::function<void(Indices&)> describe) const {
     state.result.formula =
         indexed_formula(state.schema, state.request, state.result.outputs, describe);
   });
+  const bool is_view =
+      std::ranges::any_of(state_.tactics, [](const auto& tactic) { return !tactic.device; });
   // A view needs no tactic: its formula is for others to absorb.
-  return state_.schema.has(Trait::view) ? trait(Trait::indexed)
-                                        : add_formula_tactics(trait(Trait::indexed));
+  return is_view ? trait(Trait::indexed) : add_formula_tactics(trait(Trait::indexed));
 }
 
 }  // namespace opweld

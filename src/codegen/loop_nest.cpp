@@ -160,23 +160,26 @@ TypicalValue typical_values(const Tactic& tactic) {
   };
 }
 
-void arrange_operands(Tactic& tactic, const Formula& formula) {
+void arrange_operands(Tactic& tactic, const Formula& given) {
   Tactic::State& state = tactic.state();
   const std::size_t inputs = state.request.inputs.size();
   const bool is_in_place = std::ranges::any_of(state.schema.outputs, &OutputSchema::in_place);
   if (is_in_place) fail("a formula cannot change an input in place");
   for (std::size_t i = 0; i < state.result.operands.size(); ++i)
     accept_strides(state, i, Strides::any);
-  if (!formula.loops) return;
+  const std::vector<Operand>& destinations = state.request.destinations;
+  // A pack carries kernels for any strides, but only for formulas that have no loops.
+  if (!given.loops && !destinations.empty() && std::ranges::all_of(destinations, &Operand::present))
+    return;
 
+  const Formula formula = with_loops(given, shapes_of(state.request.inputs));
   const FormulaOperands tensors = FormulaOperands::of(tactic);
   const Distances lead = lead_distances(formula, tensors, typical_values(tactic));
   for (std::size_t i = 0; i < tensors.outputs.size(); ++i) {
     Operand& output = state.result.operands[inputs + i];
     const Destination& to = formula.loops->destinations[i];
     const Shape following = ordered_strides(output.shape, following_order(to, lead));
-    const bool is_given =
-        i < state.request.destinations.size() && state.request.destinations[i].present;
+    const bool is_given = i < destinations.size() && destinations[i].present;
     const bool is_small = formula.reduces() && !uses_any_axis(to.index, formula.loops->reduced);
     if (is_given && (is_small || has_same_innermost(output.shape, following, output.strides) ||
                      has_fixed_strides(formula, tensors))) {

@@ -67,9 +67,9 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
                 "the rows are empty, so they have no largest or smallest element");
   }
   const std::optional<Loops> loops = has_rows ? with_loops(formula, inputs).loops : formula.loops;
-  const std::vector<OutputSchema>& outputs = s.state().schema.outputs;
+  std::vector<Operand>& outputs = s.state().result.outputs;
   const std::vector<Operand>& given = s.state().request.destinations;
-  if (types.size() != outputs.size()) {
+  if (types.size() != outputs.size() || types.size() != formula.results.size()) {
     fail("its formula has {} results for {} outputs", types.size(), outputs.size());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -77,7 +77,8 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
     if (!casts_safely(types[i], stored)) {
       fail("the result is {}, which cannot safely be stored as {}", types[i], stored);
     }
-    s.output(outputs[i].name, stored, loops ? loops->destinations[i].shape : whole);
+    outputs[i] = dense_operand(stored, loops ? loops->destinations[i].shape : whole);
+    outputs[i].name = formatted("y{}", i);
   }
   s.state().result.formula = std::move(formula);
 }

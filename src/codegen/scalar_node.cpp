@@ -109,6 +109,17 @@ Shape scalar_bits(const Formula& formula, const Request& request) {
   return bits;
 }
 
+Formula with_constants(Formula formula, const Request& request) {
+  for (Instruction& step : formula.instructions) {
+    if (step.opcode != Opcode::scalar) continue;
+    const std::int64_t bits = bits_of(request.attributes.at(step.integer).value);
+    step = is_float(step.dtype)
+               ? Instruction{Opcode::constant, f64, {}, 0, std::bit_cast<double>(bits)}
+               : Instruction{Opcode::constant, i64, {}, bits};
+  }
+  return formula;
+}
+
 DType Scalar::dtype() const {
   return node_->strength == Strength::number && node_->dtype == f64 ? f32 : node_->dtype;
 }

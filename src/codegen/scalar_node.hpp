@@ -54,6 +54,9 @@ std::int64_t constant_bits(const Instruction& constant);
 /// The same for each "scalar" of a formula, in order.
 Shape scalar_bits(const Formula& formula, const Request& request);
 
+/// With the request's values as constants in their place.
+Formula with_constants(Formula formula, const Request& request);
+
 /// Each distinct value once, in an order in which they can be computed.
 Formula to_formula(const std::vector<Scalar>& results);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builtins/builtins.hpp"
 #include "core/files/input_files.hpp"
 #include "core/interruption.hpp"
 #include "core/text.hpp"

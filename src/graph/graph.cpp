@@ -70,9 +70,7 @@ Value Graph::constant(const Tensor& tensor) const {
   return {data_, data_->add_value(constant_of(copy, copy.dtype(), "a constant"))};
 }
 
-Value Graph::shape(const Shape& numbers) const {
-  return {data_, data_->add_value({to_string(numbers), shape_operand(numbers)})};
-}
+Value Graph::shape(const Shape& numbers) const { return {data_, data_->add_shape(numbers)}; }
 
 std::vector<Value> Graph::call_all(const Operator& op, const std::vector<Value>& inputs,
                                    const Attributes& attributes) const {
@@ -103,6 +101,7 @@ void Graph::output(const std::string& name, const Value& value) const {
   data_->check_port_name(name);
   if (!value) fail("the output {} has no value", name);
   data_->outputs.push_back({name, id_of(value)});
+  data_->port_names.insert(name);
 }
 
 Graph::Scope::Scope(const Graph& graph, std::string_view name)
@@ -152,22 +151,6 @@ std::string to_string(const Value& value) {
   return value ? to_string(value.dtype()) + to_string(value.shape()) : "omitted";
 }
 
-std::string to_string(const Graph& graph) {
-  const GraphData& data = graph.data();
-  const auto name = [&](int id) { return id < 0 ? "-" : data.values[id].name; };
-  const auto type = [&](int id) { return data.values[id].operand; };
-  std::string text;
-  for (const GraphData::Port& port : data.inputs) {
-    text += formatted("input {}: {}\n", port.name, type(port.value));
-  }
-  for (const GraphData::Node& node : data.nodes) {
-    text += formatted("{} = {}({}): {}\n", node.name, node.definition->name(),
-                      join(node.inputs, ", ", name), join(node.outputs, ", ", type));
-  }
-  for (const GraphData::Port& port : data.outputs) {
-    text += formatted("output {} = {}\n", port.name, name(port.value));
-  }
-  return escaped(text);
-}
+std::string to_string(const Graph& graph) { return to_string(graph.data()); }
 
 }  // namespace opweld

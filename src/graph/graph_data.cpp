@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "builtins/builtins.hpp"
 #include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/files/file.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "graph/known_numbers.hpp"
 
 namespace opweld {
 namespace {
@@ -16,15 +19,36 @@ constexpr std::size_t max_nodes = 1'000'000;
 
 }  // namespace
 
-bool GraphData::Node::is(std::string_view builtin) const {
-  const std::string_view name = definition->name();
-  return name.starts_with("opweld::") && name.substr(name.find("::") + 2) == builtin;
+bool GraphData::Node::is(std::string_view builtins) const {
+  const std::string_view qualified = definition->name();
+  return is_builtin() &&
+         find_word(builtins, qualified.substr(qualified.find("::") + 2)) != std::string_view::npos;
 }
 
 int GraphData::add_value(Value value) {
   value.operand.is_constant = value.is_constant();
   values.push_back(std::move(value));
   return static_cast<int>(values.size()) - 1;
+}
+
+int GraphData::add_shape(const Shape& numbers) {
+  return add_value({to_string(numbers), shape_operand(numbers)});
+}
+
+std::vector<int> GraphData::holders_of_sizes(const Shape& numbers) const {
+  std::vector<int> holders;
+  for (const Dim& number : numbers) {
+    for_each_symbol(number, [&](const Dim& symbol) {
+      if (const auto found = size_holders.find(symbol_name(symbol)); found != size_holders.end())
+        holders.push_back(found->second);
+    });
+  }
+  return holders;
+}
+
+GraphData::Node GraphData::make_node(const std::string& layer, std::string_view builtin,
+                                     std::vector<int> node_inputs, const Attributes& attributes) {
+  return make_node(layer, own_operator(builtin), std::move(node_inputs), attributes);
 }
 
 GraphData::Node GraphData::make_node(const std::string& layer, DefinitionPointer definition,
@@ -34,7 +58,7 @@ GraphData::Node GraphData::make_node(const std::string& layer, DefinitionPointer
   if (!layer.empty()) name = layer + "/" + name;
   if (const int count = ++name_counts[name]; count > 1) name += formatted("#{}", count);
   node_inputs.resize(std::max(node_inputs.size(), definition->schema().inputs.size()), -1);
-  return {std::move(name), std::move(definition), std::move(node_inputs), attributes};
+  return {std::move(name), layer, std::move(definition), std::move(node_inputs), attributes};
 }
 
 Request GraphData::request_of(const Node& node) const {
@@ -44,38 +68,69 @@ Request GraphData::request_of(const Node& node) const {
   for (const int input : node.inputs) {
     operands.push_back(input < 0 ? absent_operand() : values[input].operand);
   }
-  Request request = make_request(node.definition->schema(), std::move(operands), node.attributes);
+  Request request =
+      make_request(node.definition->schema(), std::move(operands), node.attributes, node.epilogue);
   request.scope = node.name;
   request.set_typical(typical);
   return request;
 }
 
 void GraphData::resolve(Node& node) {
-  const std::string layer = layer_of(node);
-  const std::string& op = node.definition->name();
-  about(layer.empty() ? op : formatted("{} ({})", layer, op), [&] {
-    const Request request = request_of(node);
-    const std::vector<Operand> results = node.definition->signature(request).outputs;
-    node.attributes = by_name(request.attributes);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const std::string name = results.size() == 1 ? node.name : node.name + "." + results[i].name;
-      if (i == node.outputs.size()) node.outputs.push_back(add_value({name}));
-      values[node.outputs[i]].operand = results[i];
-    }
-  });
+  const Schema& schema = node.definition->schema();
+  about(node.layer.empty() ? schema.id.name : formatted("{} ({})", node.layer, schema.id.name),
+        [&] {
+          // A shape that was computed needs none of the nodes that computed it.
+          for (std::size_t i = 0; i < schema.inputs.size(); ++i) {
+            const int input = node.inputs[i];
+            if (schema.inputs[i].kind != InputSchema::Kind::shape || input < 0) continue;
+            const Operand& given = values[input].operand;
+            const bool is_vector =
+                !given.has_values && given.shape.size() == 1 && is_integer(given.dtype);
+            if (const auto numbers = is_vector ? known_numbers(values[input]) : std::nullopt)
+              node.inputs[i] = add_shape(*numbers);
+          }
+          const Request request = request_of(node);
+          const ResolvedSignature signature = node.definition->signature(request);
+          const std::vector<Operand>& results = signature.outputs;
+          const std::vector<std::optional<Shape>> numbers =
+              known_results(*this, node, request, signature);
+          node.attributes = by_name(request.attributes);
+          for (std::size_t i = 0; i < results.size(); ++i) {
+            const std::string name =
+                results.size() == 1 ? node.name : node.name + "." + results[i].name;
+            if (i == node.outputs.size()) node.outputs.push_back(add_value({name}));
+            values[node.outputs[i]].operand = results[i];
+            values[node.outputs[i]].numbers = numbers[i];
+          }
+          for (const Size& size : signature.sizes)
+            size_holders[std::string(symbol_name(size.symbol))] = node.outputs[size.output];
+        });
 }
 
 int GraphData::append(const std::string& layer, std::string_view builtin,
                       std::vector<int> node_inputs, const Attributes& attributes) {
-  Node node =
-      make_node(layer, builtins().op(builtin).definition(), std::move(node_inputs), attributes);
+  Node node = make_node(layer, builtin, std::move(node_inputs), attributes);
   resolve(node);
   return nodes.emplace_back(std::move(node)).outputs[0];
 }
 
-std::string layer_of(const GraphData::Node& node) {
-  const std::size_t slash = node.name.rfind('/');
-  return slash == std::string::npos ? "" : node.name.substr(0, slash);
+std::string to_string(const GraphData& graph) {
+  const auto name = [&](int id) { return id < 0 ? "-" : graph.values[id].name; };
+  const auto type = [&](int id) { return graph.values[id].operand; };
+  std::string text;
+  for (const GraphData::Port& port : graph.inputs)
+    text += formatted("input {}: {}\n", port.name, type(port.value));
+  for (const GraphData::Node& node : graph.nodes) {
+    const bool is_renamed =
+        name(node.outputs[0]) != node.name && !name(node.outputs[0]).starts_with(node.name + ".");
+    text +=
+        formatted("{} = {}({}){}: {}\n", is_renamed ? join(node.outputs, ", ", name) : node.name,
+                  node.definition->name(), join(node.inputs, ", ", name),
+                  node.epilogue ? " with an epilogue" : "", join(node.outputs, ", ", type));
+  }
+  for (const GraphData::Port& port : graph.outputs)
+    text += formatted("output {} = {}\n", port.name, name(port.value));
+  return escaped(text);
 }
 
 GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name) {

@@ -8,6 +8,8 @@
 
 namespace opweld {
 
+struct Trace;
+
 struct GraphData {
   struct Value {
     std::string name;
@@ -16,18 +18,33 @@ struct GraphData {
     /// engine is written.
     std::vector<Tensor> parts;
 
+    /// For a small integer tensor, its elements if they follow from shapes and constants.
+    std::optional<Shape> numbers;
+    /// Whether the model states f32 for it, and a lower precision has made it smaller.
+    bool is_narrowed = false;
+
     bool is_constant() const { return !parts.empty(); }
   };
 
   struct Node {
     std::string name;  ///< Unique: `layer.path/operator`.
+    std::string layer;
     DefinitionPointer definition;
     std::vector<int> inputs;  ///< One for each of the request's; -1 where it is omitted.
     Attributes attributes;    ///< All of them.
     std::vector<int> outputs;
+    std::optional<EpilogueData> epilogue;
+    /// The operator that the user wrote, where a pass has put another in its place.
+    std::string origin;
 
-    /// Whether it is this built-in operator.
-    bool is(std::string_view builtin) const;
+    bool is_builtin() const { return definition->name().starts_with("opweld::"); }
+    /// Whether it is one of these built-in operators, as in `is("linear|conv2d")`.
+    bool is(std::string_view builtins) const;
+    /// The value of an input, by the operator's name for it.
+    int input(std::string_view role) const {
+      return inputs[definition->schema().input_position(role)];
+    }
+    int& input(std::string_view role) { return inputs[definition->schema().input_position(role)]; }
   };
 
   struct Port {
@@ -43,20 +60,30 @@ struct GraphData {
   Bindings typical;                ///< Each symbol's opt.
   std::set<std::string> warnings;  ///< What the passes found that may surprise a user.
 
+  std::map<std::string, int, std::less<>>
+      size_holders;              ///< The value that holds each data-dependent extent.
+  std::shared_ptr<Trace> trace;  ///< Null unless the passes are being watched.
+
   // Needed only while it is built.
   std::shared_ptr<const Weights> weights;
   ShapeRanges ranges;
   std::string scope;
   std::map<std::string, Axis> axes;
   std::map<std::string, int> name_counts;
+  std::set<std::string> port_names;
 
   int add_value(Value value);
+  int add_shape(const Shape& numbers);
+  /// Those of the data-dependent extents in some numbers.
+  std::vector<int> holders_of_sizes(const Shape& numbers) const;
   /// Throws if it is empty, or an input or output has it.
   void check_port_name(const std::string& name) const;
 
   /// A node with a unique name, whose outputs are not yet set. It is not added.
   Node make_node(const std::string& layer, DefinitionPointer definition,
                  std::vector<int> node_inputs, const Attributes& attributes);
+  Node make_node(const std::string& layer, std::string_view builtin, std::vector<int> node_inputs,
+                 const Attributes& attributes);
   /// Checks a node, and sets its outputs' types and shapes, making the values if it has none.
   void resolve(Node& node);
   /// Adds a built-in operator at the end, and returns its first output.
@@ -72,8 +99,8 @@ void check_ranges(const GraphData& graph);
 /// The least, typical and greatest of some extents.
 ShapeRange range_of(const Shape& extents, const Bindings& typical);
 
-/// The layer path in a node's name.
-std::string layer_of(const GraphData::Node& node);
+/// A line for each input, node and output.
+std::string to_string(const GraphData& graph);
 
 /// A constant's bytes.
 Buffer materialize(const GraphData::Value& constant);

@@ -113,6 +113,7 @@ int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& a
   graph.typical = std::move(ranges.typical);
   std::erase(port.options.also, operand.dtype);
   port.value = graph.add_value({port.name, operand});
+  graph.port_names.insert(port.name);
   return graph.inputs.emplace_back(std::move(port)).value;
 }
 
@@ -157,10 +158,8 @@ void check_ranges(const GraphData& graph) {
 }
 
 void GraphData::check_port_name(const std::string& name) const {
-  const auto has_it = [&](const Port& port) { return port.name == name; };
   if (name.empty()) fail("an input or output needs a name");
-  if (std::any_of(inputs.begin(), inputs.end(), has_it) ||
-      std::any_of(outputs.begin(), outputs.end(), has_it)) {
+  if (port_names.contains(name)) {
     fail("the graph already has an input or output called {}", name);
   }
 }

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "builtins/attention/tokens.hpp"
-#include "codegen/fused.hpp"
+#include "builtins/builtins.hpp"
+#include "builtins/fused.hpp"
 #include "core/files/file.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "schedule/reformat.hpp"
 
 namespace opweld {
 namespace {
@@ -70,17 +69,27 @@ class Restorer {
   }
 
   void add_node(const SavedGraph::Node& saved, const std::vector<DefinitionPointer>& operators) {
-    GraphData::Node node{saved.name, find_operator(operators, saved.op), saved.inputs,
-                         by_name(saved.attributes), saved.outputs};
+    // In version 0.1, a formula with n results was `fused<n>`.
+    const bool is_fused = saved.op.name.starts_with("opweld::fused");
+    // A file has a node's layer only as the start of its name.
+    const std::size_t slash = saved.name.rfind('/');
+    GraphData::Node node{saved.name,
+                         slash == std::string::npos ? "" : saved.name.substr(0, slash),
+                         is_fused ? own_operator("fused") : find_operator(operators, saved.op),
+                         saved.inputs,
+                         by_name(saved.attributes),
+                         saved.outputs};
+    if (is_fused) node.origin = node.attributes.try_emplace("origin", "").first->second.data;
     const Schema& schema = node.definition->schema();
-    if (schema.outputs.size() != node.outputs.size()) {
-      fail("{} had {} outputs, and now has {}", schema.id.name, node.outputs.size(),
-           schema.outputs.size());
-    }
     node.inputs.resize(std::max(node.inputs.size(), schema.inputs.size()), -1);
     for (const int input : node.inputs) {
       if (input != -1) use(input);
     }
+    const std::size_t results = is_fused
+                                    ? FusedFormula::read(node.attributes["formula"]).types.size()
+                                    : schema.outputs.size();
+    if (results != node.outputs.size())
+      fail("{} had {} outputs, and now has {}", schema.id.name, node.outputs.size(), results);
     for (const int output : node.outputs) make(output);
     graph_.resolve(node);
     // The names that passes give must not be taken already.
@@ -98,15 +107,11 @@ class Restorer {
   void keep_narrow_sum() {
     GraphData::Node& sum = graph_.nodes.back();
     const int result = sum.outputs[0];
-    if ((!sum.is("reduce_sum") && !sum.is("cumsum")) || saved_.values[result].operand.dtype != i32)
-      return;
+    if (!sum.is("reduce_sum|cumsum") || saved_.values[result].operand.dtype != i32) return;
     const int wide = graph_.add_value(graph_.values[result]);
     sum.outputs = {wide};
-    GraphData::Node cast{sum.name + " as i32",
-                         builtins().op("cast").definition(),
-                         {wide},
-                         {{"to", "i32"}},
-                         {result}};
+    GraphData::Node cast{sum.name + " as i32", sum.layer, own_operator("cast"), {wide},
+                         {{"to", "i32"}},      {result}};
     graph_.resolve(cast);
     graph_.nodes.push_back(std::move(cast));
   }
@@ -145,18 +150,6 @@ SavedGraph save_graph(const GraphData& graph) {
 GraphData restore_graph(const SavedGraph& saved, const std::vector<DefinitionPointer>& operators,
                         const Buffer& weights) {
   return Restorer(saved, weights).run(operators);
-}
-
-const std::vector<DefinitionPointer>& own_operators() {
-  // Never destroyed, as the built-in pack is not.
-  static const auto& operators = *new std::vector([] {
-    std::vector<DefinitionPointer> all = fused_operators();
-    for (const Operator& builtin : builtins().operators()) all.push_back(builtin.definition());
-    all.insert(all.end(), token_operators().begin(), token_operators().end());
-    all.insert(all.end(), {reformat_operator(), write_shape_operator()});
-    return all;
-  }());
-  return operators;
 }
 
 }  // namespace opweld

@@ -63,7 +63,4 @@ SavedGraph save_graph(const GraphData& graph);
 GraphData restore_graph(const SavedGraph& saved, const std::vector<DefinitionPointer>& operators,
                         const Buffer& weights);
 
-/// The built-in operators, and those that passes and the scheduler add.
-const std::vector<DefinitionPointer>& own_operators();
-
 }  // namespace opweld

@@ -17,6 +17,7 @@ struct Tactic::State {
   const ResolvedSignature& signature;
   ResolvedTactic result;
   std::function<std::unique_ptr<Callback>()> make_callback;
+  bool has_epilogue = false;
 };
 
 struct Call::State {

@@ -89,7 +89,7 @@ Declaration Declaration::cuda(std::string name, std::function<void(Tactic&)> des
 
 Declaration Declaration::view(std::function<void(Tactic&)> describe) const {
   state_.tactics.push_back({"view", std::nullopt, std::move(describe)});
-  return trait(Trait::view);
+  return *this;
 }
 
 Declaration Declaration::formats(std::string types, std::string layouts) const {

@@ -91,6 +91,7 @@ class DeclaredOperator final : public Definition {
     Signature builder(state);
     if (state_.describe) run_authors([&] { state_.describe(builder); });
     for (std::size_t i = 0; i < schema().outputs.size(); ++i) finish_output(builder, i);
+    if (request.epilogue) add_epilogue(*request.epilogue, state.result);
     return std::move(state.result);
   }
 
@@ -165,10 +166,24 @@ class DeclaredOperator final : public Definition {
                               declared.name, output, declared.like));
   }
 
+  static void add_epilogue(const EpilogueData& epilogue, ResolvedSignature& signature) {
+    Operand& output = signature.outputs[0];
+    signature.own_dtype = std::exchange(output.dtype, epilogue.dtype);
+    if (epilogue.is_paired) output.shape.back() = output.shape.back() / 2;
+    output.strides = dense_strides(output.shape);
+  }
+
+  // Whether an epilogue, and not the operator, decides the type and layout of a request's tensor.
+  static bool is_the_epilogues(const Request& request, std::size_t position) {
+    return request.epilogue && position >= request.own_inputs() &&
+           position <= request.inputs.size();
+  }
+
   // The declared position that the tensor at `position` of a request belongs to.
   std::size_t declared_position(const Request& request, std::size_t position) const {
     if (position < request.inputs.size()) return std::min(position, schema().inputs.size() - 1);
-    return position - request.inputs.size() + schema().inputs.size();
+    return std::min(position - request.inputs.size(), schema().outputs.size() - 1) +
+           schema().inputs.size();
   }
 
   // Inputs, then outputs with data-dependent extents at their bounds.
@@ -187,7 +202,8 @@ class DeclaredOperator final : public Definition {
                    const std::vector<Operand>& operands) const {
     const auto fits = [&](const std::vector<DType>& types) {
       for (std::size_t i = 0; i < operands.size(); ++i) {
-        const bool counts = operands[i].present && !operands[i].has_values;
+        const bool counts =
+            operands[i].present && !operands[i].has_values && !is_the_epilogues(request, i);
         if (counts && operands[i].dtype != types[declared_position(request, i)]) return false;
       }
       return true;
@@ -203,7 +219,9 @@ class DeclaredOperator final : public Definition {
       Operand& operand = operands[i];
       if (!operand.present || operand.has_values) continue;
       const Operand given = operand;
-      operand.layout = layouts[declared_position(state.request, i)];
+      operand.layout = is_the_epilogues(state.request, i)
+                           ? Layout::linear
+                           : layouts[declared_position(state.request, i)];
       if (operand.shape.size() < facts_of(operand.layout).min_rank) return false;
       operand.strides = layout_strides(operand.shape, operand.layout);
       if (i < inputs) follow_input(operand, given);
@@ -233,7 +251,7 @@ class DeclaredOperator final : public Definition {
         if (formats.layouts.size() > 1) state.result.name += formatted("[{}]", join(layouts, ","));
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
-        if (!state.result.guard.never()) visit(state);
+        if (!state.result.guard.never() && (state.has_epilogue || !request.epilogue)) visit(state);
       }
     };
     for (std::size_t i = 0; i < formats_.size(); ++i) offer(state_.tactics[i], formats_[i]);

@@ -77,4 +77,17 @@ struct Formula {
   static auto fields(auto& f) { return std::tie(f.instructions, f.results, f.loops); }
 };
 
+/// A formula without loops that an engine has put after an operator's first output. Its input 0 is
+/// that output, and its input 1 the paired half. The rest follow the operator's own inputs.
+struct EpilogueData {
+  static constexpr int first_operand = 2;
+
+  Formula formula;
+  DType dtype = f32;
+  bool is_paired = false;
+  int operands = 0;
+
+  static auto fields(auto& e) { return std::tie(e.formula, e.dtype, e.is_paired, e.operands); }
+};
+
 }  // namespace opweld

@@ -12,7 +12,10 @@ namespace {
 void check_input(const Schema& schema, std::size_t position, const Operand& operand) {
   const InputSchema& declared = schema.input_at(position);
   if (!operand.present) {
-    if (declared.kind == InputSchema::Kind::optional) return;
+    // A fused formula may read nothing.
+    if (declared.kind == InputSchema::Kind::optional ||
+        (declared.kind == InputSchema::Kind::variadic && schema.has(Trait::internal)))
+      return;
     fail("the input {} is missing from {}", declared.name, schema);
   }
   if (declared.kind == InputSchema::Kind::shape && !operand.has_values) {
@@ -110,11 +113,24 @@ Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes) {
 
 void Request::set_typical(const Bindings& bindings) {
   typical.clear();
-  for (const auto& [symbol, value] : bindings.values()) typical.push_back({symbol, value});
+  const auto add = [&](const Dim& symbol) {
+    const std::string_view name = symbol_name(symbol);
+    const std::optional<std::int64_t> value = bindings.find(name);
+    if (value && std::ranges::count(typical, name, &Typical::symbol) == 0)
+      typical.push_back({std::string(name), *value});
+  };
+  for (const Operand& input : inputs) {
+    for (const Shape* dims : {&input.shape, &input.strides, &input.values}) {
+      for (const Dim& dim : *dims) for_each_symbol(dim, add);
+    }
+  }
 }
 
 Request make_request(const Schema& schema, std::vector<Operand> inputs,
-                     const Attributes& attributes) {
+                     const Attributes& attributes, std::optional<EpilogueData> epilogue) {
+  const std::vector<Operand> operands(inputs.end() - (epilogue ? epilogue->operands : 0),
+                                      inputs.end());
+  inputs.resize(inputs.size() - operands.size());
   inputs.resize(std::max(inputs.size(), schema.inputs.size()), absent_operand());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     check_input(schema, i, inputs[i]);
@@ -123,7 +139,14 @@ Request make_request(const Schema& schema, std::vector<Operand> inputs,
     inputs[i].has_values = false;
     inputs[i].values.clear();
   }
-  return {.inputs = std::move(inputs), .attributes = complete_attributes(schema, attributes)};
+  for (Operand operand : operands) {
+    operand.name = "operand";
+    operand.has_values = false;
+    inputs.push_back(std::move(operand));
+  }
+  return {.inputs = std::move(inputs),
+          .attributes = complete_attributes(schema, attributes),
+          .epilogue = std::move(epilogue)};
 }
 
 std::string Constraint::violation(const Bindings* bindings) const {
@@ -138,13 +161,17 @@ std::string Constraint::violation(const Bindings* bindings) const {
 }
 
 ArgumentData ArgumentData::of(const Argument& argument) {
-  return {argument.kind_, argument.numbers_, argument.real_, argument.position_, argument.text_};
+  ArgumentData data{argument.kind_, argument.numbers_, argument.real_, argument.position_,
+                    argument.text_};
+  for (const Argument& member : argument.members_) data.members.push_back(of(member));
+  return data;
 }
 
 Argument ArgumentData::to_argument() const {
   Argument argument;
   std::tie(argument.kind_, argument.numbers_, argument.real_, argument.position_, argument.text_) =
-      fields(*this);
+      std::tie(kind, numbers, real, position, text);
+  for (const ArgumentData& member : members) argument.members_.push_back(member.to_argument());
   return argument;
 }
 

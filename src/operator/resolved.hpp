@@ -86,11 +86,16 @@ struct Request {
 
   bool is_for_any_shape = false;  ///< Only the tactics whose kernels a pack can carry are wanted.
 
+  std::optional<EpilogueData> epilogue;
+
+  /// How many of the inputs are the operator's, and not the epilogue's.
+  std::size_t own_inputs() const { return inputs.size() - (epilogue ? epilogue->operands : 0); }
+  /// Takes the values of the symbols that the inputs have.
   void set_typical(const Bindings& bindings);
 
   static auto fields(auto& r) {
     return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations,
-                    r.binds_scalars, r.typical, r.is_for_any_shape);
+                    r.binds_scalars, r.typical, r.is_for_any_shape, r.epilogue);
   }
 };
 
@@ -99,7 +104,7 @@ inline std::string scalar_symbol(std::size_t attribute) { return "$" + std::to_s
 
 /// Checks the inputs and attributes against the schema, and fills in what was omitted.
 Request make_request(const Schema& schema, std::vector<Operand> inputs,
-                     const Attributes& attributes);
+                     const Attributes& attributes, std::optional<EpilogueData> epilogue = {});
 
 struct Constraint {
   Condition holds = true;
@@ -116,23 +121,27 @@ struct ResolvedSignature {
   std::vector<Constraint> constraints;  ///< Only those that depend on the symbols.
   std::vector<Size> sizes;
   std::optional<Formula> formula;  ///< For an operator that is one.
+  DType own_dtype = f32;           ///< That of the first output, before any epilogue.
 
   static auto fields(auto& s) { return std::tie(s.outputs, s.constraints, s.sizes, s.formula); }
 };
 
-constexpr Argument::Kind last_enumerator(Argument::Kind) { return Argument::Kind::tensor_map; }
+constexpr Argument::Kind last_enumerator(Argument::Kind) { return Argument::Kind::record; }
 
 /// The inside of an Argument.
 struct ArgumentData {
   Argument::Kind kind = Argument::Kind::integer;
   Shape numbers;  ///< The integers, a workspace offset, or those of a TensorMap.
   double real = 0;
-  int position = 0;  ///< Of a tensor, among the inputs and outputs.
-  std::string text;  ///< The symbol of a size; empty for a null pointer.
+  int position = 0;                   ///< Of a tensor, among the inputs and outputs.
+  std::string text;                   ///< The symbol of a size; empty for a null pointer.
+  std::vector<ArgumentData> members;  ///< Of a record.
 
   static ArgumentData of(const Argument& argument);
   Argument to_argument() const;
-  static auto fields(auto& a) { return std::tie(a.kind, a.numbers, a.real, a.position, a.text); }
+  static auto fields(auto& a) {
+    return std::tie(a.kind, a.numbers, a.real, a.position, a.text, a.members);
+  }
 };
 
 /// A kernel launch or, with no entry, a memset of (pointer, bytes, value).

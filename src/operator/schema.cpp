@@ -71,7 +71,10 @@ const InputSchema& Schema::input_at(std::size_t position) const {
 }
 
 int Schema::aliased_input(std::size_t output) const {
-  return outputs[output].in_place ? static_cast<int>(input_position(outputs[output].like)) : -1;
+  // `fused` alone has more outputs than it declares.
+  return output < outputs.size() && outputs[output].in_place
+             ? static_cast<int>(input_position(outputs[output].like))
+             : -1;
 }
 
 bool Schema::is_run_time_scalar(std::size_t attribute) const {

@@ -92,6 +92,8 @@ struct Schema {
   /// Whether it is a formula that suits any shapes. A pack of version 0.1 has no traits.
   bool is_elementwise_formula() const { return is_pointwise || has(Trait::formula); }
   bool is_formula() const { return is_elementwise_formula() || has(Trait::indexed); }
+  /// Whether it only shows its first input another way.
+  bool is_view() const { return !tactics.empty() && !tactics[0].device; }
 
   /// Each throws for an unknown name.
   std::size_t input_position(std::string_view name) const;

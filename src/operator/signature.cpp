@@ -29,7 +29,7 @@ std::vector<Operand> inputs_named_in(const std::string& message, const Request& 
 std::size_t input_count(const Schema& schema, const Request& request, std::string_view name) {
   const std::size_t first = schema.input_position(name);
   if (schema.inputs[first].kind == InputSchema::Kind::variadic) {
-    return request.inputs.size() - first;
+    return request.own_inputs() - first;
   }
   return request.inputs.at(first).present ? 1 : 0;
 }

@@ -53,6 +53,17 @@ Argument::Argument(const Attribute& attribute) {
   }
 }
 
+Argument Argument::record(std::vector<Argument> members) {
+  for (const Argument& member : members) {
+    if (member.kind_ == Kind::integers || member.kind_ >= Kind::tensor_map)
+      fail("a record holds only pointers and numbers");
+  }
+  Argument argument;
+  argument.kind_ = Kind::record;
+  argument.members_ = std::move(members);
+  return argument;
+}
+
 Kernel Kernel::grid(const Dim& x, const Dim& y, const Dim& z) const {
   launch_.grid = {x, y, z};
   return *this;

@@ -1,17 +1,44 @@
-#include "operator/tensor_map.hpp"
+#include "opweld/tensor_map.hpp"
 
 #include "core/text.hpp"
+#include "operator/pack_tensor_map.hpp"
 
 namespace opweld {
 
-// The numbers are the four lists, one after another. With windows there are 14, as no rank has
-// without.
-Argument TensorMap::of(const TensorDesc& tensor) const {
+namespace {
+
+// The numbers are a TensorMapShape's four lists, one after another. With windows there are 14, as
+// no rank has without.
+Argument tensor_map_of(const TensorDesc& tensor, std::initializer_list<Shape> lists) {
   ArgumentData data = ArgumentData::of(tensor);
   data.kind = Argument::Kind::tensor_map;
-  for (const Shape* part : {&extents, &strides, &box, &windows})
-    data.numbers.insert(data.numbers.end(), part->begin(), part->end());
+  for (const Shape& list : lists) data.numbers.insert(data.numbers.end(), list.begin(), list.end());
   return data.to_argument();
+}
+
+}  // namespace
+
+Argument TileMap::of(const TensorDesc& tensor) const {
+  if (axes.empty() || axes.size() > 4)
+    fail("a tensor map has 2 to 5 axes, not {}", axes.size() + 1);
+  Shape extents{row_bytes};
+  Shape strides;
+  Shape box;
+  for (const Axis& axis : axes) {
+    extents.push_back(axis.extent);
+    strides.push_back(axis.stride_bytes);
+    box.push_back(axis.box);
+  }
+  return tensor_map_of(tensor, {extents, strides, box});
+}
+
+Argument WindowMap::of(const TensorDesc& tensor) const {
+  const Dim line = width.extent * pixel_bytes;
+  return tensor_map_of(tensor, {{pixel_bytes, width.extent, height.extent, images},
+                                {pixel_bytes, line, line * height.extent},
+                                {box_pixels},
+                                {width.first_corner, height.first_corner, width.last_corner,
+                                 height.last_corner, width.step, height.step}});
 }
 
 void pack_tensor_map(const ArgumentData& argument, const Bindings& bindings, const Gpu& gpu,

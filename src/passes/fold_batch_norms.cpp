@@ -1,35 +1,32 @@
+// A batch norm moves into the weights of the convolution before it.
 #include <algorithm>
 #include <cmath>
 
-#include "passes/fusion.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
 
-bool has_constants(const GraphData& graph, const Node& node) {
-  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                     [&](int input) { return input < 0 || graph.values[input].is_constant(); });
-}
-
 Node folded(GraphData& graph, Node convolution, const Node& norm) {
   const auto numbers = [&](int value) {
     return tensor_of(graph.values[value]).to_vector<double>();
   };
-  std::vector<double> scales = numbers(norm.inputs[1]);
-  std::vector<double> shifts = numbers(norm.inputs[2]);
-  const std::vector<double> means = numbers(norm.inputs[3]);
-  const std::vector<double> variances = numbers(norm.inputs[4]);
-  const std::vector<double> biases = convolution.inputs[2] < 0 ? std::vector<double>(scales.size())
-                                                               : numbers(convolution.inputs[2]);
+  std::vector<double> scales = numbers(norm.input("weight"));
+  std::vector<double> shifts = numbers(norm.input("bias"));
+  const std::vector<double> means = numbers(norm.input("mean"));
+  const std::vector<double> variances = numbers(norm.input("variance"));
+  const std::vector<double> biases = convolution.input("bias") < 0
+                                         ? std::vector<double>(scales.size())
+                                         : numbers(convolution.input("bias"));
   for (std::size_t c = 0; c < scales.size(); ++c) {
     scales[c] /= std::sqrt(variances[c] + norm.attributes.at("epsilon").as<float>());
     shifts[c] += (biases[c] - means[c]) * scales[c];
   }
 
-  const GraphData::Value weight = graph.values[convolution.inputs[1]];
+  const GraphData::Value weight = graph.values[convolution.input("weight")];
   const Tensor scaled = tensor_of(weight).converted(f32);
   const Extents& shape = scaled.shape();
   const std::int64_t members = shape[0] / convolution.attributes.at("groups").as<std::int64_t>();
@@ -42,28 +39,34 @@ Node folded(GraphData& graph, Node convolution, const Node& norm) {
                             [&](float value) { return value * scale; });
     }
   }
-  convolution.inputs[1] = graph.add_value(constant_of(scaled, weight.operand.dtype, weight.name));
-  convolution.inputs[2] =
+  convolution.input("weight") =
+      graph.add_value(constant_of(scaled, weight.operand.dtype, weight.name));
+  convolution.input("bias") =
       graph.add_value(constant_of(Tensor::of({std::ssize(shifts)}, shifts), weight.operand.dtype,
-                                  graph.values[norm.inputs[2]].name));
-  convolution.outputs = norm.outputs;
+                                  graph.values[norm.input("bias")].name));
+
   return convolution;
 }
 
 }  // namespace
 
-void fold_batch_norms(GraphData& graph, const Target& target) {
-  const Fusion fusion(graph, target);
-  for (Node& norm : graph.nodes) {
-    const Node* convolution =
-        norm.is("batch_norm") ? fusion.sole_source(norm.inputs[0], "conv2d") : nullptr;
-    if (convolution == nullptr || convolution->inputs[3] >= 0 ||
-        convolution->attributes.at("activation") != Attribute("none"))
-      continue;
-    if (has_constants(graph, *convolution) && has_constants(graph, norm))
-      norm = folded(graph, *convolution, norm);
-  }
-  prune(graph);
+Rules batch_norm_rules() {
+  using namespace pattern;
+  const Term convolution = op("conv2d", {{"weight", constant("filters")}, {"residual", omitted()}});
+  const Term norm = op("batch_norm", {{"x", once(convolution.as("convolution"))},
+                                      {"weight", constant("weight")},
+                                      {"bias", constant("bias")},
+                                      {"mean", constant("mean")},
+                                      {"variance", constant("variance")}});
+  return {{"batch norm into convolution", norm, [](const Match& match) {
+             const Node& source = match.node("convolution");
+             if (!is_bare_gemm(source)) return declined("the convolution has an activation");
+             if (source.input("bias") >= 0 &&
+                 !match.editor.value(source.input("bias")).is_constant())
+               return declined("the convolution's bias is not a constant");
+             match.editor.replace(match.root, folded(match.editor.graph(), source, match.root));
+             return fired();
+           }}};
 }
 
 }  // namespace opweld

@@ -1,67 +1,99 @@
+// A node whose results are known when the engine is built is replaced by them.
 #include <algorithm>
 
 #include "core/layout.hpp"
-#include "passes/fusion.hpp"
+#include "opweld/pack.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
 
+using Node = GraphData::Node;
+
 // A result may outgrow its inputs by this much; a larger one is cheaper to compute than to store.
 constexpr std::int64_t max_growth = 1 << 16;
 
-bool is_foldable(const GraphData& graph, const GraphData::Node& node) {
-  std::int64_t growth = 0;
-  for (const int input : node.inputs) {
-    if (input < 0) continue;
-    const GraphData::Value& value = graph.values[input];
-    if (!value.is_constant() && !(value.operand.has_values && is_constant(value.operand.values))) {
-      return false;
-    }
-    // A direct call has no way to pass a scale.
-    if (value.operand.scale != 1) return false;
-    growth -= volume(value.operand.shape).value();
+bool is_known(const Editor& editor, int input) {
+  if (input < 0) return true;
+  const GraphData::Value& value = editor.value(input);
+  // A direct call has no way to pass a scale.
+  return value.operand.scale == 1 &&
+         (value.is_constant() || (value.operand.has_values && is_constant(value.operand.values)));
+}
+
+std::optional<Tensor> tensor_for(const Editor& editor, const Node& node, int input) {
+  if (input < 0) return std::nullopt;
+  const GraphData::Value& value = editor.value(input);
+  if (value.operand.has_values) {
+    const Extents numbers = evaluate(value.operand.values, {});
+    return Tensor::of<std::int64_t>({std::ssize(numbers)}, {numbers.begin(), numbers.end()});
   }
+  // A view shares the weight's memory. Any other operator gets a copy, which it is free to change.
+  const bool can_share =
+      node.is_builtin() && node.definition->schema().is_view() && value.parts.size() == 1;
+  return can_share ? value.parts[0] : tensor_of(value).converted(value.operand.dtype);
+}
+
+Outcome fold(const Match& match) {
+  Editor& editor = match.editor;
+  const Node& node = match.root;
+  if (!std::ranges::all_of(node.inputs, [&](int input) { return is_known(editor, input); }))
+    return {};
+  std::int64_t growth = 0;
+  for (const int input : node.inputs)
+    growth -= input < 0 ? 0 : volume(editor.operand(input).shape).value();
   for (const int output : node.outputs) {
-    const Operand& operand = graph.values[output].operand;
-    if (operand.has_values || !is_constant(operand.shape)) return false;
+    const Operand& operand = editor.operand(output);
+    if (operand.has_values || !is_constant(operand.shape)) return {};
     growth += volume(operand.shape).value();
   }
+  if (growth > max_growth) return declined("its result is far larger than its inputs");
+  if (node.is("dequantize")) return declined("a GEMM may take its 8 bits as they are");
   const auto is_for_cpu = [](const TacticName& tactic) {
     return tactic.device != Device::Kind::cuda;
   };
-  return growth <= max_growth && !node.is("dequantize") &&
-         std::ranges::any_of(node.definition->schema().tactics, is_for_cpu) &&
-         !tactics_of(graph, node, target_of(Device::cpu())).empty();
+  if (std::ranges::none_of(node.definition->schema().tactics, is_for_cpu) ||
+      tactics_of(editor.graph(), node, target_of(Device::cpu())).empty()) {
+    return declined("it has no CPU body");
+  }
+  std::vector<std::optional<Tensor>> inputs;
+  for (const int input : node.inputs) inputs.push_back(tensor_for(editor, node, input));
+  const std::vector<Tensor> results = Operator(node.definition)(inputs, node.attributes);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const GraphData::Value& old = editor.value(node.outputs[i]);
+    editor.replace_value(node.outputs[i], editor.graph().add_value(constant_of(
+                                              results[i], old.operand.dtype, old.name)));
+  }
+  return fired();
 }
 
-// A copy that an in-place operator is free to change.
-std::optional<Tensor> copy_of(const GraphData& graph, int input) {
-  if (input < 0) return std::nullopt;
-  const Operand& operand = graph.values[input].operand;
-  const Extents shape = evaluate(operand.shape, {});
-  if (!operand.has_values) {
-    return tensor_of(graph.values[input]).converted(operand.dtype);
-  }
-  const Extents numbers = evaluate(operand.values, {});
-  return Tensor::of<std::int64_t>(shape, {numbers.begin(), numbers.end()});
+// Reading a shape is not reading data, so the tensor loses this reader.
+Outcome fold_shapes(const Match& match) {
+  Editor& editor = match.editor;
+  const std::vector<int> outputs = match.root.outputs;
+  if (!std::ranges::all_of(outputs, [&](int output) { return editor.operand(output).has_values; }))
+    return {};
+  if (!match.root.definition->signature(editor.graph().request_of(match.root)).constraints.empty())
+    return declined("it has a rule on shapes to check");
+  for (const int output : outputs)
+    editor.replace_value(output, editor.graph().add_shape(editor.operand(output).values));
+  return fired();
 }
+
+bool is_any_node(const Node&) { return true; }
 
 }  // namespace
 
-void fold_constants(GraphData& graph) {
-  std::erase_if(graph.nodes, [&](const GraphData::Node& node) {
-    if (!is_foldable(graph, node)) return false;
-    std::vector<std::optional<Tensor>> inputs;
-    for (const int input : node.inputs) inputs.push_back(copy_of(graph, input));
-    const std::vector<Tensor> results = Operator(node.definition)(inputs, node.attributes);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      GraphData::Value& value = graph.values[node.outputs[i]];
-      value.parts = {results[i]};
-      value.operand.is_constant = true;
-    }
-    return true;
-  });
+Rules view_folding_rules() {
+  return {{"fold a view",
+           pattern::node([](const Node& node) { return node.definition->schema().is_view(); }),
+           fold}};
+}
+
+Rules folding_rules() {
+  return {{"fold a shape", pattern::node(is_any_node), fold_shapes},
+          {"fold constants", pattern::node(is_any_node), fold}};
 }
 
 }  // namespace opweld

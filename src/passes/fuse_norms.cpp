@@ -7,41 +7,23 @@
 #include <cmath>
 #include <set>
 
+#include "builtins/gemm/hopper_tiling.hpp"
 #include "builtins/gemm/normed_linear.hpp"
-#include "passes/fusion.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
 
-enum Input : std::size_t {
-  x,
-  weight,
-  bias,
-  residual,
-  x_moments,
-  x_drift,
-  residual_moments,
-  residual_drift,
-  norm_weight,
-  input_count
-};
-
-bool is_norm(const Node& node) { return node.is("layer_norm") || node.is("rms_norm"); }
+bool is_norm(const Node& node) { return node.is("layer_norm|rms_norm"); }
 
 class NormFuser {
  public:
+  // It changes nodes where they are, and `uses_` goes on describing the graph as it was.
   NormFuser(GraphData& graph, const Target& target)
-      : graph_(graph), target_(target), fusion_(graph, target) {
-    for (Node& node : graph.nodes) {
-      for (const int input : node.inputs) readers_[input].insert(&node);
-    }
-    for (const auto* ports : {&graph.inputs, &graph.outputs}) {
-      for (const GraphData::Port& port : *ports) ports_.insert(port.value);
-    }
-  }
+      : graph_(graph), target_(target), uses_(graph) {}
 
   void run() {
     std::vector<Node*> norms;
@@ -56,79 +38,98 @@ class NormFuser {
 
  private:
   bool has_constant_weights(const Node& node) const {
-    return graph_.values[node.inputs[weight]].is_constant() &&
-           (node.inputs[bias] < 0 || graph_.values[node.inputs[bias]].is_constant());
+    return graph_.values[node.input("weight")].is_constant() &&
+           (node.input("bias") < 0 || graph_.values[node.input("bias")].is_constant());
   }
 
   bool is_aligned(int value) const {
-    if (ports_.contains(value)) return false;
-    if (fusion_.source(value) == nullptr) return true;
-    const Node& source = *fusion_.source(value);
-    if (source.is("reshape") || source.is("transpose")) return is_aligned(source.inputs[0]);
-    const Schema& schema = source.definition->schema();
-    const auto position = std::ranges::find(source.outputs, value) - source.outputs.begin();
-    return schema.aliased_input(position) < 0 && !is_view(graph_, source, target_);
+    if (value < 0) return true;
+    if (uses_.is_output(value)) return false;
+    const Node* source = uses_.source(value);
+    if (source == nullptr) return graph_.values[value].is_constant();
+    if (source->is("reshape|transpose")) return is_aligned(source->input("x"));
+    const Schema& schema = source->definition->schema();
+    const auto position = std::ranges::find(source->outputs, value) - source->outputs.begin();
+    return schema.aliased_input(position) < 0 && !schema.is_view();
   }
 
-  bool has_few_rows(const Node& gemm) const try {
-    return std::ranges::any_of(tactics_of(graph_, gemm, target_), [&](const auto& tactic) {
-      return tactic.name == "hopper_few" && tactic.guard.evaluate(graph_.typical);
-    });
-  } catch (const Error&) {
-    // Whether they are few depends on the data.
-    return false;
+  bool has_few_rows(const Node& gemm) const {
+    const Shape& shape = graph_.values[gemm.outputs[0]].operand.shape;
+    const Operand& weight = graph_.values[gemm.input("weight")].operand;
+    // Whether they are few may depend on the data.
+    if (!graph_.holders_of_sizes(shape).empty() || !suits_hopper(weight, target_)) return false;
+    const std::int64_t rows =
+        volume(Shape(shape.begin(), shape.end() - 1)).evaluate(graph_.typical);
+    return HopperProblem(weight, target_)
+        .best_in_one_wave(std::max<std::int64_t>(rows, 1))
+        .has_value();
   }
 
   bool can_share(const Node& gemm) const {
-    return has_constant_weights(gemm) && has_few_rows(gemm) && is_aligned(gemm.inputs[x]) &&
-           is_aligned(gemm.inputs[residual]) && is_aligned(gemm.outputs[0]);
+    return has_constant_weights(gemm) && has_few_rows(gemm) && is_aligned(gemm.outputs[0]) &&
+           std::ranges::all_of(gemm.inputs, [&](int input) { return is_aligned(input); });
+  }
+
+  // In the order in which they run.
+  std::set<Node*> readers_of(int value) const {
+    std::set<Node*> readers;
+    for (const Use& use : uses_.of(value)) readers.insert(use.node);
+    return readers;
   }
 
   // Whether the GEMM that makes `value` could add `addend` to it.
   bool can_add(int value, int addend) {
-    const Node* gemm = fusion_.source(value);
-    const Node* other = fusion_.source(addend);
-    return readers_[value].size() == 1 && gemm->inputs[residual] < 0 &&
-           gemm->attributes.at("activation") == Attribute("none") && is_aligned(addend) &&
+    const Node* gemm = uses_.source(value);
+    const Node* other = uses_.source(addend);
+    return readers_of(value).size() == 1 && gemm->input("residual") < 0 && is_aligned(addend) &&
            (other == nullptr || other < gemm) &&
            identical(graph_.values[value].operand.shape, graph_.values[addend].operand.shape);
   }
 
   // Whether a GEMM could make all that a norm reads. Its result is then the norm's x.
   bool find_source(Node& norm) {
-    int& value = norm.inputs[x];
-    int& addend = norm.inputs[residual];
+    int& value = norm.input("x");
+    int& addend = norm.input("residual");
     const auto fits = [&](int first, int second) {
-      return sharers_.contains(fusion_.source(first)) && (second < 0 || can_add(first, second));
+      return sharers_.contains(uses_.source(first)) && is_bare_gemm(*uses_.source(first)) &&
+             (second < 0 || can_add(first, second));
     };
     if (fits(addend, value)) std::swap(value, addend);
     if (!fits(value, addend)) return false;
-    if (addend >= 0) takers_[&norm] = fusion_.source(value);
+    if (addend >= 0) takers_[&norm] = uses_.source(value);
     return true;
   }
 
   bool can_dissolve(const Node& norm) {
     const auto shares = [&](Node* node) {
-      return sharers_.contains(node) || (takers_.contains(node) && has_constant_weights(*node));
+      if (sharers_.contains(node)) {
+        // An epilogue's operand has to be the norm's result itself.
+        const std::span operands =
+            std::span(node->inputs).last(node->epilogue ? node->epilogue->operands : 0);
+        return std::ranges::count(operands, norm.outputs[0]) == 0;
+      }
+      return (takers_.contains(node) && has_constant_weights(*node));
     };
-    return !measuring_.contains(fusion_.source(norm.inputs[x])) && has_constant_weights(norm) &&
+    return !measuring_.contains(uses_.source(norm.input("x"))) && has_constant_weights(norm) &&
            has_moments(graph_.values[norm.outputs[0]].operand.shape.back().value()) &&
-           !ports_.contains(norm.outputs[0]) &&
-           std::ranges::all_of(readers_[norm.outputs[0]], shares);
+
+           std::ranges::all_of(readers_of(norm.outputs[0]), shares);
   }
 
   // The GEMM that takes over a norm's residual; any other node as it is.
   Node& with_residual(Node& node) {
     if (!takers_.contains(&node)) return node;
-    if (node.inputs[residual] >= 0)
-      takers_[&node]->inputs[residual] = std::exchange(node.inputs[residual], -1);
+    if (node.input("residual") >= 0)
+      takers_[&node]->input("residual") = std::exchange(node.input("residual"), -1);
     return *takers_[&node];
   }
 
   Node& normed(Node& gemm) {
     if (gemm.is("linear")) {
-      gemm.definition = normed_linear();
-      gemm.inputs.resize(input_count, -1);
+      const std::size_t own = gemm.definition->schema().inputs.size();
+      gemm.definition = own_operator("normed_linear");
+      gemm.inputs.insert(gemm.inputs.begin() + own, gemm.definition->schema().inputs.size() - own,
+                         -1);
       gemm.attributes.erase("tf32");
     }
     return gemm;
@@ -141,16 +142,16 @@ class NormFuser {
 
   int constant(const Node& gemm, const char* name, const std::vector<float>& values) {
     return graph_.add_value(constant_of(Tensor::of({std::ssize(values)}, values),
-                                        graph_.values[gemm.inputs[weight]].operand.dtype,
-                                        layer_of(gemm) + name));
+                                        graph_.values[gemm.input("weight")].operand.dtype,
+                                        gemm.layer + name));
   }
 
   // The norm's weight and bias, through the GEMM's weight.
   void read_as_x(Node& gemm, const Node& norm, std::vector<float>& shifts) {
-    const std::int64_t depth = graph_.values[gemm.inputs[weight]].operand.shape[1].value();
-    const std::vector<float> matrix = numbers(gemm.inputs[weight], 0);
-    const std::vector<float> factors = numbers(norm.inputs[weight], depth);
-    const std::vector<float> addends = numbers(norm.inputs[bias], depth);
+    const std::int64_t depth = graph_.values[gemm.input("weight")].operand.shape[1].value();
+    const std::vector<float> matrix = numbers(gemm.input("weight"), 0);
+    const std::vector<float> factors = numbers(norm.input("weight"), depth);
+    const std::vector<float> addends = numbers(norm.input("bias"), depth);
     std::vector<float> drifts(shifts.size());
     for (std::int64_t row = 0; row < std::ssize(shifts); ++row) {
       double drift = 0;
@@ -162,55 +163,57 @@ class NormFuser {
       drifts[row] = static_cast<float>(drift);
       shifts[row] = static_cast<float>(shift);
     }
-    gemm.inputs[x_drift] = constant(gemm, ".drift", drifts);
+    gemm.input("x_drift") = constant(gemm, ".drift", drifts);
   }
 
   void read_as_residual(Node& gemm, const Node& norm, std::vector<float>& shifts) const {
-    const std::vector<float> addends = numbers(norm.inputs[bias], std::ssize(shifts));
+    const std::vector<float> addends = numbers(norm.input("bias"), std::ssize(shifts));
     std::ranges::transform(shifts, addends, shifts.begin(), std::plus<>());
-    gemm.inputs[residual_drift] = norm.inputs[weight];
+    gemm.input("residual_drift") = norm.input("weight");
   }
 
   void measure_for(Node& source, const Node& norm) {
-    std::vector<float> factors = numbers(norm.inputs[weight], 0);
+    std::vector<float> factors = numbers(norm.input("weight"), 0);
     float shrink = 1;
     for (const float factor : factors) {
       while (std::isfinite(factor) && std::abs(factor) * shrink > 1) shrink /= 2;
     }
     for (float& factor : factors) factor *= shrink;
     measuring_.insert(&source);
-    source.inputs[norm_weight] = constant(source, ".norm_weight", factors);
+    source.input("norm_weight") = constant(source, ".norm_weight", factors);
     source.attributes["shrink"] = shrink;
     source.attributes["epsilon"] = norm.attributes.at("epsilon").as<float>() * shrink * shrink;
     source.attributes["centred"] = norm.is("layer_norm");
-    source.attributes["keeps_y"] = readers_[norm.inputs[x]].size() > 1;
+    source.attributes["keeps_y"] = readers_of(norm.input("x")).size() > 1;
     graph_.resolve(source);
   }
 
   void dissolve(Node& norm) {
     with_residual(norm);
-    Node& source = normed(*fusion_.source(norm.inputs[x]));
+    Node& source = normed(*uses_.source(norm.input("x")));
     measure_for(source, norm);
-    for (Node* reader : readers_[norm.outputs[0]]) {
+    for (Node* reader : readers_of(norm.outputs[0])) {
       Node& gemm = normed(with_residual(*reader));
       std::vector<float> shifts =
-          numbers(gemm.inputs[bias], graph_.values[gemm.inputs[weight]].operand.shape[0].value());
-      for (const Input input : {x, residual}) {
-        if (gemm.inputs[input] != norm.outputs[0]) continue;
-        gemm.inputs[input] = source.outputs[1];
-        gemm.inputs[input == x ? x_moments : residual_moments] = source.outputs[2];
-        input == x ? read_as_x(gemm, norm, shifts) : read_as_residual(gemm, norm, shifts);
+          numbers(gemm.input("bias"), graph_.values[gemm.input("weight")].operand.shape[0].value());
+      for (const std::string role : {"x", "residual"}) {
+        if (gemm.input(role) != norm.outputs[0]) continue;
+        gemm.input(role) = source.outputs[1];
+        gemm.input(role + "_moments") = source.outputs[2];
+        if (role == "x") {
+          read_as_x(gemm, norm, shifts);
+        } else {
+          read_as_residual(gemm, norm, shifts);
+        }
       }
-      gemm.inputs[bias] = constant(gemm, ".bias", shifts);
+      gemm.input("bias") = constant(gemm, ".bias", shifts);
       graph_.resolve(gemm);
     }
   }
 
   GraphData& graph_;
   const Target& target_;
-  Fusion fusion_;
-  std::map<int, std::set<Node*>> readers_;
-  std::set<int> ports_;
+  Uses uses_;
   std::set<Node*> sharers_;        ///< The GEMMs that can take a part.
   std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.
   std::set<Node*> measuring_;      ///< The GEMMs that have a norm after them already.

@@ -1,88 +1,86 @@
-#include "builtins/quantize/quantized_results.hpp"
-#include "passes/fusion.hpp"
+// Rounding to 8 bits moves into the `hadamard` before it; on a GPU, also into a norm or an
+// attention.
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
 
-class QuantizationFuser {
- public:
-  QuantizationFuser(GraphData& graph, const Target& target)
-      : graph_(graph), target_(target), fusion_(graph, target) {}
+// The attributes with which an operator does what a `quantize` or a `hadamard` does to its result.
+std::optional<Attributes> rounding_of(const Editor& editor, const Node& node) {
+  if (node.is("hadamard"))
+    return node.attributes.at("to").data.empty() ? std::nullopt : std::optional(node.attributes);
+  const GraphData::Value& scale = editor.value(node.input("scale"));
+  if (!scale.is_constant() || !scale.operand.shape.empty()) return std::nullopt;
+  return Attributes{{"to", node.attributes.at("to")},
+                    {"output_scale", tensor_of(scale).to_vector<double>()[0]}};
+}
 
-  void absorb(Node& node) {
-    const GraphData::Value& scale = graph_.values[node.inputs[1]];
-    if (!scale.is_constant() || !scale.operand.shape.empty()) return;
-    Attributes rounding{{"to", node.attributes.at("to")},
-                        {"output_scale", tensor_of(scale).to_vector<double>()[0]}};
-    if (const Node* source = sole_source(node, {"quantized_linear", "hadamard"})) {
-      if (!fusion_.try_replace(node, with(*source, rounding), *source) || !node.is("hadamard"))
-        return;
-      rounding["size"] = node.attributes.at("size");
-    }
-    if (!target_.is_cuda()) return;
-    into_norm(node, rounding);
-    if (node.is("quantize")) into_attention(node, rounding);
+Node with_attributes(Node node, const Attributes& attributes) {
+  for (const auto& [name, value] : attributes) node.attributes[name] = value;
+  return node;
+}
+
+Rule rounding_rule(std::string name, pattern::Term root,
+                   Outcome (*rewrite)(const Match&, const Attributes&)) {
+  return {std::move(name), std::move(root), [rewrite](const Match& match) {
+            const std::optional<Attributes> rounding = rounding_of(match.editor, match.root);
+            return rounding ? rewrite(match, *rounding) : Outcome();
+          }};
+}
+
+Outcome into_hadamard(const Match& match, const Attributes& rounding) {
+  return replace_if_as_fast(match.editor, match.root,
+                            with_attributes(match.node("source"), rounding), match.node("source"));
+}
+
+Outcome into_norm(const Match& match, const Attributes& rounding) {
+  Editor& editor = match.editor;
+  const Node& norm = match.node("source");
+  if (!editor.target().is_cuda()) return {};
+  if (editor.operand(match["source"]).dtype == f32) return declined("the norm is in f32");
+  Node fused = with_attributes(norm, rounding);
+  fused.definition = own_operator("rounded_norm");
+  fused.attributes["centred"] = norm.is("layer_norm");
+  fused.attributes["keeps_y"] = editor.of(match["source"]).size() > 1;
+  if (!has_tuned_tactic(editor, fused)) return declined("the norm is too wide for one warp");
+  fused.outputs.push_back(match.root.outputs[0]);
+  editor.insert(norm, std::move(fused));
+  return fired();
+}
+
+// The views that merge the heads then show the rounded result.
+Outcome into_attention(const Match& match, const Attributes& rounding) {
+  Editor& editor = match.editor;
+  std::vector<Node> chain;
+  for (int value = match.root.input("x"); chain.empty() || chain.back().is("reshape|transpose");
+       value = chain.back().inputs[0]) {
+    if (editor.source(value) == nullptr || editor.of(value).size() > 1) return {};
+    chain.push_back(*editor.source(value));
   }
-
- private:
-  Node* sole_source(const Node& reader, std::initializer_list<const char*> names) const {
-    for (const char* name : names) {
-      if (Node* source = fusion_.sole_source(reader.inputs[0], name)) return source;
-    }
-    return nullptr;
+  if (!editor.target().is_cuda() || !chain.back().is("attention|packed_attention")) return {};
+  chain.back() = with_attributes(chain.back(), rounding);
+  if (chain.back().is("attention")) chain.back().definition = own_operator("rounded_attention");
+  for (std::size_t i = chain.size() - 1; i > 0; --i) {
+    chain[i].outputs.clear();
+    chain[i - 1].inputs[0] = editor.insert(match.root, chain[i]).outputs[0];
   }
-
-  static Node with(Node node, const Attributes& attributes) {
-    for (const auto& [name, value] : attributes) node.attributes[name] = value;
-    return node;
-  }
-
-  // The norm takes over the node's output, and the node is left to be pruned.
-  void into_norm(Node& node, const Attributes& rounding) {
-    for (const char* name : {"layer_norm", "rms_norm"}) {
-      Node* norm = fusion_.source(node.inputs[0], name);
-      if (norm == nullptr || graph_.values[node.inputs[0]].operand.dtype == f32) continue;
-      Node fused = with(*norm, rounding);
-      fused.definition = rounded_norm();
-      fused.attributes["centred"] = norm->is("layer_norm");
-      fused.attributes["keeps_y"] = sole_source(node, {name}) == nullptr;
-      if (!fusion_.has_tuned_tactic(fused)) return;
-      fused.outputs.push_back(std::exchange(node.outputs, {})[0]);
-      graph_.resolve(*norm = fused);
-      return;
-    }
-  }
-
-  // The views that merge the heads then show the rounded result.
-  void into_attention(Node& node, const Attributes& rounding) {
-    std::vector<Node*> views{&node};
-    while (Node* view = sole_source(*views.back(), {"reshape", "transpose"})) views.push_back(view);
-    Node* attention = sole_source(*views.back(), {"attention", "packed_attention"});
-    if (attention == nullptr) return;
-    if (attention->is("attention")) attention->definition = rounded_attention();
-    graph_.resolve(*attention = with(*attention, rounding));
-    for (std::size_t i = views.size() - 1; i > 0; --i) graph_.resolve(*views[i]);
-    const std::vector<int> outputs = node.outputs;
-    node = views.size() > 1 ? *views[1] : *attention;
-    node.outputs = outputs;
-  }
-
-  GraphData& graph_;
-  const Target& target_;
-  Fusion fusion_;
-};
+  editor.replace(match.root, chain[0]);
+  return fired();
+}
 
 }  // namespace
 
-void fuse_quantization(GraphData& graph, const Target& target) {
-  QuantizationFuser rounder(graph, target);
-  for (Node& node : graph.nodes) {
-    if (node.is("quantize")) rounder.absorb(node);
-  }
-  prune(graph);
+Rules quantization_rules() {
+  using namespace pattern;
+  return {rounding_rule("quantise in hadamard",
+                        op("quantize", {{"x", once(op("hadamard").as("source"))}}), into_hadamard),
+          rounding_rule("quantise in norm",
+                        op("quantize|hadamard", {{"x", op("layer_norm|rms_norm").as("source")}}),
+                        into_norm),
+          rounding_rule("quantise in attention", op("quantize"), into_attention)};
 }
 
 }  // namespace opweld

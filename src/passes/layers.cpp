@@ -5,22 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "codegen/fused.hpp"
 #include "core/text.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
-
-// A user's formula answers to its own name after it is inlined.
-std::string operator_of(const Node& node) {
-  const bool is_fused = std::ranges::count(fused_operators(), node.definition) > 0;
-  const auto origin = node.attributes.find("origin");
-  const bool has_origin =
-      is_fused && origin != node.attributes.end() && !origin->second.data.empty();
-  return has_origin ? origin->second.data : node.definition->name();
-}
 
 // Nodes that become one.
 class Group {
@@ -130,13 +120,18 @@ LayerPattern::LayerPattern(std::string glob, const GraphData& graph) : glob_(std
 }
 
 std::vector<std::string> LayerPattern::names_of(const Node& node) const {
-  if (names_operators()) return {operator_of(node)};
+  if (names_operators()) {
+    // A `matmul` that became a `linear` answers to both names.
+    if (node.origin.empty() || node.is("fused"))
+      return {node.origin.empty() ? node.definition->name() : node.origin};
+    return {node.origin, node.definition->name()};
+  }
   if (names_nodes()) {
-    const std::size_t mark = node.name.find('#', layer_of(node).size());
+    const std::size_t mark = node.name.find('#', node.layer.size());
     if (mark == std::string::npos) return {node.name + "#1", node.name};
     return {node.name.substr(0, mark), node.name};
   }
-  const std::string layer = layer_of(node);
+  const std::string layer = node.layer;
   std::vector<std::string> paths;
   for (std::size_t end = 0; end != std::string::npos;) {
     end = layer.find('.', end + 1);
@@ -170,7 +165,7 @@ void replace_layers(GraphData& graph, const std::string& glob, const DefinitionP
     about(formatted("{} cannot replace {}", op->name(), entry.first), [&] {
       const Group group(graph, entry.second);
       nodes[group.last()] = group.replaced(
-          graph, entry.first == first.name ? layer_of(first) : entry.first, op, attributes);
+          graph, entry.first == first.name ? first.layer : entry.first, op, attributes);
     });
   }
   graph.nodes.clear();

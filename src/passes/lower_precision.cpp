@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "passes/fusion.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
@@ -27,6 +27,9 @@ class Lowering {
         }
       }
       graph_.resolve(lowered);
+      for (const int output : lowered.outputs)
+        graph_.values[output].is_narrowed =
+            declared_[output] == f32 && size_of(graph_.values[output].operand.dtype) == 2;
       graph_.nodes.push_back(std::move(lowered));
     }
     for (GraphData::Port& port : graph_.outputs) {
@@ -42,7 +45,7 @@ class Lowering {
   };
 
   Role role_of(const GraphData::Node& node) const {
-    if (is_view(graph_, node, target_) || node.is("quantize")) return Role::view;
+    if (node.definition->schema().is_view() || node.is("quantize")) return Role::view;
     const bool gives_f32 = std::any_of(node.outputs.begin(), node.outputs.end(),
                                        [&](int value) { return declared_[value] == f32; });
     return gives_f32 && !node.is("cast") && !node.definition->schema().keeps_types
@@ -56,23 +59,21 @@ class Lowering {
       return graph_.values[value].is_constant() && graph_.values[value].operand.shape.empty();
     };
     // A formula computes in f32 anyway, so a lone number keeps its digits there.
-    const bool keeps_numbers = node.definition->schema().is_pointwise;
+    const bool keeps_numbers = node.definition->schema().is_elementwise_formula();
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       int& input = node.inputs[i];
       if (input < 0 || (role == Role::view && !graph_.values[input].is_constant())) continue;
       const bool lowers = role != Role::exact && declared_[input] == f32 &&
                           node.definition->schema().takes(i, floats) &&
                           !(keeps_numbers && is_number(input));
-      input = converted(input, lowers ? floats : declared_[input], layer_of(node));
+      input = converted(input, lowers ? floats : declared_[input], node.layer);
     }
     if (widens(node) && role == Role::arithmetic) node.attributes["to"] = to_string(floats);
     return node;
   }
 
   // Whether its result's type is an attribute, since its operands have 8 bits.
-  static bool widens(const GraphData::Node& node) {
-    return node.is("dequantize") || node.is("quantized_linear");
-  }
+  static bool widens(const GraphData::Node& node) { return node.is("dequantize|quantized_linear"); }
 
   // An input that must be f32, as a scale, stays so. This is whether they all must.
   bool is_too_narrow(const GraphData::Node& node, DType dtype) const {
@@ -86,8 +87,9 @@ class Lowering {
   }
 
   bool can_run(const GraphData::Node& node) const try {
-    return !tactics_of(graph_, node, target_).empty() ||
-           node.definition->signature(graph_.request_of(node)).outputs[0].has_values;
+    const ResolvedSignature signature = node.definition->signature(graph_.request_of(node));
+    return signature.formula || signature.outputs[0].has_values ||
+           !tactics_of(graph_, node, target_).empty();
   } catch (const Error&) {
     return false;
   }
@@ -120,7 +122,7 @@ void lower_precision(GraphData& graph, const std::function<DType(const GraphData
 
 void allow_tf32(GraphData& graph) {
   for (GraphData::Node& node : graph.nodes) {
-    if (node.is("linear") || node.is("matmul") || node.is("conv2d")) node.attributes["tf32"] = true;
+    if (node.attributes.contains("tf32") && node.is_builtin()) node.attributes["tf32"] = true;
   }
 }
 

@@ -1,6 +1,6 @@
-#include <algorithm>
-
+// GEMMs of one input, such as attention's query, key and value, become one wider GEMM.
 #include "core/text.hpp"
+#include "core/wire.hpp"
 #include "passes/passes.hpp"
 
 namespace opweld {
@@ -8,37 +8,17 @@ namespace {
 
 using Node = GraphData::Node;
 
-constexpr std::size_t linear_weight = 1;
-constexpr std::size_t linear_bias = 2;
-constexpr std::size_t linear_scale = 3;  // Or the residual.
-
-// Gemms pack if their keys are equal. One does not if its weight or bias is computed, or if its
-// width would put the next GEMM's columns off a 16-byte boundary.
-std::string packing_key(const GraphData& graph, const Node& node) {
-  if (!node.is("linear") && !node.is("quantized_linear")) return "";
-  if (!graph.values[node.inputs[linear_weight]].is_constant()) return "";
-  // One scale for all columns must be the same; those for each column are joined.
-  const GraphData::Value* scales =
-      node.inputs[linear_scale] >= 0 ? &graph.values[node.inputs[linear_scale]] : nullptr;
-  if (scales != nullptr && (!scales->is_constant() || node.is("linear"))) return "";
-  if (node.inputs[linear_bias] >= 0 && !graph.values[node.inputs[linear_bias]].is_constant())
-    return "";
-  const Operand& matrix = graph.values[node.inputs[linear_weight]].operand;
-  if (matrix.shape[0].value() * size_of(matrix.dtype) % 16 != 0) return "";
-  return formatted(
-      "{} {} {} {}", node.inputs[0],
-      scales != nullptr && scales->operand.shape.empty() ? node.inputs[linear_scale] : -1,
-      node.inputs[linear_bias] >= 0,
-      join(node.attributes, " ", [](const auto& entry) { return entry.second; }));
+// The inputs that have something for each column of the result.
+bool is_joined(const Editor& editor, const Node& gemm, std::size_t position) {
+  return position > 0 && position < gemm.definition->schema().inputs.size() &&
+         gemm.inputs[position] >= 0 && !editor.operand(gemm.inputs[position]).shape.empty();
 }
 
-int joined_constant(GraphData& graph, const std::vector<Node>& group, std::size_t input) {
-  const int first = group[0].inputs[input];
-  if (first < 0 || graph.values[first].operand.shape.empty()) return first;
-  GraphData::Value joined = graph.values[first];
+int joined_constant(GraphData& graph, const std::vector<Node*>& group, std::size_t position) {
+  GraphData::Value joined = graph.values[group[0]->inputs[position]];
   Shape shape = joined.operand.shape;
-  for (auto node = group.begin() + 1; node != group.end(); ++node) {
-    const GraphData::Value& next = graph.values[node->inputs[input]];
+  for (const Node* node : std::span(group).subspan(1)) {
+    const GraphData::Value& next = graph.values[node->inputs[position]];
     joined.parts.insert(joined.parts.end(), next.parts.begin(), next.parts.end());
     shape[0] = shape[0] + next.operand.shape[0];
   }
@@ -47,50 +27,73 @@ int joined_constant(GraphData& graph, const std::vector<Node>& group, std::size_
 }
 
 // The layers' common path, then their own names: `attention.self.query+key+value`.
-std::string packed_layer(const std::vector<Node>& group) {
-  std::string layer = layer_of(group[0]);
-  for (auto node = group.begin() + 1; node != group.end(); ++node) {
-    const std::string next = layer_of(*node);
-    if (!next.empty()) layer += "+" + next.substr(next.rfind('.') + 1);
+std::string packed_layer(const std::vector<Node*>& group) {
+  std::string layer = group[0]->layer;
+  for (const Node* node : std::span(group).subspan(1)) {
+    if (!node->layer.empty()) layer += "+" + node->layer.substr(node->layer.rfind('.') + 1);
   }
   return layer;
 }
 
-void append_packed(GraphData& graph, const std::vector<Node>& group) {
-  std::vector inputs{group[0].inputs[0]};
-  while (inputs.size() < group[0].inputs.size())
-    inputs.push_back(joined_constant(graph, group, inputs.size()));
-  const int packed =
-      graph.append(packed_layer(group), group[0].definition->schema().id.short_name(), inputs,
-                   group[0].attributes);
-  Dim start;
-  for (const Node& node : group) {
-    const Dim stop = start + graph.values[node.inputs[linear_weight]].operand.shape[0];
-    const int range =
-        graph.add_value({"columns", shape_operand({std::exchange(start, stop), stop})});
-    Node slice = graph.make_node(layer_of(node), builtins().op("slice").definition(),
-                                 {packed, range}, {{"axis", -1}});
-    slice.outputs = node.outputs;
-    graph.resolve(slice);
-    graph.nodes.push_back(std::move(slice));
+Outcome pack_siblings(const Match& match) {
+  Editor& editor = match.editor;
+  const std::string key = packing_key(editor, match.root);
+  std::vector<Node*> group;
+  for (const Use& use : editor.of(match.root.input("x"))) {
+    if (!key.empty() && use.node != nullptr && use.position == 0 &&
+        packing_key(editor, *use.node) == key)
+      group.push_back(use.node);
   }
+  if (group.size() < 2) return {};
+  std::ranges::stable_sort(group,
+                           [&](const Node* a, const Node* b) { return editor.precedes(a, b); });
+  pack_linears(editor, group);
+  return fired();
 }
 
 }  // namespace
 
-void pack_linears(GraphData& graph) {
-  std::map<std::string, std::vector<Node>> groups;
-  for (const Node& node : graph.nodes) {
-    if (const std::string key = packing_key(graph, node); !key.empty()) groups[key].push_back(node);
+std::string packing_key(const Editor& editor, const Node& node) {
+  if (!node.is("linear|quantized_linear") || (node.is("linear") && node.input("residual") >= 0))
+    return "";
+  if (node.epilogue && node.epilogue->is_paired) return "";
+  // A width that would put the next GEMM's columns off a 16-byte boundary is left alone.
+  const GraphData::Value& weight = editor.value(node.input("weight"));
+  if (!weight.is_constant() ||
+      weight.operand.shape[0].value() * size_of(weight.operand.dtype) % 16 != 0)
+    return "";
+  std::string key = node.definition->name() + (node.epilogue ? wire::encode(*node.epilogue) : "");
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const int input = node.inputs[i];
+    if (i > 0 && input >= 0 &&
+        (!editor.value(input).is_constant() ||
+         (!is_joined(editor, node, i) && !editor.operand(input).shape.empty())))
+      return "";
+    key += is_joined(editor, node, i) ? " joined" : formatted(" {}", input);
   }
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    const std::vector<Node>& group = groups[packing_key(graph, node)];
-    if (group.size() < 2) {
-      graph.nodes.push_back(std::move(node));
-    } else if (group[0].name == node.name) {
-      append_packed(graph, group);
-    }
+  return key + join(node.attributes, " ", [](const auto& entry) { return entry.second; });
+}
+
+void pack_linears(Editor& editor, const std::vector<Node*>& group) {
+  GraphData& graph = editor.graph();
+  const Node& first = *group[0];
+  Node packed =
+      graph.make_node(packed_layer(group), first.definition, first.inputs, first.attributes);
+  packed.epilogue = first.epilogue;
+  for (std::size_t i = 0; i < packed.inputs.size(); ++i) {
+    if (is_joined(editor, first, i)) packed.inputs[i] = joined_constant(graph, group, i);
   }
+  const int all = editor.insert(first, std::move(packed)).outputs[0];
+  Dim start;
+  for (Node* node : group) {
+    const Dim stop = start + editor.operand(node->input("weight")).shape[0];
+    const int columns = graph.add_shape({std::exchange(start, stop), stop});
+    editor.replace(*node, graph.make_node(node->layer, "slice", {all, columns}, {{"axis", -1}}));
+  }
+}
+
+Rules packing_rules() {
+  return {{"pack GEMMs of one input", pattern::op("linear|quantized_linear"), pack_siblings}};
 }
 
 }  // namespace opweld

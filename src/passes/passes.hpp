@@ -1,19 +1,50 @@
 // Rewrites of a graph. Each keeps the values of its outputs, up to rounding.
 #pragma once
 
-#include "graph/graph_data.hpp"
+#include <functional>
+
+#include "graph/editor.hpp"
 
 namespace opweld {
 
-/// Removes the nodes that no output depends on.
-void prune(GraphData& graph);
+using Rules = std::vector<Rule>;
 
-/// Replaces the nodes that read only constants by their results, computed on the CPU. A
-/// `dequantize` stays, for a GEMM to absorb.
-void fold_constants(GraphData& graph);
+/// Runs one named pass, and adds it to the graph's trace if there is one. With the variable
+/// OPWELD_VERIFY_PASSES set, the graph is then verified.
+void run_pass(GraphData& graph, std::string name, const std::function<void()>& body);
+/// The same for a pass that applies some rules until none fires.
+void run_pass(GraphData& graph, const Target& target, std::string name,
+              std::initializer_list<Rules> groups);
 
-/// Moves a batch norm into the weights of the convolution before it.
-void fold_batch_norms(GraphData& graph, const Target& target);
+/// With each `matmul` by a constant as a `linear` of the same name.
+GraphData with_linears(GraphData graph);
+
+/// The passes that join nodes, in their order.
+void fuse(GraphData& graph, const Target& target);
+
+// Each group of rules has a file, whose first lines say what they do.
+Rules view_folding_rules();
+Rules folding_rules();
+Rules matmul_rules();
+Rules batch_norm_rules();
+Rules quantized_gemm_rules();
+Rules patch_rules();
+Rules activation_rules();
+Rules norm_addend_rules();
+Rules gemm_addend_rules();
+Rules quantization_rules();
+Rules pointwise_rules();
+Rules epilogue_rules();
+Rules packing_rules();
+Rules formula_rules();
+
+/// Whether a GEMM or convolution ends with its own sum, so that an addend can join that.
+bool is_bare_gemm(const GraphData::Node& node);
+
+/// GEMMs can be packed if their keys are equal and not empty.
+std::string packing_key(const Editor& editor, const GraphData::Node& node);
+/// Replaces such GEMMs, earliest first, by slices of one.
+void pack_linears(Editor& editor, const std::vector<GraphData::Node*>& group);
 
 /// The type that each node is to compute in, by the node's name.
 using NodeTypes = std::map<std::string, DType>;
@@ -34,12 +65,10 @@ struct InputRange {
 /// The size of the `hadamard` that int8 may give a GEMM's operands.
 std::int64_t rotation_size(const GraphData& graph, const GraphData::Node& gemm);
 
-/// Gives the GEMMs that `types` has a quantised input and weight, by explicit nodes.
+/// Gives the GEMMs that both `types` and `ranges` have a quantised input and weight, by explicit
+/// nodes.
 void quantize_gemms(GraphData& graph, const NodeTypes& types,
                     const std::vector<InputRange>& ranges);
-
-/// Makes a GEMM of two dequantised tensors one of 8 bits. It keeps its name.
-void fuse_quantized_gemms(GraphData& graph, const Target& target);
 
 /// Computes each node's f32 tensors in its own type. An operator that cannot stays in f32, with a
 /// warning.
@@ -52,37 +81,15 @@ void find_overflows(GraphData& graph);
 /// Lets f32 GEMMs round their operands.
 void allow_tf32(GraphData& graph);
 
-/// Makes a convolution that only cuts an image of few channels into patches a GEMM of them.
-void patches_to_gemm(GraphData& graph);
-
 /// Computes only the tokens that attention's mask leaves. This one changes the outputs: what a
 /// GEMM feeds holds zeros at the others.
 void skip_padding(GraphData& graph, const Target& target);
 
-/// Moves a bias, a residual and an activation into the GEMM or convolution before them.
-void fuse_epilogues(GraphData& graph, const Target& target);
-
-/// Moves rounding to 8 bits into the GEMM or `hadamard` before it; on a GPU, also into a norm or
-/// an attention.
-void fuse_quantization(GraphData& graph, const Target& target);
-
-/// Makes GEMMs of one input, such as attention's query, key and value, one wider GEMM.
-void pack_linears(GraphData& graph);
-
-/// Moves an addition into the layer norm after it.
-void fuse_residual_norms(GraphData& graph, const Target& target);
-
 /// Leaves the work of a layer or RMS norm to the GEMMs of few rows around it.
 void fuse_norms(GraphData& graph, const Target& target);
 
-/// Makes a node that `is_fusible` a formula that needs no pack. Its attributes become constants.
-void to_fused(const GraphData& graph, GraphData::Node& node);
-
-/// Does that to users' formulas, at the graph's own types. They are then all in the graph itself.
+/// Makes each of a user's formulas an `opweld::fused`, at the graph's own types, so that the graph
+/// needs no pack for it.
 void inline_formulas(GraphData& graph);
-
-/// Makes each pointwise node a formula that needs no pack, and joins chains of them and of the
-/// views between them into one.
-void fuse_pointwise(GraphData& graph, const Target& target);
 
 }  // namespace opweld

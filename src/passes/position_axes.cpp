@@ -36,7 +36,7 @@ struct Tracer {
 
   void visit(const Node& node) {
     if (node.is("attention")) {
-      for (const int value : {node.inputs[0], node.inputs[1], node.inputs[2], node.outputs[0]})
+      for (const int value : {node.input("q"), node.input("k"), node.input("v"), node.outputs[0]})
         axes.emplace(value, 2);
     } else if (node.is("transpose")) {
       through_transpose(node);
@@ -54,8 +54,8 @@ struct Tracer {
 }  // namespace
 
 bool treats_rows_alone(const Node& node) {
-  return node.is("linear") || node.is("quantized_linear") || node.is("layer_norm") ||
-         node.is("rms_norm") || node.is("hadamard") || node.definition->schema().is_pointwise;
+  return node.definition->schema().has(Trait::rowwise) ||
+         node.definition->schema().is_elementwise_formula();
 }
 
 std::map<int, std::size_t> position_axes(const GraphData& graph) {

@@ -6,8 +6,8 @@
 #include "builtins/row_math.hpp"
 #include "core/convert.hpp"
 #include "core/text.hpp"
-#include "passes/fusion.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
@@ -27,13 +27,13 @@ class Quantizer {
   Quantizer(GraphData& graph, const NodeTypes& types) : graph_(graph) {
     for (const Node& node : graph.nodes) {
       if (!types.contains(node.name) || types.at(node.name) != f8e4m3) continue;
-      double& largest = largest_weights_[node.inputs[0]];
+      double& largest = largest_weights_[node.input("x")];
       for (const float value : rows_of(node)) largest = std::max<double>(largest, value);
     }
   }
 
   Node quantized(Node node, DType dtype, const InputRange& input) {
-    const std::string layer = layer_of(node);
+    const std::string layer = node.layer;
     const bool rotates =
         dtype == i8 && input.largest_rotated > 0 && input.largest_rotated < input.largest;
     const double range = rotates ? input.largest_rotated : input.largest;
@@ -44,14 +44,14 @@ class Quantizer {
     if (rotates) rotate(node);
     std::vector<float> scales =
         dtype == i8 ? rows_of(node)
-                    : std::vector{static_cast<float>(largest_weights_[node.inputs[0]])};
+                    : std::vector{static_cast<float>(largest_weights_[node.input("x")])};
     for (float& scale : scales) scale = scale_for(scale, dtype);
     const int weight_scale =
         dtype == i8 ? graph_.add_value(constant_of(Tensor::of({std::ssize(scales), 1}, scales), f32,
                                                    layer + ".weight_scale"))
                     : number(scales[0]);
-    node.inputs[0] = rounded(layer, node.inputs[0], number(scale_for(range, dtype)), dtype);
-    node.inputs[1] = rounded(layer, node.inputs[1], weight_scale, dtype);
+    node.input("x") = rounded(layer, node.input("x"), number(scale_for(range, dtype)), dtype);
+    node.input("weight") = rounded(layer, node.input("weight"), weight_scale, dtype);
     return node;
   }
 
@@ -61,18 +61,19 @@ class Quantizer {
   // channels out. fp8 would lose by it, since its steps are finer for small values.
   void rotate(Node& node) {
     const Attributes size{{"size", rotation_size(graph_, node)}};
-    const GraphData::Value weight = graph_.values[node.inputs[1]];
+    const GraphData::Value weight = graph_.values[node.input("weight")];
     const Tensor rotated = builtins().op("hadamard")({tensor_of(weight).converted(f32)}, size)[0];
-    node.inputs[1] = graph_.add_value(constant_of(rotated, weight.operand.dtype, weight.name));
+    node.input("weight") =
+        graph_.add_value(constant_of(rotated, weight.operand.dtype, weight.name));
 
-    const auto [entry, is_new] = rotated_.try_emplace(node.inputs[0]);
-    if (is_new) entry->second = graph_.append(layer_of(node), "hadamard", {node.inputs[0]}, size);
-    node.inputs[0] = entry->second;
+    const auto [entry, is_new] = rotated_.try_emplace(node.input("x"));
+    if (is_new) entry->second = graph_.append(node.layer, "hadamard", {node.input("x")}, size);
+    node.input("x") = entry->second;
   }
 
   // The largest magnitude in each row of its weight.
   std::vector<float> rows_of(const Node& node) const {
-    const GraphData::Value& weight = graph_.values[node.inputs[1]];
+    const GraphData::Value& weight = graph_.values[node.input("weight")];
     const std::vector<float> values = tensor_of(weight).to_vector<float>();
     std::vector<float> rows(weight.operand.shape[0].value());
     const std::size_t depth = weight.operand.shape[1].value();
@@ -118,72 +119,67 @@ std::optional<Tensor> joined_scale(const GraphData::Value& x, const GraphData::V
   return Tensor::of(scales.size() == 1 ? Extents{} : Extents{std::ssize(scales)}, scales);
 }
 
-// The 8-bit GEMM has no residual, so that and the activation get nodes of their own.
-void split_residuals(GraphData& graph) {
-  std::set<int> dequantized;
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    if (node.is("dequantize")) dequantized.insert(node.outputs[0]);
-    if (!node.is("linear") || node.inputs[3] < 0 || !dequantized.contains(node.inputs[0])) {
-      graph.nodes.push_back(std::move(node));
-      continue;
-    }
-    const int residual = std::exchange(node.inputs[3], -1);
-    const std::string activation = std::exchange(node.attributes.at("activation"), "none").data;
-    const std::vector<int> outputs = std::exchange(node.outputs, {});
-    graph.resolve(node);
-    graph.nodes.push_back(node);
-    const int sum = graph.append(layer_of(node), "add", {node.outputs[0], residual});
-    if (activation != "none") graph.append(layer_of(node), activation, {sum});
-    graph.nodes.back().outputs = outputs;
-  }
+// The GEMM of 8 bits has no residual, so that and the activation get nodes of their own.
+Outcome split_residual(const Match& match) {
+  Editor& editor = match.editor;
+  Node bare = match.root;
+  const int residual = std::exchange(bare.input("residual"), -1);
+  const std::string activation = std::exchange(bare.attributes.at("activation"), "none").data;
+  bare.outputs.clear();
+  const std::vector addends{editor.insert(match.root, bare).outputs[0], residual};
+  editor.replace(match.root,
+                 activation == "none"
+                     ? editor.graph().make_node(bare.layer, "add", addends, {})
+                     : editor.graph().make_node(bare.layer, activation,
+                                                {editor.add(match.root, "add", addends)}, {}));
+  return fired();
+}
+
+Outcome as_quantized_linear(const Match& match) {
+  Editor& editor = match.editor;
+  const std::optional<Tensor> scale =
+      joined_scale(editor.value(match["x scale"]), editor.value(match["weight scale"]));
+  if (!scale) return declined("its scales are not one constant for each column");
+  if (match.root.input("residual") >= 0) return split_residual(match);
+  Node fused = match.root;
+  fused.definition = own_operator("quantized_linear");
+  fused.inputs = {match["x"], match["weight"], match.root.input("bias"),
+                  editor.graph().add_value(constant_of(*scale, f32, "scale"))};
+  fused.attributes = {{"activation", match.root.attributes.at("activation")},
+                      {"to", match.node("wide x").attributes.at("to")}};
+  return replace_if_as_fast(editor, match.root, fused, fused);
 }
 
 }  // namespace
 
 bool is_quantizable(const GraphData& graph, const Node& node) {
-  return node.is("linear") && graph.values[node.inputs[1]].is_constant();
+  return node.is("linear") && graph.values[node.input("weight")].is_constant();
 }
 
 std::int64_t rotation_size(const GraphData& graph, const Node& gemm) {
-  return std::gcd(graph.values[gemm.inputs[1]].operand.shape[1].value(), max_hadamard_size);
+  return std::gcd(graph.values[gemm.input("weight")].operand.shape[1].value(), max_hadamard_size);
 }
 
 void quantize_gemms(GraphData& graph, const NodeTypes& types,
                     const std::vector<InputRange>& ranges) {
   Quantizer quantizer(graph, types);
+  std::map<std::string, const InputRange*> by_node;
+  for (const InputRange& range : ranges) by_node[range.node] = &range;
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (types.contains(node.name)) {
-      const auto range = std::ranges::find(ranges, node.name, &InputRange::node);
-      if (range == ranges.end()) fail("{} has no range", node.name);
-      node = quantizer.quantized(node, types.at(node.name), *range);
-    }
+    const auto range = by_node.find(node.name);
+    if (types.contains(node.name) && range != by_node.end())
+      node = quantizer.quantized(node, types.at(node.name), *range->second);
     graph.nodes.push_back(std::move(node));
   }
 }
 
-void fuse_quantized_gemms(GraphData& graph, const Target& target) {
-  split_residuals(graph);
-  const Fusion fusion(graph, target);
-  std::map<std::pair<int, int>, int> scales;
-  for (Node& node : graph.nodes) {
-    const Node* x = node.is("linear") ? fusion.source(node.inputs[0], "dequantize") : nullptr;
-    const Node* weight = x != nullptr ? fusion.source(node.inputs[1], "dequantize") : nullptr;
-    const std::optional<Tensor> scale =
-        weight != nullptr
-            ? joined_scale(graph.values[x->inputs[1]], graph.values[weight->inputs[1]])
-            : std::nullopt;
-    if (!scale) continue;
-    const auto [entry, is_new] = scales.try_emplace({x->inputs[1], weight->inputs[1]});
-    if (is_new) entry->second = graph.add_value(constant_of(*scale, f32, "scale"));
-    const Node fused{node.name,
-                     builtins().op("quantized_linear").definition(),
-                     {x->inputs[0], weight->inputs[0], node.inputs[2], entry->second},
-                     {{"activation", node.attributes.at("activation")},
-                      {"output_scale", 1.0},
-                      {"to", x->attributes.at("to")}}};
-    fusion.try_replace(node, fused, fused);
-  }
-  prune(graph);
+Rules quantized_gemm_rules() {
+  using namespace pattern;
+  const auto widened = [](const std::string& name) {
+    return op("dequantize", {{"x", any(name)}, {"scale", any(name + " scale")}}).as("wide " + name);
+  };
+  return {{"GEMM of 8 bits", op("linear", {{"x", widened("x")}, {"weight", widened("weight")}}),
+           as_quantized_linear}};
 }
 
 }  // namespace opweld

@@ -2,19 +2,15 @@
 // is packed already. Its result is unpacked again for whatever else reads it.
 #include <algorithm>
 
-#include "builtins/attention/tokens.hpp"
 #include "core/text.hpp"
-#include "passes/fusion.hpp"
 #include "passes/passes.hpp"
 #include "passes/position_axes.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
 
 using Node = GraphData::Node;
-
-constexpr std::size_t mask_input = 3;
-constexpr std::size_t bias_input = 4;
 
 class Packer {
  public:
@@ -50,11 +46,7 @@ class Packer {
 
   Node make(const std::string& layer, const std::string& name, std::vector<int> inputs,
             const Attributes& attributes = {}) {
-    const auto is_it = [&](const DefinitionPointer& op) {
-      return op->schema().id.short_name() == name;
-    };
-    Node node = graph_.make_node(layer, *std::ranges::find_if(token_operators(), is_it),
-                                 std::move(inputs), attributes);
+    Node node = graph_.make_node(layer, name, std::move(inputs), attributes);
     graph_.resolve(node);
     return node;
   }
@@ -67,12 +59,10 @@ class Packer {
     places_ = add(node);
   }
 
-  int shape_value(const Shape& shape) { return graph_.add_value({"shape", shape_operand(shape)}); }
-
   int packed(const Node& reader, int value) {
     if (!packed_.contains(value))
       packed_[value] =
-          add(make(layer_of(reader), "pack_tokens", {value, places_, shape_value({count_})}));
+          add(make(reader.layer, "pack_tokens", {value, places_, graph_.add_shape({count_})}));
     return packed_[value];
   }
 
@@ -80,17 +70,16 @@ class Packer {
   // so.
   void replace(const Node& node, int output, int result, bool has_heads_first = false) {
     (has_heads_first ? by_heads_ : packed_)[output] = result;
-    Node last = make(layer_of(node), "unpack_tokens", {result, places_});
+    Node last = make(node.layer, "unpack_tokens", {result, places_});
     if (has_heads_first)
-      last = graph_.make_node(layer_of(node), builtins().op("transpose").definition(), {add(last)},
-                              {{"order", heads_first_}});
+      last = graph_.make_node(node.layer, "transpose", {add(last)}, {{"order", heads_first_}});
     last.outputs = {output};
     graph_.resolve(last);
     add(last);
   }
 
   void add_packed(const Node& node, std::vector<int> inputs) {
-    Node twin{node.name, node.definition, std::move(inputs), node.attributes};
+    Node twin{node.name, node.layer, node.definition, std::move(inputs), node.attributes};
     graph_.resolve(twin);
     add(twin);
     for (std::size_t i = 0; i < twin.outputs.size(); ++i)
@@ -106,15 +95,15 @@ class Packer {
   }
 
   bool attends(const Node& node) {
-    if (!node.is("attention") || node.inputs[mask_input] != mask_ || node.inputs[bias_input] >= 0)
+    if (!node.is("attention") || node.input("mask") != mask_ || node.input("bias") >= 0)
       return false;
     std::vector<int> inputs;
-    for (std::size_t i = 0; i < mask_input; ++i) {
-      if (!by_heads_.contains(node.inputs[i])) return false;
-      inputs.push_back(by_heads_[node.inputs[i]]);
+    for (const char* role : {"q", "k", "v"}) {
+      if (!by_heads_.contains(node.input(role))) return false;
+      inputs.push_back(by_heads_[node.input(role)]);
     }
     inputs.push_back(places_);
-    const Node twin = make(layer_of(node), "packed_attention", inputs, node.attributes);
+    const Node twin = make(node.layer, "packed_attention", inputs, node.attributes);
     if (tactics_of(graph_, twin, target_).empty()) return false;
     replace(node, node.outputs[0], add(twin), true);
     return true;
@@ -127,12 +116,12 @@ class Packer {
     Shape shape = shape_of(node.outputs[0]);
     shape.erase(shape.begin());
     shape[0] = count_;
-    add_packed(node, {packed_[node.inputs[0]], shape_value(shape)});
+    add_packed(node, {packed_[node.inputs[0]], graph_.add_shape(shape)});
     return true;
   }
 
   bool maps_tokens(const Node& node) {
-    const bool is_gemm = node.is("linear") || node.is("quantized_linear");
+    const bool is_gemm = node.is("linear|quantized_linear");
     if (!treats_rows_alone(node) || !has_tokens(node.outputs[0])) return false;
     // Every other input must be the same for all tokens.
     const std::size_t rank = shape_of(node.outputs[0]).size();
@@ -140,7 +129,9 @@ class Packer {
     bool gains = is_gemm;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const int input = node.inputs[i];
-      if (input < 0 || shape_of(input).size() + 2 <= rank || (is_gemm && i == 1)) continue;
+      if (input < 0 || shape_of(input).size() + 2 <= rank ||
+          (is_gemm && input == node.input("weight")))
+        continue;
       if (shape_of(input).size() != rank || !has_tokens(input)) return false;
       varying.push_back(i);
       gains |= packed_.contains(input);
@@ -170,17 +161,17 @@ void skip_padding(GraphData& graph, const Target& target) {
   int mask = -1;
   for (const Node& node : graph.nodes) {
     if (!node.is("attention")) continue;
-    const auto positions = [&](std::size_t input) {
-      return graph.values[node.inputs[input]].operand.shape[2];
+    const auto positions = [&](const char* role) {
+      return graph.values[node.input(role)].operand.shape[2];
     };
-    if (node.inputs[mask_input] < 0 || (mask >= 0 && node.inputs[mask_input] != mask) ||
-        !identical(positions(0), positions(1))) {
+    if (node.input("mask") < 0 || (mask >= 0 && node.input("mask") != mask) ||
+        !identical(positions("q"), positions("k"))) {
       fail(
           "to skip padding, every attention must be of a sequence to itself, under the same mask; "
           "{} is not",
           node.name);
     }
-    mask = node.inputs[mask_input];
+    mask = node.input("mask");
   }
   if (mask < 0) fail("the graph has no attention whose mask tells what is padding");
   Packer(graph, target, mask).run();

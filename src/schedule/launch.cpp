@@ -28,6 +28,11 @@ void check_argument(const ArgumentData& argument, const Parameter& parameter,
     fail("it is a list of {} 64-bit integers, but the parameter is {}", argument.numbers.size(),
          parameter);
   }
+  if (argument.kind == ArgumentKind::record) {
+    if (opaque && std::cmp_equal(parameter.size, argument.members.size() * 8)) return;
+    fail("it is a record of {} members of 8 bytes, but the parameter is {}",
+         argument.members.size(), parameter);
+  }
   if (argument.kind == ArgumentKind::tensor_map) {
     if (opaque && std::cmp_equal(parameter.size, TensorMapShape::bytes)) return;
     fail("it is a tensor map, but the parameter is {}", parameter);

@@ -21,7 +21,7 @@ void pack_number(const ArgumentData& argument, const Parameter& parameter, const
                  void* slot);
 
 inline bool is_pointer(const ArgumentData& argument) {
-  return argument.kind >= Argument::Kind::tensor && argument.kind != Argument::Kind::tensor_map;
+  return argument.kind >= Argument::Kind::tensor && argument.kind < Argument::Kind::tensor_map;
 }
 
 }  // namespace opweld

@@ -44,6 +44,7 @@ void reformat_on_cuda(Tactic& t) {
 
 void declare(PackBuilder& pack) {
   pack.op("reformat")
+      .trait(Trait::internal)
       .input("x")
       .shape_input("strides")
       .attr<std::string>("layout", "LINEAR")
@@ -57,6 +58,7 @@ void declare(PackBuilder& pack) {
       .cuda("elements", reformat_on_cuda);
 
   pack.op("write_shape")
+      .trait(Trait::internal)
       .shape_input("shape")
       .output("y")
       .shapes([](Signature& s) { s.output("y", i64, s.input("shape").shape()); })

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include <bit>
 #include "core/convert.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "device/cpu.hpp"
-#include "operator/tensor_map.hpp"
+#include "operator/pack_tensor_map.hpp"
 #include "schedule/launch.hpp"
 
 namespace opweld {
@@ -195,6 +196,17 @@ class Runner::StepRunner {
     return nullptr;
   }
 
+  void pack_record(const ArgumentData& record, const Place& place, std::int64_t* words) const {
+    for (const ArgumentData& member : record.members) {
+      if (member.kind == Argument::Kind::real) {
+        *words++ = std::bit_cast<std::uint32_t>(static_cast<float>(member.real));
+      } else {
+        *words++ = is_pointer(member) ? reinterpret_cast<std::intptr_t>(pointer(member, place))
+                                      : member.numbers.at(0).evaluate(place.bindings);
+      }
+    }
+  }
+
   void launch(const Launch& launch, LoadedLaunch& loaded, const Place& place) const {
     const std::vector<ArgumentData>& arguments = launch.arguments;
     if (launch.is_memset()) {
@@ -211,6 +223,8 @@ class Runner::StepRunner {
         if (is_pointer(arguments[i])) {
           void* address = pointer(arguments[i], place);
           std::memcpy(loaded.slots[i], &address, sizeof address);
+        } else if (arguments[i].kind == Argument::Kind::record) {
+          pack_record(arguments[i], place, static_cast<std::int64_t*>(loaded.slots[i]));
         } else if (arguments[i].kind == Argument::Kind::tensor_map) {
           pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
                           pointers_.at(arguments[i].position), loaded.slots[i]);

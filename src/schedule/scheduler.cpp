@@ -34,7 +34,10 @@ Shape evaluated_dims(const Step& step) {
       add(launch.grid);
       add(launch.block);
       dims.push_back(launch.shared_bytes);
-      for (const ArgumentData& argument : launch.arguments) add(argument.numbers);
+      for (const ArgumentData& argument : launch.arguments) {
+        add(argument.numbers);
+        for (const ArgumentData& member : argument.members) add(member.numbers);
+      }
     }
     if (tactic.body != ResolvedTactic::Body::callback && !in_place) continue;
     for (const Operand& operand : tactic.operands) {
@@ -89,7 +92,8 @@ Request Scheduler::request_for(const Task& task) const {
     dims.insert(dims.end(), input.operand.shape.begin(), input.operand.shape.end());
     dims.insert(dims.end(), input.operand.values.begin(), input.operand.values.end());
   }
-  Request request = make_request(task.definition->schema(), std::move(operands), task.attributes);
+  Request request =
+      make_request(task.definition->schema(), std::move(operands), task.attributes, task.epilogue);
   request.scope = task.name;
   request.target = target_;
   request.binds_scalars = task.binds_scalars;
@@ -98,7 +102,7 @@ Request Scheduler::request_for(const Task& task) const {
                [&](const Size& size) { return mentions_size(dims, size); });
   for (const Task::Output& output : task.outputs) {
     request.destinations.push_back(output.destination ? output.destination->operand
-                                                      : absent_operand());
+                                                      : output.preferred);
   }
   return request;
 }
@@ -110,7 +114,7 @@ Step Scheduler::step_for(const Task& task, const Request& request) const {
             .request = request,
             .runs = task.runs,
             .sources = task.sources};
-  for (std::size_t i = 0; i < schema.outputs.size(); ++i) {
+  for (std::size_t i = 0; i < task.outputs.size(); ++i) {
     step.aliases.push_back(schema.aliased_input(i));
   }
   for (const PlacedSize& placed : schedule_.sizes) {
@@ -139,7 +143,7 @@ void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) 
 
 std::vector<Placed> Scheduler::add(Task task) {
   const Schema& schema = task.definition->schema();
-  task.outputs.resize(schema.outputs.size());
+  task.outputs.resize(std::max(task.outputs.size(), schema.outputs.size()));
   task.inputs.resize(std::max(task.inputs.size(), schema.inputs.size()));
   return about(Step{.name = task.name, .op = schema.id}, [&] {
     const Request request = request_for(task);
@@ -171,7 +175,12 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
   for (std::size_t i = 0; i < inputs; ++i) {
     const Operand& wanted = tactic.operands[i];
     Placed input;
-    if (wanted.present && !wanted.has_values) input = arranged(task.inputs[i], wanted, task.name);
+    if (wanted.present && !wanted.has_values) {
+      // An in-place body may change the copy that it is given.
+      const bool is_changed = std::ranges::count(step.aliases, i) > 0;
+      input = is_changed ? arranged(task.inputs[i], wanted, task.name)
+                         : shared_arrangement(task.inputs[i], wanted, task.name);
+    }
     if (may_overrun(step, i, input)) input = copied(input, wanted, task.name);
     step.locations.push_back(input.location);
   }
@@ -245,6 +254,7 @@ Placed Scheduler::place_output(const Task& task, const Step& step, std::size_t i
                       [&](const Location& other) { return other.region == input.region; });
     if ((is_a_copy || is_expendable) && readers == 1 && !constants_.contains(input.region)) {
       operand.address = is_a_copy ? 0 : task.inputs[alias].operand.address;
+      arrangements_.erase(input.region);
       return {std::move(operand), input};
     }
   }
@@ -296,6 +306,18 @@ Placed Scheduler::arranged(const Placed& value, const Operand& wanted, const std
     });
   }
   return copied(value, wanted, name);
+}
+
+Placed Scheduler::shared_arrangement(const Placed& value, const Operand& wanted,
+                                     const std::string& name) {
+  if (value.location.region < 0 || reads_in_place(value.operand, wanted))
+    return arranged(value, wanted, name);
+  const std::string key =
+      formatted("{} {} {} {} {} {}", value.location.offset, value.operand, value.operand.strides,
+                value.operand.layout, wanted.strides, wanted.layout);
+  std::map<std::string, Placed>& made = arrangements_[value.location.region];
+  if (const auto found = made.find(key); found != made.end()) return found->second;
+  return made[key] = arranged(value, wanted, name);
 }
 
 Placed Scheduler::copied(const Placed& value, const Operand& wanted, const std::string& name) {

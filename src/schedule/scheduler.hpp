@@ -19,6 +19,8 @@ struct Task {
     std::optional<Placed> destination;
     /// The layouts besides linear that all its readers take, and so cost no copy.
     std::vector<Layout> layouts;
+    /// The strides that its readers would like, for a tactic that can write any.
+    Operand preferred = absent_operand();
   };
 
   std::string name;
@@ -32,6 +34,7 @@ struct Task {
   bool binds_scalars = false;  ///< See Request.
   /// If there are any, no other tactic is considered, and equal costs rank in this order.
   std::vector<std::string> only_tactics;
+  std::optional<EpilogueData> epilogue;
 };
 
 class Scheduler {
@@ -80,6 +83,7 @@ class Scheduler {
 
   Task copy_task(const Placed& from, const Operand& to) const;
   Placed arranged(const Placed& value, const Operand& wanted, const std::string& name);
+  Placed shared_arrangement(const Placed& value, const Operand& wanted, const std::string& name);
   Placed copied(const Placed& value, const Operand& wanted, const std::string& name);
   bool may_overrun(const Step& step, std::size_t input, const Placed& value) const;
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
@@ -99,6 +103,7 @@ class Scheduler {
   std::map<int, std::function<Buffer()>> constants_;
   std::vector<DefinitionPointer> operators_;
   std::map<std::string, CompiledKernel> compiled_;
+  std::map<int, std::map<std::string, Placed>> arrangements_;  ///< The copies of each region.
 };
 
 }  // namespace opweld

@@ -113,6 +113,7 @@ std::string Tuner::key_of(Step step, const Definition& definition, const Binding
   key.add(wire::encode(target_)).add(code_.gpu ? Gpu::driver_version() : thread_count());
   key.add(definition.digest()).add(wire::encode(step.op));
   key.add(wire::encode(wire::List<NamedAttribute>{std::move(step.request.attributes)}));
+  if (step.request.epilogue) key.add(wire::encode(*step.request.epilogue));
   const ResolvedTactic& tactic = step.tactics[0];
   key.add(tactic.name);
   for (const Launch& launch : tactic.launches) key.add(launch.image).add(launch.entry);

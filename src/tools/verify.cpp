@@ -8,7 +8,7 @@
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
 #include "engine/plan/samples.hpp"
-#include "passes/fusion.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
@@ -44,18 +44,19 @@ class Distance {
 
 // Each layer's last f32 result, as an output. A node that is in no layer is one of its own.
 struct Probes {
-  Probes(GraphData source, const Target& target) : graph(std::move(source)) {
-    const Fusion fusion(graph, target);
+  explicit Probes(GraphData source) : graph(std::move(source)) {
+    const Uses uses(graph);
     std::map<std::string, int> last;
     std::set<int> folded;
     for (const GraphData::Node& node : graph.nodes) {
-      if (graph.values[node.outputs[0]].operand.dtype != f32 || is_view(graph, node, target))
+      if (graph.values[node.outputs[0]].operand.dtype != f32 || node.definition->schema().is_view())
         continue;
-      const std::string layer = layer_of(node);
+      const std::string layer = node.layer;
       last[layer.empty() ? node.name : layer] = node.outputs[0];
       // Showing what a batch norm reads would keep it from being folded.
-      if (node.is("batch_norm") && fusion.sole_source(node.inputs[0], "conv2d") != nullptr)
-        folded.insert(node.inputs[0]);
+      if (!node.is("batch_norm") || uses.sole_reader(node.input("x")) != &node) continue;
+      const GraphData::Node* before = uses.source(node.input("x"));
+      if (before != nullptr && before->is("conv2d")) folded.insert(node.input("x"));
     }
     for (const auto& [layer, value] : last) {
       if (!folded.contains(value)) layers[value] = layer;
@@ -96,7 +97,7 @@ bool remove_rounding(GraphData& graph) {
       graph.nodes.push_back(std::move(node));
       continue;
     }
-    const std::string layer = layer_of(node);
+    const std::string layer = node.layer;
     const std::vector<int>& source = quantized.at(node.inputs[0]);
     const int wide = graph.append(layer, "cast", {source[0]}, {{"to", "f32"}});
     const int steps = graph.append(layer, "divide", {wide, source[1]});
@@ -143,7 +144,7 @@ std::string to_string(const Verdict& verdict) {
 Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samples,
                std::optional<double> tolerance) {
   const Recipe& recipe = engine.loaded().file.recipe;
-  const Probes probes(graph, recipe.target);
+  const Probes probes(graph);
   GraphData unrounded = probes.graph;
   const bool has_eight_bits = remove_rounding(unrounded);
   Verdict verdict{tolerance.value_or(default_tolerance(recipe, has_eight_bits))};

@@ -1,5 +1,4 @@
-#include "builtins/gemm/normed_linear.hpp"
-#include "builtins/quantize/quantized_results.hpp"
+#include "builtins/builtins.hpp"
 #include "bundle/compile.hpp"
 #include "core/dim/dim_node.hpp"
 #include "schedule/cases.hpp"
@@ -34,9 +33,9 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
   if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   std::size_t turn = GetParam();
   std::vector<Operator> operators = builtins().operators();
-  operators.emplace_back(rounded_norm());
-  operators.emplace_back(rounded_attention());
-  if (GetParam() == 90) operators.emplace_back(normed_linear());
+  operators.emplace_back(own_operator("rounded_norm"));
+  operators.emplace_back(own_operator("rounded_attention"));
+  if (GetParam() == 90) operators.emplace_back(own_operator("normed_linear"));
   for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());
     std::size_t images = 0;

@@ -69,7 +69,7 @@ TEST_P(Engines, SettingShapesBringsBackTheUpperBounds) {
   EXPECT_EQ(to_string(execution.output_shape("y")), "[3,1]");
 }
 
-TEST_P(Engines, ViewsCopyOnlyWhereStridesDoNotAllow) {
+TEST_P(Engines, AFormulaReadsThroughViewsWithNoCopy) {
   const auto with_view = [](const std::function<Value(const Value&)>& view) {
     return build([&](Graph& g) {
       g.output("y", g.call("relu", {view(g.input("x", f32, {{"n", 1, 2, 4}, 6}))}));
@@ -81,11 +81,12 @@ TEST_P(Engines, ViewsCopyOnlyWhereStridesDoNotAllow) {
   EXPECT_EQ(viewed.loaded().plan().schedule.steps.size(), 1);
   EXPECT_THAT(values_of(viewed.run({{"x", counting({2, 6})}}).at("y")),
               ElementsAre(2, 4, 8, 10, 3, 5, 9, 11));
-  const Engine copied = with_view([](const Value& x) {
+  const Engine regrouped = with_view([](const Value& x) {
     return x.slice(1, 0, 6, 4).transpose({1, 0}).reshape({-1});
   });
-  EXPECT_EQ(copied.loaded().plan().schedule.steps.size(), 2);
-  EXPECT_THAT(values_of(copied.run({{"x", counting({2, 6})}}).at("y")), ElementsAre(0, 6, 4, 10));
+  EXPECT_EQ(regrouped.loaded().plan().schedule.steps.size(), 1);
+  EXPECT_THAT(values_of(regrouped.run({{"x", counting({2, 6})}}).at("y")),
+              ElementsAre(0, 6, 4, 10));
 }
 
 TEST_P(Engines, AnInputAConstantOrOneValueTwiceMayBeOutputs) {

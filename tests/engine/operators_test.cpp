@@ -53,7 +53,7 @@ TEST_P(InEngines, LaterOperatorsConsumeADataDependentShape) {
     g.output("again", non_zero(found - g.constant(floats({}, {5}))));
   });
   EXPECT_EQ(engine.loaded().plan().schedule.steps.at(1).capture_obstacle(),
-            "gather (opweld::gather) needs the size non_zero.count on the host");
+            "subtract (opweld::fused) needs the size non_zero.count on the host");
   const Tensors some = engine.run({{"x", floats({5}, {0, 5, 0, 7, 9})}});
   EXPECT_THAT(values_of(some.at("y")), ElementsAre(6, 8, 10));
   EXPECT_THAT(values_of(some.at("shape")), ElementsAre(3));

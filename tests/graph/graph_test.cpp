@@ -76,8 +76,8 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
     }
     return names;
   };
-  EXPECT_EQ(operators(fused), "linear fused linear layer_norm ");
-  EXPECT_EQ(operators(plain), "linear fused linear fused linear fused fused fused layer_norm ");
+  EXPECT_EQ(operators(fused), "linear linear layer_norm ");
+  EXPECT_EQ(operators(plain), "linear copy linear multiply linear fused layer_norm ");
   const Tensors inputs{{"x", noise({7, 16}, 4)}};
   EXPECT_THAT(values_of(fused.run(inputs).at("y")),
               testing::Pointwise(testing::DoubleNear(1e-5), values_of(plain.run(inputs).at("y"))));
@@ -86,7 +86,7 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
 TEST_P(Passes, ALowerPrecisionKeepsTheTypesOfInputsAndOutputs) {
   const Engine half = build([](Graph& g) { define(g, false); }, weights, Precision::fp16);
   const Engine full = build([](Graph& g) { define(g, false); }, weights);
-  EXPECT_THAT(to_string(half), HasSubstr("-> f16[rows,32]"));
+  EXPECT_THAT(to_string(half), HasSubstr("-> f16[rows,16]"));
   const Tensors inputs{{"x", noise({7, 16}, 4)}};
   const Tensor y = half.run(inputs).at("y");
   EXPECT_EQ(to_string(y), "f32[7,16]");

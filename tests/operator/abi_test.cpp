@@ -68,9 +68,9 @@ TEST(PackAbi, HasPinnedMessages) {
                       "image", {"entry", "symbol", {{4, Parameter::Kind::number, u8}}, 20, 30, 40}};
   const ResolvedTactic tactic{"tactic", {x},     n == 8, true,     100, ResolvedTactic::Body::view,
                               {launch}, "fault", false,  "choice", 6,   {n, 5}};
-  EXPECT_EQ(digest_of(wire::encode(PackSchema{"a", {schema}})), "b3e86b3995eec949d09edd9ba1c2a979");
-  EXPECT_EQ(digest_of(wire::encode(request)), "f487d0ad4e89970b2680a742c977d5ae");
-  EXPECT_EQ(digest_of(wire::encode(signature)), "db6fbd1f51e7de1bcd902f00d76301b6");
+  EXPECT_EQ(digest_of(wire::encode(PackSchema{"a", {schema}})), "fed67a5a95f734558f6e4c256623a27b");
+  EXPECT_EQ(digest_of(wire::encode(request)), "e39021919c46b9a7c7cc4c985560f693");
+  EXPECT_EQ(digest_of(wire::encode(signature)), "f7fba580c52d8c61c8bb6c8e54369d1e");
   EXPECT_EQ(digest_of(wire::encode(tactic)), "0fe5e31a4187ba3939100df570734d8d");
 }
 

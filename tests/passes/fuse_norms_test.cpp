@@ -1,4 +1,4 @@
-#include "builtins/gemm/normed_linear.hpp"
+#include "builtins/builtins.hpp"
 #include "engine/plan/samples.hpp"
 #include "passes/passes.hpp"
 #include "support/support.hpp"
@@ -121,7 +121,8 @@ INSTANTIATE_ON_DEVICES(NormedLinear);
 
 TEST_P(NormedLinear, EveryTacticGivesWhatTheReferenceDoes) {
   if (target_of(GetParam()).architecture != 90) GTEST_SKIP() << "it needs sm_90";
-  for (const CheckRow& row : check_pack(Pack("opweld", {normed_linear()}), {GetParam()}).rows)
+  for (const CheckRow& row :
+       check_pack(Pack("opweld", {own_operator("normed_linear")}), {GetParam()}).rows)
     EXPECT_EQ(row.failure, "") << row.failed_case;
 }
 

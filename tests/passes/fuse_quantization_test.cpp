@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "builtins/quantize/quantized_results.hpp"
+#include "builtins/builtins.hpp"
 #include "engine/plan/samples.hpp"
 #include "passes/passes.hpp"
 #include "support/support.hpp"
@@ -41,8 +41,7 @@ class FusingRoundings : public OnDevice {
   // Returns the steps. An odd address takes a GPU to the last resorts.
   static std::string fused_steps(Graph& graph, const Tensor& x) {
     GraphData rewritten = graph.data();
-    prune(rewritten);
-    fuse_quantization(rewritten, cuda_target(90));
+    run_pass(rewritten, cuda_target(90), "quantisers", {quantization_rules()});
     const Engine engine = build_in_memory(rewritten, {target_of(GetParam()), GetParam()}, Store());
     const Tensors expected =
         build_in_memory(graph.data(), {target_of(Device::cpu()), Device::cpu()}, Store())
@@ -124,7 +123,9 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
 
 TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
   const auto rows =
-      check_pack(Pack("opweld", {rounded_norm(), rounded_attention()}), {GetParam()}).rows;
+      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("rounded_attention")}),
+                 {GetParam()})
+          .rows;
   EXPECT_FALSE(rows.empty());
   for (const CheckRow& row : rows) EXPECT_EQ(row.failure, "") << row.failed_case;
 }

@@ -11,6 +11,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="opweld-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["OPWELD_CACHE_DIR"] = cache.name
+    os.environ["OPWELD_VERIFY_PASSES"] = "1"
 
 
 @pytest.fixture(

@@ -5,13 +5,11 @@
 #include "builtins/arrangement.hpp"
 #include "builtins/attention/attention_on_tensor_cores.hpp"
 #include "builtins/builtins.hpp"
-#include "builtins/quantize/quantized_results.hpp"
 #include "builtins/row_math.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
-#include "core/version.hpp"
 #include "embedded/attention.cu.hpp"
 #include "operator/onnx_form.hpp"
 #include "vendor/onednn.hpp"
@@ -277,10 +275,11 @@ Declaration with_shared_parts(const Declaration& attention) {
   return attention;
 }
 
+// An `attention` whose y is rounded to `to`, i8 or f8e4m3, in steps of `output_scale`.
 void declare_rounded_attention(PackBuilder& pack) {
   const Dim positions = some("positions", 140);
   const Shape heads{1, 2, positions, 64};
-  with_shared_parts(pack.op("rounded_attention"))
+  with_shared_parts(pack.op("rounded_attention").trait(Trait::internal))
       .attr<std::string>("to")
       .attr<double>("output_scale", 1)
       .output("y")
@@ -298,13 +297,8 @@ void declare_rounded_attention(PackBuilder& pack) {
 
 }  // namespace
 
-const DefinitionPointer& rounded_attention() {
-  static const auto declared =
-      declare_operators("opweld", declare_rounded_attention, std::string(source_digest()));
-  return declared[0];
-}
-
 void declare_attention(PackBuilder& pack) {
+  declare_rounded_attention(pack);
   const Declaration attention =
       with_shared_parts(with_onnx(attention_in_onnx, pack.op("attention")))
           .doc(

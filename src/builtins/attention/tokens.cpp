@@ -1,11 +1,15 @@
-#include "builtins/attention/tokens.hpp"
-
+// The operators with which an engine leaves out padding:
+// - `number_tokens(mask)` gives `count`, of the real tokens, and `places`: [batch, positions + 1]
+//   counts of those that come earlier.
+// - `pack_tokens(x, places, [count])` takes [batch, positions, ...] to [count, ...].
+// - `unpack_tokens(x, places)` takes it back, with zeros for the padding.
+// - `packed_attention(q, k, v, places)` is on [count, heads, size], for tensor cores only.
+//   With `to`, it rounds as `rounded_attention` does.
 #include <cstring>
 
 #include "builtins/attention/attention_on_tensor_cores.hpp"
 #include "builtins/builtins.hpp"
 #include "core/convert.hpp"
-#include "core/version.hpp"
 #include "embedded/tokens.cu.hpp"
 
 namespace opweld {
@@ -25,6 +29,7 @@ void number_on_cpu(const Call& call) {
 
 void declare_numbering(PackBuilder& pack) {
   pack.op("number_tokens")
+      .trait(Trait::internal)
       .input("mask", {boolean, i32, i64})
       .output("count")
       .output("places")
@@ -82,8 +87,10 @@ void move_on_cuda(Tactic& t, bool packs, int word_bytes) {
 }
 
 void declare_move(PackBuilder& pack, bool packs) {
-  const Declaration op =
-      pack.op(packs ? "pack_tokens" : "unpack_tokens").input("x").input("places", {i32});
+  const Declaration op = pack.op(packs ? "pack_tokens" : "unpack_tokens")
+                             .trait(Trait::internal)
+                             .input("x")
+                             .input("places", {i32});
   if (packs) op.shape_input("count");
   op.output("y")
       .shapes([packs](Signature& s) {
@@ -117,11 +124,14 @@ void attend(Tactic& t) {
       .launch(t, 64, 64);
 }
 
+}  // namespace
+
 void declare_token_operators(PackBuilder& pack) {
   declare_numbering(pack);
   declare_move(pack, true);
   declare_move(pack, false);
   pack.op("packed_attention")
+      .trait(Trait::internal)
       .input("q", model_floats())
       .input("k", model_floats())
       .input("v", model_floats())
@@ -136,14 +146,6 @@ void declare_token_operators(PackBuilder& pack) {
         s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
       })
       .cuda("tensor_cores", attend);
-}
-
-}  // namespace
-
-const std::vector<DefinitionPointer>& token_operators() {
-  static const auto declared =
-      declare_operators("opweld", declare_token_operators, std::string(source_digest()));
-  return declared;
 }
 
 }  // namespace opweld

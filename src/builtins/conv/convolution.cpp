@@ -2,8 +2,9 @@
 
 #include "builtins/builtins.hpp"
 #include "builtins/gemm/hopper_gemm.hpp"
+#include "codegen/indexed.hpp"
+#include "codegen/tactics.hpp"
 #include "core/text.hpp"
-#include "embedded/convolution.cu.hpp"
 
 namespace opweld {
 namespace {
@@ -12,7 +13,7 @@ void conv_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const TensorDesc weight = s.input("weight");
   const Convolution c(s);
-  activation_index(s);
+  activation_of(s);
   s.require(x.rank() == 4 && weight.rank() == 4 && weight.dtype() == x.dtype(),
             "x and weight must have 4 axes and one type");
   const Dim inputs = c.is_transposed ? weight.dim(0) : weight.dim(1) * c.groups;
@@ -38,25 +39,52 @@ void conv_shapes(Signature& s) {
 
 void conv_by_cudnn(Tactic& t) {
   arrange_channels_last(t);
-  t.guard(activation_index(t) <= 0);
-  convolve_with_cudnn(t, Convolution(t), activation_index(t) == 0);
+  const std::optional<LibraryEpilogue> epilogue = library_epilogue(activated_epilogue(t, 1));
+  if (!epilogue || epilogue == LibraryEpilogue::gelu) return t.guard(false);
+  convolve_with_cudnn(t, Convolution(t), epilogue == LibraryEpilogue::relu);
 }
 
-void conv_on_cuda(Tactic& t) {
-  const Convolution c(t);
-  const TensorDesc x = t.input("x");
-  const TensorDesc weight = t.input("weight");
-  const TensorDesc y = t.output("y");
-  t.last_resort();
-  arrange_channels_last(t);
-  t.kernel("convolve", x.dtype(), c.is_transposed, activation_index(t))
-      .source(with_device_parts(embedded::convolution_cu))
-      .grid(cdiv(y.size(), 256))
-      .block(256)
-      .args(x, weight, t.input("bias"), t.input("residual"), y, y.size(), x.shape(), x.strides(),
-            weight.shape(), weight.strides(), y.shape(),
-            Shape{c.stride[0], c.stride[1], c.padding[0], c.padding[1], c.dilation[0],
-                  c.dilation[1], c.groups});
+void conv_formula(Indices& f) {
+  const Convolution c(f);
+  const Shape& x = f.input("x").shape();
+  const Shape& weight = f.input("weight").shape();
+  const Shape& y = f.output_shape("y");
+  const Dim inputs = x[1] / c.groups;
+  const Dim outputs = max(y[1] / c.groups, 1);
+  const Shape at = f.over({y[0], y[1], y[2], y[3], inputs, weight[2], weight[3]}, {4, 5, 6});
+  const Dim group = c.groups == 1 ? 0 : at[1] / outputs;
+  Shape from{at[0], group * inputs + at[4]};
+  Condition is_inside = true;
+  for (const int i : {0, 1}) {
+    const Dim reach = at[5 + i] * c.dilation[i] - c.padding[i];
+    from.push_back(c.is_transposed ? (at[2 + i] - reach) / c.stride[i]
+                                   : at[2 + i] * c.stride[i] + reach);
+    if (c.is_transposed) is_inside = is_inside && (at[2 + i] - reach) % c.stride[i] == 0;
+    is_inside = is_inside && from.back() >= 0 && from.back() < x[2 + i];
+  }
+  const Shape tap = c.is_transposed ? Shape{from[1], at[1] - group * outputs, at[5], at[6]}
+                                    : Shape{at[1], at[4], at[5], at[6]};
+  const Shape place(at.begin(), at.begin() + 4);
+  Scalar sum = row_sum(f.load("x", from, is_inside) * f.load("weight", tap));
+  if (f.input("bias")) sum = sum + f.load("bias", {at[1]});
+  f.store("y", place, f.input("residual") ? sum + f.load("residual", place) : sum);
+}
+
+// Generated code is the fastest for a depthwise convolution, and the last resort for any other.
+void conv_by_formula(Tactic& t, Access access) {
+  const bool is_own = is_depthwise(t).always();
+  if (access == Access::vectors && !is_own) return t.guard(false);
+  if (access == Access::elements) t.last_resort();
+  arrange_channels_last(t, is_own ? Order{1, 2, 3, 0} : channels_last);
+  const Epilogue epilogue = activated_epilogue(t, 1);
+  const Tactic::State& state = t.state();
+  if (state.result.guard.never()) return;
+  launch_formula(
+      t,
+      with_epilogue(
+          t, indexed_formula(state.schema, state.request, state.signature.outputs, conv_formula),
+          epilogue),
+      access);
 }
 
 std::string conv_in_onnx(OnnxForm& f) {
@@ -89,6 +117,11 @@ Convolution::Convolution(const Arguments& arguments)
   }
 }
 
+Condition is_depthwise(const Tactic& t) {
+  const Dim groups = Convolution(t).groups;
+  return groups > 1 && t.input("x").dim(1) == groups && t.output("y").dim(1) == groups;
+}
+
 void arrange_channels_last(Tactic& t, const Order& weight) {
   t.arrange("x", channels_last);
   t.arrange("weight", weight);
@@ -101,7 +134,9 @@ void declare_convolution(PackBuilder& pack) {
   const Dim height = some("height", 12, 5);
   const auto x = [&](int channels) { return ExampleInput{"x", {batch, channels, height, 9}}; };
   const auto weight = [](const Shape& shape) { return ExampleInput{"weight", shape, -0.3, 0.3}; };
-  const Declaration op = with_onnx(conv_in_onnx, pack.op("conv2d"));
+  const Declaration op = with_onnx(conv_in_onnx, pack.op("conv2d"))
+                             .trait(Trait::channels_last)
+                             .trait(Trait::absorbs_epilogue);
   op.doc(
         "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
         "conv_transpose2d.")
@@ -125,10 +160,11 @@ void declare_convolution(PackBuilder& pack) {
       .cpu("winograd", convolve_by_winograd)
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", conv_by_cudnn)
-      .cuda("elements", conv_on_cuda);
+      .cuda("depthwise", [](Tactic& t) { conv_by_formula(t, Access::vectors); })
+      .cuda("elements", [](Tactic& t) { conv_by_formula(t, Access::elements); });
   add_hopper_tactics(op, [](Tactic& t) {
     arrange_channels_last(t);
-    return HopperGemm{t.input("residual"), {}, 1, Convolution(t)};
+    return HopperGemm{activated_epilogue(t, 1), t.input("residual"), {}, Convolution(t)};
   });
   op.example({x(8), weight({16, 8, 3, 2}), {"bias", {16}}},
              {{"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {1, 2}}})

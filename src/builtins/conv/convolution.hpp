@@ -21,6 +21,8 @@ struct Convolution : ConvolutionGeometry {
   }
 };
 
+Condition is_depthwise(const Tactic& t);
+
 /// Has x, the residual and y channels-last, and the weight in this order.
 void arrange_channels_last(Tactic& t, const Order& weight = channels_last);
 

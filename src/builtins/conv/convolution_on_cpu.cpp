@@ -37,16 +37,16 @@ void for_each_tap(const Convolution& c, const View& x, const View& weight, const
 using Accumulate = void (*)(const Call&, const Convolution&, const Tile&, const Floats& y);
 
 void use(Tactic& t, Accumulate accumulate, bool by_group) {
-  t.callback([=, c = Convolution(t), activate = Activator(t)](const Call& call) {
+  t.callback([=, c = Convolution(t), epilogue = activated_epilogue(t, 1)](const Call& call) {
     const View& y = call.output("y");
     const std::int64_t groups = by_group ? c.groups : 1;
+    const auto sum = [&](const Tile& tile, const Floats& sums) {
+      start_tile(call, tile, y.dim(1), sums);
+      accumulate(call, c, tile, sums);
+    };
     const auto each = [&](Tile tile) {
       tile.column += tile.matrix * (y.dim(1) / groups);
-      const Floats sums = start_tile(call, tile, y.dim(1));
-      accumulate(call, c, tile, sums);
-      for (std::int64_t i = 0; i < tile.rows; ++i)
-        activate(sums.data + i * sums.stride, tile.columns);
-      sums.store();
+      finish_tile(call, epilogue, tile, 1, std::cref(sum));
     };
     for_each_tile(call, groups, y.size() / y.dim(1), y.dim(1) / groups, std::cref(each));
   });
@@ -181,11 +181,6 @@ void multiply_tile(const Call& call, const Convolution& c, const Tile& tile, boo
        at("residual", start), y.as<float>() + start, y.dim(1), rectifies});
 }
 
-Condition is_depthwise(const Tactic& t) {
-  const Dim groups = Convolution(t).groups;
-  return groups > 1 && t.input("x").dim(1) == groups && t.output("y").dim(1) == groups;
-}
-
 }  // namespace
 
 void convolve_plainly(Tactic& t) {
@@ -203,16 +198,20 @@ void convolve_by_gemms(Tactic& t) {
 
 void convolve_windows(Tactic& t) {
   const Convolution c(t);
-  t.guard(t.input("x").dtype() == f32 && !c.is_transposed && !is_depthwise(t).always());
+  t.guard(t.input("x").dtype() == f32 && t.output("y").dtype() == f32 && !c.is_transposed &&
+          !is_depthwise(t).always());
   arrange_channels_last(t, {2, 3, 1, 0});
-  t.callback([c, activate = Activator(t), rectifies = activation_index(t) == 0](const Call& call) {
+  const Epilogue epilogue = activated_epilogue(t, 1);
+  t.callback([c, epilogue,
+              rectifies = library_epilogue(epilogue) == LibraryEpilogue::relu](const Call& call) {
     const View& y = call.output("y");
     const std::int64_t outputs = y.dim(1) / c.groups;
     const auto each = [&](Tile tile) {
       tile.column += tile.matrix * outputs;
       multiply_tile(call, c, tile, rectifies);
       for (std::int64_t i = tile.row; i < tile.row + tile.rows && !rectifies; ++i)
-        activate(y.as<float>() + i * y.dim(1) + tile.column, tile.columns);
+        epilogue.store(call, i, tile.column, tile.columns,
+                       y.as<float>() + i * y.dim(1) + tile.column);
     };
     for_each_tile(call, c.groups, y.size() / y.dim(1), outputs, std::cref(each), window_columns);
   });

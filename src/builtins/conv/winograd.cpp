@@ -27,9 +27,10 @@ struct Planes {
 
 class Quads {
  public:
-  Quads(const Call& call, const Convolution& c, const Activator& activate, bool rectifies)
-      : c_(c),
-        activate_(activate),
+  Quads(const Call& call, const Convolution& c, const Epilogue& epilogue, bool rectifies)
+      : call_(call),
+        c_(c),
+        epilogue_(epilogue),
         rectifies_(rectifies),
         x_(call.input("x")),
         y_(call.output("y")),
@@ -116,12 +117,15 @@ class Quads {
                          bias_ != nullptr ? bias_ + panel.column : nullptr, sums, step,
                          panel.columns, rectifies_);
     for (float* pixel : pixels) {
-      if (pixel != nullptr && !rectifies_) activate_(pixel, panel.columns);
+      if (pixel != nullptr && !rectifies_)
+        epilogue_.store(call_, (pixel - y_.as<float>()) / y_.shape[1], panel.column, panel.columns,
+                        pixel);
     }
   }
 
+  const Call& call_;
   const Convolution& c_;
-  const Activator& activate_;
+  const Epilogue& epilogue_;
   bool rectifies_;
   const View& x_;
   const View& y_;
@@ -141,12 +145,14 @@ class Quads {
 void convolve_by_winograd(Tactic& t) {
   const Convolution c(t);
   const TensorDesc weight = t.input("weight");
-  t.guard(weight.dtype() == f32 && !c.is_transposed && c.groups == 1 && c.stride == Axes{1, 1} &&
-          c.dilation == Axes{1, 1});
+  t.guard(weight.dtype() == f32 && t.output("y").dtype() == f32 && !c.is_transposed &&
+          c.groups == 1 && c.stride == Axes{1, 1} && c.dilation == Axes{1, 1});
   t.guard(weight.dim(2) == 3 && weight.dim(3) == 3);
   arrange_channels_last(t, {2, 3, 1, 0});
-  t.callback([c, activate = Activator(t), rectifies = activation_index(t) == 0](const Call& call) {
-    const Quads quads(call, c, activate, rectifies);
+  const Epilogue epilogue = activated_epilogue(t, 1);
+  t.callback([c, epilogue,
+              rectifies = library_epilogue(epilogue) == LibraryEpilogue::relu](const Call& call) {
+    const Quads quads(call, c, epilogue, rectifies);
     const auto each = [&](const Tile& tile) {
       const std::int64_t size = ceil_divide(tile.rows, ceil_divide(tile.rows, most_quads));
       for (std::int64_t done = 0; done < tile.rows; done += size) {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "builtins/arrangement.hpp"
-#include "builtins/gemm/hopper_gemm.hpp"
+#include "builtins/gemm/hopper_tiling.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "device/cpu.hpp"
@@ -51,45 +51,78 @@ void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std:
   });
 }
 
-Floats start_tile(const Call& call, const Tile& tile, std::int64_t width) {
-  thread_local std::array<std::vector<float>, 3> scratch;
-  const std::int64_t start = tile.row * width + tile.column;
-  const Floats y(call.output("y"), start, tile.rows, tile.columns, width, scratch[0]);
+void finish_tile(const Call& call, const Epilogue& epilogue, const Tile& tile, int column_axis,
+                 const std::function<void(const Tile&, const Floats&)>& sum) {
+  thread_local std::array<std::vector<float>, 2> scratch;
+  const View& y = call.output("y");
+  const std::int64_t width = y.dim(column_axis);
+  const auto summed = [&](int half) {
+    const bool is_in_y = y.dtype == f32 && !epilogue.is_paired();
+    if (!is_in_y)
+      scratch[half].resize(std::max(std::ssize(scratch[half]), tile.rows * tile.columns));
+    const Floats sums = is_in_y ? Floats(y, tile.row * width + tile.column, tile.rows, tile.columns,
+                                         width, scratch[half])
+                                : Floats({scratch[half].data()}, 0, tile.rows, tile.columns,
+                                         tile.columns, scratch[half]);
+    Tile own = tile;
+    own.column += half * width;
+    sum(own, sums);
+    return sums;
+  };
+  const Floats first = summed(0);
+  const Floats second = epilogue.is_paired() ? summed(1) : first;
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    epilogue.store(call, tile.row + i, tile.column, tile.columns, first.data + i * first.stride,
+                   second.data + i * second.stride);
+  }
+}
+
+void compute_linear(const Call& call, const Epilogue& epilogue,
+                    const std::function<void(const Tile&, const Floats&)>& sum) {
+  const View& y = call.output("y");
+  const auto each = [&](const Tile& tile) { finish_tile(call, epilogue, tile, -1, sum); };
+  for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
+}
+
+void start_tile(const Call& call, const Tile& tile, std::int64_t width, const Floats& sums) {
+  thread_local std::array<std::vector<float>, 2> scratch;
   const float* bias = call.count("bias") > 0
-                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
+                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[0])
                           : nullptr;
   const View* residual = call.count("residual") > 0 ? &call.input("residual") : nullptr;
   for (std::int64_t i = 0; i < tile.rows; ++i) {
-    float* row = y.data + i * y.stride;
-    bias != nullptr ? std::copy_n(bias, tile.columns, row) : std::fill_n(row, tile.columns, 0);
+    float* row = sums.data + i * sums.stride;
+    if (bias != nullptr) {
+      std::copy_n(bias, tile.columns, row);
+    } else {
+      std::fill_n(row, tile.columns, 0);
+    }
     if (residual == nullptr) continue;
-    std::transform(row, row + tile.columns,
-                   read_floats(*residual, start + i * width, tile.columns, scratch[2]), row,
-                   std::plus<>());
+    const float* addends =
+        read_floats(*residual, (tile.row + i) * width + tile.column, tile.columns, scratch[1]);
+    std::transform(row, row + tile.columns, addends, row, std::plus<>());
   }
-  return y;
 }
 
-void TiledGemm::launch(Tactic& t) const {
+void TiledGemm::launch(Tactic& t, const Epilogue& epilogue) const {
   const TensorDesc y = t.output("y");
   const Argument null = t.on_device(0);
   const RowCount count(t, rows);
   const Shape sizes{count.most,      y.dim(-1),    depth,           a.row_stride,
                     a.column_stride, b.row_stride, b.column_stride, scale ? scale->rank() : 0};
   t.last_resort();
-  t.kernel("gemm_in_tiles", dtype, bias && *bias ? bias->dtype() : y.dtype(), y.dtype(), activation,
-           batch.size())
-      .source(with_device_parts(embedded::gemm_cu))
+  t.kernel("gemm_in_tiles", dtype, bias && *bias ? bias->dtype() : dtype, batch.size())
+      .source(with_device_parts(epilogue.source(t, 1).append(embedded::gemm_cu)))
       .grid(volume(batch) * cdiv(count.most, 16) * cdiv(y.dim(-1), 16))
       .block(16, 16)
       .args(a.data, b.data, scale ? *scale : null, bias ? *bias : null, residual ? *residual : null,
-            y, output_factor, count.counted, sizes, batch, a.batch_strides, b.batch_strides);
+            epilogue.argument(), count.counted, sizes, batch, a.batch_strides, b.batch_strides);
 }
 
 Shape linear_shape(Signature& s, DType result) {
   const TensorDesc x = s.input("x");
   const TensorDesc weight = s.input("weight");
-  activation_index(s);
+  activation_of(s);
   s.require(weight.rank() == 2 && x.rank() > 0, "weight must be [out, in], and x [..., in]");
   s.require(weight.dim(1) == x.dim(-1) && x.dim(-1) > 0, "weight does not fit x");
   s.require(weight.dtype() == x.dtype(), "weight must have the type of x");
@@ -126,9 +159,12 @@ GpuGemm describe_linear(const Call& call) {
           call.count("bias") > 0 ? &call.input("bias") : nullptr};
 }
 
-void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuGemm(const Call&)> describe) {
-  t.guard(!suits_hopper(t) || !RowCount(t, volume(leading(t.input("x").shape(), 1))).is_counted());
-  multiply_with_cublas(t, activation_index(t), tf32, std::move(describe));
+void linear_with_cublas(Tactic& t, const Epilogue& epilogue, bool tf32,
+                        std::function<GpuGemm(const Call&)> describe) {
+  t.guard(!suits_hopper(t.state().request.inputs[t.state().schema.input_position("weight")],
+                        t.state().request.target) ||
+          !RowCount(t, volume(leading(t.input("x").shape(), 1))).is_counted());
+  multiply_with_cublas(t, epilogue, tf32, std::move(describe));
 }
 
 TiledGemm tiled_linear(const Tactic& t) {
@@ -140,7 +176,6 @@ TiledGemm tiled_linear(const Tactic& t) {
           {},
           volume(leading(x.shape(), 1)),
           depth,
-          activation_index(t),
           t.input("bias")};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "builtins/activations.hpp"
+#include "opweld/epilogue.hpp"
 #include "vendor/cublas.hpp"
 #include "vendor/onednn.hpp"
 
@@ -33,8 +34,17 @@ struct Tile {
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
                    const std::function<void(const Tile&)>& compute, std::int64_t column_unit = 48);
 
-/// Fills a tile of y, whose rows have `width` elements, with the call's bias and residual.
-Floats start_tile(const Call& call, const Tile& tile, std::int64_t width);
+/// Makes a tile of y: `sum` writes the GEMM's columns that it is given, and the epilogue takes
+/// them while they are still in the cache.
+void finish_tile(const Call& call, const Epilogue& epilogue, const Tile& tile, int column_axis,
+                 const std::function<void(const Tile&, const Floats& sums)>& sum);
+
+/// `finish_tile` for all the tiles of a y whose last axis has the columns.
+void compute_linear(const Call& call, const Epilogue& epilogue,
+                    const std::function<void(const Tile&, const Floats& sums)>& sum);
+
+/// Fills a tile's sums, in rows of `width` elements, with the call's bias and residual.
+void start_tile(const Call& call, const Tile& tile, std::int64_t width, const Floats& sums);
 
 /// A tensor as a batch of matrices.
 struct Matrices {
@@ -44,8 +54,7 @@ struct Matrices {
   Dim column_stride;
 };
 
-/// y = activation(scale * a @ b + bias + residual) * output_factor, by the plain kernel that takes
-/// any strides.
+/// y = epilogue(scale * a @ b + bias + residual), by the plain kernel that takes any strides.
 struct TiledGemm {
   DType dtype;
   Matrices a;
@@ -53,13 +62,12 @@ struct TiledGemm {
   Shape batch;
   Dim rows;
   Dim depth;
-  int activation = -1;
+
   std::optional<TensorDesc> bias;
   std::optional<TensorDesc> scale;
   std::optional<TensorDesc> residual;
-  double output_factor = 1;
 
-  void launch(Tactic& t) const;
+  void launch(Tactic& t, const Epilogue& epilogue) const;
 };
 
 /// For `linear` and `quantized_linear`, whose inputs start with x, weight and bias.
@@ -68,7 +76,8 @@ Shape linear_shape(Signature& s, DType result);
 Shape shape_with_residual(Signature& s);
 GpuGemm describe_linear(const Call& call);
 /// Gives it to cuBLASLt, unless that would wait for a count of rows that another tactic need not.
-void linear_with_cublas(Tactic& t, bool tf32, std::function<GpuGemm(const Call&)> describe);
+void linear_with_cublas(Tactic& t, const Epilogue& epilogue, bool tf32,
+                        std::function<GpuGemm(const Call&)> describe);
 TiledGemm tiled_linear(const Tactic& t);
 
 }  // namespace opweld

@@ -1,4 +1,4 @@
-// y = activation(x @ weight.T * scale + bias + residual), on sm_90's tensor cores. For a
+// y = epilogue(x @ weight.T * scale + bias + residual), on sm_90's tensor cores. For a
 // convolution, a row of x is a window of the image.
 //
 // A block takes tiles of y in turn. One thread streams chunks, of 128 bytes from each of a tile's
@@ -9,15 +9,10 @@
 // The weight's map takes its rows in the order that leaves each lane with `run` neighbouring
 // columns of every span of 4 * run, so results go from registers straight to memory.
 
-// With `Alternate`, two groups take whole tiles in turn, and one stores while the other multiplies.
-// Otherwise a block has only one tile. With a `Split`, a cluster shares out the depth of that, and
-// then the pieces of the result.
-template <int Strips, int Columns, int Run, int Groups, bool Alternate, int Chunks, int Stages,
-          int Split>
-struct Tiling {
-  static constexpr int strips = Strips, columns = Columns, run = Run, groups = Groups;
-  static constexpr int chunks = Chunks, stages = Stages, split = Split;
-  static constexpr bool alternate = Alternate;
+// With `alternate`, two groups take whole tiles in turn, and one stores while the other multiplies.
+// Otherwise a block has only one tile. With a `split`, a cluster shares out the depth of that, and
+// then the pieces of the result. The tactic writes Config.
+struct Tiling : Config {
   static constexpr int readers = alternate ? 1 : groups;
   static constexpr int rows = 64 * strips * readers;
   static constexpr int chunk_bytes = (rows + columns) * 128;
@@ -32,30 +27,12 @@ struct Tiling {
   static int rank() { return blockIdx.x % split; }
 };
 
-extern __shared__ __align__(1024) u8 shared_memory[];
-
-// A place in the ring. The barriers come after the stages, and then what other blocks send.
+// A stage has chunks of x and of the weight. After the pipeline comes what other blocks send.
 template <class T>
-struct Ring {
-  static constexpr int inbox = T::stages * T::stage_bytes + 512;
-  u32 start = shared_address(shared_memory);
-  int slot = 0;
-  u32 parity = 0;
-
-  u32 x(int chunk) const { return start + slot * T::stage_bytes + chunk * T::chunk_bytes; }
+struct Ring : Pipeline<T::stages, T::stage_bytes> {
+  u32 x(int chunk) const { return this->stage() + chunk * T::chunk_bytes; }
   u32 weight(int chunk) const { return x(chunk) + T::rows * 128; }
-  Barrier barrier(int index) const { return {start + T::stages * T::stage_bytes + 8 * index}; }
-  Barrier filled() const { return barrier(slot); }
-  Barrier emptied() const { return barrier(T::stages + slot); }
-  Barrier received() const { return barrier(2 * T::stages); }
-
-  void advance() {
-    if (++slot == T::stages) slot = 0, parity ^= 1;
-  }
-  void skip(int steps) {
-    parity ^= (slot + steps) / T::stages % 2;
-    slot = (slot + steps) % T::stages;
-  }
+  Barrier received() const { return this->spare(); }
 };
 
 // The sizes, as the tactic passes them. Those from `height` on are a convolution's.
@@ -95,14 +72,20 @@ struct Depth {
     if (!Windows || chunk == 0) return;
     const int per_tap = (int(sizes.channel_bytes) + 127) / 128;
     const int tap = chunk / per_tap;
-    byte = chunk % per_tap * 128, tap_start = tap * int(sizes.channel_bytes);
-    down = tap / int(sizes.taps_across), across = tap % int(sizes.taps_across);
+    byte = chunk % per_tap * 128;
+    tap_start = tap * int(sizes.channel_bytes);
+    down = tap / int(sizes.taps_across);
+    across = tap % int(sizes.taps_across);
   }
   void advance(const Sizes& sizes) {
     byte += 128;
     if (!Windows || byte < int(sizes.channel_bytes)) return;
-    byte = 0, tap_start += int(sizes.channel_bytes);
-    if (++across == int(sizes.taps_across)) across = 0, ++down;
+    byte = 0;
+    tap_start += int(sizes.channel_bytes);
+    if (++across == int(sizes.taps_across)) {
+      across = 0;
+      ++down;
+    }
   }
 };
 
@@ -124,13 +107,15 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
   u32 tile = tiles.first;
 #pragma unroll 1
   for (int step = 0; step < int(sizes.early_steps); ++step, ring.advance()) {
-    if (step < T::stages) ring.filled().arrive_and_expect(T::stage_bytes);
+    if (step < T::stages) ring.expect();
 #pragma unroll
     for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
       const int byte = depth.tap_start + depth.byte;
-      step < T::stages
-          ? load_spans(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile))
-          : prefetch_spans(weight, byte, tiles.span(tile));
+      if (step < T::stages) {
+        load_spans(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile));
+      } else {
+        prefetch_spans(weight, byte, tiles.span(tile));
+      }
     }
   }
 
@@ -142,24 +127,24 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
     depth = start;
 #pragma unroll 1
     for (int step = 0; step < int(sizes.steps); ++step, --ahead, ring.advance()) {
-      if (ahead <= 0) {
-        ring.emptied().wait(ring.parity ^ 1);
-        ring.filled().arrive_and_expect(T::stage_bytes);
-      }
+      if (ahead <= 0) ring.acquire();
 #pragma unroll
       for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
         corner.channel = depth.byte;
-        Windows ? load_windows(ring.x(chunk), x, ring.filled(), corner,
-                               depth.down * int(sizes.dilation[0]),
-                               depth.across * int(sizes.dilation[1]))
-                : load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
+        if (Windows) {
+          load_windows(ring.x(chunk), x, ring.filled(), corner, depth.down * int(sizes.dilation[0]),
+                       depth.across * int(sizes.dilation[1]));
+        } else {
+          load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
+        }
         if (ahead <= 0)
           load_spans(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte, span);
       }
     }
     if (!T::alternate) break;
     tile += gridDim.x;
-    row = tiles.row(tile), span = tiles.span(tile);
+    row = tiles.row(tile);
+    span = tiles.span(tile);
     if (Windows) corner = window_corner(row, sizes);
   }
 }
@@ -188,14 +173,11 @@ struct Sums {
   // It calls `meanwhile` as the last MMAs run.
   template <class Meanwhile>
   void accumulate(Ring<T>& ring, int steps, int first_row, Meanwhile meanwhile) {
-    const auto release = [](Barrier emptied) {
-      if (threadIdx.x % 32 == 0) emptied.arrive();
-    };
     Barrier previous{};
     // Were it able to run no times, ptxas would make the MMAs wait for each other.
 #pragma unroll 1
     for (int step = 0; step == 0 || step < steps; ++step, ring.advance()) {
-      ring.filled().wait(ring.parity);
+      ring.await();
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < T::chunks * 4 * T::strips; ++i) {
@@ -207,14 +189,14 @@ struct Sums {
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) release(previous);
+      if (step > 0) ring.release(previous);
       previous = ring.emptied();
     }
     // It always holds. Without a branch, ptxas would move the wait to before this work.
     if (steps > 0) meanwhile();
     wgmma_wait<0>();
     pin(strips);
-    if (T::alternate) release(previous);
+    if (T::alternate) ring.release(previous);
   }
 
   // Puts the pieces that the block owns in `share`, or adds them to it, summed over its cluster.
@@ -222,8 +204,7 @@ struct Sums {
   void collect(Share<T, Number>& share, const Ring<T>& ring) {
     const auto place = [](int piece, int distance, int i) {
       const int slot = (distance - 1) * (T::pieces / T::split) + piece / T::split;
-      return Ring<T>::inbox + slot * T::piece_bytes + i * T::piece_bytes / T::run +
-             16 * threadIdx.x;
+      return Ring<T>::end + slot * T::piece_bytes + i * T::piece_bytes / T::run + 16 * threadIdx.x;
     };
 #pragma unroll
     for (int k = 0; k < T::pieces * T::run && T::split > 1; k += 4) {
@@ -255,9 +236,9 @@ struct Sums {
 
 // The addends of a block's only tile are worked out behind its MMAs. Where groups alternate,
 // the other group's MMAs hide them, and they take no registers but those of the sums.
-template <class T, class P, class Sum, class Addend, class Result>
-void consume(const Operands<Addend, Result>& given, Tiles<T> tiles, int group) {
-  using Ending = Epilogue<T, P, Addend, Result>;
+template <class T>
+void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, int group) {
+  using Sum = typename T::Sum;
   const int steps = tiles.sizes.steps, columns = tiles.sizes.columns;
   const int group_row = T::alternate ? 0 : group * T::strips * 64;
   Ring<T> ring;
@@ -270,30 +251,31 @@ void consume(const Operands<Addend, Result>& given, Tiles<T> tiles, int group) {
   };
   locate();
   if (T::alternate && group == 1) ring.skip(steps);
-  Ending::prefetch_columns(given, tiles.span(tiles.first) * 4 * T::run, columns);
+  Finish<T>::prefetch_columns(given, tiles.span(tiles.first) * 4 * T::run, columns);
 
   for (const u32 count = tiles.await_count(); tile < count; locate()) {
-    Ending epilogue{given, tiles.rows, columns, row, column};
+    Finish<T> finish{given, epilogue, tiles.rows, columns, row, column};
     Sums<T, Sum> sums{};
     Share<T, Sum> share{};
-    if constexpr (P::scales == 0) epilogue.fetch();
-    if constexpr (P::scales == 0 && T::alternate) sums.start_from(epilogue.addends());
-    if (!T::alternate) epilogue.fetch_norm_weights();
+    if constexpr (T::scales == 0) finish.fetch();
+    if constexpr (T::scales == 0 && T::alternate) sums.start_from(finish.addends());
+    if (!T::alternate) finish.fetch_norm_weights();
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
-    if (T::alternate && tile != tiles.first)
-      asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+    if (T::alternate && tile != tiles.first) await_turn(group);
     sums.accumulate(ring, steps, group_row, [&] {
-      if (T::alternate && tile + gridDim.x < count)
-        asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
-      if (T::alternate) epilogue.fetch_norm_weights();
-      if constexpr (P::scales == 0 && !T::alternate) share = epilogue.addends(), pin(share.runs);
+      if (T::alternate && tile + gridDim.x < count) pass_turn(group);
+      if (T::alternate) finish.fetch_norm_weights();
+      if constexpr (T::scales == 0 && !T::alternate) {
+        share = finish.addends();
+        pin(share.runs);
+      }
     });
-    sums.template collect<P::scales == 0 && !T::alternate>(share, ring);
-    if constexpr (P::scales == 0) {
-      epilogue.finish(share);
+    sums.template collect<T::scales == 0 && !T::alternate>(share, ring);
+    if constexpr (T::scales == 0) {
+      finish.store(share);
     } else {
-      epilogue.finish(epilogue.scaled(share));
+      finish.store(finish.scaled(share));
     }
     if (!T::alternate) break;
     ring.skip(steps);
@@ -303,41 +285,30 @@ void consume(const Operands<Addend, Result>& given, Tiles<T> tiles, int group) {
 
 // With 128 sums or more in a thread, the producer warp is in a whole group, which gives up its
 // registers.
-template <class Sum, class Addend, class Result, bool Windows, int Strips, int Columns, int Run,
-          int Groups, bool Alternate, int Chunks, int Stages, int Split, auto... OfParts>
-__global__ __launch_bounds__(
-    128 * Groups + (Strips * Columns >= 256 ? 128 : 32),
-    1) void hopper_gemm(const __grid_constant__ TensorMap x,
-                        const __grid_constant__ TensorMap weight,
-                        const __grid_constant__ Sizes sizes, const void* counted_rows,
-                        const Addend* bias, const Addend* residual, const float* scale, Result* y,
-                        float output_factor, const float* x_moments, const Addend* x_drift,
-                        const float* residual_moments, const Addend* residual_drift,
-                        const Addend* norm_weight, Addend* weighted, float* moments, float epsilon,
-                        float sum_factor, float squares_factor) {
-  using T = Tiling<Strips, Columns, Run, Groups, Alternate, Chunks, Stages, Split>;
-  constexpr bool is_wide = Strips * Columns >= 256;
-  const Ring<T> ring;
-  if (threadIdx.x <= 2 * Stages) {
-    ring.barrier(threadIdx.x).initialize(threadIdx.x / Stages == 1 ? 4 * T::readers : 1);
-    if (Split > 1 && threadIdx.x == 2 * Stages)
-      ring.received().arrive_and_expect(T::pieces / Split * (Split - 1) * T::piece_bytes);
-    publish_barriers();
-  }
-  if (threadIdx.x == 128 * Groups) prefetch(x), prefetch(weight);
-  Split > 1 ? synchronize_cluster() : __syncthreads();
+constexpr bool is_wide = Config::strips * Config::columns >= 256;
 
-  const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  if (group == Groups) {
-    if constexpr (is_wide) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (__shfl_sync(~0u, threadIdx.x / 32, 0) == 4 * Groups && is_elected())
-      produce<T, Windows>(x, weight, {sizes, counted_rows});
+__global__ __launch_bounds__(128 * Config::groups + (is_wide ? 128 : 32), 1) void hopper_gemm(
+    const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight,
+    const __grid_constant__ Sizes sizes, const void* counted_rows,
+    const __grid_constant__ Operands given, const __grid_constant__ Epilogue epilogue) {
+  using T = Tiling;
+  Ring<T>().initialize(4 * T::readers, T::pieces / T::split * (T::split - 1) * T::piece_bytes);
+  if (threadIdx.x == 128 * T::groups) {
+    prefetch(x);
+    prefetch(weight);
+  }
+  if (T::split > 1) {
+    synchronize_cluster();
   } else {
-    if constexpr (is_wide) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume<T, Parts<OfParts...>, Sum>(
-        Operands<Addend, Result>{bias, residual, scale, y, output_factor, x_moments, x_drift,
-                                 residual_moments, residual_drift, norm_weight, weighted, moments,
-                                 epsilon, sum_factor, squares_factor},
-        {sizes, counted_rows}, group);
+    __syncthreads();
+  }
+
+  const int group = warp_group();
+  if (group == T::groups) {
+    if constexpr (is_wide) keep_registers<40>();
+    if (is_producer_thread(T::groups)) produce<T, T::has_windows>(x, weight, {sizes, counted_rows});
+  } else {
+    if constexpr (is_wide) take_registers<232>();
+    consume<T>(given, epilogue, {sizes, counted_rows}, group);
   }
 }

@@ -3,14 +3,16 @@
 
 #include "builtins/conv/convolution.hpp"
 #include "opweld/declaration.hpp"
+#include "opweld/epilogue.hpp"
 
 namespace opweld {
 
 /// Of the tactic's x, weight, bias and y.
 struct HopperGemm {
+  Epilogue epilogue;
   std::optional<TensorDesc> residual;
   std::optional<TensorDesc> scale;
-  double output_factor = 1;
+
   /// With one, the tensors must have been arranged channels-last.
   std::optional<Convolution> convolution;
   /// Whether the operator is `normed_linear`.
@@ -19,9 +21,5 @@ struct HopperGemm {
 
 /// Adds the tactics, whose names start with `hopper`.
 void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&));
-
-/// Whether they take these operands at some shapes. With rows that are counted on the device, they
-/// then do at all.
-bool suits_hopper(const Tactic& t);
 
 }  // namespace opweld

@@ -8,32 +8,27 @@ namespace {
 
 void linear_shapes(Signature& s) { s.output("y", s.input("x").dtype(), shape_with_residual(s)); }
 
-// Adds the GEMM to a tile of y, and activates it while it is still in the cache.
-void compute_linear_tile(const Call& call, const Tile& tile, Multiply multiply,
-                         const Activator& activate) {
+void sum_linear_tile(const Call& call, const Tile& tile, Multiply multiply, const Floats& sums) {
   thread_local std::array<std::vector<float>, 2> scratch;
   const View& weight = call.input("weight");
   const std::int64_t depth = weight.dim(1);
   const Floats x(call.input("x"), tile.row * depth, tile.rows, depth, depth, scratch[0]);
   const Floats w(weight, tile.column * depth, tile.columns, depth, depth, scratch[1]);
-  const Floats y = start_tile(call, tile, weight.dim(0));
-  multiply({tile.rows, tile.columns, depth, true, 1, 1}, x.load(), w.load(), y);
-  for (std::int64_t i = 0; i < tile.rows; ++i) activate(y.data + i * y.stride, tile.columns);
-  y.store();
+  start_tile(call, tile, weight.dim(0), sums);
+  multiply({tile.rows, tile.columns, depth, true, 1, 1}, x.load(), w.load(), sums);
 }
 
 void linear_on_cpu(Tactic& t, Multiply multiply) {
-  t.callback([multiply, activate = Activator(t)](const Call& call) {
-    const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) {
-      compute_linear_tile(call, tile, multiply, activate);
+  t.callback([multiply, epilogue = activated_epilogue(t)](const Call& call) {
+    const auto sum = [&](const Tile& tile, const Floats& sums) {
+      sum_linear_tile(call, tile, multiply, sums);
     };
-    for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
+    compute_linear(call, epilogue, std::cref(sum));
   });
 }
 
 void linear_by_cublas(Tactic& t) {
-  linear_with_cublas(t, t.attr<bool>("tf32"), [](const Call& call) {
+  linear_with_cublas(t, activated_epilogue(t), t.attr<bool>("tf32"), [](const Call& call) {
     GpuGemm gemm = describe_linear(call);
     if (call.count("residual") > 0) gemm.residual = &call.input("residual");
     return gemm;
@@ -43,7 +38,7 @@ void linear_by_cublas(Tactic& t) {
 void linear_in_tiles(Tactic& t) {
   TiledGemm gemm = tiled_linear(t);
   gemm.residual = t.input("residual");
-  gemm.launch(t);
+  gemm.launch(t, activated_epilogue(t));
 }
 
 std::string linear_in_onnx(OnnxForm& f) {
@@ -58,7 +53,9 @@ std::string linear_in_onnx(OnnxForm& f) {
 }  // namespace
 
 void declare_linear(PackBuilder& pack) {
-  const Declaration linear = with_onnx(linear_in_onnx, pack.op("linear"));
+  const Declaration linear = with_onnx(linear_in_onnx, pack.op("linear"))
+                                 .trait(Trait::rowwise)
+                                 .trait(Trait::absorbs_epilogue);
   linear
       .doc(
           "activation(x @ weight.T + bias + residual). With tf32, an f32 product on a GPU may "
@@ -83,7 +80,9 @@ void declare_linear(PackBuilder& pack) {
            })
       .cuda("cublaslt", linear_by_cublas)
       .cuda("tiles", linear_in_tiles);
-  add_hopper_tactics(linear, [](Tactic& t) { return HopperGemm{t.input("residual")}; });
+  add_hopper_tactics(linear, [](Tactic& t) {
+    return HopperGemm{activated_epilogue(t), t.input("residual")};
+  });
 
   const Dim rows = some("rows", 70);
   const Dim in = some("in", 40, 1);
@@ -94,9 +93,9 @@ void declare_linear(PackBuilder& pack) {
                 {"bias", {48}},
                 {"residual", {rows, 48}}})
       .example({{"x", {many, 8}}, {"weight", {192, 8}}, {"residual", {many, 192}}});
-  for (const Activation& activation : activations()) {
+  for (const char* activation : {"relu", "gelu", "gelu_tanh"}) {
     linear.example({{"x", {2, rows, 64}}, {"weight", {96, 64}, -0.3, 0.3}, {"bias", {96}}},
-                   {{"activation", std::string(activation.name)}});
+                   {{"activation", activation}});
   }
 }
 

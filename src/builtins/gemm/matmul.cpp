@@ -3,6 +3,7 @@
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
 #include "builtins/gemm/gemm.hpp"
+#include "codegen/indices.hpp"
 #include "core/layout.hpp"
 
 namespace opweld {
@@ -14,14 +15,9 @@ void matmul_shapes(Signature& s) {
   s.require(a.rank() >= 2 && b.rank() >= 2 && a.dtype() == b.dtype(),
             "a and b must be matrices of one type, or batches of them");
   s.require(a.dim(-1) == b.dim(-2) && a.dim(-1) > 0, "b does not fit a");
-  Shape shape;
-  for (int axis = -std::max(a.rank(), b.rank()); axis < -2; ++axis) {
-    const Dim first = axis >= -a.rank() ? a.dim(axis) : 1;
-    const Dim second = axis >= -b.rank() ? b.dim(axis) : 1;
-    if (!identical(first, 1) && !identical(second, 1))
-      s.require(first == second, "the batches of a and b do not broadcast");
-    shape.push_back(identical(first, 1) ? second : first);
-  }
+  Shape shape = broadcast_shape(
+      {leading(a.shape(), 2), leading(b.shape(), 2)},
+      [&](const Condition& holds) { s.require(holds, "the batches of a and b do not broadcast"); });
   shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
   s.output("y", a.dtype(), shape);
 }
@@ -43,31 +39,34 @@ std::int64_t offset_in(const View& input, const View& y, std::int64_t matrix) {
   return offset;
 }
 
-void compute_matmul_tile(const Call& call, const Tile& tile, Multiply multiply,
-                         bool is_transposed) {
-  thread_local std::array<std::vector<float>, 3> scratch;
+// The tile's rows count through the whole batch.
+void sum_matmul_tile(const Call& call, const Tile& tile, Multiply multiply, bool is_transposed,
+                     const Floats& sums) {
+  thread_local std::array<std::vector<float>, 2> scratch;
   const View& a = call.input("a");
   const View& b = call.input("b");
   const View& y = call.output("y");
   const std::int64_t depth = a.dim(-1);
-  const std::int64_t width = y.dim(-1);
-  const Floats left(a, offset_in(a, y, tile.matrix) + tile.row * depth, tile.rows, depth, depth,
-                    scratch[0]);
+  const std::int64_t width = b.dim(-1);
+  const Floats left(a, offset_in(a, y, tile.matrix) + tile.row % y.dim(-2) * depth, tile.rows,
+                    depth, depth, scratch[0]);
   const std::int64_t start = offset_in(b, y, tile.matrix);
   const Floats right =
       is_transposed ? Floats(b, start + tile.column * depth, tile.columns, depth, depth, scratch[1])
                     : Floats(b, start + tile.column, depth, tile.columns, width, scratch[1]);
-  const Floats result(y, (tile.matrix * y.dim(-2) + tile.row) * width + tile.column, tile.rows,
-                      tile.columns, width, scratch[2]);
-  multiply({tile.rows, tile.columns, depth, is_transposed}, left.load(), right.load(), result);
-  result.store();
+  multiply({tile.rows, tile.columns, depth, is_transposed}, left.load(), right.load(), sums);
 }
 
 void matmul_on_cpu(Tactic& t, Multiply multiply) {
-  t.callback([multiply, is_transposed = arrange_matrix(t, "b")](const Call& call) {
+  t.callback([multiply, is_transposed = arrange_matrix(t, "b"),
+              epilogue = Epilogue(t)](const Call& call) {
     const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) {
-      compute_matmul_tile(call, tile, multiply, is_transposed);
+    const auto sum = [&](const Tile& tile, const Floats& sums) {
+      sum_matmul_tile(call, tile, multiply, is_transposed, sums);
+    };
+    const auto each = [&](Tile tile) {
+      tile.row += tile.matrix * y.dim(-2);
+      finish_tile(call, epilogue, tile, -1, std::cref(sum));
     };
     for_each_tile(call, y.size() / y.dim(-1) / y.dim(-2), y.dim(-2), y.dim(-1), std::cref(each));
   });
@@ -84,7 +83,7 @@ void matmul_with_cublas(Tactic& t) {
     is_shared[i] = identical(own, 1);
     t.guard(is_shared[i] || own == batch);
   }
-  multiply_with_cublas(t, -1, t.attr<bool>("tf32"), [=](const Call& call) {
+  multiply_with_cublas(t, Epilogue(t), t.attr<bool>("tf32"), [=](const Call& call) {
     const View& y = call.output("y");
     return GpuGemm{{call.input("a"), is_transposed[0], is_shared[0]},
                    {call.input("b"), is_transposed[1], is_shared[1]},
@@ -106,9 +105,9 @@ void matmul_in_tiles(Tactic& t) {
                                       leading(y.shape(), 2)),
                     input.stride(-2), input.stride(-1)};
   };
-  TiledGemm{y.dtype(), matrices("a"),       matrices("b"), leading(y.shape(), 2),
-            y.dim(-2), t.input("a").dim(-1)}
-      .launch(t);
+  TiledGemm{t.input("a").dtype(),  matrices("a"), matrices("b"),
+            leading(y.shape(), 2), y.dim(-2),     t.input("a").dim(-1)}
+      .launch(t, Epilogue(t));
 }
 
 }  // namespace
@@ -123,6 +122,7 @@ void declare_matmul(PackBuilder& pack) {
         return f.node("MatMul", {f.tensor("a"), f.tensor("b")});
       },
       pack.op("matmul"))
+      .trait(Trait::absorbs_epilogue)
       .doc("a @ b, whose leading axes broadcast.")
       .input("a", model_floats())
       .input("b", model_floats())

@@ -5,7 +5,6 @@
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
 #include "builtins/gemm/hopper_gemm.hpp"
-#include "core/version.hpp"
 
 namespace opweld {
 namespace {
@@ -64,7 +63,7 @@ void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
 }
 
 // No engine runs this. It is what the kernel and the pass are tested by.
-void normed_linear_reference(const Call& call, const Activator& activate) {
+void normed_linear_reference(const Call& call, const Epilogue& epilogue) {
   const View& weight = call.input("weight");
   const std::int64_t columns = weight.dim(0);
   const std::int64_t depth = weight.dim(1);
@@ -81,9 +80,8 @@ void normed_linear_reference(const Call& call, const Activator& activate) {
     correct(residual, row_of(call, "residual_moments", row), row_of(call, "residual_drift"));
     for (const std::vector<float>& addend : {residual, row_of(call, "bias")})
       std::transform(addend.begin(), addend.end(), y.begin(), y.begin(), std::plus<>());
-    activate(y.data(), columns);
-    if (const View& to = call.output("y"); to.size() > 0)
-      convert_run({element_at(to, row * columns), to.dtype}, {y.data(), f32}, columns);
+    const std::int64_t stored = call.output("y").dim(-1);
+    epilogue.store(call, row, 0, stored, y.data(), y.data() + stored);
     measure(call, row, y);
   });
 }
@@ -112,9 +110,12 @@ void add_examples(const Declaration& op) {
   }
 }
 
+}  // namespace
+
 void declare_normed_linear(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
-  const Declaration op = pack.op("normed_linear");
+  const Declaration op =
+      pack.op("normed_linear").trait(Trait::internal).trait(Trait::absorbs_epilogue);
   op.input("x", halves)
       .input("weight", halves)
       .optional_input("bias", halves)
@@ -134,21 +135,15 @@ void declare_normed_linear(PackBuilder& pack) {
       .output("moments")
       .shapes(normed_linear_shapes)
       .cpu("reference", [](Tactic& t) {
-        t.callback([activate = Activator(t)](const Call& call) {
-          normed_linear_reference(call, activate);
+        t.callback([epilogue = activated_epilogue(t)](const Call& call) {
+          normed_linear_reference(call, epilogue);
         });
       });
-  add_hopper_tactics(
-      op, [](Tactic& t) { return HopperGemm{.residual = t.input("residual"), .is_normed = true}; });
+  add_hopper_tactics(op, [](Tactic& t) {
+    return HopperGemm{
+        .epilogue = activated_epilogue(t), .residual = t.input("residual"), .is_normed = true};
+  });
   add_examples(op);
-}
-
-}  // namespace
-
-const DefinitionPointer& normed_linear() {
-  static const auto declared =
-      declare_operators("opweld", declare_normed_linear, std::string(source_digest()));
-  return declared[0];
 }
 
 }  // namespace opweld

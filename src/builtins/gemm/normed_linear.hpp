@@ -1,14 +1,20 @@
 // A `linear` that also does its share of the norms before and after it, which then need no kernel.
-// It is no part of the built-in pack.
 //
 // With a row's mean m and r = 1 / sqrt(variance + epsilon), a norm of s is r (s g - m g) + b. The
 // GEMM that makes s leaves `weighted`, s g, and `moments`, which give m and r. A GEMM that
 // reads the norm then multiplies `weighted` as it is, and corrects the sums.
 //
 // So that s g overflows no sooner than s, s counts as y times `shrink`, which changes no norm.
+//
+// Its first inputs and `activation` are those of `linear`. The others are optional:
+// - With `x_moments`, x @ weight.T becomes r (x @ weight.T - m `x_drift`).
+// - With `residual_moments`, the residual becomes r (residual - m `residual_drift`).
+// - With `norm_weight`, g times `shrink`, the outputs `weighted` and `moments` are for a norm with
+//   the attributes `epsilon` and `centred`. Without it they are empty, as y is unless `keeps_y`.
+//   Such a GEMM has no activation or epilogue.
 #pragma once
 
-#include "operator/definition.hpp"
+#include <cstdint>
 
 namespace opweld {
 
@@ -20,12 +26,5 @@ constexpr std::int64_t moment_span = 32;
 constexpr bool has_moments(std::int64_t width) {
   return width > 0 && width % (2 * moment_span) == 0 && width <= 2048;
 }
-
-/// Its first inputs and `activation` are those of `linear`. The others are optional:
-/// - With `x_moments`, x @ weight.T becomes r (x @ weight.T - m `x_drift`).
-/// - With `residual_moments`, the residual becomes r (residual - m `residual_drift`).
-/// - With `norm_weight`, g times `shrink`, the outputs `weighted` and `moments` are for a norm with
-///   the attributes `epsilon` and `centred`. Without it they are empty, as y is unless `keeps_y`.
-const DefinitionPointer& normed_linear();
 
 }  // namespace opweld

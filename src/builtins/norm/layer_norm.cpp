@@ -4,10 +4,8 @@
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
 #include "builtins/quantize/hadamard.hpp"
-#include "builtins/quantize/quantized_results.hpp"
 #include "builtins/row_math.hpp"
 #include "core/integer.hpp"
-#include "core/version.hpp"
 #include "embedded/layer_norm.cu.hpp"
 #include "operator/onnx_form.hpp"
 #include "opweld/formula.hpp"
@@ -205,10 +203,13 @@ void rounded_in_two_passes(Tactic& t) {
   launch_rotation(t, y, t.output("steps"), false);
 }
 
-// In f32, a warp might hold less than a run of the rotation.
+// A `layer_norm`, or an `rms_norm` unless `centred`. Its second output, `steps`, is y after a
+// `hadamard` of `size`, rounded to `to` in steps of `output_scale`. y itself is empty unless
+// `keeps_y`. In f32, a warp might hold less than a run of the rotation.
 void declare_rounded_norm(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   pack.op("rounded_norm")
+      .trait(Trait::internal)
       .input("x", halves)
       .input("weight", halves)
       .optional_input("bias", halves)
@@ -233,13 +234,8 @@ void declare_rounded_norm(PackBuilder& pack) {
 
 }  // namespace
 
-const DefinitionPointer& rounded_norm() {
-  static const auto declared =
-      declare_operators("opweld", declare_rounded_norm, std::string(source_digest()));
-  return declared[0];
-}
-
 void declare_layer_norm(PackBuilder& pack) {
+  declare_rounded_norm(pack);
   declare_norm(with_onnx(norm_in_onnx, pack.op("layer_norm"))
                    .doc("Normalises the last axis of x + residual, then scales and shifts it."),
                true);

@@ -31,7 +31,11 @@ void hadamard_shapes(Signature& s) {
 }
 
 void hadamard_on_cuda(Tactic& t, bool is_aligned) {
-  is_aligned ? t.guard(t.input("x").aligned(16) && t.output("y").aligned(16)) : t.last_resort();
+  if (is_aligned) {
+    t.guard(t.input("x").aligned(16) && t.output("y").aligned(16));
+  } else {
+    t.last_resort();
+  }
   launch_rotation(t, t.input("x"), t.output("y"), is_aligned);
 }
 
@@ -87,6 +91,7 @@ void launch_rotation(Tactic& t, const Argument& x, const TensorDesc& y, bool is_
 void declare_hadamard(PackBuilder& pack) {
   const Dim rows = some("rows", 40);
   with_onnx(hadamard_in_onnx, pack.op("hadamard"))
+      .trait(Trait::rowwise)
       .doc(
           "Each run of size elements of the last axis, times Sylvester's Hadamard matrix over "
           "sqrt(size). With to=\"i8\", that is divided by output_scale, rounded and saturated.")

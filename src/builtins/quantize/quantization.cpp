@@ -96,35 +96,33 @@ void sum_with_onednn(const View& x, const View& weight, const Tile& tile, const 
     std::copy_n(&sums[i * tile.columns], tile.columns, y.data + i * y.stride);
 }
 
-void compute_quantized_linear_tile(const Call& call, const Tile& tile, Sums sum,
-                                   const Activator& activate) {
-  thread_local std::array<std::vector<float>, 2> scratch;
-  const std::int64_t width = call.output("y").dim(-1);
-  const Floats y(call.output("y"), tile.row * width + tile.column, tile.rows, tile.columns, width,
-                 scratch[0]);
-  sum(call.input("x"), call.input("weight"), tile, y);
+Epilogue quantized_epilogue(Tactic& t) {
+  const double factor = output_factor(t);
+  return Epilogue(t, -1, [factor, activation = activation_of(t)](const Scalar& x) {
+    return factor == 1 ? activation(x) : activation(x) * factor;
+  });
+}
+
+void scale_and_shift(const Call& call, const Tile& tile, const Floats& sums) {
+  thread_local std::vector<float> scratch;
   const std::int64_t step = std::ssize(call.input("scale").shape);
   const float* scales = call.input("scale").as<float>() + step * tile.column;
   const float* bias = call.count("bias") > 0
-                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch[1])
+                          ? read_floats(call.input("bias"), tile.column, tile.columns, scratch)
                           : nullptr;
-  const auto factor = static_cast<float>(1 / call.attr<double>("output_scale"));
-  for (float* row = y.data; row != y.data + tile.rows * y.stride; row += y.stride) {
+  for (float* row = sums.data; row != sums.data + tile.rows * sums.stride; row += sums.stride) {
     for (std::int64_t i = 0; i < tile.columns; ++i)
       row[i] = row[i] * scales[i * step] + (bias != nullptr ? bias[i] : 0);
-    activate(row, tile.columns);
-    for (std::int64_t i = 0; i < tile.columns && factor != 1; ++i) row[i] *= factor;
   }
-  y.store();
 }
 
 void quantized_linear_on_cpu(Tactic& t, Sums sum) {
-  t.callback([sum, activate = Activator(t)](const Call& call) {
-    const View& y = call.output("y");
-    const auto each = [&](const Tile& tile) {
-      compute_quantized_linear_tile(call, tile, sum, activate);
+  t.callback([sum, epilogue = quantized_epilogue(t)](const Call& call) {
+    const auto scaled_sum = [&](const Tile& tile, const Floats& sums) {
+      sum(call.input("x"), call.input("weight"), tile, sums);
+      scale_and_shift(call, tile, sums);
     };
-    for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
+    compute_linear(call, epilogue, std::cref(scaled_sum));
   });
 }
 
@@ -142,14 +140,14 @@ void quantized_linear_on_tensor_cores(Tactic& t, int side) {
   const TensorDesc bias = t.input("bias");
   const RowCount rows(t, volume(leading(x.shape(), 1)));
   require_vectors(t, 2);
-  t.guard(x.dim(-1) <= max_integer_depth);
-  t.kernel("eight_bit_gemm", x.dtype() == i8 ? i32 : f32, bias ? bias.dtype() : f32, y.dtype(),
-           activation_index(t), side)
-      .source(with_device_parts(embedded::quantization_cu))
+  const Epilogue epilogue = quantized_epilogue(t);
+  t.guard(x.dim(-1) <= max_integer_depth && !epilogue.is_paired());
+  t.kernel("eight_bit_gemm", x.dtype() == i8 ? i32 : f32, bias ? bias.dtype() : f32, side)
+      .source(with_device_parts(epilogue.source(t, 2).append(embedded::quantization_cu)))
       .grid(cdiv(rows.most, side) * cdiv(y.dim(-1), side))
       .block(256)
       .overlap_previous()
-      .args(x, t.input("weight"), t.input("scale"), bias, y, output_factor(t), rows.most,
+      .args(x, t.input("weight"), t.input("scale"), bias, epilogue.argument(), rows.most,
             rows.counted, y.dim(-1), x.dim(-1), t.input("scale").rank());
 }
 
@@ -158,7 +156,7 @@ void quantized_linear_with_cublas(Tactic& t) {
   t.guard(t.input("x").dtype() == f8e4m3 && t.input("scale").rank() == 0 &&
           size_of(t.output("y").dtype()) == 2);
   t.guard(t.input("bias").aligned(16) && t.input("scale").aligned(16));
-  linear_with_cublas(t, false, [](const Call& call) {
+  linear_with_cublas(t, quantized_epilogue(t), false, [](const Call& call) {
     GpuGemm gemm = describe_linear(call);
     gemm.scale = &call.input("scale");
     return gemm;
@@ -168,8 +166,7 @@ void quantized_linear_with_cublas(Tactic& t) {
 void quantized_linear_in_tiles(Tactic& t) {
   TiledGemm gemm = tiled_linear(t);
   gemm.scale = t.input("scale");
-  gemm.output_factor = output_factor(t);
-  gemm.launch(t);
+  gemm.launch(t, quantized_epilogue(t));
 }
 
 std::string product_in_onnx(OnnxForm& f) {
@@ -187,7 +184,9 @@ std::string product_in_onnx(OnnxForm& f) {
 }
 
 void declare_product(PackBuilder& pack) {
-  const Declaration op = with_onnx(product_in_onnx, pack.op("quantized_linear"));
+  const Declaration op = with_onnx(product_in_onnx, pack.op("quantized_linear"))
+                             .trait(Trait::rowwise)
+                             .trait(Trait::absorbs_epilogue);
   op.doc(
         "activation(x @ weight.T * scale + bias) / output_scale in the type `to`, for x and weight "
         "of 8 bits.")
@@ -216,7 +215,7 @@ void declare_product(PackBuilder& pack) {
       .cuda("tensor_cores_128", [](Tactic& t) { quantized_linear_on_tensor_cores(t, 128); })
       .cuda("tiles", quantized_linear_in_tiles);
   add_hopper_tactics(op, [](Tactic& t) {
-    return HopperGemm{{}, t.input("scale"), output_factor(t)};
+    return HopperGemm{quantized_epilogue(t), {}, t.input("scale")};
   });
 
   const Dim rows = some("rows", 150);

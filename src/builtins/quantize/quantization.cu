@@ -38,10 +38,10 @@ void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 // A block of 2 x 4 warps computes a square tile of y, `Side` wide, from two buffers of 64 bytes of
 // each row, whose extra 16 put neighbouring rows in different banks. A lane holds rows lane / 4 and
 // lane / 4 + 8 of each 16, and in each 8 columns the two from lane % 4 * 2.
-template <class Sum, class Addend, class Result, int Activation, int Side>
+template <class Sum, class Addend, int Side>
 __global__ __launch_bounds__(256) void eight_bit_gemm(const u8* x, const u8* weight,
                                                       const float* scale, const Addend* bias,
-                                                      Result* y, float output_factor, i64 rows,
+                                                      Epilogue epilogue, i64 rows,
                                                       const void* counted_rows, int columns,
                                                       int depth, int scale_stride) {
   constexpr int high = Side / 32, wide = Side / 64;  // A warp's 16 x 16 pieces.
@@ -97,13 +97,9 @@ __global__ __launch_bounds__(256) void eight_bit_gemm(const u8* x, const u8* wei
 #pragma unroll
     for (int i = 0; i < 2 * high; ++i) {
       const i64 row = first_row + warp_row + 8 * i + lane / 4;
-      Vector<Result, 2> pair;
-#pragma unroll
-      for (int c = 0; c < 2; ++c)
-        pair[c] =
-            Result(activated<Activation>(sums[i / 2][j][i % 2 * 2 + c] * scales[c] + shifts[c]) *
-                   output_factor);
-      if (row < rows) store(y + row * columns + column, pair);
+      float pair[2];
+      for (int c = 0; c < 2; ++c) pair[c] = sums[i / 2][j][i % 2 * 2 + c] * scales[c] + shifts[c];
+      if (row < rows) epilogue.store<2>(row, column, pair, pair);
     }
   }
 }

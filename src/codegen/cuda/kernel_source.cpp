@@ -25,11 +25,6 @@ std::string from_bits(const Instruction& number, const std::string& bits) {
 
 std::string type_text(DType dtype) { return TemplateArgument(dtype).text; }
 
-std::string unrolled(std::string_view index, std::int64_t count, const std::string& body) {
-  return formatted("#pragma unroll\n  for (int {0} = 0; {0} < {1}; ++{0}) {{\n{2}  }}\n", index,
-                   count, body);
-}
-
 std::string arithmetic_text(const Instruction& step, std::string_view space) {
   if (step.opcode == Opcode::constant) {
     return from_bits(step, formatted("i64({}ul)", static_cast<std::uint64_t>(constant_bits(step))));

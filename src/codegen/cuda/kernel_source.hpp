@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "core/text.hpp"
 #include "operator/builders.hpp"
 
 namespace opweld {
@@ -10,7 +11,11 @@ namespace opweld {
 std::string type_text(DType dtype);
 
 /// `for (int index = 0; index < count; ++index)`, unrolled.
-std::string unrolled(std::string_view index, std::int64_t count, const std::string& body);
+template <class Count>
+std::string unrolled(std::string_view index, const Count& count, const std::string& body) {
+  return formatted("#pragma unroll\n  for (int {0} = 0; {0} < {1}; ++{0}) {{\n{2}  }}\n", index,
+                   count, body);
+}
 
 /// The value of a constant, a cast or a primitive, whose operands are `v<number>`. `space` is the
 /// namespace of the primitives.

@@ -293,6 +293,13 @@ Dim substitute(const Dim& dim, const std::function<Dim(const Dim&)>& replace) {
   return node->rebuild(operands);
 }
 
+void for_each_symbol(const Dim& dim, const std::function<void(const Dim&)>& visit) {
+  const DimNode* node = DimNode::of(dim);
+  if (node == nullptr) return;
+  if (node->kind == Kind::symbol) visit(dim);
+  for (const Dim& operand : node->operands) for_each_symbol(operand, visit);
+}
+
 bool mentions(const Dim& dim, std::string_view name) {
   const DimNode* node = DimNode::of(dim);
   if (node == nullptr) return false;

@@ -54,6 +54,8 @@ int compare(const Dim& a, const Dim& b);
 /// Replaces each symbol by what `replace` gives for it.
 Dim substitute(const Dim& dim, const std::function<Dim(const Dim& symbol)>& replace);
 
+void for_each_symbol(const Dim& dim, const std::function<void(const Dim& symbol)>& visit);
+
 /// Whether the symbol called `name` occurs in `dim`.
 bool mentions(const Dim& dim, std::string_view name);
 

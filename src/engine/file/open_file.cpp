@@ -2,6 +2,7 @@
 // Otherwise the file's graph is built again, into the cache: the file itself is never changed.
 #include <algorithm>
 
+#include "builtins/builtins.hpp"
 #include "core/files/input_files.hpp"
 #include "core/text.hpp"
 #include "device/selection.hpp"
@@ -157,7 +158,9 @@ class FileOpener {
       for (const ResolvedTactic& saved : step.tactics) {
         if (saved.body != ResolvedTactic::Body::callback || step.op.name == network_operator_name)
           continue;
-        if (still_has(*find_operator(operators_, step.op), step, saved)) continue;
+        const auto is_it = [&](const DefinitionPointer& op) { return op->schema().id == step.op; };
+        const bool is_gone = step.op.space() == "opweld" && std::ranges::none_of(operators_, is_it);
+        if (!is_gone && still_has(*find_operator(operators_, step.op), step, saved)) continue;
         return formatted("the tactic {} of {} is not here, or has other needs now", saved.name,
                          step);
       }

@@ -6,11 +6,15 @@
 #include <set>
 
 #include "bundle/compile.hpp"
+#include "core/digest.hpp"
+#include "core/layout.hpp"
 #include "core/progress.hpp"
 #include "core/text.hpp"
+#include "core/wire.hpp"
 #include "device/cpu.hpp"
-#include "passes/fusion.hpp"
+#include "engine/plan/axis_orders.hpp"
 #include "passes/passes.hpp"
+#include "passes/tactics.hpp"
 #include "schedule/scheduler.hpp"
 
 namespace opweld {
@@ -18,31 +22,15 @@ namespace {
 
 using Kind = Region::Kind;
 
-void run_passes(GraphData& graph, const BuildSettings& settings) {
-  apply_numerics(graph, settings.numerics, settings.target, Gemms::fused);
-  if (settings.tf32) allow_tf32(graph);
-  if (settings.numerics.skips_padding) skip_padding(graph, settings.target);
-  fuse_residual_norms(graph, settings.target);
-  fuse_epilogues(graph, settings.target);
-  fuse_quantization(graph, settings.target);
-  pack_linears(graph);
-  patches_to_gemm(graph);
-  fuse_norms(graph, settings.target);
-  fuse_pointwise(graph, settings.target);
-}
-
 // Tuning goes a node at a time, so the kernels that it will want are first compiled side by side.
 void compile_ahead(const GraphData& graph, const Target& target, const Store& store) {
   std::set<std::string> seen;
   std::set<std::pair<std::string, std::string>> kernels;
   for (const GraphData::Node& node : graph.nodes) {
-    if (!node.definition->name().starts_with("opweld::")) continue;
-    const Request request = graph.request_of(node);
-    if (!seen.insert(formatted("{} {} {}", node.definition->name(), join(request.inputs),
-                               join(node.attributes, " ",
-                                    [](const auto& entry) { return entry.second; })))
-             .second)
-      continue;
+    if (!node.is_builtin()) continue;
+    Request request = graph.request_of(node);
+    request.scope.clear();
+    if (!seen.insert(digest_of(node.definition->name() + wire::encode(request))).second) continue;
     const std::vector<ResolvedTactic> tactics = tactics_of(graph, node, target);
     for (const ResolvedTactic& tactic : tactics) {
       if (tactic.last_resort && &tactic != tactics.data()) continue;
@@ -71,19 +59,13 @@ void compile_ahead(const GraphData& graph, const Target& target, const Store& st
 // value.
 class Lowering {
  public:
-  Lowering(const GraphData& graph, const BuildSettings& settings, const Store& store)
+  Lowering(GraphData& graph, const BuildSettings& settings, const Store& store)
       : graph_(graph),
+        uses_(graph),
+        orders_(preferred_orders(graph, uses_)),
         scheduler_(settings.target, settings.device, store, graph.typical),
-        placed_(graph.values.size()),
-        readers_(graph.values.size()) {
-    scheduler_.copy_with(builtins().op("copy").definition());
-    for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-      for (std::size_t position = 0; position < graph.nodes[i].inputs.size(); ++position) {
-        if (const int value = graph.nodes[i].inputs[position]; value >= 0) {
-          readers_[value].emplace_back(i, position);
-        }
-      }
-    }
+        placed_(graph.values.size()) {
+    scheduler_.copy_with(own_operator("copy"));
   }
 
   BuiltPlan run(Plan plan) {
@@ -127,7 +109,7 @@ class Lowering {
           scheduler_.place(dense_operand(dtype, port.operand.shape), Kind::external);
       port.alternatives.push_back({dtype, given.location.region});
       scheduler_.add({.name = formatted("{} from {}", port.name, dtype),
-                      .definition = builtins().op("cast").definition(),
+                      .definition = own_operator("cast"),
                       .inputs = {given},
                       .attributes = {{"to", to_string(port.operand.dtype)}},
                       .outputs = {{staging}},
@@ -149,9 +131,10 @@ class Lowering {
   // The layouts that every reader of a value takes.
   std::vector<Layout> shared_layouts(int value) const {
     std::optional<std::vector<Layout>> shared;
-    for (const auto& [node, position] : readers_[value]) {
-      const std::vector<Layout>& taken =
-          graph_.nodes[node].definition->schema().input_at(position).layouts;
+    for (const auto& [node, position] : uses_.of(value)) {
+      if (node == nullptr || position == Use::as_extent) continue;
+      if (node->epilogue) return {};
+      const std::vector<Layout>& taken = node->definition->schema().input_at(position).layouts;
       if (!shared) shared = taken;
       std::erase_if(*shared, [&](Layout layout) {
         return std::count(taken.begin(), taken.end(), layout) == 0;
@@ -162,22 +145,31 @@ class Lowering {
 
   void add_node(std::size_t index) {
     const GraphData::Node& node = graph_.nodes[index];
-    Task task{.name = node.name, .definition = node.definition, .attributes = node.attributes};
+    Task task{.name = node.name,
+              .definition = node.definition,
+              .attributes = node.attributes,
+              .epilogue = node.epilogue};
+    const Request request = graph_.request_of(node);
     std::vector<std::string> sources;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       task.inputs.push_back(node.inputs[i] < 0 ? Placed() : placed(node.inputs[i]));
       const int region = task.inputs.back().location.region;
       if (region < 0) continue;
-      sources.push_back(formatted("{} is {}", node.definition->schema().input_at(i).name,
-                                  graph_.values[node.inputs[i]].name));
+      sources.push_back(
+          formatted("{} is {}", request.inputs[i].name, graph_.values[node.inputs[i]].name));
       if (scheduler_.schedule().regions[region].kind == Kind::temporary &&
           needed_until_[region] <= index) {
         task.expendable.push_back(region);
       }
     }
-    task.sources = join(sources);
+    // A fused formula names them in its own errors.
+    if (!node.is("fused")) task.sources = join(sources);
     for (const int value : node.outputs) {
       task.outputs.push_back({std::nullopt, shared_layouts(value)});
+      if (node.definition->schema().is_formula() && !orders_[value].empty()) {
+        Operand& preferred = task.outputs.back().preferred = graph_.values[value].operand;
+        preferred.strides = ordered_strides(preferred.shape, orders_[value]);
+      }
       if (const auto output = first_output_.find(value); output != first_output_.end()) {
         task.outputs.back().destination = destination(output->second, value);
       }
@@ -187,7 +179,10 @@ class Lowering {
       const int value = node.outputs[i];
       placed_[value] = outputs[i];
       std::size_t& until = needed_until_[outputs[i].location.region];
-      if (!readers_[value].empty()) until = std::max(until, readers_[value].back().first);
+      for (const Use& use : uses_.of(value)) {
+        if (use.node != nullptr)
+          until = std::max<std::size_t>(until, use.node - graph_.nodes.data());
+      }
     }
   }
 
@@ -209,15 +204,25 @@ class Lowering {
   }
 
   const GraphData& graph_;
+  Uses uses_;
+  std::vector<std::vector<int>> orders_;
   Scheduler scheduler_;
   std::vector<std::optional<Placed>> placed_;
-  std::vector<std::vector<std::pair<std::size_t, std::size_t>>> readers_;  ///< Nodes and positions.
   std::map<int, std::size_t> needed_until_;  ///< The last node that reads a region.
   std::map<int, std::string> first_output_;
   std::map<std::string, Placed> destinations_;
 };
 
 }  // namespace
+
+void run_passes(GraphData& graph, const BuildSettings& settings) {
+  apply_numerics(graph, settings.numerics, settings.target, Gemms::fused);
+  if (settings.tf32) allow_tf32(graph);
+  run_pass(graph, "sharing", [&] { Editor(graph).share_equal_values(); });
+  if (settings.numerics.skips_padding)
+    run_pass(graph, "padding", [&] { skip_padding(graph, settings.target); });
+  fuse(graph, settings.target);
+}
 
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
   run_passes(graph, settings);

@@ -25,6 +25,9 @@ struct BuiltPlan {
   std::set<std::string> warnings;
 };
 
+/// Every pass, in order. It needs no device.
+void run_passes(GraphData& graph, const BuildSettings& settings);
+
 BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store);
 
 }  // namespace opweld

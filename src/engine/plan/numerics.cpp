@@ -1,8 +1,8 @@
 #include "engine/plan/numerics.hpp"
 
 #include "core/text.hpp"
-#include "passes/fusion.hpp"
 #include "passes/layers.hpp"
+#include "passes/tactics.hpp"
 
 namespace opweld {
 namespace {
@@ -28,6 +28,16 @@ class Precisions {
   const Numerics& numerics_;
   std::vector<LayerPattern> patterns_;
 };
+
+NodeTypes eight_bit_gemms(const GraphData& graph, const Precisions& precisions) {
+  NodeTypes types;
+  for (const GraphData::Node& node : graph.nodes) {
+    const Precision precision = precisions.of(node);
+    if (has_eight_bits(precision) && is_quantizable(graph, node))
+      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
+  }
+  return types;
+}
 
 DType float_type(Precision precision, DType beside_eight_bits) {
   if (has_eight_bits(precision)) return beside_eight_bits;
@@ -72,46 +82,43 @@ void check_device(const Numerics& numerics, const Target& target) {
 }
 
 NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics) {
-  const Precisions precisions(graph, numerics);
-  NodeTypes types;
-  for (const GraphData::Node& node : graph.nodes) {
-    const Precision precision = precisions.of(node);
-    if (has_eight_bits(precision) && is_quantizable(graph, node))
-      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
-  }
-  return types;
+  return eight_bit_gemms(with_linears(graph), Precisions(graph, numerics));
 }
 
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
                     Gemms products, std::optional<DType> beside_eight_bits) {
   prune(graph);
   const Precisions precisions(graph, numerics);
+  graph = with_linears(std::move(graph));
   const auto type_of = [&](const GraphData::Node& node) {
     return float_type(precisions.of(node),
                       beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
   };
-  const Fusion fusion(graph, target);
+  const Uses uses(graph);
   NodeTypes floats;
   for (const GraphData::Node& node : graph.nodes) {
     floats[node.name] = type_of(node);
     // A batch norm becomes part of its convolution, so to keep it is to keep that.
     const GraphData::Node* owner =
-        node.is("batch_norm") ? fusion.sole_source(node.inputs[0], "conv2d") : nullptr;
-    if (owner != nullptr && precisions.of(node) != numerics.precision)
+        node.is("batch_norm") && uses.sole_reader(node.input("x")) == &node
+            ? uses.source(node.input("x"))
+            : nullptr;
+    if (owner != nullptr && owner->is("conv2d") && precisions.of(node) != numerics.precision)
       floats[owner->name] = type_of(node);
   }
 
   // Folding would hide the constants that the graph itself narrows.
   find_overflows(graph);
-  quantize_gemms(graph, quantized_gemms(graph, numerics), numerics.ranges);
-  fold_constants(graph);
-  fold_batch_norms(graph, target);
-  if (products == Gemms::fused) fuse_quantized_gemms(graph, target);
+  run_pass(graph, "quantise",
+           [&] { quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges); });
+  run_pass(graph, target, "folding",
+           {folding_rules(), matmul_rules(), batch_norm_rules(),
+            products == Gemms::fused ? quantized_gemm_rules() : Rules()});
   if (numerics.precision != Precision::fp32 || !numerics.kept.empty()) {
     const auto named_type = [&](const GraphData::Node& node) {
       return floats.contains(node.name) ? floats[node.name] : type_of(node);
     };
-    lower_precision(graph, named_type, target);
+    run_pass(graph, "precision", [&] { lower_precision(graph, named_type, target); });
   }
   find_overflows(graph);
 }

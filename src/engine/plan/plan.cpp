@@ -26,6 +26,11 @@ void validate_step(const Step& step, std::int64_t regions) {
           launch.is_memset() || (launch.arguments.size() <= launch.kernel.parameters.size() &&
                                  launch.grid.size() == 3 && launch.block.size() == 3),
           "a launch");
+      for (std::size_t i = 0; !launch.is_memset() && i < launch.arguments.size(); ++i) {
+        require_sound(std::cmp_less_equal(launch.arguments[i].members.size() * 8,
+                                          launch.kernel.parameters[i].size),
+                      "a record");
+      }
     }
   }
 }

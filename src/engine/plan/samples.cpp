@@ -16,16 +16,14 @@ using Ranges = std::map<std::string, InputRange>;
 
 // The largest magnitude of a product's input, as it is and rotated.
 int largest_in_input(GraphData& graph, const GraphData::Node& product) {
-  const std::string layer = layer_of(product);
-  const int x = product.inputs[0];
+  const std::string layer = product.layer;
+  const int x = product.input("x");
   const int rotated =
       graph.append(layer, "hadamard", {x}, {{"size", rotation_size(graph, product)}});
   std::vector<int> both;
   for (const int value : {x, rotated}) {
-    // Rows first, since each result of a reduction is the work of one thread or block.
-    const int rows = graph.append(layer, "reduce_max", {graph.append(layer, "abs", {value})},
-                                  {{"axes", std::vector<std::int64_t>{-1}}, {"keep_axes", true}});
-    both.push_back(graph.append(layer, "reduce_max", {rows}, {{"keep_axes", true}}));
+    both.push_back(graph.append(layer, "reduce_max", {graph.append(layer, "abs", {value})},
+                                {{"keep_axes", true}}));
   }
   return graph.append(layer, "concat", both, {{"axis", 0}});
 }
@@ -36,7 +34,7 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
   std::map<int, int> probes;
   for (const GraphData::Node& node : std::vector(graph.nodes)) {
     if (!products.contains(node.name)) continue;
-    const auto [probe, is_new] = probes.try_emplace(node.inputs[0]);
+    const auto [probe, is_new] = probes.try_emplace(node.input("x"));
     if (is_new) probe->second = largest_in_input(graph, node);
     graph.outputs.push_back({node.name, probe->second});
   }
@@ -116,9 +114,10 @@ std::string ranges_digest(const EngineOptions& options) {
   return hasher.digest();
 }
 
-void find_ranges(Numerics& numerics, const GraphData& graph, const EngineOptions& options,
+void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions& options,
                  const std::function<Device()>& device, const Store& store) {
-  NodeTypes open = quantized_gemms(graph, numerics);
+  NodeTypes open = quantized_gemms(given, numerics);
+  const GraphData graph = with_linears(given);
   const bool is_given = !options.calibration.empty() || !options.ranges.empty();
   if (open.empty() && (is_given || numerics.precision > Precision::bf16)) {
     fail("{}", numerics.precision > Precision::bf16
@@ -148,6 +147,10 @@ void find_ranges(Numerics& numerics, const GraphData& graph, const EngineOptions
   }
   for (const InputRange& earlier : numerics.ranges) ranges.emplace(earlier.node, earlier);
   std::erase_if(open, is_known);
+  // Version 0.1 left each `matmul` wide, so its engines have no range for one.
+  for (const GraphData::Node& node : graph.nodes) {
+    if (!is_given && !ranges.empty() && !node.origin.empty()) open.erase(node.name);
+  }
   if (!open.empty())
     fail("{} needs the range of its input, to have 8 bits; give --calibrate SAMPLES, or --range",
          open.begin()->first);

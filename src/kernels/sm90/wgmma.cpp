@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "embedded/instructions.cuh.hpp"
+#include "embedded/pipeline.cuh.hpp"
 #include "kernels/source.hpp"
 
 namespace opweld {
@@ -51,7 +52,7 @@ std::string definition_of(const Wgmma& wgmma) {
 }  // namespace
 
 std::string with_hopper_parts(const std::vector<Wgmma>& instructions, std::string_view source) {
-  return with_device_parts(formatted("{}{}{}", embedded::instructions_cuh,
+  return with_device_parts(formatted("{}{}{}{}", embedded::instructions_cuh, embedded::pipeline_cuh,
                                      join(instructions, "", definition_of), source));
 }
 

@@ -15,7 +15,7 @@ struct Wgmma {
   bool b_is_transposed = false;    ///< Its rows are along the depth.
 };
 
-/// A kernel's source, after device_parts.cuh, instructions.cuh and these.
+/// A kernel's source, after device_parts.cuh, instructions.cuh, pipeline.cuh and these.
 std::string with_hopper_parts(const std::vector<Wgmma>& instructions, std::string_view source);
 
 }  // namespace opweld

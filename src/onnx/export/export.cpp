@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "codegen/fused.hpp"
 #include "codegen/indices.hpp"
 #include "codegen/onnx.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "hosts/node.hpp"
 #include "onnx/export/builder.hpp"
-#include "passes/passes.hpp"
+#include "passes/formula_node.hpp"
 
 namespace opweld {
 namespace {
@@ -137,9 +136,8 @@ class Exporter {
     }
   }
 
-  void add_formula(Node node, Form& form) {
-    to_fused(graph_, node);
-    const FusedFormula fused = read_fused(node.attributes.at("formula"));
+  void add_formula(const Node& node, Form& form) {
+    const FusedFormula fused = fused_form(graph_, node);
     std::vector<TypedName> inputs;
     for (const int input : node.inputs) inputs.push_back({tensor(input), operand(input).dtype});
     const std::vector<std::string> results =
@@ -147,7 +145,8 @@ class Exporter {
                         broadcast_shape(shapes_of(graph_.request_of(node).inputs), {}));
     for (std::size_t i = 0; i < results.size(); ++i) {
       // An input that a result does not read still gives it its shape.
-      const bool is_whole = results.size() == 1 && reads_every_input(fused.formula, inputs.size());
+      const bool is_whole = results.size() == 1 && !uses_rows(fused.formula) &&
+                            reads_every_input(fused.formula, inputs.size());
       names_[node.outputs[i]] =
           is_whole ? results[i]
                    : builder_.node("Expand",

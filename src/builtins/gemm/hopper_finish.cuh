@@ -9,32 +9,6 @@ struct Share {
   Number runs[T::own_spans][T::own_rows][T::run];
 };
 
-// For a narrow result, either GELU is x times a fast sigmoid of an odd polynomial.
-template <class Result, int Activation>
-float activated_for(float x) {
-  if (sizeof(Result) == 4 || Activation < 1) return activated<Activation>(x);
-  const float square = fminf(x * x, 50);
-  float inner = x * (Activation == 1 ? 0.797508f + square * (0.0370056f - 0.000351519f * square)
-                                     : 0.79788456f + 0.0356774f * square);
-  asm("tanh.approx.f32 %0, %0;" : "+f"(inner));
-  return 0.5f * x * inner + 0.5f * x;
-}
-
-template <int Run, class Result>
-void write_run(Result* to, const float (&values)[Run]) {
-  Vector<Result, Run> result;
-#pragma unroll
-  for (int i = 0; i < Run; i += 2) {
-    if constexpr (sizeof(Result) == 4) {
-      result[i] = values[i], result[i + 1] = values[i + 1];
-    } else {
-      const u32 pair = pack_pair<Result>(values[i], values[i + 1]);
-      memcpy(&result[i], &pair, 2 * sizeof(Result));
-    }
-  }
-  store(to, result);
-}
-
 // What a norm makes of a row with `Spans` pairs of moments, which its four lanes read in parts.
 template <int Spans>
 struct Spread {
@@ -54,75 +28,81 @@ struct Spread {
     if constexpr (Spans > 0) {
       float means = 0, squares = 0;
 #pragma unroll
-      for (int i = 0; 8 * i < Spans; ++i)
-        means += parts[i][0] + parts[i][2], squares += parts[i][1] + parts[i][3];
+      for (int i = 0; 8 * i < Spans; ++i) {
+        means += parts[i][0] + parts[i][2];
+        squares += parts[i][1] + parts[i][3];
+      }
       mean = lane_sum<4>(means) * (1.f / Spans);
       const float square = lane_sum<4>(squares) * (1.f / Spans);
       // A variance below this is lost in the rounding.
       const float variance = fmaxf(square - mean * mean, fabsf(square) * 0x1p-23f);
-      scale = rsqrtf(variance), deviation = variance * scale;
+      scale = rsqrtf(variance);
+      deviation = variance * scale;
     }
   }
 };
 
-// Which operands there are, and whether the last tile of a row lacks some columns. Sums of 16-bit
-// operands have 0 for `Scales`. The others are scaled by one number (1), or by one for each column
-// (2). The rest is as in normed_linear.hpp, and a norm that is not there has no spans.
-template <int Activation, int Scales, bool Biased, bool Adds, bool Ragged, int XSpans,
-          int ResidualSpans, bool Measures, bool KeepsY>
-struct Parts {
-  static constexpr int activation = Activation, scales = Scales;
-  static constexpr int x_spans = XSpans, residual_spans = ResidualSpans;
-  static constexpr bool biased = Biased, adds = Adds, ragged = Ragged;
-  static constexpr bool measures = Measures, keeps_y = KeepsY;
-};
-
-template <class Addend, class Result>
+// Config says which of these there are. Sums of 16-bit operands have 0 for its `scales`; the others
+// are scaled by one number (1), or by one for each column (2). The rest is as in normed_linear.hpp,
+// and a norm that is not there has no spans.
 struct Operands {
+  using Addend = Config::Addend;
+
   const Addend *bias, *residual;
   const float* scale;
-  Result* y;
-  float output_factor;
   const float* x_moments;
   const Addend* x_drift;
   const float* residual_moments;
   const Addend *residual_drift, *norm_weight;
   Addend* weighted;
   float* moments;
-  float epsilon, sum_factor, squares_factor;
+  alignas(8) float epsilon;
+  alignas(8) float sum_factor;
+  alignas(8) float squares_factor;
 };
 
 // For one tile. Its steps are apart so that the MMAs can hide the loads and the arithmetic.
-template <class T, class P, class Addend, class Result>
-struct Epilogue {
+template <class T>
+struct Finish {
+  using Addend = Operands::Addend;
   using Floats = Share<T, float>;
   using Run = Vector<Addend, T::run>;
   static constexpr int own_rows = T::own_rows, spans = T::own_spans;
 
-  const Operands<Addend, Result>& given;
+  const Operands& given;
+  const Epilogue& epilogue;
   int rows, columns;
   int row, column;  // The thread's first.
-  Spread<P::x_spans> x_spreads[own_rows];
-  Spread<P::residual_spans> residual_spreads[own_rows];
+  Spread<T::x_spans> x_spreads[own_rows];
+  Spread<T::residual_spans> residual_spreads[own_rows];
   Run shifts[spans], x_drifts[spans], residual_drifts[spans], norm_weights[spans];
   Run added[spans][own_rows];
 
-  static void prefetch_columns(const Operands<Addend, Result>& given, int first, int columns) {
+  static void prefetch_columns(const Operands& given, int first, int columns) {
     const int own = first + 8 * threadIdx.x;
     if (8 * threadIdx.x >= T::columns || own >= columns) return;
-    if (P::biased) prefetch(given.bias + own);
-    if (P::x_spans > 0) prefetch(given.x_drift + own);
-    if (P::residual_spans > 0) prefetch(given.residual_drift + own);
-    if (P::measures) prefetch(given.norm_weight + own);
+    if (T::biased) prefetch(given.bias + own);
+    if (T::x_spans > 0) prefetch(given.x_drift + own);
+    if (T::residual_spans > 0) prefetch(given.residual_drift + own);
+    if (T::measures) prefetch(given.norm_weight + own);
   }
 
   int row_at(int k) const { return row + k / 2 * 64 + k % 2 * 8; }
-  bool has(int span) const { return !P::ragged || column + span * T::own_step < columns; }
+  bool has(int span) const { return !T::ragged || column + span * T::own_step < columns; }
 
   template <class Element>
   Vector<Element, T::run> read(bool is_given, const Element* line, int span) const {
-    return is_given && has(span) ? load<T::run>(line + column + span * T::own_step)
-                                 : Vector<Element, T::run>{};
+    if (!is_given || !has(span)) return {};
+    if constexpr (Epilogue::is_paired) {
+      // The run alternates between the two halves of the columns.
+      const Element* first = line + (column + span * T::own_step) / 2;
+      const Vector<Element, T::run / 2> halves[2] = {load<T::run / 2>(first),
+                                                     load<T::run / 2>(first + columns / 2)};
+      Vector<Element, T::run> run;
+      for (int i = 0; i < T::run; ++i) run[i] = halves[i % 2][i / 2];
+      return run;
+    }
+    return load<T::run>(line + column + span * T::own_step);
   }
 
   // A row past the last reads that one.
@@ -134,36 +114,39 @@ struct Epilogue {
       residual_spreads[k].fetch(given.residual_moments, r);
 #pragma unroll
       for (int span = 0; span < spans; ++span)
-        added[span][k] = read(P::adds, given.residual + i64(r) * columns, span);
+        added[span][k] = read(T::adds, given.residual + i64(r) * columns, span);
     }
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
-      shifts[span] = read(P::biased, given.bias, span);
-      x_drifts[span] = read(P::x_spans > 0, given.x_drift, span);
-      residual_drifts[span] = read(P::residual_spans > 0, given.residual_drift, span);
+      shifts[span] = read(T::biased, given.bias, span);
+      x_drifts[span] = read(T::x_spans > 0, given.x_drift, span);
+      residual_drifts[span] = read(T::residual_spans > 0, given.residual_drift, span);
     }
   }
 
   void fetch_norm_weights() {
 #pragma unroll
     for (int span = 0; span < spans; ++span)
-      norm_weights[span] = read(P::measures, given.norm_weight, span);
+      norm_weights[span] = read(T::measures, given.norm_weight, span);
   }
 
   // What goes with the sums. A norm of x scales them all, so it is divided by that scale.
   Floats addends() {
     Floats result;
 #pragma unroll
-    for (int k = 0; k < own_rows; ++k) x_spreads[k].join(), residual_spreads[k].join();
+    for (int k = 0; k < own_rows; ++k) {
+      x_spreads[k].join();
+      residual_spreads[k].join();
+    }
 #pragma unroll
     for (int piece = 0; piece < spans * own_rows; ++piece) {
       const int span = piece / own_rows, k = piece % own_rows;
 #pragma unroll
       for (int i = 0; i < T::run; ++i) {
-        float value = P::biased ? shifts[span][i] : 0.f, addend = added[span][k][i];
-        if (P::residual_spans > 0) addend -= residual_spreads[k].mean * residual_drifts[span][i];
-        if (P::adds) value += addend * residual_spreads[k].scale;
-        if (P::x_spans > 0)
+        float value = T::biased ? shifts[span][i] : 0.f, addend = added[span][k][i];
+        if (T::residual_spans > 0) addend -= residual_spreads[k].mean * residual_drifts[span][i];
+        if (T::adds) value += addend * residual_spreads[k].scale;
+        if (T::x_spans > 0)
           value = value * x_spreads[k].deviation - x_spreads[k].mean * x_drifts[span][i];
         result.runs[span][k][i] = value;
       }
@@ -178,12 +161,12 @@ struct Epilogue {
 #pragma unroll
     for (int piece = 0; piece < spans * own_rows; ++piece) {
       const int span = piece / own_rows, k = piece % own_rows;
-      const auto shift = read(P::biased, given.bias, span);
-      const auto scales = read(P::scales == 2, given.scale, span);
+      const auto shift = read(T::biased, given.bias, span);
+      const auto scales = read(T::scales == 2, given.scale, span);
 #pragma unroll
       for (int i = 0; i < T::run; ++i)
         result.runs[span][k][i] =
-            sums.runs[span][k][i] * (P::scales == 2 ? scales[i] : only) + shift[i];
+            sums.runs[span][k][i] * (T::scales == 2 ? scales[i] : only) + shift[i];
     }
     return result;
   }
@@ -194,27 +177,37 @@ struct Epilogue {
     const bool is_odd = threadIdx.x % 2 == 1;
     float sum = values[0], squares = values[0] * values[0];
 #pragma unroll
-    for (int i = 1; i < T::run; ++i) sum += values[i], squares += values[i] * values[i];
+    for (int i = 1; i < T::run; ++i) {
+      sum += values[i];
+      squares += values[i] * values[i];
+    }
     float own = (is_odd ? squares : sum) + __shfl_xor_sync(~0u, is_odd ? sum : squares, 1);
     own += __shfl_xor_sync(~0u, own, 2);
     return is_odd ? own * given.squares_factor + given.epsilon : own * given.sum_factor;
   }
 
-  void finish(const Floats& sums) const {
+  void store(const Floats& sums) const {
 #pragma unroll
     for (int k = 0; k < own_rows; ++k) {
       float values[spans][T::run], moments[spans];
 #pragma unroll
       for (int span = 0; span < spans; ++span) {
 #pragma unroll
-        for (int i = 0; i < T::run; ++i) {
-          const float value = sums.runs[span][k][i] * x_spreads[k].scale;
-          values[span][i] = activated_for<Result, P::activation>(value) *
-                            (sizeof(Result) == 1 ? given.output_factor : 1);
-        }
-        if constexpr (P::measures) moments[span] = moment(values[span]);
+        for (int i = 0; i < T::run; ++i)
+          values[span][i] = sums.runs[span][k][i] * x_spreads[k].scale;
+        if constexpr (T::measures) moments[span] = moment(values[span]);
       }
       if (row_at(k) < rows) store_row(k, values, moments);
+    }
+  }
+
+  void store_result(int own_row, int first, const float (&values)[T::run]) const {
+    if constexpr (Epilogue::is_paired) {
+      float halves[2][T::run / 2];
+      for (int i = 0; i < T::run; ++i) halves[i % 2][i / 2] = values[i];
+      epilogue.store<T::run / 2>(own_row, first / 2, halves[0], halves[1]);
+    } else {
+      epilogue.store<T::run>(own_row, first, values, values);
     }
   }
 
@@ -223,11 +216,11 @@ struct Epilogue {
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
       if (!has(span)) continue;
-      if (P::keeps_y) write_run(given.y + line + span * T::own_step, values[span]);
-      if (!P::measures) continue;
+      if (T::keeps_y) store_result(row_at(k), column + span * T::own_step, values[span]);
+      if (!T::measures) continue;
 #pragma unroll
       for (int i = 0; i < T::run; ++i) values[span][i] *= norm_weights[span][i];
-      write_run(given.weighted + line + span * T::own_step, values[span]);
+      store_run(given.weighted + line + span * T::own_step, values[span]);
       // Two lanes store the same moment.
       (given.moments + (u64(line) / 32 * 2 + threadIdx.x % 2))[span * T::own_step / 16] =
           moments[span];

@@ -1,0 +1,65 @@
+#include "builtins/gemm/hopper_tiling.hpp"
+
+#include "builtins/gemm/gemm.hpp"
+#include "core/integer.hpp"
+
+namespace opweld {
+
+bool suits_hopper(const Operand& weight, const Target& target) {
+  const auto is_fixed = [](const Dim& extent) {
+    return extent.is_constant() && extent.value() > 0 && extent.value() <= max_integer_depth;
+  };
+  return target.architecture == 90 && weight.dtype != f32 &&
+         std::ranges::all_of(weight.shape, is_fixed) && weight.shape[0].value() % 8 == 0 &&
+         weight.shape[1].value() * size_of(weight.dtype) % 16 == 0;
+}
+
+HopperProblem::HopperProblem(const Operand& weight, const Target& on)
+    : target(on),
+      columns(weight.shape[0].value()),
+      channel_bytes(weight.shape[1].value() * size_of(weight.dtype)),
+      taps(volume(Shape(weight.shape.begin() + 2, weight.shape.end())).value()),
+      chunks(taps * ceil_divide(channel_bytes, chunk_bytes)) {}
+
+std::int64_t HopperProblem::run(const Tiling& tiling) const {
+  const std::int64_t both = tiling.columns | columns;
+  return both % 32 == 0 ? 8 : both % 16 == 0 ? 4 : 2;
+}
+
+// All of a block's weights should be in place before its rows are, so few rows get many narrow
+// tiles.
+std::optional<Tiling> HopperProblem::best_in_one_wave(std::int64_t rows) const {
+  std::optional<Tiling> best;
+  for (const std::int64_t height : {64, 128}) {
+    for (const std::int64_t width : {16, 32, 48, 64, 96, 128}) {
+      for (const std::int64_t split : {1, 2, 4, 8}) {
+        const Tiling tiling{height, width, split};
+        const std::int64_t blocks = ceil_divide(rows, height) * ceil_divide(columns, width) * split;
+        // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
+        const bool can_split = height == 64 && chunks % split == 0 && chunks / split >= 3 &&
+                               run(tiling) >= 4 && pieces(tiling) % split == 0 &&
+                               4 * blocks <= 3 * target.multiprocessors;
+        if (blocks <= target.multiprocessors && (split == 1 || can_split) &&
+            (!needs_full_runs || run(tiling) == 8) && (!best || cycles(tiling) < cycles(*best)))
+          best = tiling;
+      }
+    }
+  }
+  return best;
+}
+
+// A rough time for a block, fitted on an H100 with the kernels in a chain. The tensor cores and
+// the loads from L2 overlap.
+std::int64_t HopperProblem::cycles(const Tiling& tiling) const {
+  const std::int64_t own_chunks = chunks / tiling.split;
+  const std::int64_t resident =
+      std::min(own_chunks, target.shared_bytes / chunk_bytes / (tiling.rows + tiling.columns));
+  const std::int64_t products =
+      own_chunks * tiling.rows / 64 * std::max(2 * tiling.columns, 64 + tiling.columns);
+  const std::int64_t loads =
+      2 * (tiling.rows * own_chunks + tiling.columns * (own_chunks - resident));
+  const std::int64_t stores = 8 * tiling.columns + (run(tiling) < 8 ? 200 : 0);
+  return std::max(products, loads) + stores + (tiling.split > 1 ? 520 * tiling.split : 0);
+}
+
+}  // namespace opweld

@@ -1,0 +1,50 @@
+// How opweld's own GEMM for sm_90 cuts a problem into tiles.
+#pragma once
+
+#include "operator/resolved.hpp"
+
+namespace opweld {
+
+/// The depth that one copy takes of each row.
+constexpr std::int64_t chunk_bytes = 128;
+
+/// As in hopper_gemm.cu.
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t split = 1;
+  bool alternate = false;
+
+  std::int64_t groups() const { return alternate ? 2 : rows / 64; }
+  std::int64_t strips() const { return alternate ? rows / 64 : 1; }
+};
+
+/// Whether the GEMM takes this weight at some shapes. With rows that are counted on the device, it
+/// then does at all.
+bool suits_hopper(const Operand& weight, const Target& target);
+
+/// For a weight that it takes.
+struct HopperProblem {
+  HopperProblem(const Operand& weight, const Target& on);
+
+  const Target& target;
+  std::int64_t columns;
+  std::int64_t channel_bytes;
+  std::int64_t taps;
+  std::int64_t chunks;
+  /// Whether each thread needs the longest run, as it does to measure a norm.
+  bool needs_full_runs = false;
+
+  /// How many neighbouring columns one thread has.
+  std::int64_t run(const Tiling& tiling) const;
+  /// A piece is a run from each lane.
+  std::int64_t pieces(const Tiling& tiling) const { return 2 * tiling.columns / (4 * run(tiling)); }
+
+  /// The fastest tiling whose blocks all run at once, if there are few enough rows for one.
+  std::optional<Tiling> best_in_one_wave(std::int64_t rows) const;
+
+ private:
+  std::int64_t cycles(const Tiling& tiling) const;
+};
+
+}  // namespace opweld

@@ -1,0 +1,59 @@
+// What a generated epilogue is made of.
+
+// Quicker forms of some primitives, for results that are rounded to few bits.
+namespace for_16_bits {
+
+inline float quick_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Either GELU is x times a sigmoid of an odd polynomial.
+inline float gelu(float x) {
+  const float square = fminf(x * x, 50);
+  return 0.5f * x * quick_tanh(x * (0.797508f + square * (0.0370056f - 0.000351519f * square))) +
+         0.5f * x;
+}
+inline float gelu_tanh(float x) {
+  return 0.5f * x * quick_tanh(x * (0.79788456f + 0.0356774f * fminf(x * x, 50))) + 0.5f * x;
+}
+
+inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+
+inline float divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+}  // namespace for_16_bits
+
+namespace for_8_bits {
+
+using for_16_bits::gelu;
+using for_16_bits::gelu_tanh;
+using for_16_bits::sigmoid;
+
+// The divisor is usually a scale, whose reciprocal then serves a whole run.
+inline float divide(float a, float b) { return a * for_16_bits::divide(1, b); }
+
+}  // namespace for_8_bits
+
+// Of numbers that are not negative. 32 bits divide far faster.
+inline i64 quotient(i64 a, i64 b) { return (a | b) >> 32 == 0 ? u32(a) / u32(b) : a / b; }
+inline i64 remainder(i64 a, i64 b) { return a - quotient(a, b) * b; }
+
+template <class Result, class Held, int N>
+void store_run(Result* to, const Held (&values)[N]) {
+  Vector<Result, N> results;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (type_code<Held> == type_code<float> && N % 2 == 0 && can_pack_pairs<Result>) {
+    for (int i = 0; i < N; i += 2) {
+      const u32 pair = pack_pair<Result>(values[i], values[i + 1]);
+      memcpy(&results[i], &pair, 2 * sizeof(Result));
+    }
+    return store(to, results);
+  }
+#endif
+  for (int i = 0; i < N; ++i) results[i] = convert<Result>(values[i]);
+  store(to, results);
+}

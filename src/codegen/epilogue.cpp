@@ -1,0 +1,244 @@
+#include "codegen/epilogue.hpp"
+
+#include <numeric>
+
+#include "codegen/cuda/kernel_source.hpp"
+#include "codegen/formula_builder.hpp"
+#include "codegen/indices.hpp"
+#include "codegen/scalar_node.hpp"
+#include "core/integer.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+#include "embedded/epilogue.cuh.hpp"
+#include "embedded/pairs.cuh.hpp"
+
+namespace opweld {
+namespace {
+
+using EpilogueOperand = Epilogue::State::Operand;
+
+Formula whole_formula(const Request& request, const std::function<Scalar(const Scalar&)>& first) {
+  FormulaBuilder builder;
+  std::array<int, EpilogueData::first_operand> own{};
+  for (int half = 0; half < std::ssize(own); ++half) {
+    const Scalar value = ScalarNode::input(half, f32, true);
+    own[half] = builder.append(to_formula({first ? first(value) : value}), {})[0];
+  }
+  if (!request.epilogue) return builder.finish({own[0]});
+  return builder.finish(builder.append(request.epilogue->formula, [&](Instruction step) {
+    return step.opcode == Opcode::input && step.integer < std::ssize(own)
+               ? own[step.integer]
+               : builder.add(std::move(step));
+  }));
+}
+
+// Has an operand stored as the output is. Its guard fails unless it varies along one run of axes.
+EpilogueOperand arranged_operand(Tactic& t, int position, const Shape& whole,
+                                 const std::vector<int>& order) {
+  Operand& operand = t.state().result.operands[position];
+  Shape shape(whole.size() - operand.shape.size(), 1);
+  shape.insert(shape.end(), operand.shape.begin(), operand.shape.end());
+  const Shape strides = ordered_strides(shape, order);
+  operand.strides.assign(strides.end() - std::ssize(operand.shape), strides.end());
+  follow_input(operand, t.state().request.inputs[position]);
+
+  EpilogueOperand found{.position = position,
+                        .dtype = operand.dtype,
+                        .has_columns = !identical(shape[order.back()], 1),
+                        .row_stride = shape[order.back()]};
+  bool repeats_outside = false;
+  Dim rows = 1;
+  for (int i = 0; i + 1 < std::ssize(order); ++i) {
+    const Dim& extent = whole[order[i]];
+    if (identical(extent, 1)) continue;
+    if (identical(shape[order[i]], 1)) {
+      repeats_outside |= !found.has_rows;
+      if (found.has_rows) found.divisor = found.divisor * extent;
+      continue;
+    }
+    t.guard(identical(found.divisor, 1));
+    if (!std::exchange(found.has_rows, true)) found.first_axis = i;
+    found.end_axis = i + 1;
+    rows = rows * extent;
+  }
+  if (repeats_outside && found.has_rows) found.period = rows;
+  return found;
+}
+
+// The statement that reads an operand for `N` neighbours.
+std::string read_text(const EpilogueOperand& operand, std::size_t number) {
+  std::string row = "row";
+  if (!identical(operand.divisor, 1)) row = formatted("quotient({}, divisor{})", row, number);
+  if (!identical(operand.period, 0)) row = formatted("remainder({}, period{})", row, number);
+  const std::string start = operand.has_rows ? formatted("p{0} + {1} * stride{0}", number, row)
+                                             : formatted("p{}", number);
+  if (operand.has_columns)
+    return formatted("    const auto t{} = load<N>({} + column);\n", number, start);
+  return formatted("    const auto t{} = *({});\n", number, start);
+}
+
+bool is_zero_constant(const Formula& formula, int value) {
+  const Instruction& step = formula.instructions[value];
+  if (step.opcode == Opcode::cast) return is_zero_constant(formula, step.operands[0]);
+  return step.opcode == Opcode::constant && constant_bits(step) == 0;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(Tactic& t, int column_axis, const std::function<Scalar(const Scalar&)>& first) {
+  Tactic::State& tactic = t.state();
+  const Request& request = tactic.request;
+  tactic.has_epilogue = true;
+  const auto position = static_cast<int>(request.inputs.size());
+  Operand& output = tactic.result.operands[position];
+  std::vector<int> order(output.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto column = order.begin() + axis_index(column_axis, order.size());
+  std::rotate(column, column + 1, order.end());
+  output.strides = ordered_strides(output.shape, order);
+
+  Formula formula = whole_formula(request, first);
+  const bool is_paired = request.epilogue && request.epilogue->is_paired;
+  t.guard(!is_paired || order.back() + 1 == std::ssize(order));
+  std::vector<EpilogueOperand> operands;
+  for (auto i = static_cast<int>(request.own_inputs()); i < position; ++i)
+    operands.push_back(arranged_operand(t, i, output.shape, order));
+  state_ =
+      std::make_shared<State>(State{formula, is_paired, operands, order, position, output.dtype,
+                                    request.epilogue ? tactic.signature.own_dtype : output.dtype,
+                                    output.shape[order.back()], Interpreter(formula)});
+}
+
+bool Epilogue::is_paired() const { return state_->is_paired; }
+
+void Epilogue::store(const Call& call, std::int64_t row, std::int64_t column, std::int64_t count,
+                     const float* values, const float* pairs) const {
+  const View& y = call.tensors()[state_->output_position];
+  const auto extents_between = [&](int first, int end) {
+    std::int64_t product = 1;
+    for (int i = first; i < end; ++i) product *= y.shape[state_->order[i]];
+    return product;
+  };
+  const std::int64_t columns = y.shape[state_->order.back()];
+  const Run output{element_at(y, row * columns + column), y.dtype};
+  if (output.data == values && state_->formula.instructions.size() == 1) return;
+  thread_local std::vector<Run> inputs;
+  inputs.clear();
+  for (const Instruction& step : state_->formula.instructions) {
+    if (step.opcode != Opcode::input) continue;
+    if (step.integer < EpilogueData::first_operand) {
+      inputs.push_back({const_cast<float*>(step.integer == 0 ? values : pairs), f32});
+      continue;
+    }
+    const EpilogueOperand& operand = state_->operands[step.integer - EpilogueData::first_operand];
+    const std::int64_t own_row = row /
+                                 extents_between(operand.end_axis, std::ssize(state_->order) - 1) %
+                                 extents_between(operand.first_axis, operand.end_axis);
+    const std::int64_t offset = operand.has_columns ? own_row * columns + column : own_row;
+    inputs.push_back({element_at(call.tensors()[operand.position], offset), operand.dtype,
+                      operand.has_columns ? 1 : 0});
+  }
+  state_->interpreter.run(inputs, {&output, 1}, count);
+}
+
+std::string Epilogue::source(Tactic& t, int lanes) const {
+  const auto guard_alignment = [&](int position, DType dtype) {
+    t.guard(t.state().result.operands[position].address %
+                std::min<std::int64_t>(lanes * size_of(dtype), 16) ==
+            0);
+  };
+  guard_alignment(state_->output_position, state_->dtype);
+  std::string fields;
+  std::string reads;
+  for (std::size_t i = 0; i < state_->operands.size(); ++i) {
+    const EpilogueOperand& operand = state_->operands[i];
+    if (operand.has_columns) guard_alignment(operand.position, operand.dtype);
+    fields += formatted("  const {1}* p{0};\n  i64 divisor{0}, period{0}, stride{0};\n", i,
+                        type_text(operand.dtype));
+    reads += read_text(operand, i);
+  }
+  // The error of these is far below the rounding of a float of 16 bits or fewer.
+  const bool is_narrow =
+      size_of(state_->own_dtype) < 4 && is_float(state_->dtype) && size_of(state_->dtype) < 4;
+  const std::string_view space = !is_narrow                    ? "primitive"
+                                 : size_of(state_->dtype) == 1 ? "for_8_bits"
+                                                               : "for_16_bits";
+  std::string statements;
+  for (std::size_t i = 0; i < state_->formula.instructions.size(); ++i) {
+    const Instruction& step = state_->formula.instructions[i];
+    const std::int64_t operand = step.integer - EpilogueData::first_operand;
+    std::string value;
+    if (step.opcode != Opcode::input) {
+      const bool has_quick_form =
+          step.dtype == f32 && (step.opcode == Opcode::gelu || step.opcode == Opcode::gelu_tanh ||
+                                step.opcode == Opcode::sigmoid || step.opcode == Opcode::divide);
+      value = arithmetic_text(step, has_quick_form ? space : "primitive");
+    } else if (operand < 0) {
+      value = step.integer == 0 ? "values[lane]" : "pairs[lane]";
+    } else {
+      value = formatted("t{}{}", operand, state_->operands[operand].has_columns ? "[lane]" : "");
+    }
+    statements += definition_text(step, i, value);
+  }
+  statements += formatted("    results[lane] = v{};\n", state_->formula.results[0]);
+  return formatted(
+      "{}{}{}\nstruct Epilogue {{\n  static constexpr bool is_paired = {};\n  {}* y;\n  i64 "
+      "columns;\n{}\n"
+      "  template <int N>\n  void store(i64 row, int column, const float* values, const float* "
+      "pairs) const {{\n"
+      "{}    {} results[N];\n{}    store_run(y + row * columns + column, results);\n  }}\n}};\n",
+      formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh, state_->is_paired,
+      type_text(state_->dtype), fields, reads,
+      type_text(compute_type(state_->formula.instructions[state_->formula.results[0]].dtype)),
+      unrolled("lane", "N", statements));
+}
+
+Argument Epilogue::argument() const {
+  const auto pointer = [](int position) {
+    return ArgumentData{.kind = Argument::Kind::tensor, .position = position}.to_argument();
+  };
+  std::vector<Argument> fields{pointer(state_->output_position), state_->columns};
+  for (const EpilogueOperand& operand : state_->operands)
+    fields.insert(fields.end(),
+                  {pointer(operand.position), operand.divisor, operand.period, operand.row_stride});
+  return Argument::record(fields);
+}
+
+std::optional<LibraryEpilogue> library_epilogue(const Epilogue& epilogue) {
+  const Epilogue::State& state = epilogue.state();
+  if (state.is_paired || !state.operands.empty() || state.dtype != state.own_dtype)
+    return std::nullopt;
+  const std::vector<Instruction>& instructions = state.formula.instructions;
+  const Instruction& result = instructions[state.formula.results[0]];
+  if (result.opcode == Opcode::input) return LibraryEpilogue::none;
+  if (result.operands.empty() || instructions[result.operands[0]].opcode != Opcode::input)
+    return std::nullopt;
+  if (result.opcode == Opcode::gelu || result.opcode == Opcode::gelu_tanh)
+    return LibraryEpilogue::gelu;
+  if (result.opcode == Opcode::maximum && is_zero_constant(state.formula, result.operands[1]))
+    return LibraryEpilogue::relu;
+  return std::nullopt;
+}
+
+Formula with_epilogue(const Tactic& tactic, const Formula& formula, const Epilogue& epilogue) {
+  const Destination& to = formula.loops.value().destinations.at(0);
+  FormulaBuilder builder;
+  const int value = builder.append(formula, {})[0];
+  Formula whole = builder.finish(builder.append(epilogue.state().formula, [&](Instruction step) {
+    if (step.opcode != Opcode::input) return builder.add(std::move(step));
+    if (step.integer == 0) return value;
+    const int position =
+        epilogue.state().operands.at(step.integer - EpilogueData::first_operand).position;
+    return builder.add(
+        {Opcode::load,
+         step.dtype,
+         {},
+         position,
+         0,
+         broadcast_index(tactic.state().request.inputs[position].shape, to.shape, to.index)});
+  }));
+  whole.loops = formula.loops;
+  return whole;
+}
+
+}  // namespace opweld

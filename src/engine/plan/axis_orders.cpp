@@ -1,0 +1,44 @@
+#include "engine/plan/axis_orders.hpp"
+
+#include "builtins/arrangement.hpp"
+#include "core/integer.hpp"
+
+namespace opweld {
+namespace {
+
+Order order_for(const GraphData& graph, const std::vector<Order>& known, const Use& use,
+                const Shape& shape) {
+  if (use.node == nullptr) return row_major(shape.size());
+  const Schema& schema = use.node->definition->schema();
+  const int result = use.node->outputs[0];
+  if (schema.has(Trait::channels_last) && shape.size() == 4) return channels_last;
+  if (use.node->is("transpose")) {
+    const auto moved = use.node->attributes.at("order").as<Axes>();
+    Order order = known[result];
+    for (int& axis : order) axis = static_cast<int>(axis_index(moved[axis], moved.size()));
+    return order;
+  }
+  if (!schema.is_formula() || schema.is_view() || schema.has(Trait::rowwise))
+    return row_major(shape.size());
+  // A map can transpose as it goes. A reduction cannot, so what it feeds has a say.
+  const bool passes_on =
+      known[result] == channels_last && graph.values[result].operand.shape.size() == shape.size();
+  return passes_on ? channels_last : Order();
+}
+
+}  // namespace
+
+std::vector<Order> preferred_orders(const GraphData& graph, const Uses& uses) {
+  std::vector<Order> orders(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const int value : node->outputs) {
+      for (const Use& use : uses.of(value)) {
+        const Order order = order_for(graph, orders, use, graph.values[value].operand.shape);
+        if (orders[value].empty() || order == channels_last) orders[value] = order;
+      }
+    }
+  }
+  return orders;
+}
+
+}  // namespace opweld

@@ -1,0 +1,296 @@
+#include "passes/formula_node.hpp"
+
+#include "builtins/builtins.hpp"
+#include "codegen/formula_builder.hpp"
+#include "codegen/indices.hpp"
+#include "codegen/scalar_node.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
+#include "graph/known_numbers.hpp"
+#include "passes/tactics.hpp"
+
+namespace opweld {
+namespace {
+
+// Writes a formula whose loads name graph values, and numbers them as inputs when it is done.
+class Composer {
+ public:
+  explicit Composer(const GraphData& graph) : graph_(graph) {}
+
+  FormulaBuilder builder;
+
+  int add(Instruction step, const FormulaNode& from) {
+    if (step.opcode == Opcode::load) step.integer = from.inputs[step.integer];
+    return builder.add(std::move(step));
+  }
+
+  // As a reader would find it. A type that the model did not state need not be rounded to.
+  int as_stored(int result, int value) {
+    const GraphData::Value& stored = graph_.values[value];
+    return builder.rounded(result, stored.is_narrowed ? f32 : stored.operand.dtype);
+  }
+
+  FormulaNode finish(const std::vector<int>& results, Loops loops, std::vector<int> outputs,
+                     std::vector<Constraint> constraints) const {
+    FormulaNode node{{builder.finish(results), {}, std::move(constraints)}, {}, std::move(outputs)};
+    node.fused.formula.loops = std::move(loops);
+    for (const int output : node.outputs)
+      node.fused.types.push_back(graph_.values[output].operand.dtype);
+    for (Instruction& step : node.fused.formula.instructions) {
+      if (step.opcode != Opcode::load) continue;
+      if (std::ranges::count(node.inputs, step.integer) == 0)
+        node.inputs.push_back(static_cast<int>(step.integer));
+      step.integer = std::ranges::find(node.inputs, step.integer) - node.inputs.begin();
+    }
+    return node;
+  }
+
+ private:
+  const GraphData& graph_;
+};
+
+std::vector<Constraint> constraints_of(const FormulaNode& first, const FormulaNode& second) {
+  std::vector<Constraint> all = first.fused.constraints;
+  for (const Constraint& rule : second.fused.constraints) {
+    const auto is_same = [&](const Constraint& other) {
+      return identical(other.holds.indicator(), rule.holds.indicator());
+    };
+    if (std::ranges::none_of(all, is_same)) all.push_back(rule);
+  }
+  return all;
+}
+
+std::optional<std::size_t> output_read_by(const Instruction& step, const FormulaNode& consumer,
+                                          const FormulaNode& producer) {
+  if (step.opcode != Opcode::load) return std::nullopt;
+  const auto found = std::ranges::find(producer.outputs, consumer.inputs[step.integer]);
+  if (found == producer.outputs.end()) return std::nullopt;
+  return found - producer.outputs.begin();
+}
+
+// A load of numbers that follow from the shapes, as arithmetic on indices.
+std::optional<Instruction> load_of_extents(const GraphData& graph, const Instruction& load,
+                                           int value) {
+  const GraphData::Value& from = graph.values[value];
+  const std::optional<Shape> numbers = from.is_constant() ? std::nullopt : known_numbers(from);
+  if (!numbers || numbers->empty() || !load.operands.empty() ||
+      !graph.holders_of_sizes(*numbers).empty())
+    return std::nullopt;
+  Dim chosen = numbers->back();
+  for (std::size_t i = numbers->size() - 1; i-- > 0;)
+    chosen = select(load.index[0] == i, (*numbers)[i], chosen);
+  return Instruction{
+      .opcode = Opcode::index, .dtype = load.dtype, .index = {select(load.when, chosen, 0)}};
+}
+
+// 2 or 3 if an instruction is that constant of the graph, and else 0.
+int small_exponent(const GraphData& graph, const FormulaBuilder& builder, int instruction) {
+  const Instruction& step = builder[instruction];
+  if (step.opcode == Opcode::cast && is_float(step.dtype))
+    return small_exponent(graph, builder, step.operands[0]);
+  if (step.opcode != Opcode::load || !step.index.empty() ||
+      !graph.values[step.integer].is_constant())
+    return 0;
+  const double exponent = tensor_of(graph.values[step.integer]).to_vector<double>()[0];
+  return exponent == 2 || exponent == 3 ? static_cast<int>(exponent) : 0;
+}
+
+FormulaNode simplified(const GraphData& graph, const FormulaNode& node) {
+  Composer composer(graph);
+  FormulaBuilder& builder = composer.builder;
+  const std::vector<int> results = builder.append(node.formula(), [&](Instruction step) {
+    if (step.opcode == Opcode::load) {
+      if (const auto computed = load_of_extents(graph, step, node.inputs[step.integer]))
+        return builder.add(*computed);
+    }
+    const int exponent =
+        step.opcode == Opcode::power ? small_exponent(graph, builder, step.operands[1]) : 0;
+    if (exponent == 0) return composer.add(std::move(step), node);
+    const int square =
+        builder.add({Opcode::multiply, step.dtype, {step.operands[0], step.operands[0]}});
+    return exponent == 2 ? square
+                         : builder.add({Opcode::multiply, step.dtype, {square, step.operands[0]}});
+  });
+  return composer.finish(results, node.loops(), node.outputs, node.fused.constraints);
+}
+
+std::string sources_of(const GraphData& graph, const GraphData::Node& node,
+                       const Request& request) {
+  std::vector<std::string> sources;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i] >= 0)
+      sources.push_back(
+          formatted("{} is {}", request.inputs[i].name, graph.values[node.inputs[i]].name));
+  }
+  return join(sources);
+}
+
+// The ways to lay a map over another formula's loops: for each, the map's index in their symbols.
+std::vector<Shape> placements(const Shape& extents, const Loops& loops) {
+  std::vector<Destination> models = loops.destinations;
+  models.push_back({loops.extents, axis_symbols(loops.extents)});
+  std::vector<Shape> found;
+  for (const Destination& model : models) {
+    if (identical(volume(model.shape), volume(extents)))
+      found.push_back(reshaped_index(model.index, model.shape, extents));
+  }
+  return found;
+}
+
+FormulaNode placed(FormulaNode map, const Loops& loops, const Shape& index) {
+  map.fused.formula = on_loops(map.formula(), loops.extents, loops.reduced, index);
+  return map;
+}
+
+// Both have the same loops.
+std::optional<FormulaNode> side_by_side(const GraphData& graph, const FormulaNode& producer,
+                                        const FormulaNode& consumer, const std::vector<int>& kept) {
+  for (const Instruction& step : consumer.formula().instructions) {
+    const std::optional<std::size_t> output = output_read_by(step, consumer, producer);
+    if (!output) continue;
+    const Destination& made = producer.loops().destinations[*output];
+    const Shape strides = dense_strides(made.shape);
+    if (!step.when.always() ||
+        !identical(offset_at(step.index, strides), offset_at(made.index, strides)))
+      return std::nullopt;
+  }
+  Composer composer(graph);
+  const std::vector<int> made = composer.builder.append(producer.formula(), [&](Instruction step) {
+    return composer.add(std::move(step), producer);
+  });
+  std::vector<int> results = composer.builder.append(consumer.formula(), [&](Instruction step) {
+    const std::optional<std::size_t> output = output_read_by(step, consumer, producer);
+    return output ? composer.as_stored(made[*output], producer.outputs[*output])
+                  : composer.add(std::move(step), consumer);
+  });
+  Loops loops = consumer.loops();
+  std::vector<int> outputs = consumer.outputs;
+  for (std::size_t i = 0; i < made.size(); ++i) {
+    if (std::ranges::count(kept, producer.outputs[i]) == 0) continue;
+    results.push_back(made[i]);
+    outputs.push_back(producer.outputs[i]);
+    loops.destinations.push_back(producer.loops().destinations[i]);
+  }
+  return composer.finish(results, std::move(loops), std::move(outputs),
+                         constraints_of(producer, consumer));
+}
+
+}  // namespace
+
+bool is_fusible(const Schema& schema) {
+  const auto is_tensor = [](const InputSchema& input) {
+    return input.kind == InputSchema::Kind::required || input.kind == InputSchema::Kind::variadic;
+  };
+  return schema.is_elementwise_formula() && !schema.inputs.empty() &&
+         std::ranges::all_of(schema.inputs, is_tensor) &&
+         std::ranges::none_of(schema.outputs, &OutputSchema::in_place);
+}
+
+FusedFormula fused_form(const GraphData& graph, const GraphData::Node& node) {
+  const Request request = graph.request_of(node);
+  FusedFormula fused{with_constants(node.definition->signature(request).formula.value(), request)};
+  for (const int output : node.outputs) fused.types.push_back(graph.values[output].operand.dtype);
+  return fused;
+}
+
+std::optional<FormulaNode> FormulaNode::of(const Editor& editor, const GraphData::Node& node) {
+  const GraphData& graph = editor.graph();
+  const Schema& schema = node.definition->schema();
+  if (!is_fusible(schema) &&
+      (!schema.has(Trait::indexed) || (!schema.is_view() && has_tuned_tactic(editor, node))))
+    return std::nullopt;
+  // A formula cannot give a result a scale, or an extent that only a shape input tells of.
+  const auto has_scale = [&](int value) { return editor.operand(value).scale != 1; };
+  const auto names_a_size = [&](int value) {
+    return value >= 0 && !graph.holders_of_sizes(editor.operand(value).values).empty();
+  };
+  if (std::ranges::any_of(node.outputs, has_scale) ||
+      std::ranges::any_of(node.inputs, names_a_size))
+    return std::nullopt;
+
+  const Request request = graph.request_of(node);
+  ResolvedSignature signature = node.definition->signature(request);
+  if (!signature.formula) return std::nullopt;
+  Formula formula =
+      with_loops(with_constants(std::move(*signature.formula), request), shapes_of(request.inputs));
+  for (Instruction& step : formula.instructions) {
+    if (step.opcode == Opcode::checked && !node.is("fused"))
+      step.text += formatted(" ({})", sources_of(graph, node, request));
+  }
+  return simplified(
+      graph,
+      {{std::move(formula), {}, std::move(signature.constraints)}, node.inputs, node.outputs});
+}
+
+std::optional<Formula> FormulaNode::as_pointwise(const GraphData& graph) const {
+  std::vector<Shape> shapes;
+  for (const int input : inputs) shapes.push_back(graph.values[input].operand.shape);
+  return opweld::as_pointwise(formula(), shapes);
+}
+
+std::vector<const Instruction*> FormulaNode::loads_of(int value) const {
+  std::vector<const Instruction*> loads;
+  for (const Instruction& step : formula().instructions) {
+    if (step.opcode == Opcode::load && inputs[step.integer] == value) loads.push_back(&step);
+  }
+  return loads;
+}
+
+GraphData::Node FormulaNode::to_node(const GraphData::Node& model) const {
+  return {model.name,
+          model.layer,
+          own_operator("fused"),
+          inputs.empty() ? std::vector{-1} : inputs,
+          fused.attributes(),
+          outputs};
+}
+
+FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,
+                        const FormulaNode& consumer) {
+  Composer composer(graph);
+  FormulaBuilder& builder = composer.builder;
+  const std::vector<int> results = builder.append(consumer.formula(), [&](Instruction load) {
+    const std::optional<std::size_t> output = output_read_by(load, consumer, producer);
+    if (!output) return composer.add(std::move(load), consumer);
+    const int result = builder.append(producer.formula(), [&](Instruction step) {
+      step = at_index(std::move(step), load.index);
+      if (step.opcode == Opcode::load) step.when = step.when && load.when;
+      return composer.add(std::move(step), producer);
+    })[*output];
+    if (builder[result].opcode == Opcode::load && builder[result].dtype == load.dtype &&
+        graph.values[builder[result].integer].operand.dtype ==
+            graph.values[producer.outputs[*output]].operand.dtype)
+      return result;
+    const int value = composer.as_stored(result, producer.outputs[*output]);
+    if (load.when.always()) return value;
+    const int is_read =
+        builder.add({.opcode = Opcode::index, .dtype = boolean, .index = {load.when.indicator()}});
+    return builder.add(
+        {Opcode::where, load.dtype, {is_read, value, builder.add({Opcode::constant, load.dtype})}});
+  });
+  return composer.finish(results, consumer.loops(), consumer.outputs,
+                         constraints_of(producer, consumer));
+}
+
+std::optional<FormulaNode> merged(const GraphData& graph, const FormulaNode& producer,
+                                  const FormulaNode& consumer, const std::vector<int>& kept) {
+  if (consumer.is_map()) {
+    for (const Shape& index : placements(consumer.loops().extents, producer.loops())) {
+      if (auto both =
+              side_by_side(graph, producer, placed(consumer, producer.loops(), index), kept))
+        return both;
+    }
+  }
+  if (producer.is_map()) {
+    for (const Shape& index : placements(producer.loops().extents, consumer.loops())) {
+      if (auto both =
+              side_by_side(graph, placed(producer, consumer.loops(), index), consumer, kept))
+        return both;
+    }
+  }
+  const bool has_same_loops = identical(producer.loops().extents, consumer.loops().extents) &&
+                              producer.loops().reduced == consumer.loops().reduced;
+  return has_same_loops ? side_by_side(graph, producer, consumer, kept) : std::nullopt;
+}
+
+}  // namespace opweld

@@ -1,0 +1,39 @@
+#include <cstdlib>
+
+#include "passes/passes.hpp"
+
+namespace opweld {
+
+void run_pass(GraphData& graph, std::string name, const std::function<void()>& body) {
+  static const bool verifies = std::getenv("OPWELD_VERIFY_PASSES") != nullptr;
+  if (graph.trace) graph.trace->passes.push_back({std::move(name)});
+  body();
+  if (verifies) verify_graph(graph);
+  if (graph.trace) graph.trace->passes.back().graph = to_string(graph);
+}
+
+void run_pass(GraphData& graph, const Target& target, std::string name,
+              std::initializer_list<Rules> groups) {
+  Rules rules;
+  for (const Rules& group : groups) rules.insert(rules.end(), group.begin(), group.end());
+  run_pass(graph, std::move(name), [&] { Editor(graph, target).apply(rules); });
+}
+
+GraphData with_linears(GraphData graph) {
+  run_pass(graph, {}, "linears", {view_folding_rules(), matmul_rules()});
+  return graph;
+}
+
+void fuse(GraphData& graph, const Target& target) {
+  run_pass(graph, target, "patches", {patch_rules(), activation_rules()});
+  run_pass(graph, target, "norm-addends", {norm_addend_rules()});
+  run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
+  run_pass(graph, target, "quantisers", {quantization_rules()});
+  run_pass(graph, target, "pointwise", {pointwise_rules()});
+  run_pass(graph, target, "epilogues", {epilogue_rules()});
+  run_pass(graph, target, "packing", {packing_rules()});
+  run_pass(graph, "norms", [&] { fuse_norms(graph, target); });
+  run_pass(graph, target, "formulas", {formula_rules()});
+}
+
+}  // namespace opweld

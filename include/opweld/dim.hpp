@@ -20,7 +20,7 @@ struct DimNode;
 class Bindings {
  public:
   Bindings() = default;
-  Bindings(std::initializer_list<std::pair<std::string, std::int64_t>> values) : values_(values) {}
+  Bindings(std::initializer_list<std::pair<std::string, std::int64_t>> values);
 
   /// Allocates only for a name that it has not seen.
   void set(std::string_view name, std::int64_t value);
@@ -30,7 +30,11 @@ class Bindings {
   const std::vector<std::pair<std::string, std::int64_t>>& values() const { return values_; }
 
  private:
+  /// The slot that has this name, or the empty one where it would go.
+  std::size_t slot_of(std::string_view name) const;
+
   std::vector<std::pair<std::string, std::int64_t>> values_;
+  std::vector<int> slots_;  ///< A hash table of positions in `values_`, at most half full.
 };
 
 /// An immutable integer expression in a canonical form: a sum of products.

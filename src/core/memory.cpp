@@ -76,14 +76,15 @@ bool overlaps_itself(const View& view) {
   return std::adjacent_find(offsets.begin(), offsets.end()) != offsets.end();
 }
 
+AddressSpan span_of(const Tensor& tensor) {
+  const Reach reach = reach_of(tensor.shape(), tensor.strides());
+  return {reinterpret_cast<std::uintptr_t>(element_at(tensor.view(), reach.begin)),
+          reinterpret_cast<std::uintptr_t>(element_at(tensor.view(), reach.end))};
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  const auto span = [](const Tensor& tensor) {
-    const Reach reach = reach_of(tensor.shape(), tensor.strides());
-    return std::pair(reinterpret_cast<std::uintptr_t>(element_at(tensor.view(), reach.begin)),
-                     reinterpret_cast<std::uintptr_t>(element_at(tensor.view(), reach.end)));
-  };
-  const auto [a_begin, a_end] = span(a);
-  const auto [b_begin, b_end] = span(b);
+  const auto [a_begin, a_end] = span_of(a);
+  const auto [b_begin, b_end] = span_of(b);
   return a.device() == b.device() && std::max(a_begin, b_begin) < std::min(a_end, b_end);
 }
 

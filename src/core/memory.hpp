@@ -44,4 +44,8 @@ bool overlaps_itself(const View& view);
 /// Whether the spans of memory that two tensors reach have a byte in common.
 bool may_overlap(const Tensor& a, const Tensor& b);
 
+/// The address of a tensor's lowest byte, and the one after its highest.
+using AddressSpan = std::pair<std::uintptr_t, std::uintptr_t>;
+AddressSpan span_of(const Tensor& tensor);
+
 }  // namespace opweld

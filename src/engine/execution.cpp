@@ -18,6 +18,12 @@ namespace {
 
 using Buffers = std::span<const NamedBuffer>;
 
+// The memory of the buffer at a port's position.
+struct Reached {
+  AddressSpan span;
+  std::size_t port = 0;
+};
+
 // 0 for the input's own type, else 1 + the index of the alternative.
 std::size_t type_index(const Port& port, const Tensor& tensor) {
   if (tensor.dtype() == port.operand.dtype) return 0;
@@ -57,7 +63,9 @@ class Execution::State {
       bindings_.set(type_symbols_.emplace_back(type_symbol(port)), 0);
     }
     trial_ = bindings_;
-    listed_.reserve(plan_.inputs.size() + plan_.outputs.size());
+    tensors_.resize(plan_.inputs.size() + plan_.outputs.size());
+    listed_.reserve(tensors_.size());
+    by_address_.reserve(tensors_.size());
     // For each input its extents, its type and two addresses, and for each output an address.
     key_.reserve(plan_.inputs.size() * (max_rank + 3) + plan_.outputs.size());
     if (gpu_ != nullptr && engine_->capture_obstacle.empty())
@@ -67,14 +75,14 @@ class Execution::State {
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes) {
     std::fill(given_.begin(), given_.end(), std::nullopt);
     for (const auto& [name, shape] : shapes) {
-      given_[port_index(plan_.inputs, name, "input")] = shape;
+      given_[input_index(*engine_, name)] = shape;
     }
     adopt_shapes();
     has_sizes_ = false;
   }
 
   Extents output_shape(std::string_view name) const {
-    const std::size_t index = port_index(plan_.outputs, name, "output");
+    const std::size_t index = output_index(*engine_, name);
     if (output_shapes_.empty()) fail("set the inputs' shapes before asking for that of {}", name);
     return has_sizes_ ? evaluate(plan_.outputs[index].operand.shape, bindings_)
                       : output_shapes_[index];
@@ -90,10 +98,10 @@ class Execution::State {
   void enqueue(Buffers buffers, Stream stream) {
     read_shapes(buffers, true);
     key_.clear();
-    for (std::size_t i = 0; i < plan_.inputs.size(); ++i) {
-      bind_input(i, find(buffers, plan_.inputs[i]));
-    }
-    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) bind_output(i, buffers);
+    for (std::size_t i = 0; i < plan_.inputs.size(); ++i) bind_input(i, tensors_[i]);
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i)
+      bind_output(i, tensors_[plan_.inputs.size() + i]);
+    check_overlaps();
     has_sizes_ = false;
     stream_ = stream;
     const auto run = [this](Stream on) { runner_.run(regions_, bindings_, on); };
@@ -124,8 +132,7 @@ class Execution::State {
     const bool is_staged = from_host && gpu_ != nullptr;
     Tensors buffers;
     for (const auto& [name, tensor] : inputs) {
-      buffers[name] =
-          prepared(plan_.inputs[port_index(plan_.inputs, name, "input")], tensor, options.stream);
+      buffers[name] = prepared(plan_.inputs[input_index(*engine_, name)], tensor, options.stream);
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
       const Port& port = plan_.outputs[i];
@@ -167,11 +174,6 @@ class Execution::State {
     interrupted_.clear();
   }
 
-  static const Tensor* find(Buffers buffers, const Port& port) {
-    const auto found = std::ranges::find(buffers, port.name, &NamedBuffer::name);
-    return found == buffers.end() ? nullptr : found->tensor;
-  }
-
   // One value repeated is right for every shape.
   void fill(const Port& port) {
     const std::int64_t bytes = plan_.schedule.regions[port.filled].bytes.max();
@@ -185,15 +187,15 @@ class Execution::State {
   }
 
   void read_shapes(Buffers buffers, bool has_outputs) {
+    std::ranges::fill(tensors_, nullptr);
     for (const auto& [name, tensor] : buffers) {
-      const auto is_it = [&name = name](const Port& port) { return port.name == name; };
-      if (!has_outputs || std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it)) {
-        port_index(plan_.inputs, name, "input");
-      }
+      const auto found = engine_->port_positions.find(name);
+      const bool is_known = has_outputs && found != engine_->port_positions.end();
+      tensors_[is_known ? found->second : input_index(*engine_, name)] = tensor;
     }
     for (std::size_t i = 0; i < given_.size(); ++i) {
       const Port& port = plan_.inputs[i];
-      const Tensor* tensor = find(buffers, port);
+      const Tensor* tensor = tensors_[i];
       if (tensor != nullptr && !port.operand.has_values) type_index(port, *tensor);
       given_[i] = tensor != nullptr ? std::optional(given_extents(port, *tensor)) : std::nullopt;
     }
@@ -248,9 +250,8 @@ class Execution::State {
     bind(port.region, address);
   }
 
-  void bind_output(std::size_t index, Buffers buffers) {
+  void bind_output(std::size_t index, const Tensor* tensor) {
     const Port& port = plan_.outputs[index];
-    const Tensor* tensor = find(buffers, port);
     if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
         tensor->shape() != output_shapes_[index]) {
       fail("the output {} needs a buffer of {}{}, but {}", port.name, port.operand.dtype,
@@ -258,12 +259,33 @@ class Execution::State {
     }
     check_buffer(port, *tensor);
     if (!tensor->buffer().writable) fail("the buffer of the output {} is read-only", port.name);
-    for (const auto& [name, other] : buffers) {
-      if (name != port.name && may_overlap(*other, *tensor)) {
-        fail("the output {} shares memory with {}", port.name, name);
-      }
-    }
     bind(port.region, tensor->data());
+  }
+
+  // In the order of their addresses, a buffer need only be compared with the earlier input and the
+  // earlier output that reach furthest.
+  void check_overlaps() {
+    const std::size_t inputs = plan_.inputs.size();
+    by_address_.clear();
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const Tensor* tensor = tensors_[i];
+      if (tensor == nullptr || tensor->device() != engine_->device || tensor->view().size() == 0)
+        continue;
+      by_address_.push_back({span_of(*tensor), i});
+    }
+    std::ranges::sort(by_address_, {}, [](const Reached& each) { return each.span.first; });
+    std::array<Reached, 2> furthest{};
+    for (const Reached& each : by_address_) {
+      const bool is_output = each.port >= inputs;
+      for (const Reached& earlier : std::span(furthest).last(is_output ? 2 : 1)) {
+        if (each.span.first >= earlier.span.second) continue;
+        const auto [other, output] = std::minmax(each.port, earlier.port);
+        fail("the output {} shares memory with {}", plan_.outputs[output - inputs].name,
+             (other < inputs ? plan_.inputs[other] : plan_.outputs[other - inputs]).name);
+      }
+      Reached& own = furthest[is_output ? 1 : 0];
+      if (each.span.second > own.span.second) own = each;
+    }
   }
 
   // Device memory that stays at one address, so that recorded graphs are used again.
@@ -313,6 +335,8 @@ class Execution::State {
 
   // Kept only so that their memory is used again.
   std::vector<NamedBuffer> listed_;
+  std::vector<const Tensor*> tensors_;  ///< By the port's position.
+  std::vector<Reached> by_address_;
   GivenShapes given_;
   Bindings trial_;
   std::vector<std::int64_t> key_;

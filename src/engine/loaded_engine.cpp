@@ -61,6 +61,16 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
       inputs(specs_of(plan(), plan().inputs)),
       outputs(specs_of(plan(), plan().outputs)),
       capture_obstacle(plan().schedule.capture_obstacle()) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = plan().inputs[i];
+    port_positions[port.name] = i;
+    for (std::size_t axis = 0; !port.fill && axis < port.extents().size(); ++axis) {
+      if (!port.extents()[axis].is_constant())
+        first_axes.try_emplace(port.extents()[axis], i, axis);
+    }
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    port_positions[plan().outputs[i].name] = inputs.size() + i;
   code.operators.insert(code.operators.end(), own_operators().begin(), own_operators().end());
   for (const Step& step : plan().schedule.steps) {
     if (step.has_callback()) find_operator(code.operators, step.op);

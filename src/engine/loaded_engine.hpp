@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include <unordered_map>
 
 #include "engine/file/engine_file.hpp"
 #include "schedule/runner.hpp"
@@ -27,6 +28,10 @@ struct LoadedEngine {
   std::vector<Size> sizes;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
+  /// By name. The outputs' positions follow the inputs'.
+  std::unordered_map<std::string_view, std::size_t> port_positions;
+  /// For each extent that is not a constant, the first input and axis that have it.
+  std::unordered_map<Dim, std::pair<std::size_t, std::size_t>> first_axes;
   std::string capture_obstacle;  ///< Empty if a run can be recorded in a CUDA graph.
   std::size_t kept_graphs = 64;  ///< By each execution.
   /// Sets the symbols of those outputs' extents that the plan has no formula for.

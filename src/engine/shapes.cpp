@@ -7,17 +7,17 @@
 namespace opweld {
 namespace {
 
-// Whether an input before `index`, or an earlier axis of it, has set this symbol.
-const Port* setter_of(const Plan& plan, const GivenShapes& shapes, std::size_t index,
-                      std::size_t axis) {
-  const Dim& symbol = plan.inputs[index].extents()[axis];
-  for (std::size_t i = 0; i <= index; ++i) {
-    const Shape& extents = plan.inputs[i].extents();
-    for (std::size_t j = 0; shapes[i] && j < (i == index ? axis : extents.size()); ++j) {
-      if (identical(extents[j], symbol)) return &plan.inputs[i];
-    }
-  }
-  return nullptr;
+// The input before `index`, or that one at an earlier axis, that has set this extent.
+const Port* setter_of(const LoadedEngine& engine, std::size_t index, std::size_t axis) {
+  const std::vector<Port>& inputs = engine.plan().inputs;
+  const auto first = engine.first_axes.find(inputs[index].extents()[axis]);
+  const bool is_set = first != engine.first_axes.end() && first->second < std::pair(index, axis);
+  return is_set ? &inputs[first->second.first] : nullptr;
+}
+
+[[noreturn]] void refuse_name(const char* what, std::string_view name,
+                              const std::vector<Port>& ports) {
+  fail("the engine has no {} {}; it has {}", what, name, join(ports, ", ", &Port::name));
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
     }
     for (std::size_t axis = 0; axis < given.size(); ++axis) {
       const Dim& extent = wanted[axis];
-      const Port* setter = extent.is_constant() ? nullptr : setter_of(plan, shapes, i, axis);
+      const Port* setter = extent.is_constant() ? nullptr : setter_of(engine, i, axis);
       if (setter == nullptr && (given[axis] < extent.min() || given[axis] > extent.max())) {
         const ShapeRange& range = engine.inputs[i].range;
         fail(
@@ -57,11 +57,18 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
   plan.schedule.check_constraints(bindings);
 }
 
-std::size_t port_index(const std::vector<Port>& ports, std::string_view name, const char* what) {
-  for (std::size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].name == name) return i;
-  }
-  fail("the engine has no {} {}; it has {}", what, name, join(ports, ", ", &Port::name));
+std::size_t input_index(const LoadedEngine& engine, std::string_view name) {
+  const auto found = engine.port_positions.find(name);
+  if (found == engine.port_positions.end() || found->second >= engine.inputs.size())
+    refuse_name("input", name, engine.plan().inputs);
+  return found->second;
+}
+
+std::size_t output_index(const LoadedEngine& engine, std::string_view name) {
+  const auto found = engine.port_positions.find(name);
+  if (found == engine.port_positions.end() || found->second < engine.inputs.size())
+    refuse_name("output", name, engine.plan().outputs);
+  return found->second - engine.inputs.size();
 }
 
 }  // namespace opweld

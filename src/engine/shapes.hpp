@@ -9,7 +9,8 @@ namespace opweld {
 /// shapes.
 void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings& bindings);
 
-/// The position of a port. The error lists the others as `what`s.
-std::size_t port_index(const std::vector<Port>& ports, std::string_view name, const char* what);
+/// The position of an input, or of an output. The error lists the others.
+std::size_t input_index(const LoadedEngine& engine, std::string_view name);
+std::size_t output_index(const LoadedEngine& engine, std::string_view name);
 
 }  // namespace opweld

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "graph/graph_data.hpp"
 
@@ -11,8 +12,7 @@ namespace {
 // The symbols of one input. They join the graph's only if the whole input is right.
 class Ranges {
  public:
-  Ranges(const GraphData& graph, const std::string& input)
-      : axes(graph.axes), typical(graph.typical) {
+  Ranges(const GraphData& graph, const std::string& input) : graph_(graph) {
     if (const auto found = graph.ranges.find(input); found != graph.ranges.end()) {
       given_ = &found->second;
     }
@@ -32,7 +32,7 @@ class Ranges {
       if (axis.extent.min() < 0) fail("axis {} is {}, which can be negative", i, axis.extent);
       const std::int64_t opt =
           about("an axis must be a number, a new range, or made of earlier ranges",
-                [&] { return axis.extent.evaluate(typical); });
+                [&] { return typical_value(axis.extent); });
       if (given_ != nullptr && std::tuple(axis.extent.min(), opt, axis.extent.max()) !=
                                    std::tuple(given_->min[i], given_->opt[i], given_->max[i])) {
         fail("axis {} cannot be {}:{}:{}, since it is {}{}", i, given_->min[i], given_->opt[i],
@@ -44,12 +44,23 @@ class Ranges {
     return shape;
   }
 
+  /// Those that are new with this input.
   std::map<std::string, Axis> axes;
   Bindings typical;
 
  private:
+  std::int64_t typical_value(const Dim& extent) const {
+    Bindings known = typical;
+    for_each_symbol(extent, [&](const Dim& symbol) {
+      if (const auto value = graph_.typical.find(symbol_name(symbol)))
+        known.set(symbol_name(symbol), *value);
+    });
+    return extent.evaluate(known);
+  }
+
   Dim add_symbol(const Axis& declared, std::size_t index) {
-    if (const auto known = axes.find(declared.name); known != axes.end()) {
+    const std::map<std::string, Axis>& holder = axes.contains(declared.name) ? axes : graph_.axes;
+    if (const auto known = holder.find(declared.name); known != holder.end()) {
       const Axis& first = known->second;
       if (std::tie(first.min, first.opt, first.max) ==
           std::tie(declared.min, declared.opt, declared.max)) {
@@ -73,6 +84,7 @@ class Ranges {
     return axis.extent;
   }
 
+  const GraphData& graph_;
   const ShapeRange* given_ = nullptr;
 };
 
@@ -104,13 +116,13 @@ int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& a
     check_conversions(port.options, made.dtype);
     made.scale = port.options.scale;
     if (stored_bytes(made).max() == Dim::unbounded) fail("its largest size overflows 64 bits");
-    if (port.options.fill && std::ssize(ranges.axes) > std::ssize(graph.axes)) {
+    if (port.options.fill && !ranges.axes.empty()) {
       fail("it is optional, so its ranges must be those of an earlier input");
     }
     return made;
   });
-  graph.axes = std::move(ranges.axes);
-  graph.typical = std::move(ranges.typical);
+  graph.axes.merge(ranges.axes);
+  for (const auto& [name, value] : ranges.typical.values()) graph.typical.set(name, value);
   std::erase(port.options.also, operand.dtype);
   port.value = graph.add_value({port.name, operand});
   graph.port_names.insert(port.name);

@@ -187,22 +187,6 @@ int order(const T& a, const T& b) {
 
 }  // namespace
 
-void Bindings::set(std::string_view name, std::int64_t value) {
-  for (auto& [known, slot] : values_) {
-    if (known != name) continue;
-    slot = value;
-    return;
-  }
-  values_.emplace_back(name, value);
-}
-
-std::optional<std::int64_t> Bindings::find(std::string_view name) const {
-  for (const auto& [known, value] : values_) {
-    if (known == name) return value;
-  }
-  return std::nullopt;
-}
-
 Dim DimNode::finish(DimNode node) {
   for (const Dim& operand : node.operands) {
     if (operand.is_constant()) continue;

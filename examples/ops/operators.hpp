@@ -10,4 +10,5 @@ void declare_inplace_add(opweld::PackBuilder& pack);
 void declare_masked_mean_pool(opweld::PackBuilder& pack);
 void declare_non_zero(opweld::PackBuilder& pack);
 void declare_normalize_channels(opweld::PackBuilder& pack);
+void declare_scaled_rms_norm(opweld::PackBuilder& pack);
 void declare_swiglu(opweld::PackBuilder& pack);

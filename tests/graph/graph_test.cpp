@@ -76,7 +76,9 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
     }
     return names;
   };
-  EXPECT_EQ(operators(fused), "linear linear layer_norm ");
+  // On a GPU, fp32 GEMMs are cuBLASLt's, which has no epilogue for a gate.
+  EXPECT_EQ(operators(fused),
+            GetParam().is_cuda() ? "linear fused linear layer_norm " : "linear linear layer_norm ");
   EXPECT_EQ(operators(plain), "linear copy linear multiply linear fused layer_norm ");
   const Tensors inputs{{"x", noise({7, 16}, 4)}};
   EXPECT_THAT(values_of(fused.run(inputs).at("y")),

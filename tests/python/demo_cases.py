@@ -14,7 +14,7 @@ def demo_cases(device="cpu"):
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(2, 3, 5, 6, generator=generator).to(device)
     mask = (x[0, :, :, 0] > -0.5).int()
-    sparse = x[0, 0].relu()
+    sparse, row = x[0, 0].relu(), x[0, 0, 0]
     return {
         "add_scalar": ([x], {"value": 2.5}, [x + 2.5]),
         "circ_pad": ([x], {"pads": [1, 1, 2, 0]}, [functional.pad(x, [1, 1, 2, 0], "circular")]),
@@ -22,7 +22,8 @@ def demo_cases(device="cpu"):
         "masked_mean_pool": ([x[1], mask], {}, [pooled(x[1], mask)]),
         "non_zero": ([sparse], {}, [sparse.nonzero(), sparse.count_nonzero()]),
         "normalize_channels": ([x], {}, [functional.normalize(x), x.norm(dim=1)]),
-        "swiglu": ([x, x[0, 0, 0]], {}, [functional.silu(x) * x[0, 0, 0]]),
+        "scaled_rms_norm": ([x, row], {}, [functional.rms_norm(x, [6], 1 + row, 1e-6)]),
+        "swiglu": ([x, row], {}, [functional.silu(x) * row]),
     }
 
 

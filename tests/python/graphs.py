@@ -101,6 +101,19 @@ def formula(graph):
     graph.output("y", mixture(x, graph.constant(noise(6))))
 
 
+@opweld.rowwise
+def row_statistics(x):
+    spread = opweld.row_max(x) - opweld.row_min(x)
+    ramp = opweld.row_position() / opweld.row_length()
+    return (x - opweld.row_mean(x)) / spread + ramp, opweld.row_sum(x > 0)
+
+
+def row_formula(graph):
+    scaled, positives = row_statistics(rows(graph))
+    graph.output("scaled", scaled)
+    graph.output("positives", positives)
+
+
 def example_pack(graph):
     x = rows(graph)
     image = x.reshape([1, 3, -1, 2])
@@ -113,6 +126,7 @@ def example_pack(graph):
     graph.output("unit", unit)
     graph.output("length", length)
     graph.output("gated", demo.swiglu(x, graph.constant(noise(6))))
+    graph.output("normed", demo.scaled_rms_norm(x, graph.constant(noise(6))))
 
 
 def sizes(graph):
@@ -128,5 +142,5 @@ def hard_nodes(graph):
     graph.output("tiled", hosted.tile(x, graph.shape([x.shape[0] + 1])))
 
 
-STANDARD = [views, layers, images, along_axes, quantized, formula]
+STANDARD = [views, layers, images, along_axes, quantized, formula, row_formula]
 CUSTOM = [example_pack, sizes, hard_nodes]

@@ -209,7 +209,9 @@ class RandomGraph:
                 for i in self.random.sample([0, 1], 2)
             ]
         return self.apply(
-            lambda a, b: ops.silu(a) * ops.tanh(b), lambda a, b: functional.silu(a) * b.tanh(), *halves
+            lambda a, b: ops.silu(a) * ops.tanh(b),
+            lambda a, b: functional.silu(a) * b.tanh(),
+            *halves,
         )
 
     def step_matmul(self, x):
@@ -217,7 +219,9 @@ class RandomGraph:
         order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         scale = 1 / x.results[0].shape[-1]
         return self.apply(
-            lambda x: (ops.tanh(x) * scale) @ x.transpose(order), lambda x: x.tanh() * scale @ x.mT, x
+            lambda x: (ops.tanh(x) * scale) @ x.transpose(order),
+            lambda x: x.tanh() * scale @ x.mT,
+            x,
         )
 
     def step_convolution(self, x):
@@ -253,7 +257,9 @@ class RandomGraph:
             hidden = torch.ones(scores.shape[2:], dtype=torch.bool).triu(1) & causal
             return scores.masked_fill(hidden, -math.inf).softmax(-1) @ x
 
-        return self.apply(lambda x: ops.attention(ops.tanh(x), ops.tanh(x), x, causal=causal), theirs, x)
+        return self.apply(
+            lambda x: ops.attention(ops.tanh(x), ops.tanh(x), x, causal=causal), theirs, x
+        )
 
     def step_layer_norm(self, x):
         need(x.rank > 0 and x.fixed(-1))
@@ -295,35 +301,51 @@ class RandomGraph:
             return self.apply(ours, group_norm, x, weight, bias)
         moments = self.weight(channels), self.constant(self.noise(channels).abs())
         return self.apply(
-            lambda *operands: ops.batch_norm(*operands, epsilon=0.5), batch_norm, x, weight, bias, *moments
+            lambda *operands: ops.batch_norm(*operands, epsilon=0.5),
+            batch_norm,
+            x,
+            weight,
+            bias,
+            *moments,
         )
 
     def step_reduction(self, x):
         axes = sorted({self.axis(x) for _ in range(self.random.randint(1, 3))})
         keeps = self.chance(0.6)
         ours, theirs = self.random.choice(
-            [(ops.reduce_sum, torch.sum), (ops.reduce_mean, torch.mean), (ops.reduce_max, torch.amax), (ops.reduce_min, torch.amin)]
+            [
+                (ops.reduce_sum, torch.sum),
+                (ops.reduce_mean, torch.mean),
+                (ops.reduce_max, torch.amax),
+                (ops.reduce_min, torch.amin),
+            ]
         )
         need(theirs is torch.sum or x.is_filled(*axes))
         count = math.prod(x.results[0].shape[axis] for axis in axes)
         scale = 1 / max(count, 1) if theirs is torch.sum else 1
         need(scale > 1e-3)
         return self.apply(
-            lambda x: ours(x, axes=axes, keep_axes=keeps) * scale, lambda x: theirs(x, axes, keeps) * scale, x
+            lambda x: ours(x, axes=axes, keep_axes=keeps) * scale,
+            lambda x: theirs(x, axes, keeps) * scale,
+            x,
         )
 
     def step_softmax(self, x):
         axis = self.axis(x)
         scale = min(max(x.results[0].shape[axis] // 2, 1), 64)
         return self.apply(
-            lambda x: ops.softmax(ops.tanh(x), axis=axis) * scale, lambda x: x.tanh().softmax(axis) * scale, x
+            lambda x: ops.softmax(ops.tanh(x), axis=axis) * scale,
+            lambda x: x.tanh().softmax(axis) * scale,
+            x,
         )
 
     def step_own_rows(self, x):
         need(x.rank > 0)
 
         def theirs(x):
-            return (x - x.mean(-1, True)) * (1 + torch.arange(x.shape[-1]) / max(x.shape[-1], 1)) * 0.5
+            return (
+                (x - x.mean(-1, True)) * (1 + torch.arange(x.shape[-1]) / max(x.shape[-1], 1)) * 0.5
+            )
 
         return self.apply(centred, theirs, x)
 
@@ -332,7 +354,9 @@ class RandomGraph:
         scale = 2.0 ** -max(x.results[0].shape[axis], 1).bit_length()
         need(x.results[0].abs().sum(axis).le(50_000).all())
         return self.apply(
-            lambda x: ops.cumsum(x, axis=axis) * (scale * 2), lambda x: x.cumsum(axis) * scale * 2, x
+            lambda x: ops.cumsum(x, axis=axis) * (scale * 2),
+            lambda x: x.cumsum(axis) * scale * 2,
+            x,
         )
 
     def step_argmax(self, _):
@@ -351,7 +375,9 @@ class RandomGraph:
         settings = {"window": 3, "stride": stride, "padding": 1}
         if self.chance(0.5):
             return self.apply(
-                lambda x: ops.max_pool2d(x, **settings), lambda x: functional.max_pool2d(x, 3, stride, 1), x
+                lambda x: ops.max_pool2d(x, **settings),
+                lambda x: functional.max_pool2d(x, 3, stride, 1),
+                x,
             )
         need(all(min(each.shape[2:]) > 0 for each in x.results))
         return self.apply(
@@ -381,7 +407,9 @@ class RandomGraph:
         def theirs(x):
             widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
             settings = {"constant_values": 0.5} if mode == "constant" else {}
-            return torch.from_numpy(np.pad(x.numpy(), widths, mode.replace("replicate", "edge"), **settings))
+            return torch.from_numpy(
+                np.pad(x.numpy(), widths, mode.replace("replicate", "edge"), **settings)
+            )
 
         pads = [0, 0] * (x.rank - 1 - axis) + [before, after]
         return self.apply(lambda x: ops.pad(x, pads=pads, mode=mode, value=0.5), theirs, x)
@@ -390,7 +418,9 @@ class RandomGraph:
         axis = self.axis(x)
         need(x.is_filled(axis))
         shape = [self.random.choice([1, 2, 8]) for _ in range(self.random.randint(0, 2))]
-        picks = [torch.randint(each.shape[axis], shape, generator=self.generator) for each in x.results]
+        picks = [
+            torch.randint(each.shape[axis], shape, generator=self.generator) for each in x.results
+        ]
         return self.apply(
             lambda x, picks: ops.gather(x, picks, axis=axis),
             lambda x, picks: torch.as_tensor(np.take(x.numpy(), picks.numpy(), axis)),
@@ -400,9 +430,15 @@ class RandomGraph:
 
     def step_concat(self, x):
         axis = self.axis(x)
-        same = [term for term in self.terms if str(term.value) == str(x.value)] + [self.step_unary(x)]
+        same = [term for term in self.terms if str(term.value) == str(x.value)] + [
+            self.step_unary(x)
+        ]
         parts = self.random.choices(same, k=self.random.choice([1, 2, 2, 3, 10]))
-        return self.apply(lambda *parts: ops.concat(*parts, axis=axis), lambda *parts: torch.cat(parts, axis), *parts)
+        return self.apply(
+            lambda *parts: ops.concat(*parts, axis=axis),
+            lambda *parts: torch.cat(parts, axis),
+            *parts,
+        )
 
     def step_rotation(self, x):
         need(x.rank > 0 and (x.fixed(-1) or 0) > 1)
@@ -448,7 +484,10 @@ class RandomGraph:
                 return x.reshape(shape_for(x.shape))
             # The same shape, computed with operators as an export would.
             extents = [ops.shape_of(x)[i : i + 1] for i in range(len(x.shape))]
-            parts = [self.graph.constant(np.array([part])) if isinstance(part, int) else part for part in shape_for(extents)]
+            parts = [
+                self.graph.constant(np.array([part])) if isinstance(part, int) else part
+                for part in shape_for(extents)
+            ]
             return ops.reshape(x, ops.concat(*parts, axis=0))
 
         return self.apply(ours, lambda x: x.reshape(shape_for(x.shape)), x)
@@ -462,7 +501,9 @@ class RandomGraph:
     def step_extent_as_number(self, x):
         axis = self.axis(x)
         return self.apply(
-            lambda x: x + ops.cast(ops.shape_of(x)[axis] % 3, to="f32"), lambda x: x + x.shape[axis] % 3, x
+            lambda x: x + ops.cast(ops.shape_of(x)[axis] % 3, to="f32"),
+            lambda x: x + x.shape[axis] % 3,
+            x,
         )
 
 

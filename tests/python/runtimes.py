@@ -17,10 +17,10 @@ needs_wheels = pytest.mark.skipif(
 
 def open_session(path, packs=(), optimized=True):
     options = onnxruntime.SessionOptions()
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for pack in packs:
         options.register_custom_ops_library(str(pack))
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options)
 
 

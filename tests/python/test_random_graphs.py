@@ -15,4 +15,6 @@ def test_random_graphs_give_what_pytorch_does(first, device):
     precisions = ["fp32", "fp16", "fp32", "fp16", "bf16", "int8"]
     precisions += ["fp8"] if device == "cuda" and HAS_HOPPER else []
     for seed in range(first, first + BATCH):
-        assert check(seed, device, precisions[seed % len(precisions)]) or check(seed, device, "fp16")
+        assert check(seed, device, precisions[seed % len(precisions)]) or check(
+            seed, device, "fp16"
+        )

@@ -9,7 +9,8 @@ from support import ROOT
 
 from opweld import ops
 
-LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+LAYERS_SECTION = (ROOT / "docs/architecture.md").read_text().split("\n## ")[1]
+LAYERS = re.findall(r"^\| `(\w+)` \|", LAYERS_SECTION, re.MULTILINE)
 PUBLIC_HEADERS = {
     "core": "dim dtype error small_float tensor view",
     "io": "weights",

@@ -101,6 +101,7 @@ std::vector<double> values_of(const Tensor& tensor) {
 int main(int count, char** arguments) {
   testing::InitGoogleMock(&count, arguments);
   ::setenv("OPWELD_CACHE_DIR", (opweld::test::root_folder() / "cache").c_str(), 1);
+  ::setenv("OPWELD_VERIFY_PASSES", "1", 1);
   const int status = RUN_ALL_TESTS();
   remove_all(opweld::test::root_folder());
   return status;

@@ -96,6 +96,7 @@ std::vector<Case> cases() {
           {"demo::non_zero", {{}, {floats({2, 2}, {0, 5, 7, 0})}}},
           {"demo::non_zero", {{}, {counting({0, 4})}}},
           {"demo::normalize_channels", {{}, {half}}, {}, {}, 2},
+          {"demo::scaled_rms_norm", {{}, {half, noise({1, 5}, 3).converted(f16)}}},
           {"demo::swiglu", {{}, {half, noise({1, 5}, 3).converted(f16)}}},
           {"hosted::tile", {{}, {row}, {4}}, {}, {row, integers({1}, {4})}},
           {"hosted::Unique",

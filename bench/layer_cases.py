@@ -27,11 +27,21 @@ class Layer:
 
 def reduction(kind: str, shape: Shape, axes: list[int]) -> Layer:
     theirs = getattr(torch, {"max": "amax"}.get(kind, kind))
-    return Layer(f"{kind} of {list(shape)} over {axes}", lambda x: ops[f"reduce_{kind}"](x, axes=axes), lambda x: theirs(x, axes), [shape])
+    return Layer(
+        f"{kind} of {list(shape)} over {axes}",
+        lambda x: ops[f"reduce_{kind}"](x, axes=axes),
+        lambda x: theirs(x, axes),
+        [shape],
+    )
 
 
 def along(name: str, shape: Shape, axis: int) -> Layer:
-    return Layer(f"{name} of {list(shape)} along {axis}", lambda x: ops[name](x, axis=axis), lambda x: getattr(x, name)(axis), [shape])
+    return Layer(
+        f"{name} of {list(shape)} along {axis}",
+        lambda x: ops[name](x, axis=axis),
+        lambda x: getattr(x, name)(axis),
+        [shape],
+    )
 
 
 def written_norm(shape: Shape) -> Layer:
@@ -53,7 +63,13 @@ def own_rms_norm(x: opweld.Scalar, weight: opweld.Scalar) -> opweld.Scalar:
 
 
 def rms_norm(name: str, ours: Function, shape: Shape) -> Layer:
-    return Layer(f"{name} {list(shape)}", ours, lambda x, weight: functional.rms_norm(x, shape[-1:], weight, 1e-5), [shape], [shape[-1:]])
+    return Layer(
+        f"{name} {list(shape)}",
+        ours,
+        lambda x, weight: functional.rms_norm(x, shape[-1:], weight, 1e-5),
+        [shape],
+        [shape[-1:]],
+    )
 
 
 def rotary(shape: Shape) -> Layer:
@@ -68,7 +84,9 @@ def rotary(shape: Shape) -> Layer:
 
 def mobile_block(batch: int) -> Layer:
     def block(conv: Function, silu: Function) -> Function:
-        return lambda x, up, own, down: conv(silu(conv(silu(conv(x, up)), own, padding=1, groups=384)), down) + x
+        return lambda x, up, own, down: (
+            conv(silu(conv(silu(conv(x, up)), own, padding=1, groups=384)), down) + x
+        )
 
     return Layer(
         f"1x1, SiLU, depthwise 3x3, SiLU, 1x1 on [{batch}, 64, 56, 56]",
@@ -86,9 +104,17 @@ def squared_relu(x: opweld.Scalar) -> opweld.Scalar:
 
 def feed_forward(name: str, ours: Function, theirs: Function) -> Layer:
     def block(linear: Function, activate: Function) -> Function:
-        return lambda x, up, up_bias, down, bias: linear(activate(linear(x, up, up_bias)), down, bias)
+        return lambda x, up, up_bias, down, bias: linear(
+            activate(linear(x, up, up_bias)), down, bias
+        )
 
-    return Layer(f"feed-forward on 8192 rows, {name}", block(ops.linear, ours), block(functional.linear, theirs), [(8192, 768)], [(3072, 768), (3072,), (768, 3072), (768,)])
+    return Layer(
+        f"feed-forward on 8192 rows, {name}",
+        block(ops.linear, ours),
+        block(functional.linear, theirs),
+        [(8192, 768)],
+        [(3072, 768), (3072,), (768, 3072), (768,)],
+    )
 
 
 def swiglu(rows: int) -> Layer:
@@ -102,7 +128,11 @@ def swiglu(rows: int) -> Layer:
     return Layer(
         f"RMS norm and SwiGLU on {rows} rows",
         block(ops.rms_norm, ops.linear, ops.silu),
-        block(lambda x, weight: functional.rms_norm(x, (1024,), weight, 1e-5), functional.linear, functional.silu),
+        block(
+            lambda x, weight: functional.rms_norm(x, (1024,), weight, 1e-5),
+            functional.linear,
+            functional.silu,
+        ),
         [(rows, 1024)],
         [(1024,), (3072, 1024), (3072, 1024), (1024, 3072)],
     )
@@ -139,10 +169,30 @@ LAYERS = [
         lambda a, b: torch.cat([a * 2, b.relu()], 1).tanh(),
         [(16384, 1024), (16384, 3072)],
     ),
-    Layer("pad of images", lambda x: ops.pad(x, pads=[1] * 4), lambda x: functional.pad(x, [1] * 4), [IMAGES]),
-    Layer("max pool of images", lambda x: ops.max_pool2d(x, window=3, stride=2, padding=1), lambda x: functional.max_pool2d(x, 3, 2, 1), [IMAGES]),
-    Layer("bilinear resize of images", lambda x: ops.resize(x, [224, 224], mode="bilinear"), lambda x: functional.interpolate(x, (224, 224), mode="bilinear"), [(8, 64, 112, 112)]),
-    Layer("nearest resize of images", lambda x: ops.resize(x, [224, 224]), lambda x: functional.interpolate(x, (224, 224)), [(8, 64, 112, 112)]),
+    Layer(
+        "pad of images",
+        lambda x: ops.pad(x, pads=[1] * 4),
+        lambda x: functional.pad(x, [1] * 4),
+        [IMAGES],
+    ),
+    Layer(
+        "max pool of images",
+        lambda x: ops.max_pool2d(x, window=3, stride=2, padding=1),
+        lambda x: functional.max_pool2d(x, 3, 2, 1),
+        [IMAGES],
+    ),
+    Layer(
+        "bilinear resize of images",
+        lambda x: ops.resize(x, [224, 224], mode="bilinear"),
+        lambda x: functional.interpolate(x, (224, 224), mode="bilinear"),
+        [(8, 64, 112, 112)],
+    ),
+    Layer(
+        "nearest resize of images",
+        lambda x: ops.resize(x, [224, 224]),
+        lambda x: functional.interpolate(x, (224, 224)),
+        [(8, 64, 112, 112)],
+    ),
     Layer(
         "group norm and SiLU of images",
         lambda x, weight, bias: ops.silu(ops.group_norm(x, weight, bias, groups=32)),
@@ -154,8 +204,15 @@ LAYERS = [
     mobile_block(32),
     Layer(
         "group norm, SiLU, 3x3 and residual on [2, 320, 64, 64]",
-        lambda x, weight, bias, filters: ops.conv2d(ops.silu(ops.group_norm(x, weight, bias, groups=32)), filters, padding=1) + x,
-        lambda x, weight, bias, filters: functional.conv2d(functional.silu(functional.group_norm(x, 32, weight, bias)), filters, padding=1) + x,
+        lambda x, weight, bias, filters: (
+            ops.conv2d(ops.silu(ops.group_norm(x, weight, bias, groups=32)), filters, padding=1) + x
+        ),
+        lambda x, weight, bias, filters: (
+            functional.conv2d(
+                functional.silu(functional.group_norm(x, 32, weight, bias)), filters, padding=1
+            )
+            + x
+        ),
         [(2, 320, 64, 64)],
         [(320,), (320,), (320, 320, 3, 3)],
     ),

@@ -1,6 +1,6 @@
 """Times single layers beside torch.compile on a GPU. Results are checked first.
 
-The peers compile side by side, in a process for each core. The timings then take turns.
+The layers compile side by side, in a process for each core. The timings then take turns.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import json
 import math
 import multiprocessing
 import os
+import shutil
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,10 +27,11 @@ class Plain(torch.nn.Module):
     def __init__(self, layer: Layer, weights: list[torch.Tensor]) -> None:
         super().__init__()
         self.function = layer.theirs
-        self.weights = torch.nn.ParameterList(weights).requires_grad_(False)
+        for index, weight in enumerate(weights):
+            self.register_parameter(f"weight{index}", torch.nn.Parameter(weight, False))
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        return self.function(*inputs, *self.weights)
+        return self.function(*inputs, *self.parameters())
 
 
 class Trial:
@@ -36,8 +39,13 @@ class Trial:
         torch.manual_seed(0)
         self.layer = layer
         self.inputs = [torch.randn(shape, device="cuda").half() for shape in layer.inputs]
-        self.weights = [(torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).half() for shape in layer.weights]
+        self.weights = [
+            (torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).half()
+            for shape in layer.weights
+        ]
         self.runs: dict[str, Run] = {}
+        # This fills the cache of kernels. The engine is tuned again once the GPU is quiet.
+        opweld.open_engine(self.define, device="cuda")
         if has_peer:
             replay, _ = peers.captured(Plain(layer, self.weights), self.inputs, "default")
             wait = torch.cuda.current_stream().synchronize
@@ -58,11 +66,13 @@ class Trial:
         execution = engine.execution()
         tensors = {name: opweld.as_tensor(x) for name, x in buffers.items()}
         self.runs["opweld"] = lambda: (execution.enqueue(tensors), execution.synchronize())
-        return medians(self.runs) | {"steps": str(engine).count(" -> ") - 1}
+        return medians(self.runs)
 
 
 @torch.no_grad()
 def measure_some(names: list[str], has_peers: bool, ready: Any, turn: Any) -> dict[str, Any]:
+    cache = tempfile.TemporaryDirectory()
+    os.environ["OPWELD_CACHE_DIR"] = cache.name
     try:
         peers.tune_holding(turn)
         trials = [Trial(layer, has_peers) for layer in LAYERS if layer.name in names]
@@ -70,12 +80,22 @@ def measure_some(names: list[str], has_peers: bool, ready: Any, turn: Any) -> di
     except BaseException:
         ready.abort()
         raise
-    with turn:
-        return {trial.layer.name: trial.measure() for trial in trials}
+    for tuned in ("engines", "timings"):
+        shutil.rmtree(Path(cache.name, tuned), ignore_errors=True)
+    results = {}
+    with cache, turn:
+        for trial in trials:
+            results[trial.layer.name] = trial.measure()
+            print(f"{trial.layer.name:56} {results[trial.layer.name]}", flush=True)
+    return results
 
 
 def main(arguments: argparse.Namespace) -> None:
-    names = [layer.name for layer in LAYERS if any(fnmatch.fnmatch(layer.name, glob) for glob in arguments.rows)]
+    names = [
+        layer.name
+        for layer in LAYERS
+        if any(fnmatch.fnmatch(layer.name, glob) for glob in arguments.rows)
+    ]
     workers = min(len(names), len(os.sched_getaffinity(0)))
     context = multiprocessing.get_context("spawn")
     results: dict[str, Any] = {}
@@ -83,8 +103,6 @@ def main(arguments: argparse.Namespace) -> None:
         shared = not arguments.no_peer, manager.Barrier(workers), manager.Lock()
         for job in [pool.submit(measure_some, names[i::workers], *shared) for i in range(workers)]:
             results |= job.result()
-    for name in names:
-        print(f"{name:56} {results[name]}")
     arguments.json.write_text(json.dumps({name: results[name] for name in names}, indent=1) + "\n")
 
 

@@ -157,22 +157,16 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
                         type_text(operand.dtype));
     reads += read_text(operand, i);
   }
-  // The error of these is far below the rounding of a float of 16 bits or fewer.
-  const bool is_narrow =
-      size_of(state_->own_dtype) < 4 && is_float(state_->dtype) && size_of(state_->dtype) < 4;
-  const std::string_view space = !is_narrow                    ? "primitive"
-                                 : size_of(state_->dtype) == 1 ? "for_8_bits"
-                                                               : "for_16_bits";
+  const std::vector<bool> is_approximate =
+      can_be_approximated(state_->formula, {size_of(state_->own_dtype) < 4 ? state_->dtype : f32});
+  const std::string_view space = size_of(state_->dtype) == 1 ? "for_8_bits" : "for_16_bits";
   std::string statements;
   for (std::size_t i = 0; i < state_->formula.instructions.size(); ++i) {
     const Instruction& step = state_->formula.instructions[i];
     const std::int64_t operand = step.integer - EpilogueData::first_operand;
     std::string value;
     if (step.opcode != Opcode::input) {
-      const bool has_quick_form =
-          step.dtype == f32 && (step.opcode == Opcode::gelu || step.opcode == Opcode::gelu_tanh ||
-                                step.opcode == Opcode::sigmoid || step.opcode == Opcode::divide);
-      value = arithmetic_text(step, has_quick_form ? space : "primitive");
+      value = arithmetic_text(step, is_approximate[i] ? space : "primitive");
     } else if (operand < 0) {
       value = step.integer == 0 ? "values[lane]" : "pairs[lane]";
     } else {
@@ -180,7 +174,13 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
     }
     statements += definition_text(step, i, value);
   }
-  statements += formatted("    results[lane] = v{};\n", state_->formula.results[0]);
+  // The store rounds floats itself, and two at a time.
+  int result = state_->formula.results[0];
+  const Instruction& last = state_->formula.instructions[result];
+  if (last.opcode == Opcode::cast && last.dtype == state_->dtype && is_float(last.dtype) &&
+      state_->formula.instructions[last.operands[0]].dtype == f32)
+    result = last.operands[0];
+  statements += formatted("    results[lane] = v{};\n", result);
   return formatted(
       "{}{}{}\nstruct Epilogue {{\n  static constexpr bool is_paired = {};\n  {}* y;\n  i64 "
       "columns;\n{}\n"
@@ -189,7 +189,7 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
       "{}    {} results[N];\n{}    store_run(y + row * columns + column, results);\n  }}\n}};\n",
       formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh, state_->is_paired,
       type_text(state_->dtype), fields, reads,
-      type_text(compute_type(state_->formula.instructions[state_->formula.results[0]].dtype)),
+      type_text(compute_type(state_->formula.instructions[result].dtype)),
       unrolled("lane", "N", statements));
 }
 

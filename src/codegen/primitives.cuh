@@ -65,10 +65,22 @@ bool less_equal(T a, T b) {
 
 template <class T>
 T minimum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_real<T> && sizeof(T) == 4) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
   return a < b || not_equal(a, a) ? a : b;
 }
 template <class T>
 T maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_real<T> && sizeof(T) == 4) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
   return a > b || not_equal(a, a) ? a : b;
 }
 template <class T>

@@ -64,10 +64,10 @@ Scalar reduced(Opcode opcode, const Scalar& x) {
   return ScalarNode::make({{opcode, compute_type(x.dtype())}, {operand}, x.dtype()});
 }
 
-// Like a Python number, it widens no float.
-Scalar integer_of(Instruction step) {
+// It widens no float, and with a tensor's strength it widens any integer.
+Scalar integer_of(Instruction step, Strength strength = Strength::tensor) {
   step.dtype = i64;
-  return ScalarNode::make({std::move(step), {}, i64, Strength::rank_zero});
+  return ScalarNode::make({std::move(step), {}, i64, strength});
 }
 
 std::optional<double> literal_value(const Scalar& x) {
@@ -175,7 +175,7 @@ Scalar row_position() { return integer_of({Opcode::row_position}); }
 
 Scalar value_of(const Dim& number) {
   if (number.is_constant()) return number.value();
-  return integer_of({.opcode = Opcode::index, .index = {number}});
+  return integer_of({.opcode = Opcode::index, .index = {number}}, Strength::rank_zero);
 }
 
 Scalar value_of(const Condition& condition) {

@@ -13,20 +13,28 @@ std::string_view bytes_of_dense(const Tensor& tensor) {
           static_cast<std::size_t>(tensor.view().size() * size_of(tensor.dtype()))};
 }
 
-// It reads only the start of a weight, so that one which is unlike the others stays on disk.
+Tensor in_row_major(const Tensor& tensor) {
+  return tensor.view().is_dense() ? tensor : tensor.converted(tensor.dtype());
+}
+
+// It reads only a corner of a weight, so that one which is unlike the others stays on disk.
 std::string sample_of(const Tensor& tensor) {
-  constexpr std::size_t sample_bytes = 1024;
-  if (!tensor.view().is_dense())
-    return formatted("{} {} {}", tensor, tensor.strides(),
-                     reinterpret_cast<std::uintptr_t>(tensor.data()));
-  std::string sample =
-      formatted("{} {}", tensor, digest_of(bytes_of_dense(tensor).substr(0, sample_bytes)));
+  Tensor corner = tensor;
+  std::int64_t room = 64;
+  for (auto axis = static_cast<int>(tensor.shape().size()); axis-- > 0;) {
+    const std::int64_t taken = std::min(room, tensor.shape()[axis]);
+    corner = corner.slice(axis, 0, taken);
+    room /= std::max<std::int64_t>(taken, 1);
+  }
+  std::string sample = formatted("{} {}", tensor, digest_of(bytes_of_dense(in_row_major(corner))));
   release_pages(tensor.buffer());
   return sample;
 }
 
-bool has_same_bytes(const Tensor& a, const Tensor& b) {
-  return a.data() == b.data() || bytes_of_dense(a) == bytes_of_dense(b);
+// A tied weight may have been saved once as it is, and once transposed.
+bool has_same_elements(const Tensor& a, const Tensor& b) {
+  return (a.data() == b.data() && a.strides() == b.strides()) ||
+         bytes_of_dense(in_row_major(a)) == bytes_of_dense(in_row_major(b));
 }
 
 }  // namespace
@@ -42,7 +50,7 @@ int ConstantPool::first_equal_to(int value) {
   described.name.clear();
   std::string key = wire::encode(described) + join(own.parts, " ", sample_of);
   for (auto [entry, end] = seen_.equal_range(key); entry != end; ++entry) {
-    if (std::ranges::equal(graph_.values[entry->second].parts, own.parts, has_same_bytes))
+    if (std::ranges::equal(graph_.values[entry->second].parts, own.parts, has_same_elements))
       return entry->second;
   }
   return seen_.emplace(std::move(key), value)->second;

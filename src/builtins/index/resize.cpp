@@ -1,3 +1,4 @@
+#include <numeric>
 #include "builtins/builtins.hpp"
 #include "core/text.hpp"
 #include "operator/onnx_form.hpp"
@@ -34,7 +35,14 @@ struct Between {
   Dim high;
   Scalar weight;  ///< Of `high`.
 
-  static Between of(Mode mode, const Dim& index, const Dim& from, const Dim& to) {
+  static Between of(Mode mode, const Dim& index, Dim from, Dim to) {
+    const Dim last = from - 1;
+    // In its lowest terms, the usual ratio divides by a power of two.
+    if (mode != corners && from.is_constant() && to.is_constant()) {
+      const std::int64_t common = std::max<std::int64_t>(std::gcd(from.value(), to.value()), 1);
+      from = from / common;
+      to = to / common;
+    }
     Dim numerator = index * (mode == corners ? from - 1 : from);
     Dim denominator = max(mode == corners ? to - 1 : to, 1);
     if (mode == half_pixel) {
@@ -42,7 +50,7 @@ struct Between {
       denominator = 2 * denominator;
     }
     const Dim low = numerator / denominator;
-    return {low, min(low + 1, from - 1),
+    return {low, min(low + 1, last),
             cast(value_of(numerator - low * denominator), f32) / value_of(denominator)};
   }
 

@@ -21,8 +21,7 @@ void softmax_formula(Indices& f) {
   const Scalar x = cast(f.load("x", at), f32);
   const Scalar peak = row_max(x);
   const Scalar weight = exp(x - where(peak == -HUGE_VAL, 0, peak));
-  const Scalar total = row_sum(weight);
-  f.store("y", at, weight * where(total == 0, 0, 1 / total));
+  f.store("y", at, weight * where(peak == -HUGE_VAL, 0, 1 / row_sum(weight)));
 }
 
 void softmax_of_last_axis(Tactic& t) {

@@ -1,6 +1,6 @@
 // What a generated epilogue is made of.
 
-// Quicker forms of some primitives, for results that are rounded to few bits.
+// These add to quick.cuh. They are less exact, but a GEMM's tensor cores wait for its epilogue.
 namespace for_16_bits {
 
 inline float quick_tanh(float x) {
@@ -18,17 +18,11 @@ inline float gelu_tanh(float x) {
   return 0.5f * x * quick_tanh(x * (0.79788456f + 0.0356774f * fminf(x * x, 50))) + 0.5f * x;
 }
 
-inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
-
-inline float divide(float a, float b) {
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
 }  // namespace for_16_bits
 
 namespace for_8_bits {
 
+using for_16_bits::exponential;
 using for_16_bits::gelu;
 using for_16_bits::gelu_tanh;
 using for_16_bits::sigmoid;

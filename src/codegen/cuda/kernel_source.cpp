@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "codegen/indices.hpp"
+#include "codegen/loop_nest.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "embedded/pointwise.cuh.hpp"
 #include "embedded/primitives.cuh.hpp"
+#include "embedded/quick.cuh.hpp"
 #include "embedded/values.cuh.hpp"
 
 namespace opweld {
@@ -21,7 +23,42 @@ std::string from_bits(const Instruction& number, const std::string& bits) {
   return is_float(number.dtype) ? formatted("__longlong_as_double({})", bits) : bits;
 }
 
+bool is_gelu(Opcode opcode) { return opcode == Opcode::gelu || opcode == Opcode::gelu_tanh; }
+
+bool has_quick_form(Opcode opcode) {
+  return opcode == Opcode::divide || opcode == Opcode::exponential || opcode == Opcode::sigmoid ||
+         is_gelu(opcode);
+}
+
+// Whether a small error in an operand stays small. It does not in `floor(x / 3)` or `cos(x / 3)`.
+bool is_smooth(const Instruction& step) {
+  using enum Opcode;
+  constexpr std::array smooth{
+      add,   subtract, negate,    multiply,           absolute,       minimum,    maximum,
+      where, cast,     logarithm, hyperbolic_tangent, error_function, square_root};
+  return is_float(step.dtype) && (has_quick_form(step.opcode) || is_reduction(step.opcode) ||
+                                  std::ranges::count(smooth, step.opcode) > 0);
+}
+
+bool is_coarse(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
+
 }  // namespace
+
+std::vector<bool> can_be_approximated(const Formula& formula, const std::vector<DType>& stored) {
+  std::vector<bool> is_rounded(formula.instructions.size(), true);
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (!is_coarse(stored[i])) is_rounded[formula.results[i]] = false;
+  }
+  std::vector<bool> can(is_rounded.size());
+  for (std::size_t i = is_rounded.size(); i-- > 0;) {
+    const Instruction& step = formula.instructions[i];
+    can[i] = is_rounded[i] && step.dtype == f32 && has_quick_form(step.opcode);
+    const bool rounds = step.opcode == Opcode::cast && is_coarse(step.dtype);
+    if (rounds || (is_rounded[i] && is_smooth(step))) continue;
+    for (const int operand : step.operands) is_rounded[operand] = false;
+  }
+  return can;
+}
 
 std::string type_text(DType dtype) { return TemplateArgument(dtype).text; }
 
@@ -41,7 +78,14 @@ std::string definition_text(const Instruction& step, std::size_t number, const s
 }
 
 std::string formula_headers() {
-  return formatted("{}{}", embedded::primitives_cuh, embedded::values_cuh);
+  return formatted("{}{}{}", embedded::primitives_cuh, embedded::quick_cuh, embedded::values_cuh);
+}
+
+KernelSource::KernelSource(Tactic& tactic, const Formula& formula)
+    : tactic_(tactic), formula_(formula) {
+  std::vector<DType> stored;
+  for (const Operand& output : FormulaOperands::of(tactic).outputs) stored.push_back(output.dtype);
+  is_approximate_ = can_be_approximated(formula, stored);
 }
 
 void KernelSource::allow_for(double largest) { is_wide_ |= largest > narrow_limit; }
@@ -170,6 +214,8 @@ std::string KernelSource::statement(std::size_t instruction, std::string_view is
     if (name.empty()) name = parameter("i64", scalar_bits({{step}}, tactic_.state().request)[0]);
     return defined(from_bits(step, name));
   }
+  if (is_approximate_[instruction] && !is_gelu(step.opcode))
+    return defined(arithmetic_text(step, "for_16_bits"));
   if (step.opcode != Opcode::refuse_nan && step.opcode != Opcode::checked)
     return defined(arithmetic_text(step));
   const std::string value = formatted("v{}", step.operands.at(0));

@@ -21,6 +21,10 @@ std::string unrolled(std::string_view index, const Count& count, const std::stri
 /// namespace of the primitives.
 std::string arithmetic_text(const Instruction& step, std::string_view space = "primitive");
 
+/// By instruction: whether quick.cuh or epilogue.cuh has a form of it whose error would vanish in a
+/// later rounding to 16 bits or fewer. `stored` has the types of the results.
+std::vector<bool> can_be_approximated(const Formula& formula, const std::vector<DType>& stored);
+
 /// `const auto v<number> = <value>;`, in the type that the instruction's result is held in.
 std::string definition_text(const Instruction& step, std::size_t number, const std::string& value);
 
@@ -31,7 +35,7 @@ std::string formula_headers();
 /// load's operand.
 class KernelSource {
  public:
-  KernelSource(Tactic& tactic, const Formula& formula) : tactic_(tactic), formula_(formula) {}
+  KernelSource(Tactic& tactic, const Formula& formula);
 
   /// Makes `Index` 64 bits wide, unless a number up to `largest` is sure to fit in 32.
   void allow_for(double largest);
@@ -76,6 +80,7 @@ class KernelSource {
 
   Tactic& tactic_;
   const Formula& formula_;
+  std::vector<bool> is_approximate_;
   bool is_wide_ = false;
   std::vector<std::string> parameters_;
   std::vector<Argument> arguments_;

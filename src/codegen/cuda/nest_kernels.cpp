@@ -151,25 +151,49 @@ class NestKernel {
 
   // The statements that give some values at one element.
   std::string values(const std::vector<int>& targets) {
-    const std::vector<bool> is_needed =
-        needed_for(instructions_, targets, [](const Instruction& step) {
-          return step.opcode == Opcode::load || is_reduction(step.opcode);
-        });
     std::string text;
-    for (int i = 0; i < std::ssize(instructions_); ++i) {
+    for (const int i : steps_to(targets)) text += once_per_row_.contains(i) ? "" : definition(i);
+    return text;
+  }
+
+  // Those of them that are the same for the whole row, so that no element repeats them.
+  std::string row_values(const std::vector<int>& targets) {
+    std::string text;
+    for (const int i : steps_to(targets)) {
       const Instruction& step = instructions_[i];
-      if (!is_needed[i]) continue;
-      if (step.opcode == Opcode::load) {
-        text += definition_text(step, i,
-                                loaded_vector(i) + (vectors_.varies_by_lane[i] ? "[lane]" : "[0]"));
-      } else if (step.opcode == Opcode::index) {
-        text += definition_text(step, i, at_lane(step.index[0]));
-      } else {
-        text += is_reduction(step.opcode) ? definition_text(step, i, accumulator(i))
-                                          : source.statement(i, "live");
-      }
+      const bool can_fault = step.opcode == Opcode::checked || step.opcode == Opcode::refuse_nan;
+      const bool has_operands =
+          is_source(step) || std::ranges::all_of(step.operands, [&](int operand) {
+            return once_per_row_.contains(operand);
+          });
+      if (scope_of(i) == Scope::row && !vectors_.varies_by_lane[i] && !can_fault && has_operands &&
+          once_per_row_.insert(i).second)
+        text += definition(i);
     }
     return text;
+  }
+
+  static bool is_source(const Instruction& step) {
+    return step.opcode == Opcode::load || is_reduction(step.opcode);
+  }
+
+  std::vector<int> steps_to(const std::vector<int>& targets) const {
+    const std::vector<bool> is_needed = needed_for(instructions_, targets, is_source);
+    std::vector<int> steps;
+    for (int i = 0; i < std::ssize(instructions_); ++i) {
+      if (is_needed[i]) steps.push_back(i);
+    }
+    return steps;
+  }
+
+  std::string definition(int i) {
+    const Instruction& step = instructions_[i];
+    if (step.opcode == Opcode::load)
+      return definition_text(step, i,
+                             loaded_vector(i) + (vectors_.varies_by_lane[i] ? "[lane]" : "[0]"));
+    if (step.opcode == Opcode::index) return definition_text(step, i, at_lane(step.index[0]));
+    return is_reduction(step.opcode) ? definition_text(step, i, accumulator(i))
+                                     : source.statement(i, "live");
   }
 
   std::string load(int i) {
@@ -184,15 +208,20 @@ class NestKernel {
     }
     if (!step.when.always()) is_read += " && " + at_lane(step.when.indicator());
     const std::string address = pointer(step.integer);
+    const bool is_packed =
+        vectors_.is_whole_load[i] && size_of(from.dtype) < 4 && lanes * size_of(from.dtype) >= 4;
+    const std::string type =
+        formatted("{}<{}, {}>", is_packed ? "Packed" : "Vector", type_text(from.dtype), lanes);
     if (vectors_.is_whole_load[i]) {
-      text += formatted("    if ({}) {} = load<{}>({} + {});\n", is_read, loaded_vector(i), lanes,
-                        address, source.number(vectors_.at_lane(step.index[0], 0)));
+      text += formatted("    if ({}) {} = {}({} + {});\n", is_read, loaded_vector(i),
+                        is_packed ? type + "::at" : formatted("load<{}>", lanes), address,
+                        source.number(vectors_.at_lane(step.index[0], 0)));
     } else {
       text = unrolled("lane", lanes,
                       text + formatted("    if ({}) {}[lane] = {}[{}];\n", is_read,
                                        loaded_vector(i), address, at_lane(step.index[0])));
     }
-    return formatted("  Vector<{}, {}> t{}[{}] = {{}};\n", type_text(from.dtype), lanes, i,
+    return formatted("  {} t{}[{}] = {{}};\n", type, i,
                      scope_of(i) == Scope::element ? plan_.steps : 1) +
            at_each_step(scope_of(i), text);
   }
@@ -211,13 +240,14 @@ class NestKernel {
   }
 
   // Runs `body` at each element that this thread has of its row.
-  std::string walk_row(const std::vector<int>& targets, const std::string& body) {
+  std::string walk_row(const std::vector<int>& targets, const std::function<std::string()>& body) {
     std::string text = loads_for(targets, Scope::row);
+    text += row_values(targets);
     const std::int64_t chunk = plan_.steps * plan_.along;
     if (plan_.is_resident && !std::exchange(has_first_, true))
       text += formatted("  const Index first = part * {};\n", chunk);
     const std::string loads = loads_for(targets, Scope::element);
-    const std::string work = loads + at_each_step(Scope::element, body);
+    const std::string work = loads + at_each_step(Scope::element, body());
     if (plan_.is_resident) return text + work;
     std::erase_if(loaded_, [&](int i) { return scope_of(i) == Scope::element; });
     return text + formatted(
@@ -256,8 +286,9 @@ class NestKernel {
       declarations += declare_accumulator(i);
       additions += "    if (live)" + add_to(i, formatted("v{}", operands.back()));
     }
-    return declarations +
-           walk_row(operands, unrolled("lane", vectors_.lanes, values(operands) + additions));
+    return declarations + walk_row(operands, [&] {
+             return unrolled("lane", vectors_.lanes, values(operands) + additions);
+           });
   }
 
   std::string combine(const std::vector<int>& reductions) const {
@@ -297,12 +328,14 @@ class NestKernel {
                     : unrolled("lane", lanes,
                                formatted("    {}[{}] = y{}[lane];\n", address, at_lane(offset), i));
     }
-    const std::string body =
-        declarations + unrolled("lane", lanes, values(targets) + conversions) +
-        formatted("    if (live{}) {{\n{}    }}\n",
-                  scope == Scope::row ? " && along == 0 && part == 0" : "", stores);
+    const auto body = [&] {
+      return declarations + unrolled("lane", lanes, values(targets) + conversions) +
+             formatted("    if (live{}) {{\n{}    }}\n",
+                       scope == Scope::row ? " && along == 0 && part == 0" : "", stores);
+    };
     if (scope == Scope::element) return walk_row(targets, body);
-    return loads_for(targets, scope) + at_each_step(scope, body);
+    const std::string loads = loads_for(targets, scope);
+    return loads + at_each_step(scope, body());
   }
 
   std::string store_results() {
@@ -318,6 +351,7 @@ class NestKernel {
   std::vector<std::vector<int>> passes_;
   std::map<std::int64_t, std::string> pointers_;
   std::set<int> loaded_;
+  std::set<int> once_per_row_;
   bool has_first_ = false;
 };
 

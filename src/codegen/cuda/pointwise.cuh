@@ -38,6 +38,24 @@ Vector<T, N> reversed(const Vector<T, N>& vector) {
   return result;
 }
 
+// A vector of small elements that stays in words until an element is used. If it were unpacked
+// where it is loaded under a condition, each load would wait for the one before it.
+template <class T, int N>
+struct Packed {
+  static constexpr int per_word = 4 / sizeof(T);
+  Vector<u32, N / per_word> words;
+
+  static Packed at(const T* address) {
+    return {load<N / per_word>(reinterpret_cast<const u32*>(address))};
+  }
+  T operator[](int i) const {
+    const u32 bits = words[i / per_word] >> i % per_word * 8 * sizeof(T);
+    T element;
+    memcpy(&element, &bits, sizeof element);
+    return element;
+  }
+};
+
 // `Group` vectors, `group_step` apart, whose elements are `step` apart. `Unit` is that step if it
 // is 1 or -1 and the vectors are aligned, and then each is one access; otherwise it is 0.
 template <int Unit, class T, int N, int Group>

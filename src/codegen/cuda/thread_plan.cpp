@@ -98,7 +98,7 @@ struct Planner {
     std::int64_t cluster = 1;
     const std::int64_t most_steps = std::min<std::int64_t>(most_held / sizes.lanes, 32);
     while (rereads && t.architecture() >= 90 && cluster < most_cluster &&
-           covered > cluster * plan.along * std::max(plan.steps, most_steps / 2))
+           covered > cluster * plan.along * most_steps)
       cluster *= 2;
     const std::int64_t steps = ceil_divide(longest.value_or(length), cluster * plan.along);
     plan.is_resident =
@@ -107,6 +107,9 @@ struct Planner {
       plan.steps = std::min(plan.steps, ceil_divide(length, plan.along));
       return plan;
     }
+    // Whole warps that would have no element are left out.
+    if (plan.across == 1 && plan.along > 32)
+      plan.along = round_up(ceil_divide(*longest, cluster * steps), 32);
     plan.steps = steps;
     plan.parts = cluster;
     plan.is_clustered = cluster > 1;

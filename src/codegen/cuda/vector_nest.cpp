@@ -11,6 +11,19 @@ bool holds_typically(const Tactic& t, const Condition& condition) {
   return t.typical(condition.indicator()) != 0;
 }
 
+// Whether every load along a loop steps over elements, as a strided pool's does. With many lanes,
+// one load of a warp would then touch many cache lines.
+bool skips_elements(const Tactic& t, const LoopNest& nest, std::size_t loop) {
+  bool skips = false;
+  for (const Instruction& step : nest.formula.instructions) {
+    if (step.opcode != Opcode::load || !uses_axis(step.index[0], loop)) continue;
+    const std::optional<Dim> stride = stride_along(step.index[0], loop);
+    if (!stride || std::abs(typical_values(t)(*stride)) < 2) return false;
+    skips = true;
+  }
+  return skips && !nest.formula.loops->reduced.empty();
+}
+
 }  // namespace
 
 VectorNest::VectorNest(const Tactic& t, LoopNest given, Access access)
@@ -30,6 +43,7 @@ VectorNest::VectorNest(const Tactic& t, LoopNest given, Access access)
   if (access == Access::vectors && widest > 0) {
     // A thread that reduces keeps a value for each lane.
     lanes = std::min<std::int64_t>(16 / widest, is_map() ? 16 : 8);
+    if (skips_elements(t, nest, vector_loop)) lanes = std::min<std::int64_t>(lanes, 2);
     while (lanes > 1 && !holds_typically(t, extents[vector_loop] % lanes == 0)) lanes /= 2;
     guard = extents[vector_loop] % lanes == 0;
     extents[vector_loop] = extents[vector_loop] / lanes;

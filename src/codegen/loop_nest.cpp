@@ -224,7 +224,7 @@ LoopNest::LoopNest(const Formula& source, const FormulaOperands& tensors,
   for (const int loop : loops.reduced) distances[loop] = lead[loop] > 0 ? lead[loop] : HUGE_VAL;
   std::vector<int> order = longest_first(distances);
   std::erase_if(order, [&](int loop) { return identical(loops.extents[loop], 1); });
-  std::ranges::stable_partition(order, [&](int loop) { return !loops.reduces(loop); });
+  std::stable_partition(order.begin(), order.end(), [&](int loop) { return !loops.reduces(loop); });
 
   // Each run of loops that act as one is known by its last, whose index takes the whole range.
   Shape extents;

@@ -162,6 +162,8 @@ Scalar cos(const Scalar& x) { return on_floats(Opcode::cosine, {x}); }
 
 Scalar gelu(const Scalar& x) { return on_floats(Opcode::gelu, {x}); }
 Scalar gelu_tanh(const Scalar& x) { return on_floats(Opcode::gelu_tanh, {x}); }
+Scalar is_nan(const Scalar& x) { return compare(Opcode::not_equal, x, x); }
+
 Scalar ordered_bits(const Scalar& x) { return apply(Opcode::ordered_bits, {x}, f32, i64); }
 
 Scalar row_sum(const Scalar& x) {

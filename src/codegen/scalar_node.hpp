@@ -38,6 +38,8 @@ Scalar refuse_nan(const Scalar& x);
 
 inline constexpr const char* nan_refusal = "it met a NaN, which cannot be quantised to i8";
 
+Scalar is_nan(const Scalar& x);
+
 /// An i64 of 32 bits that sorts as the f32 `x` does, with NaN last.
 Scalar ordered_bits(const Scalar& x);
 

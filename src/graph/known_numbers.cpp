@@ -101,7 +101,7 @@ std::optional<Shape> known_numbers(const GraphData::Value& value) {
 std::vector<std::optional<Shape>> known_results(const GraphData& graph, const GraphData::Node& node,
                                                 const Request& request,
                                                 const ResolvedSignature& signature) try {
-  const std::vector<std::optional<Shape>> unknown(signature.outputs.size());
+  std::vector<std::optional<Shape>> unknown(signature.outputs.size());
   // A node with a rule on shapes has to stay, so that the rule is checked.
   if (!signature.formula || signature.formula->reduces() || !signature.constraints.empty() ||
       !std::ranges::all_of(signature.outputs, is_small_and_integral))

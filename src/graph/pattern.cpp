@@ -45,11 +45,10 @@ std::vector<Binding> bind_inputs(const Editor& editor, const Term& term,
   for (std::size_t turn = 0; turn < (term.commutes ? 2 : 1); ++turn) {
     std::vector<Binding> bindings{start};
     for (std::size_t i = 0; i < term.inputs.size(); ++i) {
-      const std::string& role = term.inputs[i ^ turn].first;
+      const std::string& role = term.inputs[i ^ turn].role;
       for (const Binding& earlier : std::exchange(bindings, {})) {
-        std::ranges::move(
-            bind_value(editor, term.inputs[i].second, node.input(role), role, earlier),
-            std::back_inserter(bindings));
+        std::ranges::move(bind_value(editor, term.inputs[i].term, node.input(role), role, earlier),
+                          std::back_inserter(bindings));
       }
     }
     std::ranges::move(bindings, std::back_inserter(all));

@@ -11,7 +11,8 @@ namespace pattern {
 
 /// A value, and what must make it.
 struct Term {
-  using Inputs = std::vector<std::pair<std::string, Term>>;
+  struct Input;
+  using Inputs = std::vector<Input>;
   enum class Need { nothing, one_reader, constant, omitted };
 
   std::string name;                                   ///< By which a Match gives it.
@@ -21,6 +22,11 @@ struct Term {
   bool commutes = false;
 
   Term as(std::string new_name) const;
+};
+
+struct Term::Input {
+  std::string role;
+  Term term;
 };
 
 Term any(std::string name);

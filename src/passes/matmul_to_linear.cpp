@@ -8,7 +8,7 @@ namespace {
 
 // It shares the constant's memory, so a tied weight that was transposed comes back as itself.
 int transposed_constant(Editor& editor, int value) {
-  const GraphData::Value constant = editor.value(value);
+  const GraphData::Value& constant = editor.value(value);
   if (constant.operand.shape.empty()) return value;
   Tensor tensor = constant.parts.size() == 1 ? constant.parts[0] : tensor_of(constant);
   if (tensor.shape().size() == 1) tensor = tensor.reshape({1, tensor.shape()[0]});

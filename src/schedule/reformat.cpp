@@ -16,7 +16,9 @@ void arrange_both(Tactic& t) {
   state.result.operands[0] = state.request.inputs[0];
   Operand& y = state.result.operands.back();
   y.layout = parse_layout(t.attr<std::string>("layout"));
-  y.strides = t.input("strides").values();
+  // In a direct call the two are equal in value, but their symbols may differ.
+  const std::vector<Operand>& given = state.request.destinations;
+  y.strides = !given.empty() && given[0].present ? given[0].strides : t.input("strides").values();
 }
 
 void reformat_on_cuda(Tactic& t) {

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import refused
+from support import needs_gpu, refused
 from torch.nn import functional
 
 import opweld
@@ -41,6 +41,28 @@ def test_integers_are_summed_in_64_bits_and_nan_passes_through(device):
     count = opweld.rowwise(lambda x: opweld.row_sum(x * opweld.row_position()))
     assert count(torch.full((1, 300), 200, dtype=torch.uint8, device=device)).item() == 200 * 44850
     assert log_sum_exp(torch.tensor([1, torch.nan, 2], device=device)).isnan().all()
+
+
+def test_an_output_with_gaps_may_overlap_its_input(device):
+    whole = torch.randn(400, 600, device=device)
+    x = whole[:, ::2]
+    expected, between = x.softmax(-1), whole[:, 1::2].clone()
+    ops.softmax(x, out=x)
+    torch.testing.assert_close(x, expected)
+    assert torch.equal(whole[:, 1::2], between)
+
+
+def test_a_reversed_output_may_overlap_its_input():
+    x = torch.randn(4, 3000).numpy()
+    expected = -x[::-1]
+    ops.negate(x, out=x[::-1])
+    assert (x == expected).all()
+
+
+@needs_gpu
+def test_the_logarithm_of_a_subnormal_exponential_is_finite_on_cuda():
+    x = torch.tensor([-88.0, -90.0], device="cuda").half()
+    assert torch.equal(opweld.pointwise(lambda x: opweld.log(opweld.exp(x)))(x), x)
 
 
 def test_a_division_that_is_floored_is_exact_in_16_bits(device):

@@ -30,12 +30,13 @@ bool has_quick_form(Opcode opcode) {
          is_gelu(opcode);
 }
 
-// Whether a small error in an operand stays small. It does not in `floor(x / 3)` or `cos(x / 3)`.
+// Whether a small error in an operand stays small. It does not in `floor(x / 3)`, in `cos(x / 3)`,
+// or in the logarithm of a tiny number that has become 0.
 bool is_smooth(const Instruction& step) {
   using enum Opcode;
   constexpr std::array smooth{
-      add,   subtract, negate,    multiply,           absolute,       minimum,    maximum,
-      where, cast,     logarithm, hyperbolic_tangent, error_function, square_root};
+      add,     subtract, negate, multiply,           absolute,       minimum,
+      maximum, where,    cast,   hyperbolic_tangent, error_function, square_root};
   return is_float(step.dtype) && (has_quick_form(step.opcode) || is_reduction(step.opcode) ||
                                   std::ranges::count(smooth, step.opcode) > 0);
 }

@@ -26,6 +26,7 @@ class Candidate {
       : editor_(editor), node_(node), form_(std::move(form)), pointwise_(std::move(pointwise)) {}
 
   Outcome absorb_pair() {
+    Outcome outcome;
     for (const int first : form_.inputs) {
       for (const int second : form_.inputs) {
         if (first == second || editor_.sole_reader(first) != &node_ ||
@@ -33,13 +34,12 @@ class Candidate {
           continue;
         if (const Node* gemm = source_of_halves(first, second))
           return absorb(*gemm, {first, second});
-        if (can_pack(first, second)) {
-          pack_linears(editor_, {editor_.source(first), editor_.source(second)});
-          return fired();
-        }
+        if (!are_sibling_gemms(first, second)) continue;
+        outcome = pack(*editor_.source(first), *editor_.source(second));
+        if (outcome.has_fired) return outcome;
       }
     }
-    return {};
+    return outcome;
   }
 
   Outcome absorb_one() {
@@ -63,13 +63,34 @@ class Candidate {
  private:
   const Shape& shape() const { return editor_.operand(node_.outputs[0]).shape; }
 
-  bool can_pack(int first, int second) const {
+  bool are_sibling_gemms(int first, int second) const {
     const Node* a = editor_.source(first);
     const Node* b = editor_.source(second);
-    return a != nullptr && b != nullptr && editor_.precedes(a, b) && is_bare_gemm(*a) &&
-           !packing_key(editor_, *a).empty() &&
-           packing_key(editor_, *a) == packing_key(editor_, *b) &&
+    return a != nullptr && b != nullptr && editor_.precedes(a, b) &&
+           a->is("linear|quantized_linear") && a->definition == b->definition &&
+           a->input("x") == b->input("x") &&
            identical(editor_.operand(first).shape, editor_.operand(second).shape);
+  }
+
+  Outcome pack(Node& a, Node& b) {
+    if (!is_bare_gemm(a) || !is_bare_gemm(b))
+      return declined("one of its GEMMs has an epilogue already");
+    if (packing_key(editor_, a).empty() || packing_key(editor_, b).empty())
+      return declined(
+          "its GEMMs need constant weights, no residual, and a width that fills 16 bytes");
+    if ((a.input("bias") < 0) != (b.input("bias") < 0)) {
+      Node& bare = a.input("bias") < 0 ? a : b;
+      const Operand bias = editor_.operand(std::max(a.input("bias"), b.input("bias")));
+      const Tensor zeros = Tensor::of<float>({}, {0}).broadcast_to(evaluate(bias.shape, {}));
+      Node biased = bare;
+      biased.input("bias") = editor_.graph().add_value(constant_of(zeros, bias.dtype, "zeros"));
+      editor_.replace(bare, std::move(biased));
+      return fired();
+    }
+    if (packing_key(editor_, a) != packing_key(editor_, b))
+      return declined("its GEMMs differ in their attributes or scales");
+    pack_linears(editor_, {&a, &b});
+    return fired();
   }
 
   // The GEMM whose first and last columns two views show, if nothing else reads it.

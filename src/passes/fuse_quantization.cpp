@@ -55,8 +55,8 @@ Outcome into_norm(const Match& match, const Attributes& rounding) {
 Outcome into_attention(const Match& match, const Attributes& rounding) {
   Editor& editor = match.editor;
   std::vector<Node> chain;
-  for (int value = match.root.input("x"); chain.empty() || chain.back().is("reshape|transpose");
-       value = chain.back().inputs[0]) {
+  while (chain.empty() || chain.back().is("reshape|transpose")) {
+    const int value = (chain.empty() ? match.root : chain.back()).input("x");
     if (editor.source(value) == nullptr || editor.of(value).size() > 1) return {};
     chain.push_back(*editor.source(value));
   }
@@ -65,7 +65,7 @@ Outcome into_attention(const Match& match, const Attributes& rounding) {
   if (chain.back().is("attention")) chain.back().definition = own_operator("rounded_attention");
   for (std::size_t i = chain.size() - 1; i > 0; --i) {
     chain[i].outputs.clear();
-    chain[i - 1].inputs[0] = editor.insert(match.root, chain[i]).outputs[0];
+    chain[i - 1].input("x") = editor.insert(match.root, chain[i]).outputs[0];
   }
   editor.replace(match.root, chain[0]);
   return fired();

@@ -13,7 +13,7 @@ struct Tracer {
 
   void through_transpose(const Node& node) {
     const auto order = node.attributes.at("order").as<std::vector<std::int64_t>>();
-    const int x = node.inputs[0];
+    const int x = node.input("x");
     const int y = node.outputs[0];
     if (order.empty() || order[0] != 0) return;
     for (std::size_t i = 0; i < order.size(); ++i) {

@@ -88,7 +88,7 @@ class Packer {
 
   bool moves_heads(const Node& node) {
     if (!node.is("transpose") || node.attributes.at("order") != heads_first_) return false;
-    const int x = node.inputs[0];
+    const int x = node.input("x");
     if (packed_.contains(x)) replace(node, node.outputs[0], packed_[x], true);
     if (by_heads_.contains(x)) replace(node, node.outputs[0], by_heads_[x]);
     return packed_.contains(x) || by_heads_.contains(x);
@@ -110,13 +110,13 @@ class Packer {
   }
 
   bool reshapes(const Node& node) {
-    if (!node.is("reshape") || !has_tokens(node.inputs[0]) || !has_tokens(node.outputs[0]) ||
-        !packed_.contains(node.inputs[0]))
+    if (!node.is("reshape") || !has_tokens(node.input("x")) || !has_tokens(node.outputs[0]) ||
+        !packed_.contains(node.input("x")))
       return false;
     Shape shape = shape_of(node.outputs[0]);
     shape.erase(shape.begin());
     shape[0] = count_;
-    add_packed(node, {packed_[node.inputs[0]], graph_.add_shape(shape)});
+    add_packed(node, {packed_[node.input("x")], graph_.add_shape(shape)});
     return true;
   }
 

@@ -93,15 +93,15 @@ bool remove_rounding(GraphData& graph) {
   bool had_any = false;
   for (GraphData::Node& node : std::exchange(graph.nodes, {})) {
     if (node.is("quantize")) quantized[node.outputs[0]] = node.inputs;
-    if (!node.is("dequantize") || !quantized.contains(node.inputs[0])) {
+    if (!node.is("dequantize") || !quantized.contains(node.input("x"))) {
       graph.nodes.push_back(std::move(node));
       continue;
     }
     const std::string layer = node.layer;
-    const std::vector<int>& source = quantized.at(node.inputs[0]);
+    const std::vector<int>& source = quantized.at(node.input("x"));
     const int wide = graph.append(layer, "cast", {source[0]}, {{"to", "f32"}});
     const int steps = graph.append(layer, "divide", {wide, source[1]});
-    graph.append(layer, "cast", {graph.append(layer, "multiply", {steps, node.inputs[1]})},
+    graph.append(layer, "cast", {graph.append(layer, "multiply", {steps, node.input("scale")})},
                  node.attributes);
     graph.nodes.back().outputs = node.outputs;
     had_any = true;

@@ -116,6 +116,21 @@ def test_a_gated_unit_is_one_gemm(fast, is_packed):
     assert relative_error(engine.run(x=x)["y"], expected) < 2e-3
 
 
+@pytest.mark.parametrize("biased", [0, 1])
+def test_a_gated_unit_with_one_bias_is_one_gemm(fast, biased):
+    x, bias = torch.randn(70, 64), torch.randn(128)
+    weights = [*(torch.randn(2, 64, 128) / 8), bias]
+
+    def unit(silu, x, gate, up, bias):
+        halves = [x @ gate, x @ up]
+        halves[biased] = halves[biased] + bias
+        return silu(halves[0]) * halves[1]
+
+    engine = engine_of(lambda x, *rest: unit(ops.silu, x, *rest), {"x": x}, weights, **fast)
+    assert count_gemm_steps(engine) == 1
+    assert relative_error(engine.run(x=x)["y"], unit(functional.silu, x, *weights)) < 2e-3
+
+
 def test_a_formula_after_a_convolution_is_its_epilogue(fast):
     x, weight, gain = (
         torch.randn(2, 16, 9, 9),

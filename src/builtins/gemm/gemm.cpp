@@ -124,7 +124,8 @@ Shape linear_shape(Signature& s, DType result) {
   const TensorDesc weight = s.input("weight");
   activation_of(s);
   s.require(weight.rank() == 2 && x.rank() > 0, "weight must be [out, in], and x [..., in]");
-  s.require(weight.dim(1) == x.dim(-1) && x.dim(-1) > 0, "weight does not fit x");
+  s.require(weight.dim(1) == x.dim(-1), "weight does not fit x");
+  s.require(x.dim(-1) > 0, "the last axis of x must not be empty");
   s.require(weight.dtype() == x.dtype(), "weight must have the type of x");
   if (const TensorDesc bias = s.input("bias")) {
     s.require(

@@ -14,7 +14,8 @@ void matmul_shapes(Signature& s) {
   const TensorDesc b = s.input("b");
   s.require(a.rank() >= 2 && b.rank() >= 2 && a.dtype() == b.dtype(),
             "a and b must be matrices of one type, or batches of them");
-  s.require(a.dim(-1) == b.dim(-2) && a.dim(-1) > 0, "b does not fit a");
+  s.require(a.dim(-1) == b.dim(-2), "b does not fit a");
+  s.require(a.dim(-1) > 0, "the last axis of a must not be empty");
   Shape shape = broadcast_shape(
       {leading(a.shape(), 2), leading(b.shape(), 2)},
       [&](const Condition& holds) { s.require(holds, "the batches of a and b do not broadcast"); });

@@ -62,7 +62,7 @@ def measure(define: Callable[[opweld.Graph, int], None], size: int) -> str:
         start, before = time.perf_counter(), peak()
         engine = opweld.open_engine(lambda graph: define(graph, size), device="cpu")
         built, memory = time.perf_counter() - start, (peak() - before) / 1000
-        arrays = {each.name: np.ones(each.range.opt, "float32") for each in engine.inputs}
+        arrays = {each.name: np.ones(each.opt, "float32") for each in engine.inputs}
         start = time.perf_counter()
         engine.run(**arrays)
         return f"{built:.2f} s, {memory:.0f} MB, first run {time.perf_counter() - start:.3f} s"

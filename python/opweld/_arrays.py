@@ -39,7 +39,7 @@ class _Library:
         return tensor
 
     def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
-        """Tells the library's autograd that `name` made a result of these inputs."""
+        """Tells the library's autograd that `name` made a result of inputs that need gradients."""
 
 
 class _NumPy(_Library):
@@ -71,11 +71,10 @@ class _Torch(_Library):
         return sys.modules["torch"].from_dlpack(tensor.__dlpack__())
 
     def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
-        if tracked := [each for each in inputs if getattr(each, "requires_grad", False)]:
-            from opweld._gradients import is_differentiated, refuse_gradient
+        from opweld._gradients import is_differentiated, refuse_gradient
 
-            if any(map(is_differentiated, tracked)):
-                refuse_gradient(name, result, tracked)
+        if any(map(is_differentiated, inputs)):
+            refuse_gradient(name, result, inputs)
 
 
 class _CuPy(_Library):
@@ -175,7 +174,8 @@ class Exchange:
         given = list(arrays)
         self._model = min(given, key=_precedence) if given else np.empty(0)
         self._library = _library_of(self._model)
-        self._known: list[tuple[Tensor, Array]] = []
+        self._known: dict[object, Array] = {}
+        self._tracked: list[Array] = []
         self.stream = self._library.stream(self._model)
 
     @property
@@ -188,19 +188,17 @@ class Exchange:
             tensor = _library_of(array).take(array, self.stream)
         except (Error, BufferError) as error:
             raise Error(f"{name}: {error}") from None
-        self._known.append((tensor, array))
+        self._known[_identity(tensor)] = array
+        if getattr(array, "requires_grad", False):
+            self._tracked.append(array)
         return tensor
 
     def give(self, result: Tensor, maker: str) -> Array:
-        given = (
-            array
-            for tensor, array in reversed(self._known)
-            if _identity(tensor) == _identity(result)
-        )
-        array = next(given, None)
+        array = self._known.get(_identity(result))
         if array is None:
             array = self._library.give(result)
-        _library_of(array).record(maker, array, [each for _, each in self._known])
+        if self._tracked:
+            _library_of(array).record(maker, array, self._tracked)
         return array
 
 

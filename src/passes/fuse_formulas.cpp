@@ -23,6 +23,9 @@ constexpr std::size_t max_formula_inputs = 24;
 constexpr std::size_t max_formula_outputs = 8;
 constexpr std::size_t max_instructions = 400;
 constexpr std::int64_t max_index_parts = 2000;
+// Substitution multiplies the sizes of two indices and adds their depths, and the result must still
+// be a Dim.
+constexpr std::int64_t max_parts_of_one_index = 120;
 constexpr std::size_t max_reductions = 8;
 
 // Why one kernel cannot hold it; empty if one can.
@@ -36,9 +39,15 @@ std::string excess_of(const FormulaNode& node) {
     return "the kernel would be too long";
   }
   std::int64_t parts = 0;
-  for_each_index(node.formula(),
-                 [&](const Dim& dim) { parts += dim.is_constant() ? 0 : DimNode::of(dim)->size; });
-  return parts > max_index_parts ? "its indices would be too intricate" : "";
+  std::int64_t most = 0;
+  for_each_index(node.formula(), [&](const Dim& dim) {
+    const std::int64_t own = dim.is_constant() ? 0 : DimNode::of(dim)->size;
+    parts += own;
+    most = std::max(most, own);
+  });
+  return parts > max_index_parts || most > max_parts_of_one_index
+             ? "its indices would be too intricate"
+             : "";
 }
 
 double typical_volume(const GraphData& graph, const Shape& shape) {

@@ -194,6 +194,22 @@ def test_equal_nodes_and_tied_weights_exist_once(device, tmp_path):
         assert relative_error(found, table[ids] @ table.T) < 1e-6
 
 
+def test_a_long_chain_of_formulas_and_views_is_right():
+    def chain(x, tanh, transpose):
+        for step in range(120):
+            x = tanh(x) * 1.5
+            x = transpose(x, [0, 2, 1]) if step % 2 else x.reshape([-1, 8, 6])
+        return x
+
+    def define(graph):
+        x = graph.input("x", "f32", [("rows", 1, 4, 16), 6, 8])
+        graph.output("y", chain(x, ops.tanh, opweld.Value.transpose))
+
+    x = torch.randn(3, 6, 8)
+    found = opweld.open_engine(define, device="cpu").run(x=x)["y"]
+    torch.testing.assert_close(found, chain(x, torch.tanh, torch.permute))
+
+
 def test_shapes_that_are_computed_leave_no_steps(device):
     def define(graph):
         x = graph.input("x", "f32", [("n", 1, 4, 9), ("m", 2, 4, 6), 4])

@@ -106,7 +106,7 @@ class StridedCallback final : public Callback {
 void add_cpu_tactics(const Declaration& declaration) {
   declaration.cpu(std::string(reference_tactic), [](Tactic& t) {
     t.last_resort();
-    if (!t.state().signature.formula) return t.guard(false);
+    if (!t.state().signature.formula || t.state().request.is_for_any_shape) return t.guard(false);
     const Formula& formula = own_formula(t);
     const Request& request = t.state().request;
     const std::optional<Iteration> iteration = plan_iteration(formula, FormulaOperands::of(t));

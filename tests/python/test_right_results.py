@@ -186,3 +186,11 @@ def test_a_warning_about_results_is_repeated_by_the_cache_and_by_the_file(tmp_pa
     opweld.open_engine(tmp_path / "a.engine")
     opweld.export_onnx(define, tmp_path / "a.onnx", **options)
     assert capfd.readouterr().err.count("large has values too large for f16") == 2
+
+
+def test_a_ratio_of_subnormal_exponentials_is_right_in_fp16(device):
+    a, b = np.float16([-90, -95, -88]), np.float16([-91, -94, -88])
+    found = run_graph(
+        lambda a, b: ops.exp(a) / ops.exp(b), device, "fp16", a=np.float32(a), b=np.float32(b)
+    )
+    np.testing.assert_allclose(found, np.exp(np.float64(a) - b), rtol=2e-3)

@@ -31,7 +31,7 @@ bool has_quick_form(Opcode opcode) {
 }
 
 // Whether a small error in an operand stays small. It does not in `floor(x / 3)`, in `cos(x / 3)`,
-// or in the logarithm of a tiny number that has become 0.
+// or in the logarithm of a number near 1.
 bool is_smooth(const Instruction& step) {
   using enum Opcode;
   constexpr std::array smooth{

@@ -13,7 +13,12 @@ __attribute__((flatten)) void batch_loop(void* result, const void* const* operan
   }
 }
 
-Batch batch_exp(const Batch& x) { return xsimd::exp(x); }
+// xsimd's own gives 0 in place of a subnormal number, and infinity a little early.
+Batch batch_exp(const Batch& x) {
+  const auto is_extreme = xsimd::abs(x) > Batch(87);
+  const Batch power = xsimd::exp(xsimd::select(is_extreme, x * 0.5F, x));
+  return power * xsimd::select(is_extreme, power, Batch(1));
+}
 Batch batch_log(const Batch& x) { return xsimd::log(x); }
 Batch batch_tanh(const Batch& x) { return xsimd::tanh(x); }
 Batch batch_erf(const Batch& x) { return xsimd::erf(x); }

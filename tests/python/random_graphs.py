@@ -18,7 +18,8 @@ from opweld import ops
 WIDTHS = [1, 2, 3, 5, 8, 16, 24, 33, 64, 96]
 LONG_WIDTHS = [257, 1000, 4096, 20000, 70001]
 MOST_ELEMENTS = 600_000
-GEMM_RANGE = 8
+# The largest fp8 times a power of two, so that scaling by it rounds nothing.
+GEMM_RANGE = 7
 
 
 @dataclass
@@ -49,6 +50,10 @@ class UnsuitableError(Exception):
 def need(holds):
     if not holds:
         raise UnsuitableError
+
+
+def in_fp8(x):
+    return (x * (448 / GEMM_RANGE)).to(torch.float8_e4m3fn).double() * (GEMM_RANGE / 448)
 
 
 @opweld.pointwise
@@ -84,7 +89,8 @@ BINARY = [
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, has_fp8=False):
+        self.has_fp8 = has_fp8
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.cases = [{}, {}, {}]
@@ -124,6 +130,18 @@ class RandomGraph:
 
     def weight(self, *shape, depth=1):
         return self.constant(self.noise(*shape) * 2.0 ** -round(math.log2(depth) / 2))
+
+    def gemm_weight(self, *shape, depth):
+        """For fp8, it holds only numbers that the engine's scale leaves as they are."""
+        if not self.has_fp8:
+            return self.weight(*shape, depth=depth)
+        steps = in_fp8(self.noise(*shape).clamp(-3.5, 3.5))
+        steps[0, 0] = 3.5
+        return self.constant(steps * 2.0 ** -round(math.log2(depth) / 2))
+
+    def gemm(self, ours, theirs, x, *weights):
+        rounded = in_fp8 if self.has_fp8 else torch.clone
+        return self.apply(ours, lambda x, *rest: theirs(rounded(x), *rest), x, *weights)
 
     def input(self, axes, results):
         name = f"x{len(self.cases[0])}"
@@ -187,17 +205,19 @@ class RandomGraph:
         need(x.rank > 0 and 0 < (x.fixed(-1) or 0) < 5000 and x.is_below(GEMM_RANGE))
         depth, width = x.fixed(-1), self.random.choice([*WIDTHS, 128, 192])
         if x.rank > 1 and self.chance(0.3):
-            return self.apply(ops.matmul, torch.matmul, x, self.weight(depth, width, depth=depth))
-        operands = [self.weight(width, depth, depth=depth), self.weight(width)]
-        return self.apply(ops.linear, functional.linear, x, *operands[: self.random.randint(1, 2)])
+            return self.gemm(
+                ops.matmul, torch.matmul, x, self.gemm_weight(depth, width, depth=depth)
+            )
+        operands = [self.gemm_weight(width, depth, depth=depth), self.weight(width)]
+        return self.gemm(ops.linear, functional.linear, x, *operands[: self.random.randint(1, 2)])
 
     def step_gated_unit(self, x):
         need(x.rank > 0 and 0 < (x.fixed(-1) or 0) < 5000 and x.is_below(GEMM_RANGE))
         depth, width = x.fixed(-1), self.random.choice([3, 4, 8, 16, 48, 64])
 
         def linear(width):
-            weights = self.weight(width, depth, depth=depth), self.weight(width)
-            return self.apply(ops.linear, functional.linear, x, *weights)
+            weights = self.gemm_weight(width, depth, depth=depth), self.weight(width)
+            return self.gemm(ops.linear, functional.linear, x, *weights)
 
         if self.chance(0.5):
             halves = [linear(width), linear(width)]
@@ -512,7 +532,7 @@ TOLERANCES = {"fp32": 3e-5, "fp16": 1e-2, "bf16": 8e-2, "int8": 0.15, "fp8": 0.3
 
 def check(seed, device, precision):
     """Returns whether the graph could be built in that precision."""
-    graph = RandomGraph(seed)
+    graph = RandomGraph(seed, precision == "fp8")
     settings = {"device": device, "precision": precision}
     if precision in ("int8", "fp8"):
         settings["ranges"] = {"opweld::linear": GEMM_RANGE}

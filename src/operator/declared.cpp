@@ -97,17 +97,15 @@ class DeclaredOperator final : public Definition {
 
   std::vector<ResolvedTactic> tactics(const Request& request) const override {
     std::vector<ResolvedTactic> found;
-    for_each_tactic(request,
+    for_each_tactic(request, "",
                     [&](Tactic::State& state) { found.push_back(std::move(state.result)); });
     return found;
   }
 
   std::unique_ptr<Body> open(const Request& request, const std::string& tactic) const override {
     std::unique_ptr<Callback> callback;
-    for_each_tactic(request, [&](const Tactic::State& state) {
-      if (state.result.name == tactic && state.make_callback) {
-        callback = run_authors(state.make_callback);
-      }
+    for_each_tactic(request, tactic, [&](const Tactic::State& state) {
+      if (state.make_callback) callback = run_authors(state.make_callback);
     });
     if (!callback) fail("it has no callback tactic {} for these inputs here", tactic);
     return std::make_unique<DeclaredBody>(schema(), request, std::move(callback));
@@ -239,16 +237,20 @@ class DeclaredOperator final : public Definition {
     return true;
   }
 
+  // Those that suit a request, or just the one called `only` if that is not empty.
   template <class Visit>
-  void for_each_tactic(const Request& request, const Visit& visit) const {
+  void for_each_tactic(const Request& request, std::string_view only, const Visit& visit) const {
     const ResolvedSignature resolved = signature(request);
     const std::vector<Operand> operands = operands_of(request, resolved);
     const auto offer = [&](const DeclaredTactic& declared, const Formats& formats) {
       if (declared.device.value_or(request.target.kind) != request.target.kind) return;
       if (!takes_types(formats, request, operands)) return;
       for (const std::vector<Layout>& layouts : formats.layouts) {
-        Tactic::State state{schema(), request, resolved, {declared.name, operands}};
-        if (formats.layouts.size() > 1) state.result.name += formatted("[{}]", join(layouts, ","));
+        const std::string name = formats.layouts.size() > 1
+                                     ? formatted("{}[{}]", declared.name, join(layouts, ","))
+                                     : declared.name;
+        if (!only.empty() && name != only) continue;
+        Tactic::State state{schema(), request, resolved, {name, operands}};
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
         if (!state.result.guard.never() && (state.has_epilogue || !request.epilogue)) visit(state);

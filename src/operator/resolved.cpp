@@ -87,7 +87,8 @@ bool reads_in_place(const Operand& given, const Operand& wanted) {
   // Without blocks or padding to fill, a layout is only its strides.
   const bool only_strides =
       !facts_of(given.layout).blocked && !facts_of(wanted.layout).blocked &&
-      identical(stored_volume(wanted.shape, wanted.layout), volume(wanted.shape));
+      (wanted.layout == Layout::linear ||
+       identical(stored_volume(wanted.shape, wanted.layout), volume(wanted.shape)));
   return only_strides ? same_strides(given.shape, given.strides, wanted.strides)
                       : same_arrangement(given, wanted);
 }

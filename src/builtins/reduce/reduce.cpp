@@ -50,7 +50,7 @@ Scalar first_largest(const Scalar& x, const Dim& length) {
   // One reduction serves, of a key that has the element above its index.
   if (is_float(x.dtype()) && length.max() <= 0xffffffff)
     return -row_max((ordered_bits(x) << 32) - row_position()) & 0xffffffff;
-  return row_min(where((x == row_max(x)) | is_nan(x), cast(row_position(), i64), row_length()));
+  return row_min(where((x == row_max(x)) | is_nan(x), row_position(), row_length()));
 }
 
 void reduce_formula(Indices& f, Kind kind) {

@@ -13,6 +13,10 @@ using Kind = DimNode::Kind;
 
 constexpr std::size_t max_terms = 4096;
 
+bool is_number(const Dim& dim, std::int64_t number) {
+  return dim.is_constant() && dim.value() == number;
+}
+
 bool precedes(const Dim& a, const Dim& b) { return compare(a, b) < 0; }
 
 const DimNode* as(const Dim& dim, Kind kind) {
@@ -79,6 +83,14 @@ Dim product_of(std::vector<Dim> factors) {
   factors.erase(std::unique(factors.begin(), factors.end(), repeats_indicator), factors.end());
   if (factors.size() < 2) return factors.empty() ? Dim(1) : factors[0];
   return atom(Kind::product, std::move(factors));
+}
+
+Dim product_of(const Dim& monomial, const Dim& other) {
+  if (monomial.is_constant() || other.is_constant())
+    return monomial.is_constant() ? other : monomial;
+  std::vector<Dim> factors = factors_of(monomial);
+  for (Dim& factor : factors_of(other)) factors.push_back(std::move(factor));
+  return product_of(std::move(factors));
 }
 
 // dividend = quotient * divisor + rest, where the quotient takes each term that divides exactly.
@@ -180,6 +192,7 @@ Dim both(const Dim& a, const Dim& b) { return extreme(Kind::min, a, b); }
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_add(a.value(), b.value());
+  if (is_number(a, 0) || is_number(b, 0)) return a.is_constant() ? b : a;
   Terms terms = terms_of(a);
   for (Term& term : terms_of(b)) terms.push_back(std::move(term));
   return sum_of(std::move(terms));
@@ -187,10 +200,12 @@ Dim operator+(const Dim& a, const Dim& b) {
 
 Dim operator-(const Dim& a) { return a * -1; }
 
-Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
+Dim operator-(const Dim& a, const Dim& b) { return identical(a, b) ? 0 : a + -b; }
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.value(), b.value());
+  if (is_number(a, 0) || is_number(b, 0)) return 0;
+  if (is_number(a, 1) || is_number(b, 1)) return a.is_constant() ? b : a;
   const Terms left = terms_of(a);
   const Terms right = terms_of(b);
   if (left.size() * right.size() > max_terms) {
@@ -199,9 +214,8 @@ Dim operator*(const Dim& a, const Dim& b) {
   Terms terms;
   for (const Term& x : left) {
     for (const Term& y : right) {
-      std::vector<Dim> factors = factors_of(x.monomial);
-      for (Dim& factor : factors_of(y.monomial)) factors.push_back(std::move(factor));
-      terms.push_back({checked_multiply(x.coefficient, y.coefficient), product_of(factors)});
+      terms.push_back(
+          {checked_multiply(x.coefficient, y.coefficient), product_of(x.monomial, y.monomial)});
     }
   }
   return sum_of(std::move(terms));

@@ -29,6 +29,8 @@ enum class Trait : std::int32_t {
   indexed,
   /// Only an engine's passes add it, so a pack does not list it.
   internal,
+  /// Each run may give another result, so an engine neither folds it nor shares it.
+  random,
 };
 
 /// Describes one operator. It is checked when its pack is loaded.

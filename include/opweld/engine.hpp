@@ -96,6 +96,8 @@ struct EngineOptions {
   std::vector<LayerRange> ranges;
   /// Computes only the tokens that attention's mask leaves. Results hold zeros at the others.
   bool skip_padding = false;
+  /// For an ONNX file: inputs that always have these values, and so are no inputs of the engine.
+  Tensors constants;
 };
 
 /// An input or output of an engine.
@@ -128,7 +130,8 @@ class Execution {
 
   /// Sets the inputs' shapes; for a shape input, its numbers. If it throws, the earlier ones stay.
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes);
-  /// At the current shapes. A data-dependent extent is its upper bound until `synchronize`.
+  /// At the current shapes. A data-dependent extent is its upper bound until `synchronize`, or
+  /// `Dim::unbounded` if it has none.
   Extents output_shape(std::string_view name) const;
 
   /// Starts a run on the caller's dense inputs and outputs, which are on the engine's device, and

@@ -5,9 +5,10 @@
 
 namespace opweld {
 
-/// Reductions over a row: the last axis in `rowwise`, and the reduced axes of `Indices`. Sums of
-/// integers and bools are i64. A NaN passes through all of them.
+/// Reductions over a row: the last axis in `rowwise`, and the reduced axes of `Indices`. Sums and
+/// products of integers and bools are i64. A NaN passes through all of them.
 Scalar row_sum(const Scalar& x);
+Scalar row_product(const Scalar& x);
 Scalar row_mean(const Scalar& x);
 Scalar row_max(const Scalar& x);
 Scalar row_min(const Scalar& x);

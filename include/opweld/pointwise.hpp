@@ -33,10 +33,15 @@ Scalar operator*(const Scalar& a, const Scalar& b);
 Scalar operator/(const Scalar& a, const Scalar& b);
 Scalar operator%(const Scalar& a, const Scalar& b);
 Scalar floor_divide(const Scalar& a, const Scalar& b);
+/// What a division that rounds towards zero leaves, and for integers that division.
+Scalar fmod(const Scalar& a, const Scalar& b);
+Scalar truncate_divide(const Scalar& a, const Scalar& b);
 Scalar pow(const Scalar& base, const Scalar& exponent);
 Scalar abs(const Scalar& x);
 Scalar floor(const Scalar& x);
 Scalar ceil(const Scalar& x);
+/// To the nearest whole number, and on a tie to the even one.
+Scalar round(const Scalar& x);
 /// These three pass NaN on.
 Scalar min(const Scalar& a, const Scalar& b);
 Scalar max(const Scalar& a, const Scalar& b);
@@ -68,6 +73,17 @@ Scalar sqrt(const Scalar& x);
 Scalar rsqrt(const Scalar& x);
 Scalar sin(const Scalar& x);
 Scalar cos(const Scalar& x);
+Scalar tan(const Scalar& x);
+Scalar asin(const Scalar& x);
+Scalar acos(const Scalar& x);
+Scalar atan(const Scalar& x);
+Scalar sinh(const Scalar& x);
+Scalar cosh(const Scalar& x);
+Scalar asinh(const Scalar& x);
+Scalar acosh(const Scalar& x);
+Scalar atanh(const Scalar& x);
+Scalar log1p(const Scalar& x);
+Scalar expm1(const Scalar& x);
 /// The Gaussian error linear unit, and its approximation by tanh.
 Scalar gelu(const Scalar& x);
 Scalar gelu_tanh(const Scalar& x);

@@ -108,6 +108,7 @@ void bind_options(nb::module_& module) {
       .def_rw("name", &EngineOptions::name)
       .def_rw("graph_version", &EngineOptions::graph_version)
       .def_rw("calibration", &EngineOptions::calibration)
+      .def_rw("constants", &EngineOptions::constants)
       .def("replace",
            [](Self self, const std::string& layers, const Operator& op,
               const std::map<std::string, nb::object>& attributes) {

@@ -92,14 +92,19 @@ void bind_formulas(nb::module_& module) {
   for (const auto& [name, operation] : comparisons) scalar.def(name, operation, nb::is_operator());
 
   const std::pair<const char*, Unary> functions[] = {
-      {"abs", abs},   {"floor", floor}, {"ceil", ceil}, {"exp", exp},
-      {"log", log},   {"tanh", tanh},   {"erf", erf},   {"sigmoid", sigmoid},
-      {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"sin", sin},   {"cos", cos}};
+      {"abs", abs},     {"floor", floor}, {"ceil", ceil},       {"exp", exp},    {"log", log},
+      {"tanh", tanh},   {"erf", erf},     {"sigmoid", sigmoid}, {"sqrt", sqrt},  {"rsqrt", rsqrt},
+      {"sin", sin},     {"cos", cos},     {"round", round},     {"tan", tan},    {"asin", asin},
+      {"acos", acos},   {"atan", atan},   {"sinh", sinh},       {"cosh", cosh},  {"asinh", asinh},
+      {"acosh", acosh}, {"atanh", atanh}, {"log1p", log1p},     {"expm1", expm1}};
   for (const auto& [name, function] : functions) {
     module.def(name, function, "x"_a, "Of an element in a formula.");
   }
-  const std::pair<const char*, Unary> reductions[] = {
-      {"row_sum", row_sum}, {"row_mean", row_mean}, {"row_max", row_max}, {"row_min", row_min}};
+  const std::pair<const char*, Unary> reductions[] = {{"row_sum", row_sum},
+                                                      {"row_mean", row_mean},
+                                                      {"row_max", row_max},
+                                                      {"row_min", row_min},
+                                                      {"row_product", row_product}};
   for (const auto& [name, function] : reductions)
     module.def(name, function, "x"_a, "Over the last axis, in a rowwise formula.");
   module.def("row_length", row_length, "The extent of the last axis, in a rowwise formula.");

@@ -138,8 +138,9 @@ void bind_operators(nb::class_<Value>& value) {
 
 // These overloads come after those for a formula's elements and for Dims.
 void bind_functions(nb::module_& module) {
-  for (const char* name : {"abs", "floor", "ceil", "exp", "log", "tanh", "erf", "sigmoid", "sqrt",
-                           "rsqrt", "sin", "cos"}) {
+  for (const char* name : {"abs",  "floor", "ceil", "exp",   "log",   "tanh",  "erf",   "sigmoid",
+                           "sqrt", "rsqrt", "sin",  "cos",   "round", "tan",   "asin",  "acos",
+                           "atan", "sinh",  "cosh", "asinh", "acosh", "atanh", "log1p", "expm1"}) {
     module.def(
         name, [name](nb::handle x) { return add_builtin(name, {x}); }, "x"_a,
         "Of a value in a graph.");

@@ -118,10 +118,10 @@ def open_engine(
     weights: AnyWeights = None,
     **options: Unpack[Options],
 ) -> Engine:
-    """The engine for a Hugging Face folder, a hub id, an engine file or a graph function.
+    """The engine for an ONNX file, a Hugging Face folder or id, an engine file or a graph function.
 
     It comes from the cache, or else is built, tuned and stored there. With `backend="tensorrt"`,
-    the model may be an ONNX file or an `opweld.tensorrt.Network` too.
+    the model may be an `opweld.tensorrt.Network` too.
     """
     options = settled(options)
     if isinstance(weights, str | os.PathLike):

@@ -22,6 +22,8 @@ class Options(TypedDict, total=False):
     precision: str | None
     #: `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
     shapes: Mapping[str, str | Shape | tuple[Shape, Shape, Shape]] | None
+    #: Inputs of an ONNX file that always have these values.
+    constants: Mapping[str, Array] | None
     packs: Iterable[AnyPack] | None
     tf32: bool
     skip_padding: bool
@@ -57,8 +59,9 @@ def settled(options: Options) -> Options:
         for name, value in options.items()
         if value is not None
     }
-    for name in ("shapes", "replace", "keep", "ranges"):
-        if not isinstance(copy.get(name, {}), dict) or None in copy.get(name, {}).values():
+    for name in ("shapes", "constants", "replace", "keep", "ranges"):
+        given = copy.get(name, {})
+        if not isinstance(given, dict) or any(value is None for value in given.values()):
             raise Error(f"{name} must be a dict that gives each name a value, not {copy[name]!r}")
     copy["packs"] = list(map(as_pack, copy.get("packs", ())))
     copy["plugins"] = list(map(portable, copy.get("plugins", ())))
@@ -84,6 +87,7 @@ def to_core(options: Options) -> _core.EngineOptions:
     core.graph_version = str(given.get("graph_version", ""))
     core.packs = [pack._core for pack in given["packs"]]
     core.calibration = read_samples(given.get("calibration", {}))
+    core.constants = named_tensors(given.get("constants", {}))
     core.expect(given.get("inputs", {}), given.get("outputs", {}))
     core.set_tensorrt(
         given.get("workspace_bytes", 0), given.get("optimization_level", 3), given["plugins"]

@@ -51,14 +51,16 @@ bool follow_channels(Tactic& t) {
   return is_last;
 }
 
-Axes pair_attribute(const Arguments& arguments, const char* name, std::int64_t least) {
-  Axes pair = arguments.attr<Axes>(name);
-  if (pair.size() == 1) pair.push_back(pair[0]);
-  if (pair.size() != 2 || std::ranges::min(pair) < least || std::ranges::max(pair) > 1 << 20) {
-    fail("{} must be one or two numbers from {} to 2^20, but is {}", name, least,
-         arguments.attr(name));
+Axes spatial_attribute(const Arguments& arguments, const char* name, std::int64_t least,
+                       std::size_t count) {
+  Axes numbers = arguments.attr<Axes>(name);
+  if (numbers.size() == 1) numbers.resize(count, numbers[0]);
+  if (numbers.size() != count || std::ranges::min(numbers) < least ||
+      std::ranges::max(numbers) > 1 << 20) {
+    fail("{} must be one or {} numbers from {} to 2^20, but is {}", name,
+         count == 2 ? "two" : std::to_string(count), least, arguments.attr(name));
   }
-  return pair;
+  return numbers;
 }
 
 void for_each_row(const Call& call, const Extents& shape,

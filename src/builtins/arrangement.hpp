@@ -32,8 +32,9 @@ Shape in_order(const Shape& values, const Order& order);
 /// Takes x as it is, and has y channels-last if x is, which it returns. Both have rank 4.
 bool follow_channels(Tactic& t);
 
-/// An attribute for the height and the width, of which one number gives both.
-Axes pair_attribute(const Arguments& arguments, const char* name, std::int64_t least);
+/// An attribute for each of `count` spatial axes, of which one number gives all.
+Axes spatial_attribute(const Arguments& arguments, const char* name, std::int64_t least,
+                       std::size_t count = 2);
 
 /// Calls `body(index)` for the start of each row of `shape`, on the host's threads.
 void for_each_row(const Call& call, const Extents& shape,

@@ -2,6 +2,7 @@
 
 #include "builtins/builtins.hpp"
 #include "core/version.hpp"
+#include "operator/builders.hpp"
 #include "operator/definition.hpp"
 #include "opweld/device.hpp"
 #include "schedule/reformat.hpp"
@@ -11,7 +12,17 @@ namespace opweld {
 const std::vector<DefinitionPointer>& own_operators() {
   const auto declare = [](PackBuilder& pack) {
     declare_attention(pack);
+    declare_arange(pack);
+    declare_bitcast(pack);
     declare_channel_norms(pack);
+    declare_control_flow(pack);
+    declare_einsum(pack);
+    declare_integer_linear(pack);
+    declare_random(pack);
+    declare_sampling(pack);
+    declare_scatter(pack);
+    declare_sort(pack);
+    declare_suppression(pack);
     declare_concat(pack);
     declare_convolution(pack);
     declare_cumsum(pack);
@@ -44,6 +55,11 @@ const std::vector<DefinitionPointer>& own_operators() {
 
 const DefinitionPointer& own_operator(std::string_view name) {
   return find_operator(own_operators(), {"opweld::" + std::string(name)});
+}
+
+Declaration with_stated_types(const Declaration& declaration) {
+  declaration.state().schema.keeps_types = true;
+  return declaration;
 }
 
 const Pack& builtins() {

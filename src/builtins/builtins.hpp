@@ -7,7 +7,17 @@
 namespace opweld {
 
 void declare_attention(PackBuilder& pack);
+void declare_arange(PackBuilder& pack);
+void declare_bitcast(PackBuilder& pack);
 void declare_channel_norms(PackBuilder& pack);
+void declare_control_flow(PackBuilder& pack);
+void declare_einsum(PackBuilder& pack);
+void declare_integer_linear(PackBuilder& pack);
+void declare_random(PackBuilder& pack);
+void declare_sampling(PackBuilder& pack);
+void declare_scatter(PackBuilder& pack);
+void declare_sort(PackBuilder& pack);
+void declare_suppression(PackBuilder& pack);
 void declare_concat(PackBuilder& pack);
 void declare_convolution(PackBuilder& pack);
 void declare_cumsum(PackBuilder& pack);
@@ -32,6 +42,9 @@ void declare_views(PackBuilder& pack);
 const std::vector<DefinitionPointer>& own_operators();
 /// One of those, by its name without the namespace.
 const DefinitionPointer& own_operator(std::string_view name);
+
+/// No pass gives the operator's inputs other types than the graph states.
+Declaration with_stated_types(const Declaration& declaration);
 
 /// The types that models compute in.
 inline std::vector<DType> model_floats() { return {f32, f16, bf16}; }

@@ -1,6 +1,7 @@
 // The built-in operators that are formulas.
 #include "builtins/activations.hpp"
 #include "builtins/builtins.hpp"
+#include "codegen/scalar_node.hpp"
 
 namespace opweld {
 namespace {
@@ -9,9 +10,9 @@ using Unary = Scalar (*)(const Scalar&);
 using Binary = Scalar (*)(const Scalar&, const Scalar&);
 
 void unary(PackBuilder& pack, std::string_view name, std::string_view doc, Unary formula,
-           double low = -4) {
+           double low = -4, double high = 4) {
   pointwise(pack.op(std::string(name)).doc(std::string(doc)).input("x").output("y"), formula)
-      .example({{"x", {2, some("rows", 70), some("columns", 70)}, low, 4}});
+      .example({{"x", {2, some("rows", 70), some("columns", 70)}, low, high}});
 }
 
 void binary(PackBuilder& pack, const char* name, const char* doc, Binary formula, double low = -4) {
@@ -30,6 +31,9 @@ void declare_elementwise(PackBuilder& pack) {
   binary(pack, "divide", "a / b, as a float.", operator/, 1);
   binary(pack, "floor_divide", "a / b, rounded down.", floor_divide, 1);
   binary(pack, "remainder", "What floor_divide leaves, with the sign of b.", operator%);
+  binary(pack, "truncate_divide", "a / b, rounded towards zero, for integers.", truncate_divide, 1);
+  binary(pack, "fmod", "What a division that rounds towards zero leaves, with the sign of a.",
+         fmod);
   binary(pack, "pow", "a to the power of b.", pow, 0);
   binary(pack, "minimum", "The smaller of a and b.", min);
   binary(pack, "maximum", "The larger of a and b.", max);
@@ -84,6 +88,25 @@ void declare_elementwise(PackBuilder& pack) {
   unary(pack, "erf", "The error function.", erf);
   unary(pack, "sin", "The sine.", sin);
   unary(pack, "cos", "The cosine.", cos);
+  unary(pack, "tan", "The tangent.", tan, -1, 1);
+  unary(pack, "asin", "The inverse of sin.", asin, -1, 1);
+  unary(pack, "acos", "The inverse of cos.", acos, -1, 1);
+  unary(pack, "atan", "The inverse of tan.", atan);
+  unary(pack, "sinh", "The hyperbolic sine.", sinh);
+  unary(pack, "cosh", "The hyperbolic cosine.", cosh);
+  unary(pack, "asinh", "The inverse of sinh.", asinh);
+  unary(pack, "acosh", "The inverse of cosh.", acosh, 1);
+  unary(pack, "atanh", "The inverse of tanh.", atanh, -0.9, 0.9);
+  unary(pack, "log1p", "log(1 + x), also for a tiny x.", log1p, 0);
+  unary(pack, "expm1", "exp(x) - 1, also for a tiny x.", expm1);
+  unary(pack, "round", "x, rounded to the nearest, and on a tie to the even.", round);
+  unary(pack, "is_nan", "Whether x is NaN.", is_nan);
+  unary(pack, "is_inf", "Whether x is infinite.",
+        [](const Scalar& x) { return abs(x * 1.0) == cast(HUGE_VAL, f32); });
+  unary(pack, "sign", "-1, 0 or 1, and NaN for NaN.",
+        [](const Scalar& x) { return where(x > 0, 1, where(x < 0, -1, x)); });
+  unary(pack, "softplus", "log(1 + exp(x)).",
+        [](const Scalar& x) { return max(x * 1.0, 0) + log1p(exp(-abs(x * 1.0))); });
 
   pointwise(
       pack.op("cast").doc("x in the type `to`.").input("x").attr<std::string>("to").output("y"),

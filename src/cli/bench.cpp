@@ -167,8 +167,13 @@ class Bench final : public Command {
       }
     }
     execution.set_shapes(shapes);
-    for (const TensorSpec& spec : engine.outputs()) {
-      buffers[spec.name] = allocate(spec.dtype, execution.output_shape(spec.name), engine.device());
+    // Where only a run tells an output's size, another run may give a somewhat larger one.
+    const Tensors found =
+        engine.loaded().plan().schedule.numbers.empty() ? Tensors() : execution.run(buffers);
+    for (const Port& port : engine.loaded().plan().outputs) {
+      const Extents shape = port.is_late ? Extents{2 * found.at(port.name).view().size() + 1024}
+                                         : execution.output_shape(port.name);
+      buffers.emplace(port.name, allocate(port.operand.dtype, shape, engine.device()));
     }
     return buffers;
   }

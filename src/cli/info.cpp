@@ -5,6 +5,7 @@
 #include "device/gpu.hpp"
 #include "device/library.hpp"
 #include "device/nvrtc.hpp"
+#include "onnx/import/import.hpp"
 #include "tensorrt/tensorrt.hpp"
 #include "vendor/cublas.hpp"
 #include "vendor/cudnn.hpp"
@@ -56,7 +57,12 @@ std::string host_version(const std::string& name) {
 
 class Info final : public Command {
  public:
+  explicit Info(Parser& parser) {
+    parser.flag("--onnx", lists_onnx_, "List the ONNX operators that opweld takes");
+  }
+
   Report run() override {
+    if (lists_onnx_) return {{{"operators", onnx_operator_table()}}, onnx_operator_table()};
     const Store store;
     const auto limit = static_cast<std::int64_t>(std::min(store.max_bytes(), 1e18));
     Report report{{{"version", version()}, {"cache", store.folder()}, {"cache_limit", limit}},
@@ -85,10 +91,13 @@ class Info final : public Command {
       add_software(report, "hosts", host, [&] { return host_version(host); });
     return report;
   }
+
+ private:
+  bool lists_onnx_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> info_command(Parser&) { return std::make_unique<Info>(); }
+std::unique_ptr<Command> info_command(Parser& parser) { return std::make_unique<Info>(parser); }
 
 }  // namespace opweld::cli

@@ -55,6 +55,12 @@ Report describe_wheel(const std::map<std::string, Inspection>& items) {
   return report;
 }
 
+std::string limits_text(const Extents& largest) {
+  return formatted("[{}]", join(largest, ",", [](std::int64_t extent) {
+                     return extent > std::int64_t{1} << 48U ? "any" : std::to_string(extent);
+                   }));
+}
+
 Report describe_engine(const EngineFile& file) {
   const Recipe& recipe = file.recipe;
   const Plan& plan = file.plan;
@@ -76,6 +82,7 @@ Report describe_engine(const EngineFile& file) {
   for (const std::string& warning : recipe.warnings) report.text += "warning: " + warning + "\n";
   report.text += formatted("memory: {} of constants, and {} for each execution\n",
                            size_text(plan.constant_bytes), size_text(plan.arena_bytes));
+  if (!plan.slots.empty()) report.text += "an execution takes more as the shapes need it\n";
   if (recipe.target.is_cuda() && !plan.schedule.capture_obstacle().empty()) {
     report.text += formatted("it cannot be captured: {}\n", plan.schedule.capture_obstacle());
   }
@@ -90,7 +97,7 @@ Report describe_engine(const EngineFile& file) {
           {"opt", list(spec.range.opt)},    {"max", list(spec.range.max)}};
       report.text +=
           formatted("{} {}: {}{}, from {} to {}{}\n", side, spec.name, spec.dtype, spec.shape,
-                    spec.range.min, spec.range.max, spec.optional ? ", optional" : "");
+                    spec.range.min, limits_text(spec.range.max), spec.optional ? ", optional" : "");
     }
   }
   for (const Step& step : plan.schedule.steps) {

@@ -91,13 +91,15 @@ Tensors read_input(const std::string& option, const std::string& text) {
 }  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
-  parser.required("MODEL", model_,
-                  "A Hugging Face folder, an engine file or, for TensorRT, an ONNX file");
+  parser.required("MODEL", model_, "An ONNX file, a Hugging Face folder or an engine file");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
                 "fp32, fp16, bf16, int8 or fp8 (default: the types that the model states)");
   parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
-  parser.option("--pack", packs_, "A pack that --replace or an engine file needs");
+  parser.option("--constant", constants_,
+                "A safetensors or .npz file, or NAME=FILE.npy: inputs of an ONNX file that are "
+                "fixed to these");
+  parser.option("--pack", packs_, "A pack that the model or --replace needs");
   parser.option(
       "--replace", replace_,
       "LAYER_GLOB=ns::op, or ns::op(name=value, ...): your operator in each layer's place");
@@ -141,6 +143,7 @@ EngineOptions ModelOptions::options() const {
     options.shapes[assignment.first] =
         parse_option("--shape", [&] { return parse_shape_range(assignment.second); });
   }
+  options.constants = read_inputs("--constant", constants_);
   for (const std::string& pack : packs_) options.packs.push_back(load_pack(pack));
   if (!backend_.empty())
     options.backend = parse_option("--backend", [&] { return parse_backend(backend_); });

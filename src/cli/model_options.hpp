@@ -35,6 +35,7 @@ class ModelOptions {
   std::string name_;
   std::string graph_version_;
   std::vector<std::string> shapes_;
+  std::vector<std::string> constants_;
   std::vector<std::string> packs_;
   std::vector<std::string> replace_;
   std::vector<std::string> keep_;

@@ -89,6 +89,10 @@ class FormulaWriter {
     if (opcode == Opcode::not_equal) return f_.node("Not", {f_.node("Equal", x)});
     if (opcode == Opcode::floor_remainder) return divided(x[0], x[1], held).remainder;
     if (opcode == Opcode::floor_quotient) return divided(x[0], x[1], held).quotient;
+    if (opcode == Opcode::truncated_remainder) return truncated(x[0], x[1], held).remainder;
+    if (opcode == Opcode::truncated_quotient) return truncated(x[0], x[1], held).quotient;
+    if (opcode == Opcode::logarithm_of_next) return logarithm_of_next(x[0], held);
+    if (opcode == Opcode::exponential_less_one) return exponential_less_one(x[0], held);
     ensure(is_shift(opcode), "each primitive has an ONNX form");
     return shifted(x[0], x[1], 8 * size_of(given), opcode == Opcode::shift_left);
   }
@@ -110,12 +114,33 @@ class FormulaWriter {
     return f_.node("Mul", {half, f_.node("Add", {f_.scalar(1, dtype), curve})});
   }
 
+  // Near 0, these two are hyperbolic functions, which keep the digits that adding 1 would lose.
+  std::string near_zero(const std::string& x, DType dtype, const std::string& near,
+                        const std::string& far) {
+    return f_.node("Where",
+                   {f_.node("Less", {f_.node("Abs", {x}), f_.scalar(0.5, dtype)}), near, far});
+  }
+
+  std::string logarithm_of_next(const std::string& x, DType dtype) {
+    const std::string two = f_.scalar(2, dtype);
+    const std::string half = f_.node("Atanh", {f_.node("Div", {x, f_.node("Add", {x, two})})});
+    return near_zero(x, dtype, f_.node("Mul", {half, two}),
+                     f_.node("Log", {f_.node("Add", {x, f_.scalar(1, dtype)})}));
+  }
+
+  std::string exponential_less_one(const std::string& x, DType dtype) {
+    const std::string half = f_.node("Mul", {x, f_.scalar(0.5, dtype)});
+    const std::string product = f_.node("Mul", {f_.node("Sinh", {half}), f_.node("Exp", {half})});
+    return near_zero(x, dtype, f_.node("Add", {product, product}),
+                     f_.node("Sub", {f_.node("Exp", {x}), f_.scalar(1, dtype)}));
+  }
+
   // Runtimes differ in whether a largest element is NaN.
   std::string reduced(Opcode opcode, const std::string& operand, DType dtype) {
     const std::string rows = f_.node("Expand", {operand, f_.numbers(whole_)});
     const std::string last = f_.numbers({whole_.size() - 1});
     std::string result = f_.node(facts_of(opcode).onnx, {rows, last});
-    if (opcode == Opcode::reduce_sum || !is_float(dtype)) return result;
+    if (opcode < Opcode::reduce_max || !is_float(dtype)) return result;
     const std::string has_nan =
         f_.node("ReduceMax", {f_.cast(f_.node("IsNaN", {rows}), f32), last});
     return f_.node("Where", {f_.cast(has_nan, boolean), f_.scalar(NAN, dtype), result});
@@ -126,25 +151,29 @@ class FormulaWriter {
     std::string remainder;
   };
 
-  // From the division that rounds towards zero, which is all that ONNX has for every type.
+  // The division that rounds towards zero, which is all that ONNX has for every type.
+  Division truncated(const std::string& a, const std::string& b, DType dtype) {
+    const std::string by_zero = f_.node("Equal", {b, f_.scalar(0, dtype)});
+    if (is_float(dtype)) {
+      const std::string rest = f_.node("Mod", {a, b}, {{"fmod", 1}});
+      const std::string near = f_.node("Round", {f_.node("Div", {f_.node("Sub", {a, rest}), b})});
+      return {f_.node("Where", {by_zero, f_.node("Div", {a, b}), near}), rest};
+    }
+    // Dividing by 0, or the lowest integer by -1, would stop the runtime.
+    const std::string is_odd_one =
+        f_.node("Or", {by_zero, f_.node("Equal", {b, f_.scalar(-1, dtype)})});
+    const std::string by = f_.node("Where", {is_odd_one, f_.scalar(1, dtype), b});
+    const std::string near = f_.node("Div", {a, by});
+    const std::string rest = f_.node("Sub", {a, f_.node("Mul", {near, by})});
+    return {f_.node("Where", {is_odd_one, f_.node("Mul", {a, b}), near}), rest};
+  }
+
+  // The division that rounds down.
   Division divided(const std::string& a, const std::string& b, DType dtype) {
     const std::string zero = f_.scalar(0, dtype);
-    const std::string by_zero = f_.node("Equal", {b, zero});
-    std::string near;
-    std::string rest;
-    if (is_float(dtype)) {
-      rest = f_.node("Mod", {a, b}, {{"fmod", 1}});
-      near = f_.node("Round", {f_.node("Div", {f_.node("Sub", {a, rest}), b})});
-      near = f_.node("Where", {by_zero, f_.node("Div", {a, b}), near});
-    } else {
-      // Dividing by 0, or the lowest integer by -1, would stop the runtime.
-      const std::string is_odd_one =
-          f_.node("Or", {by_zero, f_.node("Equal", {b, f_.scalar(-1, dtype)})});
-      const std::string by = f_.node("Where", {is_odd_one, f_.scalar(1, dtype), b});
-      near = f_.node("Div", {a, by});
-      rest = f_.node("Sub", {a, f_.node("Mul", {near, by})});
-      near = f_.node("Where", {is_odd_one, f_.node("Mul", {a, b}), near});
-    }
+    const Division towards_zero = truncated(a, b, dtype);
+    const std::string& near = towards_zero.quotient;
+    const std::string& rest = towards_zero.remainder;
     const auto signs = [&](const char* of_rest, const char* of_divisor) {
       return f_.node("And", {f_.node(of_rest, {rest, zero}), f_.node(of_divisor, {b, zero})});
     };

@@ -123,6 +123,20 @@ T floor_quotient(T a, T b) {
 }
 
 template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (is_real<T>)
+    return fmod(a, b);
+  else
+    return b == 0 || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
+}
+
+template <class T>
+T truncated_quotient(T a, T b) {
+  if (b == 0) return 0;
+  return is_signed<T> && b == T(-1) ? negate(a) : T(a / b);
+}
+
+template <class T>
 T power(T base, T exponent) {
   if constexpr (is_real<T>) {
     return pow(base, exponent);
@@ -169,6 +183,10 @@ T round_up(T x) {
   return ceil(x);
 }
 template <class T>
+T round_to_even(T x) {
+  return rint(x);
+}
+template <class T>
 T exponential(T x) {
   return exp(x);
 }
@@ -195,6 +213,50 @@ T sine(T x) {
 template <class T>
 T cosine(T x) {
   return cos(x);
+}
+template <class T>
+T tangent(T x) {
+  return tan(x);
+}
+template <class T>
+T arc_sine(T x) {
+  return asin(x);
+}
+template <class T>
+T arc_cosine(T x) {
+  return acos(x);
+}
+template <class T>
+T arc_tangent(T x) {
+  return atan(x);
+}
+template <class T>
+T hyperbolic_sine(T x) {
+  return sinh(x);
+}
+template <class T>
+T hyperbolic_cosine(T x) {
+  return cosh(x);
+}
+template <class T>
+T area_sine(T x) {
+  return asinh(x);
+}
+template <class T>
+T area_cosine(T x) {
+  return acosh(x);
+}
+template <class T>
+T area_tangent(T x) {
+  return atanh(x);
+}
+template <class T>
+T logarithm_of_next(T x) {
+  return log1p(x);
+}
+template <class T>
+T exponential_less_one(T x) {
+  return expm1(x);
 }
 template <class T>
 T sigmoid(T x) {

@@ -102,6 +102,14 @@ Scalar floor_divide(const Scalar& a, const Scalar& b) {
   return on_numbers(Opcode::floor_quotient, "//", {a, b});
 }
 
+Scalar fmod(const Scalar& a, const Scalar& b) {
+  return on_numbers(Opcode::truncated_remainder, "fmod", {a, b});
+}
+Scalar truncate_divide(const Scalar& a, const Scalar& b) {
+  return on_numbers(Opcode::truncated_quotient, "truncate_divide",
+                    no_floats("truncate_divide", {a, b}));
+}
+
 Scalar pow(const Scalar& base, const Scalar& exponent) {
   const DType dtype = promoted_type({base, exponent});
   if (dtype != boolean && literal_value(exponent) == 2) {
@@ -117,6 +125,9 @@ Scalar floor(const Scalar& x) {
   return is_float(x.dtype()) ? on_floats(Opcode::round_down, {x}) : x;
 }
 Scalar ceil(const Scalar& x) { return is_float(x.dtype()) ? on_floats(Opcode::round_up, {x}) : x; }
+Scalar round(const Scalar& x) {
+  return is_float(x.dtype()) ? on_floats(Opcode::round_to_even, {x}) : x;
+}
 Scalar min(const Scalar& a, const Scalar& b) { return on_any(Opcode::minimum, {a, b}); }
 Scalar max(const Scalar& a, const Scalar& b) { return on_any(Opcode::maximum, {a, b}); }
 Scalar clamp(const Scalar& x, const Scalar& low, const Scalar& high) {
@@ -160,6 +171,17 @@ Scalar rsqrt(const Scalar& x) { return 1 / sqrt(x); }
 Scalar sin(const Scalar& x) { return on_floats(Opcode::sine, {x}); }
 Scalar cos(const Scalar& x) { return on_floats(Opcode::cosine, {x}); }
 
+Scalar tan(const Scalar& x) { return on_floats(Opcode::tangent, {x}); }
+Scalar asin(const Scalar& x) { return on_floats(Opcode::arc_sine, {x}); }
+Scalar acos(const Scalar& x) { return on_floats(Opcode::arc_cosine, {x}); }
+Scalar atan(const Scalar& x) { return on_floats(Opcode::arc_tangent, {x}); }
+Scalar sinh(const Scalar& x) { return on_floats(Opcode::hyperbolic_sine, {x}); }
+Scalar cosh(const Scalar& x) { return on_floats(Opcode::hyperbolic_cosine, {x}); }
+Scalar asinh(const Scalar& x) { return on_floats(Opcode::area_sine, {x}); }
+Scalar acosh(const Scalar& x) { return on_floats(Opcode::area_cosine, {x}); }
+Scalar atanh(const Scalar& x) { return on_floats(Opcode::area_tangent, {x}); }
+Scalar log1p(const Scalar& x) { return on_floats(Opcode::logarithm_of_next, {x}); }
+Scalar expm1(const Scalar& x) { return on_floats(Opcode::exponential_less_one, {x}); }
 Scalar gelu(const Scalar& x) { return on_floats(Opcode::gelu, {x}); }
 Scalar gelu_tanh(const Scalar& x) { return on_floats(Opcode::gelu_tanh, {x}); }
 Scalar is_nan(const Scalar& x) { return compare(Opcode::not_equal, x, x); }
@@ -168,6 +190,9 @@ Scalar ordered_bits(const Scalar& x) { return apply(Opcode::ordered_bits, {x}, f
 
 Scalar row_sum(const Scalar& x) {
   return reduced(Opcode::reduce_sum, is_float(x.dtype()) ? x : cast(x, i64));
+}
+Scalar row_product(const Scalar& x) {
+  return reduced(Opcode::reduce_product, is_float(x.dtype()) ? x : cast(x, i64));
 }
 Scalar row_mean(const Scalar& x) { return row_sum(x) / row_length(); }
 Scalar row_max(const Scalar& x) { return reduced(Opcode::reduce_max, x); }

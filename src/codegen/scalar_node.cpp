@@ -87,6 +87,8 @@ std::int64_t constant_bits(const Instruction& constant) {
 Instruction identity_of(const Instruction& reduction) {
   Instruction identity{Opcode::constant, reduction.dtype};
   if (reduction.opcode == Opcode::reduce_sum) return identity;
+  if (reduction.opcode == Opcode::reduce_product)
+    return {Opcode::constant, reduction.dtype, {}, 1, 1};
   const bool is_max = reduction.opcode == Opcode::reduce_max;
   identity.real = is_max ? -HUGE_VAL : HUGE_VAL;
   with_type(reduction.dtype, [&]<class T>(T) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "core/convert.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
+#include "engine/slots.hpp"
 #include "opweld/device.hpp"
 #include "schedule/prepared_call.hpp"
 #include "schedule/shape_class.hpp"
@@ -48,7 +50,9 @@ class Execution::State {
         plan_(engine_->plan()),
         gpu_(engine_->code.gpu.get()),
         arena_(allocate_bytes(plan_.arena_bytes)),
-        runner_(plan_.schedule, engine_->code),
+        slots_(plan_, gpu_, regions_),
+        runner_(plan_.schedule, engine_->code, std::bind_front(&State::reserve, this)),
+        replayed_steps_(plan_.schedule.replayable_steps()),
         bindings_(typical_bindings(plan_)),
         given_(plan_.inputs.size()) {
     for (std::size_t i = 0; i < plan_.offsets.size(); ++i) {
@@ -68,7 +72,7 @@ class Execution::State {
     by_address_.reserve(tensors_.size());
     // For each input its extents, its type and two addresses, and for each output an address.
     key_.reserve(plan_.inputs.size() * (max_rank + 3) + plan_.outputs.size());
-    if (gpu_ != nullptr && engine_->capture_obstacle.empty())
+    if (gpu_ != nullptr && replayed_steps_ > 0)
       replay_.emplace(*gpu_, engine_->kept_graphs, key_.capacity());
   }
 
@@ -96,25 +100,19 @@ class Execution::State {
   }
 
   void enqueue(Buffers buffers, Stream stream) {
-    read_shapes(buffers, true);
-    key_.clear();
-    for (std::size_t i = 0; i < plan_.inputs.size(); ++i) bind_input(i, tensors_[i]);
-    for (std::size_t i = 0; i < plan_.outputs.size(); ++i)
-      bind_output(i, tensors_[plan_.inputs.size() + i]);
-    check_overlaps();
-    has_sizes_ = false;
-    stream_ = stream;
-    const auto run = [this](Stream on) { runner_.run(regions_, bindings_, on); };
-    if (gpu_ == nullptr) return run(stream);
-    if (!gpu_->is_capturing(stream)) return replay_ ? replay_->run(key_, stream, run) : run(stream);
-    if (!replay_) fail("this engine cannot be captured: {}", engine_->capture_obstacle);
-    run(stream);
+    start(buffers, stream);
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const Port& port = plan_.outputs[i];
+      // An output that is an input is in the caller's buffer already.
+      if (port.is_late && engine_->port_positions.at(port.name) >= plan_.inputs.size())
+        copy_out(port, tensors_[plan_.inputs.size() + i]);
+    }
   }
 
   void synchronize() {
     if (key_.empty()) return;
     runner_.finish(regions_, bindings_, stream_);
-    has_sizes_ = !engine_->sizes.empty();
+    has_sizes_ = !engine_->sizes.empty() || !plan_.schedule.numbers.empty();
   }
 
   void run_steps(std::size_t begin, std::size_t end, Stream stream) {
@@ -136,11 +134,12 @@ class Execution::State {
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
       const Port& port = plan_.outputs[i];
+      if (port.is_late) continue;
       buffers[port.name] = is_staged ? staging(port.name, port.operand.dtype, output_shapes_[i])
                                      : allocate_with(options.allocate, port.operand.dtype,
                                                      output_shapes_[i], engine_->device);
     }
-    enqueue(listed(buffers), options.stream);
+    start(listed(buffers), options.stream);
     try {
       synchronize();
     } catch (...) {
@@ -148,21 +147,74 @@ class Execution::State {
       throw;
     }
     Tensors outputs;
+    bool has_copied = false;
     for (const Port& port : plan_.outputs) {
-      const Tensor result = dense_view(buffers[port.name], output_shape(port.name));
-      Tensor& output = outputs[port.name] =
-          is_staged ? allocate_with(options.allocate, result.dtype(), result.shape(), Device::cpu())
-                    : result;
-      if (is_staged) {
-        gpu_->copy(output.data(), result.data(), dense_bytes(result.dtype(), result.shape()),
-                   options.stream);
+      const Extents shape = output_shape(port.name);
+      if (!is_staged && !port.is_late) {
+        outputs[port.name] = dense_view(buffers[port.name], shape);
+        continue;
       }
+      const Tensor& output = outputs[port.name] = allocate_with(
+          options.allocate, port.operand.dtype, shape, is_staged ? Device::cpu() : engine_->device);
+      copy_bytes(gpu_, output.data(), regions_[port.region], dense_bytes(output.dtype(), shape),
+                 options.stream);
+      has_copied = true;
     }
-    if (is_staged) gpu_->synchronize(options.stream);
+    if (has_copied && gpu_ != nullptr) gpu_->synchronize(options.stream);
     return outputs;
   }
 
  private:
+  void start(Buffers buffers, Stream stream) {
+    read_shapes(buffers, true);
+    key_.clear();
+    for (std::size_t i = 0; i < plan_.inputs.size(); ++i) bind_input(i, tensors_[i]);
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i)
+      bind_output(i, tensors_[plan_.inputs.size() + i]);
+    check_overlaps();
+    has_sizes_ = false;
+    stream_ = stream;
+
+    std::size_t next = 0;
+    if (gpu_ != nullptr && gpu_->is_capturing(stream)) {
+      if (!engine_->capture_obstacle.empty())
+        fail("this engine cannot be captured: {}", engine_->capture_obstacle);
+      slots_.pin();
+    } else if (replay_) {
+      replay_->run(key_, stream, [this](Stream on) { run_steps(0, replayed_steps_, on); });
+      next = replayed_steps_;
+    }
+    if (next < plan_.schedule.steps.size()) run_steps(next, SIZE_MAX, stream);
+  }
+
+  void reserve(int region, std::int64_t kept, std::int64_t bytes, Stream stream) {
+    if (slots_.reserve(region, kept, bytes, stream) && replay_) replay_->forget();
+  }
+
+  void copy_out(const Port& port, const Tensor* tensor) {
+    const Extents shape = evaluate(port.operand.shape, bindings_);
+    if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
+        tensor->view().size() < volume(shape)) {
+      fail("the output {} turned out to need a buffer of {}{}, but {}", port.name,
+           port.operand.dtype, shape, tensor == nullptr ? "has none" : "has " + to_string(*tensor));
+    }
+    const Gpu::Scope scope(gpu_);
+    copy_bytes(gpu_, tensor->data(), regions_[port.region], dense_bytes(tensor->dtype(), shape),
+               stream_);
+  }
+
+  // The most that an output's extent can be at the current shapes.
+  std::int64_t upper_bound(const Port& port, const Dim& extent) const {
+    const Dim bound = at_upper_bounds(extent, engine_->sizes);
+    if (!port.is_late) return bound.evaluate(bindings_);
+    return substitute(bound,
+                      [&](const Dim& symbol) {
+                        return plan_.schedule.is_number(symbol) ? symbol
+                                                                : symbol.evaluate(bindings_);
+                      })
+        .max();
+  }
+
   Buffer allocate_bytes(std::int64_t bytes) const {
     return gpu_ != nullptr ? gpu_->allocate(bytes) : allocate_host(bytes);
   }
@@ -212,7 +264,7 @@ class Execution::State {
     output_shapes_.assign(plan_.outputs.size(), {});
     for (std::size_t i = 0; i < output_shapes_.size(); ++i) {
       for (const Dim& extent : plan_.outputs[i].operand.shape) {
-        output_shapes_[i].push_back(at_upper_bounds(extent, engine_->sizes).evaluate(bindings_));
+        output_shapes_[i].push_back(upper_bound(plan_.outputs[i], extent));
       }
     }
   }
@@ -252,13 +304,15 @@ class Execution::State {
 
   void bind_output(std::size_t index, const Tensor* tensor) {
     const Port& port = plan_.outputs[index];
-    if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
-        tensor->shape() != output_shapes_[index]) {
+    if (port.is_late && tensor == nullptr) return key_.push_back(0);
+    if (!port.is_late && (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
+                          tensor->shape() != output_shapes_[index])) {
       fail("the output {} needs a buffer of {}{}, but {}", port.name, port.operand.dtype,
            output_shapes_[index], tensor == nullptr ? "has none" : "has " + to_string(*tensor));
     }
     check_buffer(port, *tensor);
     if (!tensor->buffer().writable) fail("the buffer of the output {} is read-only", port.name);
+    if (port.is_late) return key_.push_back(0);
     bind(port.region, tensor->data());
   }
 
@@ -319,9 +373,11 @@ class Execution::State {
   const Plan& plan_;
   const Gpu* gpu_;
   Buffer arena_;
-  Runner runner_;
-  std::optional<ReplayCache> replay_;
   std::vector<void*> regions_;
+  Slots slots_;
+  Runner runner_;
+  std::size_t replayed_steps_;
+  std::optional<ReplayCache> replay_;
   std::vector<std::string> address_symbols_;  ///< For each region.
   std::vector<std::string> type_symbols_;     ///< For each input.
   std::map<std::string, Buffer> staging_;

@@ -70,7 +70,7 @@ LoadedEngine::LoadedEngine(EngineFile engine_file, Device on,
     }
   }
   for (std::size_t i = 0; i < outputs.size(); ++i)
-    port_positions[plan().outputs[i].name] = inputs.size() + i;
+    port_positions.emplace(plan().outputs[i].name, inputs.size() + i);
   code.operators.insert(code.operators.end(), own_operators().begin(), own_operators().end());
   for (const Step& step : plan().schedule.steps) {
     if (step.has_callback()) find_operator(code.operators, step.op);

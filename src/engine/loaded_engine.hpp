@@ -28,7 +28,7 @@ struct LoadedEngine {
   std::vector<Size> sizes;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
-  /// By name. The outputs' positions follow the inputs'.
+  /// By name. The outputs' positions follow the inputs', and a name that both have is the input's.
   std::unordered_map<std::string_view, std::size_t> port_positions;
   /// For each extent that is not a constant, the first input and axis that have it.
   std::unordered_map<Dim, std::pair<std::size_t, std::size_t>> first_axes;

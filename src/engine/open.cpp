@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "engine/plan/samples.hpp"
 #include "onnx/export/export.hpp"
+#include "onnx/import/import.hpp"
 #include "opweld/device.hpp"
 #include "passes/layers.hpp"
 #include "passes/passes.hpp"
@@ -40,10 +41,25 @@ class Opener {
 
   void add_weight(const Tensor& tensor) { weights_.push_back(tensor); }
 
-  Engine open_graph(const GraphData& graph) {
+  // In pieces, so that only one is in memory at a time.
+  void add_file(const Buffer& file) {
+    constexpr std::int64_t piece = 16 << 20;
+    for (std::int64_t at = 0; at < file.bytes; at += piece) {
+      const std::int64_t bytes = std::min(piece, file.bytes - at);
+      add_weight({part_of(file, at, bytes), u8, {bytes}});
+    }
+  }
+
+  // The weights that lie in `files` count as those files, which are quicker to read in their own
+  // order.
+  Engine open_graph(const GraphData& graph, const std::vector<Path>& files = {}) {
     recipe_.graph = save_graph(graph);
+    for (const Path& file : files) add_file(map_file(file));
     for (std::size_t i = 0; i < graph.values.size(); ++i) {
-      if (recipe_.graph.values[i].operand.is_constant) add_weight(graph.values[i].parts.at(0));
+      if (!recipe_.graph.values[i].operand.is_constant) continue;
+      const Tensor& weight = graph.values[i].parts.at(0);
+      const Path* source = file_of(weight.buffer());
+      if (source == nullptr || std::ranges::count(files, *source) == 0) add_weight(weight);
     }
     return open({graph}, wire::encode(recipe_.graph));
   }
@@ -80,13 +96,41 @@ class Opener {
 void check_network_options(const EngineOptions& options, const char* source) {
   if (options.backend == Backend::native)
     fail("only TensorRT builds from {}; give --backend tensorrt", source);
+  if (!options.constants.empty()) fail("TensorRT takes no constants for the inputs of {}", source);
   if (!options.replace.empty()) fail("{} has no layers to replace", source);
   if (options.skip_padding) fail("only opweld's own backend can skip padding");
   if (options.precision || !options.keep.empty())
     fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
 
-Tensor bytes_in(const Buffer& file) { return {file, u8, {file.bytes}}; }
+GraphData with_replacements(GraphData graph, const EngineOptions& options) {
+  prune(graph);
+  for (const Replacement& each : options.replace)
+    replace_layers(graph, each.layers, each.op.definition(), each.attributes);
+  return graph;
+}
+
+GraphData imported_graph(const OnnxFile& file, const EngineOptions& options) {
+  add_input_files(options);
+  InputFiles::add(options.constants);
+  GraphData graph =
+      with_replacements(import_onnx(file, {options.shapes, options.constants,
+                                           operators_in(options.packs), options.skip_padding}),
+                        options);
+  release_pages(file.bytes);
+  return graph;
+}
+
+Engine open_onnx_in_tensorrt(const OnnxFile& file, const EngineOptions& options,
+                             const FindTensorRt& tensorrt) {
+  check_network_options(options, "an ONNX file");
+  Opener opener(options, Backend::tensorrt, tensorrt);
+  opener.add_file(file.bytes);
+  for (const OnnxFile::Text location : file.locations)
+    opener.add_file(map_file(file.external_path(location)));
+  return opener.open_network({text_of(file.bytes), file.path},
+                             {file.locations.begin(), file.locations.end()});
+}
 
 }  // namespace
 
@@ -112,11 +156,9 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
   define(graph);
   GraphData data = graph.data();
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
+  if (!options.constants.empty()) fail("constants are for the inputs of an ONNX file");
   check_ranges(data);
-  prune(data);
-  for (const Replacement& each : options.replace)
-    replace_layers(data, each.layers, each.op.definition(), each.attributes);
-  return data;
+  return with_replacements(std::move(data), options);
 }
 
 std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,
@@ -158,21 +200,26 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
   return opener.open_network(source, names);
 }
 
+GraphData graph_of_onnx(const Path& path, const EngineOptions& options) {
+  const Buffer bytes = map_file(path);
+  return about(path, [&] { return imported_graph(parse_onnx(bytes, path), options); });
+}
+
 Engine open_onnx_file(const Path& path, const EngineOptions& options,
                       const FindTensorRt& tensorrt) {
   const InputFiles inputs;
   add_input_files(options);
-  const Buffer file = map_file(path);
+  const Buffer bytes = map_file(path);
   return about(path, [&] {
-    EngineOptions stated = options;
-    stated.backend = options.backend.value_or(Backend::native);
-    check_network_options(stated, "an ONNX file");
-    const std::set<std::string> names = external_files(text_of(file));
-    Opener opener(options, Backend::tensorrt, tensorrt);
-    opener.add_weight(bytes_in(file));
-    for (const std::string& name : names)
-      opener.add_weight(bytes_in(map_file(path.parent_path() / name)));
-    return opener.open_network({text_of(file), path}, {names.begin(), names.end()});
+    const OnnxFile file = parse_onnx(bytes, path);
+    if (options.backend == Backend::tensorrt) return open_onnx_in_tensorrt(file, options, tensorrt);
+    Opener opener(options, Backend::native, tensorrt);
+    GraphData graph = imported_graph(file, options);
+    inline_formulas(graph);
+    std::vector files{absolute(path)};
+    for (const OnnxFile::Text location : file.locations)
+      files.push_back(file.external_path(location));
+    return opener.open_graph(graph, files);
   });
 }
 

@@ -24,6 +24,9 @@ Engine open_graph(const GraphFunction& define, Weights weights, const EngineOpti
 /// `source` has a function, which reads `weights`.
 Engine open_network(const NetworkSource& source, const Weights& weights,
                     const EngineOptions& options, const FindTensorRt& tensorrt);
+/// The graph of an ONNX file, with the options' shapes, constants and replacements.
+GraphData graph_of_onnx(const Path& path, const EngineOptions& options);
+
 Engine open_onnx_file(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt);
 /// Opens an engine file, or what was built from it for this machine.
 Engine open_engine_file(const Path& path, const EngineOptions& options,

@@ -44,6 +44,11 @@ class ReplayCache {
     entry->graph ? gpu_.replay(entry->graph, stream) : enqueue(stream);
   }
 
+  /// For when memory that the recordings use has moved.
+  void forget() {
+    for (Entry& entry : entries_) entry.graph = nullptr;
+  }
+
  private:
   struct Entry {
     std::vector<std::int64_t> key;

@@ -1,5 +1,6 @@
 #include "engine/shapes.hpp"
 
+#include <algorithm>
 #include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
@@ -66,9 +67,12 @@ std::size_t input_index(const LoadedEngine& engine, std::string_view name) {
 
 std::size_t output_index(const LoadedEngine& engine, std::string_view name) {
   const auto found = engine.port_positions.find(name);
-  if (found == engine.port_positions.end() || found->second < engine.inputs.size())
-    refuse_name("output", name, engine.plan().outputs);
-  return found->second - engine.inputs.size();
+  if (found != engine.port_positions.end() && found->second >= engine.inputs.size())
+    return found->second - engine.inputs.size();
+  // It may be an input too.
+  const auto own = std::ranges::find(engine.outputs, name, &TensorSpec::name);
+  if (own == engine.outputs.end()) refuse_name("output", name, engine.plan().outputs);
+  return own - engine.outputs.begin();
 }
 
 }  // namespace opweld

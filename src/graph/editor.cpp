@@ -12,7 +12,9 @@ namespace {
 
 // Empty for a node that may have to run each time that it is written, as a user's may.
 std::string sameness_key(const GraphData::Node& node) {
-  if (!node.is_builtin() || node.epilogue) return "";
+  if (!node.is_builtin() || node.epilogue || node.definition->schema().has(Trait::random) ||
+      node.starts_block())
+    return "";
   wire::List<NamedAttribute> attributes;
   for (const auto& [name, value] : node.attributes) attributes.items.push_back({name, value});
   return formatted("{} {} {}", node.definition->name(), join(node.inputs),
@@ -121,11 +123,15 @@ void Editor::share_equal_values() {
     if (of(id).empty() || source(id) != nullptr) continue;
     if (const int first = constants.first_equal_to(id); first != id) replace_value(id, first);
   }
-  std::unordered_map<std::string, const Node*> seen;
+  // For each block that is open. A node has no equal in a block that may not have run.
+  std::vector<std::unordered_map<std::string, const Node*>> seen(1);
   for (Held& node : nodes_) {
-    const std::string key = node.is_dead ? "" : sameness_key(node);
+    if (node.is_dead) continue;
+    if (node.ends_block() && seen.size() > 1) seen.pop_back();
+    if (node.starts_block()) seen.emplace_back();
+    const std::string key = sameness_key(node);
     if (key.empty()) continue;
-    const Node& first = *seen.try_emplace(key, &node).first->second;
+    const Node& first = *seen.back().try_emplace(key, &node).first->second;
     for (std::size_t i = 0; &first != &node && i < node.outputs.size(); ++i)
       replace_value(node.outputs[i], first.outputs[i]);
   }

@@ -92,7 +92,7 @@ void GraphData::resolve(Node& node) {
           const Request request = request_of(node);
           const ResolvedSignature signature = node.definition->signature(request);
           const std::vector<Operand>& results = signature.outputs;
-          const std::vector<std::optional<Shape>> numbers =
+          const std::vector<std::optional<Fractions>> numbers =
               known_results(*this, node, request, signature);
           node.attributes = by_name(request.attributes);
           for (std::size_t i = 0; i < results.size(); ++i) {
@@ -102,8 +102,14 @@ void GraphData::resolve(Node& node) {
             values[node.outputs[i]].operand = results[i];
             values[node.outputs[i]].numbers = numbers[i];
           }
-          for (const Size& size : signature.sizes)
-            size_holders[std::string(symbol_name(size.symbol))] = node.outputs[size.output];
+          for (const Size& size : signature.sizes) {
+            const std::string name(symbol_name(size.symbol));
+            size_holders[name] = node.outputs[size.output];
+            // The host reads a size that has no bound, so it is tuned for as an input's extent is.
+            if (identical(size.upper, Dim::unbounded) && !typical.find(name))
+              typical.set(name, std::clamp(size.typical.evaluate(typical), size.symbol.min(),
+                                           size.symbol.max()));
+          }
         });
 }
 
@@ -131,6 +137,17 @@ std::string to_string(const GraphData& graph) {
   for (const GraphData::Port& port : graph.outputs)
     text += formatted("output {} = {}\n", port.name, name(port.value));
   return escaped(text);
+}
+
+std::vector<bool> nodes_in_blocks(const GraphData& graph) {
+  std::vector<bool> is_inside;
+  int depth = 0;
+  for (const GraphData::Node& node : graph.nodes) {
+    depth += node.starts_block() ? 1 : 0;
+    is_inside.push_back(depth > 0);
+    depth -= node.ends_block() ? 1 : 0;
+  }
+  return is_inside;
 }
 
 GraphData::Value constant_of(const Tensor& tensor, DType dtype, std::string name) {

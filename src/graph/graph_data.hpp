@@ -10,6 +10,12 @@ namespace opweld {
 
 struct Trace;
 
+/// Numbers with one denominator, which is 1 unless they are floats.
+struct Fractions {
+  Shape numerators;
+  std::int64_t denominator = 1;
+};
+
 struct GraphData {
   struct Value {
     std::string name;
@@ -18,8 +24,8 @@ struct GraphData {
     /// engine is written.
     std::vector<Tensor> parts;
 
-    /// For a small integer tensor, its elements if they follow from shapes and constants.
-    std::optional<Shape> numbers;
+    /// For a small tensor, its elements if they follow from shapes and constants.
+    std::optional<Fractions> numbers;
     /// Whether the model states f32 for it, and a lower precision has made it smaller.
     bool is_narrowed = false;
 
@@ -40,6 +46,10 @@ struct GraphData {
     bool is_builtin() const { return definition->name().starts_with("opweld::"); }
     /// Whether it is one of these built-in operators, as in `is("linear|conv2d")`.
     bool is(std::string_view builtins) const;
+    /// builtins/control_flow.hpp describes blocks. An `if_else` does both.
+    bool starts_block() const { return is("if_start|if_else|loop_start"); }
+    bool ends_block() const { return is("if_else|if_end|loop_end"); }
+
     /// The value of an input, by the operator's name for it.
     int input(std::string_view role) const {
       return inputs[definition->schema().input_position(role)];
@@ -101,6 +111,9 @@ ShapeRange range_of(const Shape& extents, const Bindings& typical);
 
 /// A line for each input, node and output.
 std::string to_string(const GraphData& graph);
+
+/// For each node, whether it is in a branch or a loop, or marks one.
+std::vector<bool> nodes_in_blocks(const GraphData& graph);
 
 /// A constant's bytes.
 Buffer materialize(const GraphData::Value& constant);

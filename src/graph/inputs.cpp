@@ -115,7 +115,11 @@ int add_input(GraphData& graph, GraphData::Port port, const std::vector<Axis>& a
     Operand made = make_operand(ranges.shape_of(axes));
     check_conversions(port.options, made.dtype);
     made.scale = port.options.scale;
-    if (stored_bytes(made).max() == Dim::unbounded) fail("its largest size overflows 64 bits");
+    const bool is_free = std::ranges::count(made.shape, Dim::unbounded, &Dim::max) > 0;
+    if (!is_free && stored_bytes(made).max() == Dim::unbounded)
+      fail("its largest size overflows 64 bits");
+    if (is_free && (port.options.fill || !port.options.also.empty()))
+      fail("it is optional or takes other types, so each of its axes needs a largest extent");
     if (port.options.fill && !ranges.axes.empty()) {
       fail("it is optional, so its ranges must be those of an earlier input");
     }

@@ -26,6 +26,12 @@ std::string unmet_need(const Editor& editor, const Term& term, int value, const 
                                                         : "";
 }
 
+Term commuting(std::string_view builtin, Term a, Term b) {
+  Term term = pattern::op(builtin, {{"a", std::move(a)}, {"b", std::move(b)}});
+  term.commutes = true;
+  return term;
+}
+
 std::vector<Binding> bind_inputs(const Editor& editor, const Term& term,
                                  const GraphData::Node& node, const Binding& start);
 
@@ -81,11 +87,8 @@ Term op(std::string_view names, Term::Inputs inputs) {
 
 Term node(std::function<bool(const GraphData::Node&)> test) { return {.takes = std::move(test)}; }
 
-Term sum(Term a, Term b) {
-  Term term = op("add", {{"a", std::move(a)}, {"b", std::move(b)}});
-  term.commutes = true;
-  return term;
-}
+Term sum(Term a, Term b) { return commuting("add", std::move(a), std::move(b)); }
+Term product(Term a, Term b) { return commuting("multiply", std::move(a), std::move(b)); }
 
 Term once(Term term) {
   term.need = Term::Need::one_reader;

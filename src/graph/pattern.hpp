@@ -39,6 +39,8 @@ Term op(std::string_view names, Term::Inputs inputs = {});
 Term node(std::function<bool(const GraphData::Node&)> test);
 /// The result of `add`, with its operands in either order.
 Term sum(Term a, Term b);
+/// The same for `multiply`.
+Term product(Term a, Term b);
 /// The same value, which nothing but the node above it may read.
 Term once(Term term);
 

@@ -85,12 +85,10 @@ class Restorer {
     for (const int input : node.inputs) {
       if (input != -1) use(input);
     }
-    const std::size_t results = is_fused
-                                    ? FusedFormula::read(node.attributes["formula"]).types.size()
-                                    : schema.outputs.size();
+    for (const int output : node.outputs) make(output);
+    const std::size_t results = about(node.name, [&] { return count_results(node); });
     if (results != node.outputs.size())
       fail("{} had {} outputs, and now has {}", schema.id.name, node.outputs.size(), results);
-    for (const int output : node.outputs) make(output);
     graph_.resolve(node);
     // The names that passes give must not be taken already.
     ++graph_.name_counts[node.name];
@@ -101,6 +99,14 @@ class Restorer {
     }
     graph_.nodes.push_back(std::move(node));
     keep_narrow_sum();
+  }
+
+  // An internal operator's inputs or attributes may decide how many results it has.
+  std::size_t count_results(const GraphData::Node& node) const {
+    const Schema& schema = node.definition->schema();
+    return schema.has(Trait::internal)
+               ? node.definition->signature(graph_.request_of(node)).outputs.size()
+               : schema.outputs.size();
   }
 
   // In version 0.1 a sum of i32 was i32, and the rest of such a graph relies on that.

@@ -28,7 +28,7 @@ class Body {
 };
 
 class OnnxForm;
-/// Writes a built-in operator as ONNX nodes, and returns the name of its one output.
+/// Writes a built-in operator as ONNX nodes, and returns the name of its first output.
 using OnnxWriter = std::string (*)(OnnxForm&);
 
 /// Immutable. Errors do not name the operator; callers add that.

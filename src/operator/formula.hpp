@@ -28,7 +28,8 @@ namespace opweld {
 /// - `checked`: its operand, which must be at least 0 and below `index[0]`, or the run ends in
 ///   the error `text`.
 /// - `refuse_nan`: its operand, which must not be NaN.
-/// - `reduce_sum`, `reduce_max`, `reduce_min`: of its operand, over the reduced axes.
+/// - `reduce_sum`, `reduce_product`, `reduce_max`, `reduce_min`: of its operand, over the reduced
+/// axes.
 struct Instruction {
   Opcode opcode = Opcode::constant;
   DType dtype = f32;          ///< Of the result. The small floats are held as f32.

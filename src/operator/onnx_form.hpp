@@ -14,11 +14,17 @@ class OnnxForm : public Arguments {
 
   const Operand& output() const { return output_; }
 
+  /// Whether the model's opset is this one or a later one.
+  virtual bool has_opset(int version) const = 0;
+
   /// An input that is present.
   virtual std::string tensor(std::string_view input, std::size_t index = 0) = 0;
   /// Adds a node with one output, that means the same in opsets 19 and 22.
   virtual std::string node(std::string_view type, std::vector<std::string> inputs,
                            const Attributes& attributes = {}) = 0;
+  /// The same for a node whose outputs are those of the operator. It returns the first.
+  virtual std::string last_node(std::string_view type, std::vector<std::string> inputs,
+                                const Attributes& attributes) = 0;
   virtual std::string cast(const std::string& tensor, DType to) = 0;
   /// An input in a type, which it may have already.
   std::string tensor_as(std::string_view name, DType dtype) {

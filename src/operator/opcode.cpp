@@ -23,6 +23,7 @@ bool is_reduction(Opcode opcode) { return opcode >= Opcode::reduce_sum; }
 
 Opcode combiner_of(Opcode reduction) {
   if (reduction == Opcode::reduce_sum) return Opcode::add;
+  if (reduction == Opcode::reduce_product) return Opcode::multiply;
   return reduction == Opcode::reduce_max ? Opcode::maximum : Opcode::minimum;
 }
 

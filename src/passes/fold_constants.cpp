@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/layout.hpp"
+#include "graph/constants.hpp"
 #include "opweld/pack.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
@@ -14,40 +15,14 @@ using Node = GraphData::Node;
 // A result may outgrow its inputs by this much; a larger one is cheaper to compute than to store.
 constexpr std::int64_t max_growth = 1 << 16;
 
-bool is_known(const Editor& editor, int input) {
-  if (input < 0) return true;
-  const GraphData::Value& value = editor.value(input);
-  // A direct call has no way to pass a scale.
-  return value.operand.scale == 1 &&
-         (value.is_constant() || (value.operand.has_values && is_constant(value.operand.values)));
-}
-
-std::optional<Tensor> tensor_for(const Editor& editor, const Node& node, int input) {
-  if (input < 0) return std::nullopt;
-  const GraphData::Value& value = editor.value(input);
-  if (value.operand.has_values) {
-    const Extents numbers = evaluate(value.operand.values, {});
-    return Tensor::of<std::int64_t>({std::ssize(numbers)}, {numbers.begin(), numbers.end()});
-  }
-  // A view shares the weight's memory. Any other operator gets a copy, which it is free to change.
-  const bool can_share =
-      node.is_builtin() && node.definition->schema().is_view() && value.parts.size() == 1;
-  return can_share ? value.parts[0] : tensor_of(value).converted(value.operand.dtype);
-}
-
 Outcome fold(const Match& match) {
   Editor& editor = match.editor;
   const Node& node = match.root;
-  if (!std::ranges::all_of(node.inputs, [&](int input) { return is_known(editor, input); }))
-    return {};
+  if (!has_constant_results(editor.graph(), node)) return {};
   std::int64_t growth = 0;
   for (const int input : node.inputs)
     growth -= input < 0 ? 0 : volume(editor.operand(input).shape).value();
-  for (const int output : node.outputs) {
-    const Operand& operand = editor.operand(output);
-    if (operand.has_values || !is_constant(operand.shape)) return {};
-    growth += volume(operand.shape).value();
-  }
+  for (const int output : node.outputs) growth += volume(editor.operand(output).shape).value();
   if (growth > max_growth) return declined("its result is far larger than its inputs");
   if (node.is("dequantize")) return declined("a GEMM may take its 8 bits as they are");
   const auto is_for_cpu = [](const TacticName& tactic) {
@@ -57,9 +32,7 @@ Outcome fold(const Match& match) {
       tactics_of(editor.graph(), node, target_of(Device::cpu())).empty()) {
     return declined("it has no CPU body");
   }
-  std::vector<std::optional<Tensor>> inputs;
-  for (const int input : node.inputs) inputs.push_back(tensor_for(editor, node, input));
-  const std::vector<Tensor> results = Operator(node.definition)(inputs, node.attributes);
+  const std::vector<Tensor> results = compute_constants(editor.graph(), node);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const GraphData::Value& old = editor.value(node.outputs[i]);
     editor.replace_value(node.outputs[i], editor.graph().add_value(constant_of(

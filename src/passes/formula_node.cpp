@@ -73,8 +73,8 @@ std::optional<Instruction> load_of_extents(const GraphData& graph, const Instruc
                                            int value) {
   const GraphData::Value& from = graph.values[value];
   const std::optional<Shape> numbers = from.is_constant() ? std::nullopt : known_numbers(from);
-  if (!numbers || numbers->empty() || !load.operands.empty() ||
-      !graph.holders_of_sizes(*numbers).empty())
+  if (!numbers || numbers->empty() || numbers->size() > max_rank || load.index.size() > 1 ||
+      !load.operands.empty() || !graph.holders_of_sizes(*numbers).empty())
     return std::nullopt;
   Dim chosen = numbers->back();
   for (std::size_t i = numbers->size() - 1; i-- > 0;)

@@ -11,7 +11,12 @@ class Lowering {
  public:
   Lowering(GraphData& graph, const Target& target) : graph_(graph), target_(target) {
     for (const GraphData::Value& value : graph.values) declared_.push_back(value.operand.dtype);
-    for (const GraphData::Node& node : graph.nodes) roles_[node.name] = role_of(node);
+    is_counted_.resize(declared_.size());
+    for (const GraphData::Node& node : graph.nodes) {
+      const bool counts = follows_from_integers(node);
+      for (const int output : node.outputs) is_counted_[output] = counts;
+      roles_[node.name] = counts && role_of(node) == Role::arithmetic ? Role::exact : role_of(node);
+    }
   }
 
   void run(const std::function<DType(const GraphData::Node&)>& type_of) {
@@ -43,6 +48,23 @@ class Lowering {
     view,   ///< It shows, or rounds, its input in whatever type that now has.
     exact,  ///< A cast, or a count or comparison, or whatever else narrowing would change.
   };
+
+  // Whether it is a formula of integers and constants, such as a position, an angle or a sum of
+  // int8 products. Those are often too large for 16 bits, or need more digits.
+  bool follows_from_integers(const GraphData::Node& node) const {
+    const Schema& schema = node.definition->schema();
+    bool has_integers = false;
+    for (const int input : node.inputs) {
+      if (input < 0 || graph_.values[input].is_constant() ||
+          graph_.values[input].operand.has_values)
+        continue;
+      if (is_float(declared_[input]) ? !is_counted_[input] : size_of(declared_[input]) < 4)
+        return false;
+      has_integers = true;
+    }
+    return has_integers && node.is_builtin() &&
+           (schema.is_elementwise_formula() || schema.is_view() || node.is("concat"));
+  }
 
   Role role_of(const GraphData::Node& node) const {
     if (node.definition->schema().is_view() || node.is("quantize")) return Role::view;
@@ -108,6 +130,7 @@ class Lowering {
   GraphData& graph_;
   const Target& target_;
   std::vector<DType> declared_;  ///< Each value's type before this pass.
+  std::vector<bool> is_counted_;
   std::map<std::pair<int, DType>, int> conversions_;
   std::map<std::string, Role> roles_;
 };

@@ -19,8 +19,22 @@ void run_pass(GraphData& graph, const Target& target, std::string name,
   run_pass(graph, std::move(name), [&] { Editor(graph, target).apply(rules); });
 }
 
+namespace {
+
+Rules recovery_rules() {
+  Rules rules;
+  for (const Rules& group : {view_folding_rules(), view_rules(), matmul_rules(), zero_point_rules(),
+                             norm_rules(), gelu_rules(), attention_rules()})
+    rules.insert(rules.end(), group.begin(), group.end());
+  return rules;
+}
+
+}  // namespace
+
+void recover_operators(GraphData& graph) { run_pass(graph, {}, "recovery", {recovery_rules()}); }
+
 GraphData with_linears(GraphData graph) {
-  run_pass(graph, {}, "linears", {view_folding_rules(), matmul_rules()});
+  run_pass(graph, {}, "linears", {recovery_rules(), einsum_rules(), convolution_rules()});
   return graph;
 }
 

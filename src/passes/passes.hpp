@@ -16,7 +16,11 @@ void run_pass(GraphData& graph, std::string name, const std::function<void()>& b
 void run_pass(GraphData& graph, const Target& target, std::string name,
               std::initializer_list<Rules> groups);
 
-/// With each `matmul` by a constant as a `linear` of the same name.
+/// Finds the norms, GELUs and attentions that are written out, and makes each `matmul` by a
+/// constant a `linear` of the same name.
+void recover_operators(GraphData& graph);
+
+/// After that, and with each operator that stands for GEMMs or a `conv2d` as those.
 GraphData with_linears(GraphData graph);
 
 /// The passes that join nodes, in their order.
@@ -25,6 +29,16 @@ void fuse(GraphData& graph, const Target& target);
 // Each group of rules has a file, whose first lines say what they do.
 Rules view_folding_rules();
 Rules folding_rules();
+Rules view_rules();
+Rules norm_rules();
+Rules gelu_rules();
+Rules attention_rules();
+/// With `skips_padding`, a query that sees no key may give zeros, whatever it gave before.
+Rules mask_rules(bool skips_padding);
+Rules zero_point_rules();
+Rules einsum_rules();
+Rules convolution_rules();
+Rules transposed_convolution_rules();
 Rules matmul_rules();
 Rules batch_norm_rules();
 Rules quantized_gemm_rules();

@@ -99,7 +99,7 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   if (tactics[0].body == ResolvedTactic::Body::view) return {tactics[0]};
 
   const auto competes = [&](const ResolvedTactic& tactic) {
-    return !tactic.last_resort && tactic.guard.evaluate(typical_);
+    return !tactic.last_resort && is_plausible(step, tactic) && tactic.guard.evaluate(typical_);
   };
   const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
   std::vector<std::tuple<double, bool, std::size_t>> costs;
@@ -117,6 +117,19 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   std::vector<ResolvedTactic> chain = best_chain(ranked, typical_);
   for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
   return chain;
+}
+
+// The typical value of a number that comes from the data is a guess, at which a step may make no
+// sense.
+bool Scheduler::is_plausible(const Step& step, const ResolvedTactic& tactic) const {
+  if (schedule_.numbers.empty() && condition_.always()) return true;
+  const auto has_extents = [&](const Operand& operand) {
+    return std::ranges::all_of(operand.shape,
+                               [&](const Dim& extent) { return extent.evaluate(typical_) >= 0; });
+  };
+  return std::ranges::all_of(tactic.operands, has_extents) &&
+         std::ranges::all_of(step.constraints,
+                             [&](const Constraint& rule) { return rule.holds.evaluate(typical_); });
 }
 
 double Scheduler::cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone) {
@@ -195,7 +208,7 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
     about("the tactic " + tactic.name, [&] {
       if (launch.cluster > 1 && target_.architecture < 90) fail("clusters need sm_90 or later");
       check_arguments(launch, tactic.operands, step.sizes);
-      if (!tactic.guard.evaluate(typical_)) return;
+      if (!is_plausible(step, tactic) || !tactic.guard.evaluate(typical_)) return;
       if (evaluate_launch(launch, typical_, target_.shared_bytes).grid[0] > 0) {
         check_numbers(launch, typical_);
       }

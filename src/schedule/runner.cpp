@@ -104,11 +104,6 @@ class Runner::StepRunner {
   StepRunner(const StepRunner&) = delete;
 
   void run(const Place& place) {
-    for (const Constraint& constraint : step_.constraints) {
-      if (!constraint.holds.evaluate(place.bindings)) {
-        throw Error(constraint.violation(&place.bindings));
-      }
-    }
     std::size_t chosen = 0;
     while (!step_.tactics[chosen].guard.evaluate(place.bindings)) {
       if (++chosen < step_.tactics.size()) continue;
@@ -246,7 +241,8 @@ class Runner::StepRunner {
   std::deque<LoadedTactic> tactics_;
 };
 
-Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule), code_(code) {
+Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve)
+    : schedule_(schedule), code_(code), reserve_(std::move(reserve)) {
   const Gpu::Scope scope(code.gpu.get());
   const auto has_fault = [](const Step& step) {
     return std::any_of(step.tactics.begin(), step.tactics.end(),
@@ -262,6 +258,7 @@ Runner::Runner(const Schedule& schedule, const Code& code) : schedule_(schedule)
   for (const Step& step : schedule.steps) {
     Fault* fault = next != nullptr && has_fault(step) ? next++ : nullptr;
     about(step, [&] { steps_.emplace_back(step, code, fault); });
+    assigned_.reserve(step.assignments.size());
   }
 }
 
@@ -272,25 +269,50 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
   const Gpu::Scope scope(code_.gpu.get());
   for (std::size_t i = begin; i < std::min(end, steps_.size()); ++i) {
     const Step& step = schedule_.steps[i];
-    if (!code_.gpu) check_interruption();
+    if (!code_.gpu || step.jump >= 0) check_interruption();
     try {
       if (!step.runs.evaluate(bindings)) continue;
-      for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
+      prepare(step, regions, bindings, stream);
       steps_[i].run({regions, bindings, stream});
+      assign(step, bindings);
     } catch (const Error& error) {
-      abandon(stream);
-      throw Error(message_in(step, error.what()));
+      // An earlier fault may have left the number that this step refuses.
+      const std::string fault = abandon(stream);
+      throw Error(fault.empty() ? message_in(step, error.what()) : fault);
     }
+    if (step.jump >= 0) i = step.jump - 1;
   }
 }
 
-// Leaves nothing in flight and no fault raised, so that the next run starts clean.
-void Runner::abandon(Stream stream) try {
-  if (!code_.gpu || code_.gpu->is_capturing(stream)) return;
+void Runner::prepare(const Step& step, std::span<void* const> regions, Bindings& bindings,
+                     Stream stream) const {
+  for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
+  for (const Constraint& constraint : step.constraints) {
+    if (!constraint.holds.evaluate(bindings)) throw Error(constraint.violation(&bindings));
+  }
+  for (const Reservation& each : step.reservations) {
+    const std::int64_t offset = each.offset.evaluate(bindings);
+    reserve_(each.region, offset, checked_add(offset, each.bytes.evaluate(bindings)), stream);
+  }
+}
+
+void Runner::assign(const Step& step, Bindings& bindings) {
+  assigned_.clear();
+  for (const Assignment& each : step.assignments)
+    assigned_.push_back(each.value.evaluate(bindings));
+  for (std::size_t i = 0; i < assigned_.size(); ++i)
+    bindings.set(symbol_name(step.assignments[i].symbol), assigned_[i]);
+}
+
+// Leaves nothing in flight and no fault raised, so that the next run starts clean. Returns the
+// fault.
+std::string Runner::abandon(Stream stream) try {
+  if (!code_.gpu || code_.gpu->is_capturing(stream)) return "";
   code_.gpu->synchronize(stream);
-  take_fault();
+  return take_fault();
 } catch (const Error&) {
   // The error that stopped the run is the one to report.
+  return "";
 }
 
 std::string Runner::take_fault() {
@@ -311,7 +333,7 @@ void Runner::finish(std::span<void* const> regions, Bindings& bindings, Stream s
 
 void Runner::read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
                        Stream stream) const {
-  void* source = regions[placed.region];
+  void* source = static_cast<std::byte*>(regions[placed.region]) + placed.offset.evaluate(bindings);
   std::int64_t staged = 0;
   if (code_.gpu) {
     code_.gpu->copy(&staged, std::exchange(source, &staged), size_of(placed.dtype), stream);
@@ -320,8 +342,9 @@ void Runner::read_size(const PlacedSize& placed, std::span<void* const> regions,
   std::int64_t value = 0;
   convert_run({&value, i64}, {source, placed.dtype}, 1);
   const std::int64_t upper = placed.size.upper.evaluate(bindings);
-  if (value < 0 || value > upper) {
-    fail("the size {} was written as {}, outside 0..{}", placed.size.symbol, value, upper);
+  const std::int64_t least = placed.size.symbol.min();
+  if (value < least || value > upper) {
+    fail("the size {} was written as {}, outside {}..{}", placed.size.symbol, value, least, upper);
   }
   bindings.set(symbol_name(placed.size.symbol), value);
 }

@@ -1,6 +1,7 @@
 // Running a schedule: the one place where guards are tested, arguments packed and kernels launched.
 #pragma once
 
+#include <functional>
 #include "device/gpu.hpp"
 #include "operator/definition.hpp"
 #include "schedule/schedule.hpp"
@@ -27,7 +28,12 @@ View view_of(const Operand& operand, const Bindings& bindings, void* data);
 /// The state of one run at a time. The schedule and the code must outlive it.
 class Runner {
  public:
-  Runner(const Schedule& schedule, const Code& code);
+  /// Gives a region room for `bytes`, and keeps its first `kept`. It may change the regions'
+  /// addresses.
+  using Reserve = std::function<void(int region, std::int64_t kept, std::int64_t bytes, Stream)>;
+
+  /// `reserve` is needed if a step has reservations.
+  Runner(const Schedule& schedule, const Code& code, Reserve reserve = {});
   ~Runner();
 
   /// Runs or enqueues the steps `begin..end`. `regions` has each region's address. Data-dependent
@@ -50,13 +56,18 @@ class Runner {
  private:
   class StepRunner;
 
-  void abandon(Stream stream);
+  std::string abandon(Stream stream);
+  void prepare(const Step& step, std::span<void* const> regions, Bindings& bindings,
+               Stream stream) const;
+  void assign(const Step& step, Bindings& bindings);
   void read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
                  Stream stream) const;
 
   const Schedule& schedule_;
   const Code& code_;
+  Reserve reserve_;
   Buffer faults_;
+  std::vector<std::int64_t> assigned_;
   std::vector<StepRunner> steps_;
 };
 

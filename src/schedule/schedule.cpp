@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dim/dim_node.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
 
@@ -38,6 +39,25 @@ std::string Schedule::capture_obstacle() const {
     if (std::string obstacle = step.capture_obstacle(); !obstacle.empty()) return obstacle;
   }
   return "";
+}
+
+bool Schedule::is_number(const Dim& symbol) const {
+  return std::ranges::count(numbers, symbol_name(symbol)) > 0;
+}
+
+bool Schedule::mentions_number(const Dim& dim) const {
+  bool is_found = false;
+  if (!numbers.empty())
+    for_each_symbol(dim, [&](const Dim& symbol) { is_found |= is_number(symbol); });
+  return is_found;
+}
+
+// A replay would leave out a step's assignments, on which later steps and the outputs rely.
+std::size_t Schedule::replayable_steps() const {
+  const auto needs_host = [](const Step& step) {
+    return !step.assignments.empty() || !step.capture_obstacle().empty();
+  };
+  return std::ranges::find_if(steps, needs_host) - steps.begin();
 }
 
 void Schedule::check_constraints(const Bindings& bindings) const {

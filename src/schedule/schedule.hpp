@@ -15,7 +15,7 @@ struct Region {
   };
 
   Kind kind = Kind::temporary;
-  Dim bytes;  ///< Never depends on a data-dependent extent.
+  Dim bytes;  ///< Never depends on a data-dependent extent, but may on a schedule's `numbers`.
 
   static auto fields(auto& r) { return std::tie(r.kind, r.bytes); }
 };
@@ -40,8 +40,26 @@ struct PlacedSize {
   Size size;
   DType dtype = i64;
   int region = 0;
+  Dim offset;  ///< In bytes.
 
-  static auto fields(auto& s) { return std::tie(s.size, s.dtype, s.region); }
+  static auto fields(auto& s) { return std::tie(s.size, s.dtype, s.region, s.offset); }
+};
+
+struct Assignment {
+  Dim symbol;
+  Dim value;
+
+  static auto fields(auto& a) { return std::tie(a.symbol, a.value); }
+};
+
+/// The bytes that a step writes in a region whose memory follows the shapes. Those before `offset`
+/// must stay as they are.
+struct Reservation {
+  int region = 0;
+  Dim offset;
+  Dim bytes;
+
+  static auto fields(auto& r) { return std::tie(r.region, r.offset, r.bytes); }
 };
 
 struct Step {
@@ -57,6 +75,9 @@ struct Step {
   std::vector<PlacedSize> awaited;      ///< Those that the host must read before it can run.
   std::vector<Constraint> constraints;  ///< Those that depend on an awaited size.
   std::string sources;                  ///< Which tensors it reads, for errors.
+  std::vector<Assignment> assignments;  ///< Made all at once, when it has run.
+  int jump = -1;  ///< The earlier step that follows it when it has run, if it ends a loop.
+  std::vector<Reservation> reservations;
 
   bool has_callback() const;
   /// Why it cannot be recorded in a CUDA graph; empty if it can.
@@ -64,7 +85,8 @@ struct Step {
 
   static auto fields(auto& s) {
     return std::tie(s.name, s.op, s.request, s.tactics, s.locations, s.aliases, s.workspace, s.runs,
-                    s.sizes, s.awaited, s.constraints, s.sources);
+                    s.sizes, s.awaited, s.constraints, s.sources, s.assignments, s.jump,
+                    s.reservations);
   }
 };
 
@@ -84,14 +106,22 @@ struct Schedule {
   std::vector<StoredImage> images;
   std::vector<PlacedSize> sizes;
   std::vector<Constraint> constraints;  ///< To check whenever shapes change.
+  /// The symbols that steps read from tensors or assign, so that the host learns them during a run.
+  std::vector<std::string> numbers;
 
   /// That of the first step that has one.
   std::string capture_obstacle() const;
   /// Throws the first constraint that does not hold.
   void check_constraints(const Bindings& bindings) const;
 
+  bool is_number(const Dim& symbol) const;
+  bool mentions_number(const Dim& dim) const;
+
+  /// How many steps from the start a recorded CUDA graph can stand for.
+  std::size_t replayable_steps() const;
+
   static auto fields(auto& s) {
-    return std::tie(s.regions, s.steps, s.images, s.sizes, s.constraints);
+    return std::tie(s.regions, s.steps, s.images, s.sizes, s.constraints, s.numbers);
   }
 };
 

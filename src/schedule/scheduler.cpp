@@ -19,6 +19,7 @@ Shape evaluated_dims(const Step& step) {
   Shape dims;
   const auto add = [&](const Shape& more) { dims.insert(dims.end(), more.begin(), more.end()); };
   for (const Location& location : step.locations) dims.push_back(location.offset);
+  for (const Assignment& assignment : step.assignments) dims.push_back(assignment.value);
   for (const Constraint& constraint : step.constraints) {
     dims.push_back(constraint.holds.indicator());
     for (const Operand& shown : constraint.shown) {
@@ -112,7 +113,7 @@ Step Scheduler::step_for(const Task& task, const Request& request) const {
   Step step{.name = task.name,
             .op = schema.id,
             .request = request,
-            .runs = task.runs,
+            .runs = task.runs && condition_,
             .sources = task.sources};
   for (std::size_t i = 0; i < task.outputs.size(); ++i) {
     step.aliases.push_back(schema.aliased_input(i));
@@ -127,14 +128,20 @@ Step Scheduler::step_for(const Task& task, const Request& request) const {
 
 void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) {
   for (Constraint constraint : signature.constraints) {
-    if (std::any_of(sizes_.begin(), sizes_.end(), [&](const Size& size) {
-          return mentions_size({constraint.holds.indicator()}, size);
-        })) {
+    const Dim& holds = constraint.holds.indicator();
+    const auto is_in_it = [&](const Size& size) { return mentions_size({holds}, size); };
+    if (!condition_.always() || schedule_.mentions_number(holds) ||
+        std::ranges::any_of(sizes_, is_in_it)) {
       step.constraints.push_back(std::move(constraint));
       continue;
     }
     // Shapes that are still on the device cannot be shown.
-    if (!step.sizes.empty()) constraint.shown.clear();
+    const auto is_late = [&](const Operand& shown) {
+      return schedule_.mentions_number(volume(shown.shape) + volume(shown.values));
+    };
+    if (!step.sizes.empty() ||
+        (!schedule_.numbers.empty() && std::ranges::any_of(constraint.shown, is_late)))
+      constraint.shown.clear();
     if (!constraint.holds.evaluate(typical_)) throw Error(constraint.violation(&typical_));
     constraint.message = formatted("{}: {}", step, constraint.message);
     schedule_.constraints.push_back(std::move(constraint));
@@ -232,12 +239,36 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
 // An operator that runs nothing still has its data-dependent constraints checked.
 void Scheduler::emit_check(const Step& step) {
   if (step.constraints.empty()) return;
-  Step check{.name = step.name,
-             .op = step.op,
-             .tactics = {{.name = "check"}},
-             .constraints = step.constraints};
-  await_sizes(check);
-  schedule_.steps.push_back(std::move(check));
+  emit_on_host({.name = step.name, .op = step.op, .constraints = step.constraints}, "check");
+}
+
+void Scheduler::emit_on_host(Step step, const char* tactic) {
+  step.tactics = {{.name = tactic, .operands = std::vector<Operand>(step.locations.size())}};
+  step.runs = condition_;
+  await_sizes(step);
+  schedule_.steps.push_back(std::move(step));
+}
+
+void Scheduler::run_only_if(const Condition& condition) {
+  condition_ = condition;
+  // A copy that one block has made may never have been made when another runs.
+  for (auto& [region, copies] : arrangements_)
+    std::erase_if(copies, [](const auto& copy) { return !copy.second.operand.is_constant; });
+}
+
+void Scheduler::read_number(Step step, const Placed& value, const Dim& symbol) {
+  schedule_.numbers.emplace_back(symbol_name(symbol));
+  step.locations = {value.location};
+  step.awaited = {{{symbol, Dim::unbounded}, i64, value.location.region, value.location.offset}};
+  emit_on_host(std::move(step), "read");
+}
+
+void Scheduler::assign(Step step) {
+  for (const Assignment& assignment : step.assignments) {
+    if (!schedule_.is_number(assignment.symbol))
+      schedule_.numbers.emplace_back(symbol_name(assignment.symbol));
+  }
+  emit_on_host(std::move(step), "count");
 }
 
 Placed Scheduler::place_output(const Task& task, const Step& step, std::size_t index,
@@ -271,7 +302,7 @@ void Scheduler::await_sizes(Step& step) {
       continue;
     }
     step.awaited.push_back(placed);
-    awaited_.push_back(name);
+    if (condition_.always()) awaited_.push_back(name);
   }
 }
 
@@ -344,6 +375,7 @@ bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& v
 
 Schedule Scheduler::finish() {
   for (Region& region : schedule_.regions) region.bytes = at_upper_bounds(region.bytes, sizes_);
+
   std::set<std::string> launched;
   for (const Step& step : schedule_.steps) {
     for (const ResolvedTactic& tactic : step.tactics) {

@@ -58,6 +58,16 @@ class Scheduler {
   /// Adds a copy into a tensor of the same shape.
   void copy(const Placed& from, const Placed& to, const std::string& name);
 
+  /// The steps that are added from now on run only where this holds.
+  void run_only_if(const Condition& condition);
+  const Condition& condition() const { return condition_; }
+
+  /// Adds a step in which the host waits for an i64 scalar, and gives a symbol its value.
+  void read_number(Step step, const Placed& value, const Dim& symbol);
+
+  /// Adds a step that only makes its assignments and its jump.
+  void assign(Step step);
+
   const Schedule& schedule() const { return schedule_; }
   /// Makers of constant regions' bytes, by region.
   const std::map<int, std::function<Buffer()>>& constants() const { return constants_; }
@@ -89,6 +99,8 @@ class Scheduler {
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
   std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);
   void emit_check(const Step& step);
+  void emit_on_host(Step step, const char* tactic);
+  bool is_plausible(const Step& step, const ResolvedTactic& tactic) const;
   void await_sizes(Step& step);
   int add_region(Region::Kind kind, const Dim& bytes);
 
@@ -97,6 +109,7 @@ class Scheduler {
   std::optional<Tuner> tuner_;
   Bindings typical_;
   DefinitionPointer copy_;
+  Condition condition_ = true;
   Schedule schedule_;
   std::vector<Size> sizes_;
   std::vector<std::string> awaited_;

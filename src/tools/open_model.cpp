@@ -20,7 +20,7 @@ bool may_be_hub_id(const Path& model) {
 bool is_folder(const Path& model) {
   std::error_code ignored;
   if (!exists(model, ignored)) {
-    fail("{} does not exist; give a Hugging Face folder or an engine file{}", model,
+    fail("{} does not exist; give an ONNX file, a Hugging Face folder or an engine file{}", model,
          may_be_hub_id(model)
              ? formatted(". For a hub id, give the folder that `hf download {}` prints", model)
              : "");
@@ -31,6 +31,8 @@ bool is_folder(const Path& model) {
   }
   return false;
 }
+
+bool is_onnx(const Path& model) { return model.extension() == ".onnx"; }
 
 GraphFunction with_outputs(const Model& model) {
   return [&model](Graph& graph) {
@@ -52,8 +54,8 @@ Engine open_engine(const Path& model, const EngineOptions& options) {
     const Model folder(model);
     return open_engine(with_outputs(folder), map_weights(model), options);
   }
-  return model.extension() == ".onnx" ? open_onnx_file(model, options, TensorRt::installed)
-                                      : open_engine_file(model, options, TensorRt::installed);
+  return is_onnx(model) ? open_onnx_file(model, options, TensorRt::installed)
+                        : open_engine_file(model, options, TensorRt::installed);
 }
 
 std::vector<Path> export_onnx(const Path& model, const Path& file, const EngineOptions& options) {
@@ -62,6 +64,8 @@ std::vector<Path> export_onnx(const Path& model, const Path& file, const EngineO
     const Model folder(model);
     return export_onnx(with_outputs(folder), map_weights(model), file, options);
   }
+  if (is_onnx(model))
+    return export_graph(graph_of_onnx(model, options), with_options({}, options), file, options);
   add_input_files(options);
   const EngineFile engine = read_engine_file(model, map_file);
   const GraphData graph = about(model, [&] {
@@ -77,7 +81,9 @@ Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& o
     const Model folder(model);
     return verify(with_outputs(folder), map_weights(model), samples, options, tolerance);
   }
-  if (model.extension() != ".onnx" && has_rounded_weights(read_engine_file(model, map_file))) {
+  if (is_onnx(model))
+    return verify(open_engine(model, options), graph_of_onnx(model, options), samples, tolerance);
+  if (has_rounded_weights(read_engine_file(model, map_file))) {
     fail(
         "{} holds rounded weights, so it has no fp32 to be compared with; verify the model instead",
         model);

@@ -48,7 +48,9 @@ struct Probes {
     const Uses uses(graph);
     std::map<std::string, int> last;
     std::set<int> folded;
+    const std::vector<bool> is_in_block = nodes_in_blocks(graph);
     for (const GraphData::Node& node : graph.nodes) {
+      if (is_in_block[&node - graph.nodes.data()]) continue;
       if (graph.values[node.outputs[0]].operand.dtype != f32 || node.definition->schema().is_view())
         continue;
       const std::string layer = node.layer;

@@ -218,7 +218,6 @@ TEST_P(Networks, AnOnnxFileIsKeyedByItsExternalDataAndAsksTensorRtForShapes) {
                  "it has no graph");
   options.precision = Precision::fp16;
   EXPECT_REFUSED(open_onnx_file(file, options, find), "so it takes no precision");
-  EXPECT_REFUSED(open_engine(file), "give --backend tensorrt");
 }
 
 TEST_P(Networks, AFunctionIsKeyedByItsVersionAndItsWeights) {

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "io/contents.hpp"
+#include "onnx/import/import.hpp"
 #include "onnx/model.hpp"
 #include "operator/formats.hpp"
 
@@ -63,7 +64,7 @@ const std::map<std::string, void (*)(const Buffer&)>& parsers() {
       {"engine", engine},
       {"notation", notation},
       {"npy", [](const Buffer& bytes) { read_through(parse_npy(bytes)); }},
-      {"onnx", [](const Buffer& bytes) { external_files(text_of(bytes)); }},
+      {"onnx", [](const Buffer& bytes) { import_onnx(parse_onnx(bytes), {}); }},
       {"safetensors", [](const Buffer& bytes) { read_through(parse_safetensors(bytes)); }},
   };
   return all;

@@ -21,7 +21,9 @@ void attention_shapes(Signature& s) {
   const TensorDesc q = s.input("q");
   const TensorDesc k = s.input("k");
   s.require(q.rank() == 4 && k.rank() == 4, "q and k must be [batch, heads, positions, size]");
-  s.require(k.shape() == Shape{q.dim(0), q.dim(1), k.dim(2), q.dim(3)} && k.dtype() == q.dtype(),
+  const Condition has_groups =
+      k.dim(1) == q.dim(1) || (k.dim(1) > 0 && q.dim(1) % max(k.dim(1), 1) == 0);
+  s.require(k.dim(0) == q.dim(0) && k.dim(3) == q.dim(3) && has_groups && k.dtype() == q.dtype(),
             "k does not fit q");
   s.require(s.input("v").shape() == k.shape() && s.input("v").dtype() == k.dtype(),
             "v does not fit k");
@@ -53,8 +55,11 @@ void add_penalties(const Call& call, const Extents& query, std::span<float> pena
       return own < 0 || bias.shape[own] == 1 ? 0 : bias.strides[own];
     };
     const std::int64_t start = query[0] * stride(0) + query[1] * stride(1) + query[2] * stride(2);
-    for (std::int64_t key = 0; key < std::ssize(penalties); ++key)
-      penalties[key] += static_cast<float>(bias.get(start + key * stride(3)));
+    thread_local std::vector<float> row;
+    row.resize(penalties.size());
+    convert_run({row.data(), f32}, {element_at(bias, start), bias.dtype, stride(3)},
+                std::ssize(row));
+    std::ranges::transform(penalties, row, penalties.begin(), std::plus<>());
   }
   if (call.attr<bool>("causal") && query[2] < std::ssize(penalties))
     std::ranges::fill(penalties.subspan(query[2] + 1), -HUGE_VALF);
@@ -64,6 +69,11 @@ void add_penalties(const Call& call, const Extents& query, std::span<float> pena
 void accept_views(Tactic& t) {
   for (const char* name : {"q", "k", "v"}) t.accept(name, Strides::rows);
   t.arrange("y", {0, 2, 1, 3});
+}
+
+// How many heads of q share one of k and v.
+std::int64_t group_size(const Call& call) {
+  return call.input("q").dim(1) / call.input("k").dim(1);
 }
 
 bool is_seen(const Call& call, std::int64_t batch, std::int64_t key) {
@@ -78,8 +88,9 @@ void attention_reference(const Call& call) {
   call.parallel_for(y.dim(0) * y.dim(1), 1, [&](std::int64_t begin, std::int64_t end) {
     std::array<std::vector<float>, 3> scratch;
     for (std::int64_t head = begin; head < end; ++head) {
-      const float* k = read_floats(call.input("k"), head * keys * size, keys * size, scratch[0]);
-      const float* v = read_floats(call.input("v"), head * keys * size, keys * size, scratch[1]);
+      const std::int64_t start = head / group_size(call) * keys * size;
+      const float* k = read_floats(call.input("k"), start, keys * size, scratch[0]);
+      const float* v = read_floats(call.input("v"), start, keys * size, scratch[1]);
       for (std::int64_t at = head * y.strides[1]; at < (head + 1) * y.strides[1]; at += size) {
         check_interruption();
         const float* q = read_floats(call.input("q"), at, size, scratch[2]);
@@ -127,8 +138,8 @@ void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head)
     if (bias[key] == 0) keys = key + 1;
   }
   const auto rows = [&](const View& view, std::int64_t first, std::int64_t count, int slot) {
-    return Floats(view, view.offset({batch, head, first, 0}), count, size, view.strides[2],
-                  scratch[slot]);
+    return Floats(view, view.offset({batch, head / (y.dim(1) / view.dim(1)), first, 0}), count,
+                  size, view.strides[2], scratch[slot]);
   };
   const Floats k = rows(call.input("k"), 0, keys, 0).load();
   const Floats v = rows(call.input("v"), 0, keys, 1).load();
@@ -207,7 +218,7 @@ void attention_in_warps(Tactic& t) {
       .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), warps))
       .block(32, warps)
       .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
-            q.dim(2), k.dim(2), q.dim(3), bias,
+            heads_in_group(t), q.dim(2), k.dim(2), q.dim(3), bias,
             bias ? repeating_strides(bias.shape(), bias.strides(),
                                      {q.dim(0), q.dim(1), q.dim(2), k.dim(2)})
                  : Shape{0},
@@ -243,11 +254,21 @@ std::string attention_in_onnx(OnnxForm& f) {
       : size.is_constant()
           ? f.scalar(1 / std::sqrt(size.value()), dtype)
           : f.cast(f.node("Reciprocal", {f.node("Sqrt", {f.cast(f.numbers({size}), f32)})}), dtype);
-  const std::string keys = f.node("Transpose", {f.tensor("k")}, {{"perm", {0, 1, 3, 2}}});
+  const auto for_each_head = [&](const char* name) {
+    const Shape& shape = f.input(name).shape();
+    if (identical(heads_in_group(f), 1)) return f.tensor(name);
+    const std::string repeated =
+        f.node("Expand", {f.node("Unsqueeze", {f.tensor(name), f.numbers({2})}),
+                          f.numbers({1, 1, heads_in_group(f), 1, 1})});
+    return f.node("Reshape",
+                  {repeated, f.numbers({shape[0], f.input("q").dim(1), shape[2], shape[3]})},
+                  {{"allowzero", 1}});
+  };
+  const std::string keys = f.node("Transpose", {for_each_head("k")}, {{"perm", {0, 1, 3, 2}}});
   std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
   if (f.input("bias")) scores = f.node("Add", {scores, f.tensor("bias")});
   const auto attend = [&](const std::string& logits) {
-    return f.node("MatMul", {f.node("Softmax", {logits}, {{"axis", -1}}), f.tensor("v")});
+    return f.node("MatMul", {f.node("Softmax", {logits}, {{"axis", -1}}), for_each_head("v")});
   };
   const std::string seen = seen_in_onnx(f);
   if (seen.empty()) return attend(scores);
@@ -310,6 +331,11 @@ void declare_attention(PackBuilder& pack) {
   const Dim batch = some("batch", 2);
   const Dim queries = some("queries", 140);
   const Dim keys = some("keys", 200);
+  const Shape shared{batch, 2, keys, 32};
+  attention.example({{"q", {batch, 4, queries, 32}},
+                     {"k", shared},
+                     {"v", shared},
+                     {"bias", {batch, 1, 1, keys}}});
   for (const int size : {7, 24, 64}) {
     const Shape memory{batch, 2, keys, size};
     std::vector<ExampleInput> inputs{

@@ -9,8 +9,8 @@ T* head_of(T* tensor, const Extents& strides, i64 batch, int head) {
 template <class T, class Result, class Mask, bool Causal, int Chunks>
 __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mask* mask, Result* y,
                                    Extents q_strides, Extents k_strides, Extents v_strides,
-                                   Extents y_strides, int heads, int queries, int keys, int size,
-                                   const T* bias, Extents bias_strides, float given_scale,
+                                   Extents y_strides, int heads, int group, int queries, int keys,
+                                   int size, const T* bias, Extents bias_strides, float given_scale,
                                    float output_factor, Fault* nan) {
   const float scale = given_scale != 0 ? given_scale : 1 / sqrtf(size);
   const unsigned query_tiles = (queries + blockDim.y - 1) / blockDim.y;
@@ -20,8 +20,8 @@ __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mas
   const int lane = threadIdx.x;
   if (query >= queries) return;
   q = head_of(q, q_strides, batch, head) + query * q_strides[2];
-  k = head_of(k, k_strides, batch, head);
-  v = head_of(v, v_strides, batch, head);
+  k = head_of(k, k_strides, batch, head / group);
+  v = head_of(v, v_strides, batch, head / group);
   y = head_of(y, y_strides, batch, head) + query * y_strides[2];
 
   for (int first_column = lane; first_column - lane < size; first_column += 32 * Chunks) {

@@ -35,9 +35,14 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
                                                       text)
           : with_device_parts(text);
   const bool is_biased = bias && *bias;
+  const Shape bias_strides =
+      is_biased ? repeating_strides(bias->shape(), bias->strides(), {batch, heads, queries, keys})
+                : Shape(4);
+  const bool is_by_key = is_biased && identical(bias_strides[2], 0);
   const Argument null = t.on_device(0);
   t.kernel("attention_on_tensor_cores", q.dtype(), t.output("y").dtype(),
-           mask && *mask ? mask->dtype() : boolean, is_biased, t.attr<bool>("causal"), size, pitch,
+           mask && *mask ? mask->dtype() : boolean, is_by_key, is_biased && !is_by_key,
+           !identical(heads_in_group(t), 1), t.attr<bool>("causal"), size, pitch,
            block_queries / 16, block_keys)
       .source(source)
       .grid(blocks)
@@ -45,13 +50,9 @@ void TensorCoreAttention::launch(Tactic& t, int block_queries, int block_keys) c
       .shared_bytes(1024 + (block_queries + select(keys > block_keys, 4, 2) * block_keys) * pitch)
       .overlap_previous()
       .args(q, t.input("k"), t.input("v"), mask ? *mask : null, places ? *places : null,
-            t.output("y"), strides[0], strides[1], strides[2], strides[3], heads, queries, keys,
-            bias ? *bias : null,
-            is_biased
-                ? repeating_strides(bias->shape(), bias->strides(), {batch, heads, queries, keys})
-                : Shape{0},
-            t.attr("scale"), attention_factor(t, t.output("y").dtype()),
-            nan_fault(t, t.output("y").dtype()));
+            t.output("y"), strides[0], strides[1], strides[2], strides[3], heads, heads_in_group(t),
+            queries, keys, bias ? *bias : null, bias_strides, t.attr("scale"),
+            attention_factor(t, t.output("y").dtype()), nan_fault(t, t.output("y").dtype()));
 }
 
 }  // namespace opweld

@@ -37,6 +37,16 @@ float fast_exp2(float x) {
   return x;
 }
 
+// Scores are in powers of two.
+constexpr float log2e = 1.44269504f;
+
+// The lowest bf16 stays finite, so a query with that bias on every key still sees them all alike.
+template <class T>
+float as_exponent(T bias) {
+  const float wide = float(bias);
+  return wide * (type_code<T> == type_code<bf16> && wide < -1e38f ? 1 : log2e);
+}
+
 extern __shared__ __align__(1024) u8 shared_memory[];
 
 // Rows of `Pitch` bytes, whose vectors of 8 elements are swizzled so that columns meet no bank
@@ -109,12 +119,13 @@ struct Tile {
 
 // Strides are in elements, for the batch, head and position axes. With `places`, as number_tokens
 // gives them, each sequence's real tokens lie one after another, and `queries` is the most in one.
-template <class T, class Result, class Mask, bool Biased, bool Causal, int Size, int Pitch,
-          int Warps, int Keys>
+// A bias that is the same for every query is `KeyBiased`, and joins the mask's penalty.
+template <class T, class Result, class Mask, bool KeyBiased, bool Biased, bool Grouped, bool Causal,
+          int Size, int Pitch, int Warps, int Keys>
 __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     const T* q, const T* k, const T* v, const Mask* mask, const int* places, Result* y,
     Extents q_strides, Extents k_strides, Extents v_strides, Extents y_strides, int heads,
-    int queries, int keys, const T* bias, Extents bias_strides, float given_scale,
+    int group, int queries, int keys, const T* bias, Extents bias_strides, float given_scale,
     float output_factor, Fault* nan) {
   using Rows = Tile<T, Size, Pitch>;
   constexpr int steps = Rows::steps;
@@ -125,7 +136,6 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     return Rows{1024 + (16 * Warps + (first_key / Keys % 2 * 2 + which) * Keys) * Pitch};
   };
 
-  constexpr float log2e = 1.44269504f;  // Scores are in powers of two.
   const float scale = log2e * (given_scale != 0 ? given_scale : rsqrtf(Size));
   const int lane = threadIdx.x % 32;
   const int pair = lane % 4 * 2;
@@ -138,8 +148,9 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     return tensor + batch * strides[0] + head * strides[1] + position * strides[2];
   };
   q = at(q, q_strides, first_query + Rows::own_row()) + Rows::own_column();
-  k = at(k, k_strides, Rows::own_row()) + Rows::own_column();
-  v = at(v, v_strides, Rows::own_row()) + Rows::own_column();
+  const int to_shared_head = Grouped ? head / group - head : 0;
+  k = at(k, k_strides, Rows::own_row()) + to_shared_head * k_strides[1] + Rows::own_column();
+  v = at(v, v_strides, Rows::own_row()) + to_shared_head * v_strides[1] + Rows::own_column();
   y = at(y, y_strides, first_query);
   release_next_kernel();
   wait_for_previous_kernel();
@@ -153,6 +164,7 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
 
   const int end = Causal ? min(keys, first_query + 16 * Warps) : keys;
   Mask seen = 0;
+  T key_bias = T(0.0f);
   const auto start_keys = [&](int first) {
     if (first >= end) return;
     tile_of(first, 0).template start_copy<Keys, 32 * Warps>(k, k_strides[2], keys - first);
@@ -160,6 +172,8 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
     k += Keys * k_strides[2], v += Keys * v_strides[2];
     const int key = first + threadIdx.x;
     seen = threadIdx.x >= Keys || key >= keys ? 0 : mask != nullptr ? mask[batch * keys + key] : 1;
+    if (KeyBiased && threadIdx.x < Keys && key < keys)
+      key_bias = at(bias, bias_strides, 0)[key * bias_strides[3]];
   };
   if (end > 0)
     query_tile.template start_copy<16 * Warps, 32 * Warps>(q, q_strides[2], queries - first_query);
@@ -170,7 +184,8 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
   float total[2] = {};
   for (int first_key = 0; first_key < end; first_key += Keys) {
     float* penalty = penalties[first_key / Keys % 2];
-    if (threadIdx.x < Keys) penalty[threadIdx.x] = seen != 0 ? 0 : -infinity();
+    if (KeyBiased && float(key_bias) == -infinity()) seen = 0;
+    if (threadIdx.x < Keys) penalty[threadIdx.x] = seen != 0 ? as_exponent(key_bias) : -infinity();
     asm volatile("cp.async.wait_all;" ::: "memory");
 #ifdef BY_GROUPS
     publish_operands();
@@ -197,7 +212,7 @@ __global__ __launch_bounds__(32 * Warps) void attention_on_tensor_cores(
         score = score * scale + load<2>(penalty + i / 2 * 8 + pair)[i % 2];
         const int key = first_key + i / 2 * 8 + pair + i % 2;
         if (Biased && row < queries && key < keys)
-          score += log2e * at(bias, bias_strides, row)[key * bias_strides[3]];
+          score += as_exponent(at(bias, bias_strides, row)[key * bias_strides[3]]);
         if (Causal && key > row) score = -infinity();
         highest = fmaxf(highest, score);
       }

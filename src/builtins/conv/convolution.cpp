@@ -9,19 +9,21 @@
 namespace opweld {
 namespace {
 
+template <int Spatial>
 void conv_shapes(Signature& s) {
   const TensorDesc x = s.input("x");
   const TensorDesc weight = s.input("weight");
+  s.require(x.rank() == 2 + Spatial && weight.rank() == x.rank() && weight.dtype() == x.dtype(),
+            formatted("x and weight must have {} axes and one type", 2 + Spatial));
   const Convolution c(s);
   activation_of(s);
-  s.require(x.rank() == 4 && weight.rank() == 4 && weight.dtype() == x.dtype(),
-            "x and weight must have 4 axes and one type");
   const Dim inputs = c.is_transposed ? weight.dim(0) : weight.dim(1) * c.groups;
+  constexpr std::array windows{"width", "height, width", "depth, height, width"};
   s.require(inputs == x.dim(1) && weight.dim(0) % c.groups == 0 && weight.size() > 0,
-            c.is_transposed ? "weight must be [in, out / groups, height, width] for x"
-                            : "weight must be [out, in / groups, height, width] for x");
+            formatted("weight must be [{} / groups, {}] for x",
+                      c.is_transposed ? "in, out" : "out, in", windows[Spatial - 1]));
   Shape shape{x.dim(0), c.is_transposed ? weight.dim(1) * c.groups : weight.dim(0)};
-  for (const int i : {0, 1}) {
+  for (int i = 0; i < Spatial; ++i) {
     const Dim span = (weight.dim(2 + i) - 1) * c.dilation[i] + 1 - 2 * c.padding[i];
     shape.push_back(c.is_transposed ? (x.dim(2 + i) - 1) * c.stride[i] + span + c.output_padding[i]
                                     : (x.dim(2 + i) - span) / c.stride[i] + 1);
@@ -44,30 +46,40 @@ void conv_by_cudnn(Tactic& t) {
   convolve_with_cudnn(t, Convolution(t), epilogue == LibraryEpilogue::relu);
 }
 
-void conv_formula(Indices& f) {
+void store_convolution(Indices& f, Activation activation) {
   const Convolution c(f);
   const Shape& x = f.input("x").shape();
   const Shape& weight = f.input("weight").shape();
   const Shape& y = f.output_shape("y");
   const Dim inputs = x[1] / c.groups;
   const Dim outputs = max(y[1] / c.groups, 1);
-  const Shape at = f.over({y[0], y[1], y[2], y[3], inputs, weight[2], weight[3]}, {4, 5, 6});
+  // The loops are y's axes, then the group's input channels, and then the filter's taps.
+  const auto rank = static_cast<int>(y.size());
+  Shape extents = y;
+  extents.push_back(inputs);
+  extents.insert(extents.end(), weight.begin() + 2, weight.end());
+  Order summed = row_major(extents.size());
+  summed.erase(summed.begin(), summed.begin() + rank);
+  const Shape at = f.over(extents, summed);
   const Dim group = c.groups == 1 ? 0 : at[1] / outputs;
-  Shape from{at[0], group * inputs + at[4]};
+  Shape from{at[0], group * inputs + at[rank]};
+  Shape tap = c.is_transposed ? Shape{from[1], at[1] - group * outputs} : Shape{at[1], at[rank]};
   Condition is_inside = true;
-  for (const int i : {0, 1}) {
-    const Dim reach = at[5 + i] * c.dilation[i] - c.padding[i];
+  for (int i = 0; i < rank - 2; ++i) {
+    const Dim reach = tap.emplace_back(at[rank + 1 + i]) * c.dilation[i] - c.padding[i];
     from.push_back(c.is_transposed ? (at[2 + i] - reach) / c.stride[i]
                                    : at[2 + i] * c.stride[i] + reach);
     if (c.is_transposed) is_inside = is_inside && (at[2 + i] - reach) % c.stride[i] == 0;
     is_inside = is_inside && from.back() >= 0 && from.back() < x[2 + i];
   }
-  const Shape tap = c.is_transposed ? Shape{from[1], at[1] - group * outputs, at[5], at[6]}
-                                    : Shape{at[1], at[4], at[5], at[6]};
-  const Shape place(at.begin(), at.begin() + 4);
+  const Shape place(at.begin(), at.begin() + rank);
   Scalar sum = row_sum(f.load("x", from, is_inside) * f.load("weight", tap));
   if (f.input("bias")) sum = sum + f.load("bias", {at[1]});
-  f.store("y", place, f.input("residual") ? sum + f.load("residual", place) : sum);
+  f.store("y", place, activation(f.input("residual") ? sum + f.load("residual", place) : sum));
+}
+
+void conv_formula(Indices& f) {
+  store_convolution(f, [](const Scalar& sum) { return sum; });
 }
 
 // Generated code is the fastest for a depthwise convolution, and the last resort for any other.
@@ -89,10 +101,10 @@ void conv_by_formula(Tactic& t, Access access) {
 
 std::string conv_in_onnx(OnnxForm& f) {
   const Convolution c(f);
-  Attributes attributes{{"strides", c.stride},
-                        {"dilations", c.dilation},
-                        {"group", c.groups},
-                        {"pads", {c.padding[0], c.padding[1], c.padding[0], c.padding[1]}}};
+  Axes pads = c.padding;
+  pads.insert(pads.end(), c.padding.begin(), c.padding.end());
+  Attributes attributes{
+      {"strides", c.stride}, {"dilations", c.dilation}, {"group", c.groups}, {"pads", pads}};
   if (c.is_transposed) attributes["output_padding"] = c.output_padding;
   std::vector inputs{f.tensor("x"), f.tensor("weight")};
   if (f.input("bias")) inputs.push_back(f.tensor("bias"));
@@ -101,17 +113,54 @@ std::string conv_in_onnx(OnnxForm& f) {
                            f.output().dtype);
 }
 
+Axes conv_attribute(const Arguments& arguments, const char* name, std::int64_t least) {
+  return spatial_attribute(arguments, name, least, arguments.input("x").rank() - 2);
+}
+
+template <int Spatial>
+Declaration declare_conv(PackBuilder& pack) {
+  return with_onnx(conv_in_onnx, pack.op(formatted("conv{}d", Spatial)))
+      .doc(formatted("activation(x convolved with weight + bias + residual), as PyTorch's conv{0}d "
+                     "or conv_transpose{0}d.",
+                     Spatial))
+      .input("x", model_floats())
+      .input("weight", model_floats())
+      .optional_input("bias", model_floats())
+      .optional_input("residual", model_floats())
+      .template attr<Axes>("stride", {1})
+      .template attr<Axes>("padding", {0})
+      .template attr<Axes>("dilation", {1})
+      .template attr<int>("groups", 1)
+      .template attr<bool>("transposed", false)
+      .template attr<Axes>("output_padding", {0})
+      .template attr<std::string>("activation", "none")
+      .template attr<bool>("tf32", false)
+      .output("y")
+      .shapes(conv_shapes<Spatial>);
+}
+
+// An engine makes each of these a conv2d.
+void declare_other_ranks(PackBuilder& pack) {
+  const auto formula = [](Indices& f) { store_convolution(f, activation_of(f)); };
+  declare_conv<1>(pack).formula(formula).example(
+      {{"x", {2, 4, some("width", 40, 5)}}, {"weight", {6, 2, 3}}, {"bias", {6}}},
+      {{"groups", 2}, {"stride", Axes{2}}});
+  declare_conv<3>(pack).formula(formula).example(
+      {{"x", {1, 2, some("depth", 5, 2), 4, 5}}, {"weight", {2, 3, 2, 2, 3}}},
+      {{"transposed", true}, {"stride", {2, 1, 1}}});
+}
+
 }  // namespace
 
 Convolution::Convolution(const Arguments& arguments)
-    : ConvolutionGeometry{pair_attribute(arguments, "stride", 1),
-                          pair_attribute(arguments, "padding", 0),
-                          pair_attribute(arguments, "dilation", 1),
-                          pair_attribute(arguments, "output_padding", 0),
+    : ConvolutionGeometry{conv_attribute(arguments, "stride", 1),
+                          conv_attribute(arguments, "padding", 0),
+                          conv_attribute(arguments, "dilation", 1),
+                          conv_attribute(arguments, "output_padding", 0),
                           arguments.attr<int>("groups"),
                           arguments.attr<bool>("transposed")} {
   if (groups < 1) fail("groups must be 1 or more, but is {}", groups);
-  for (const int i : {0, 1}) {
+  for (std::size_t i = 0; i < stride.size(); ++i) {
     if (output_padding[i] >= (is_transposed ? stride[i] : 1))
       fail("output_padding needs transposed, and must be less than the stride");
   }
@@ -134,26 +183,10 @@ void declare_convolution(PackBuilder& pack) {
   const Dim height = some("height", 12, 5);
   const auto x = [&](int channels) { return ExampleInput{"x", {batch, channels, height, 9}}; };
   const auto weight = [](const Shape& shape) { return ExampleInput{"weight", shape, -0.3, 0.3}; };
-  const Declaration op = with_onnx(conv_in_onnx, pack.op("conv2d"))
-                             .trait(Trait::channels_last)
-                             .trait(Trait::absorbs_epilogue);
-  op.doc(
-        "activation(x convolved with weight + bias + residual), as PyTorch's conv2d or "
-        "conv_transpose2d.")
-      .input("x", model_floats())
-      .input("weight", model_floats())
-      .optional_input("bias", model_floats())
-      .optional_input("residual", model_floats())
-      .attr<Axes>("stride", {1})
-      .attr<Axes>("padding", {0})
-      .attr<Axes>("dilation", {1})
-      .attr<int>("groups", 1)
-      .attr<bool>("transposed", false)
-      .attr<Axes>("output_padding", {0})
-      .attr<std::string>("activation", "none")
-      .attr<bool>("tf32", false)
-      .output("y")
-      .shapes(conv_shapes)
+  declare_other_ranks(pack);
+  const Declaration op = declare_conv<2>(pack);
+  op.trait(Trait::channels_last)
+      .trait(Trait::absorbs_epilogue)
       .cpu("reference", convolve_plainly)
       .cpu("onednn", convolve_by_gemms)
       .cpu("windows", convolve_windows)

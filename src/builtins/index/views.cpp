@@ -167,6 +167,63 @@ void broadcast_shapes(Signature& s) {
   s.output("y", x.dtype(), shape, x.scale());
 }
 
+struct Unfolding {
+  explicit Unfolding(const Arguments& arguments)
+      : axis(axis_index(arguments.attr<int>("axis"), arguments.input("x").rank())),
+        size(arguments.attr<std::int64_t>("size")),
+        step(arguments.attr<std::int64_t>("step")),
+        dilation(arguments.attr<std::int64_t>("dilation")) {
+    if (std::min({size, step, dilation}) < 1)
+      fail("size, step and dilation must be positive, but are {}, {} and {}", size, step, dilation);
+  }
+
+  std::size_t axis;
+  std::int64_t size;
+  std::int64_t step;
+  std::int64_t dilation;
+};
+
+void unfold_shapes(Signature& s) {
+  const TensorDesc x = s.input("x");
+  const Unfolding window(s);
+  Shape shape = x.shape();
+  const Dim room = shape[window.axis] - Dim(window.size - 1) * window.dilation - 1;
+  s.require(room >= 0, "x is smaller than the window");
+  shape[window.axis] = room / window.step + 1;
+  shape.emplace_back(window.size);
+  s.output("y", x.dtype(), shape, x.scale());
+}
+
+void unfold_view(Tactic& t) {
+  const Unfolding window(t);
+  Shape strides = t.accept("x", Strides::any).strides();
+  strides.push_back(strides[window.axis] * window.dilation);
+  strides[window.axis] = strides[window.axis] * window.step;
+  t.view(strides);
+}
+
+Shape unfold_source(const Indices& f, Shape at) {
+  const Unfolding window(f);
+  at[window.axis] = at[window.axis] * window.step + at.back() * window.dilation;
+  at.pop_back();
+  return at;
+}
+
+std::string unfold_in_onnx(OnnxForm& f) {
+  const Unfolding window(f);
+  const Shape& shape = f.output().shape;
+  const auto multiples = [&](const Dim& count, std::int64_t step) {
+    return f.node("Range", {f.scalar(0, i64), f.node("Squeeze", {f.numbers({count * step})}),
+                            f.node("Squeeze", {f.numbers({step})})});
+  };
+  const std::string starts =
+      f.node("Unsqueeze", {multiples(shape[window.axis], window.step), f.numbers({1})});
+  const std::string places = f.node("Add", {starts, multiples(window.size, window.dilation)});
+  const Order order = with_innermost(shape.size(), window.axis + 1);
+  return f.node("Transpose", {f.node("Gather", {f.tensor("x"), places}, {{"axis", window.axis}})},
+                {{"perm", Axes(order.begin(), order.end())}});
+}
+
 std::string reshape_in_onnx(OnnxForm& f) {
   return f.node("Reshape", {f.tensor("x"), f.numbers(f.output().shape)}, {{"allowzero", 1}});
 }
@@ -276,6 +333,19 @@ void declare_views(PackBuilder& pack) {
       })
       .formula(shows(flip_source))
       .example({{"x", {n, 16}}}, {{"axis", -1}});
+
+  with_onnx(unfold_in_onnx, pack.op("unfold"))
+      .doc("Windows of x along an axis, a step apart. A new last axis has each window's elements.")
+      .input("x")
+      .attr<int>("axis")
+      .attr<std::int64_t>("size")
+      .attr<std::int64_t>("step", 1)
+      .attr<std::int64_t>("dilation", 1)
+      .output("y")
+      .shapes(unfold_shapes)
+      .view(unfold_view)
+      .formula(shows(unfold_source))
+      .example({{"x", {n + 5, 7}}}, {{"axis", 0}, {"size", 3}, {"step", 2}, {"dilation", 2}});
 
   pack.op("shape_of")
       .doc("The extents of x.")

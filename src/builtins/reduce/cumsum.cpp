@@ -2,6 +2,7 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "codegen/scalar_node.hpp"
 #include "core/convert.hpp"
 #include "core/integer.hpp"
 #include "embedded/cumsum.cu.hpp"
@@ -85,7 +86,7 @@ void cumsum_on_cuda(Tactic& t, std::int64_t lanes) {
   const Dim tiles = cdiv(lines.outer * columns, threads / along);
   const Dim chunks = cdiv(places, along * steps);
 
-  const DType sum = is_float(x.dtype()) ? f32 : i64;
+  const DType sum = compute_type(y.dtype());
   const Dim slots =
       select(chunks > 1,
              tiles * (chunks + cdiv(chunks, 32)) * (threads / along) * (is_along ? 1 : lanes), 0);
@@ -108,7 +109,7 @@ std::string cumsum_in_onnx(OnnxForm& f) {
 void declare_cumsum(PackBuilder& pack) {
   with_onnx(cumsum_in_onnx, pack.op("cumsum"))
       .doc("The running sum along an axis. Integers give i64.")
-      .input("x", {f32, f16, bf16, i32, i64})
+      .input("x", {f32, f16, bf16, f64, i32, i64})
       .attr<int>("axis", -1)
       .output("y")
       .shapes([](Signature& s) {

@@ -13,10 +13,10 @@ namespace {
 template <bool IsMax>
 struct Window {
   explicit Window(const Arguments& arguments)
-      : size(pair_attribute(arguments, "window", 1)),
+      : size(spatial_attribute(arguments, "window", 1)),
         stride(arguments.attr<Axes>("stride").empty() ? size
-                                                      : pair_attribute(arguments, "stride", 1)),
-        padding(pair_attribute(arguments, "padding", 0)),
+                                                      : spatial_attribute(arguments, "stride", 1)),
+        padding(spatial_attribute(arguments, "padding", 0)),
         counts_padding(!IsMax && arguments.attr<bool>("count_padding")) {}
 
   Axes size;

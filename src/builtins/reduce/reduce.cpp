@@ -13,7 +13,7 @@
 namespace opweld {
 namespace {
 
-enum class Kind { sum, mean, max, min, argmax };
+enum class Kind { sum, product, mean, max, min, argmax };
 
 // The axes of x that are kept, and those that are reduced.
 struct Parts {
@@ -35,12 +35,12 @@ struct Parts {
 void reduce_shapes(Signature& s, Kind kind) {
   const TensorDesc x = s.input("x");
   const Parts parts(s, kind);
-  if (kind >= Kind::max)
+  if (kind == Kind::argmax || (kind >= Kind::max && !s.attr<bool>("allow_empty")))
     s.require(volume(in_order(x.shape(), parts.reduced)) > 0, "the axes of x to reduce are empty");
   Shape with_ones = x.shape();
   for (const int axis : parts.reduced) with_ones[axis] = 1;
   const DType dtype = kind == Kind::argmax ? i64
-                      : kind == Kind::sum  ? sum_type(x.dtype())
+                      : kind < Kind::mean  ? sum_type(x.dtype())
                                            : x.dtype();
   s.output("y", dtype, s.attr<bool>("keep_axes") ? with_ones : in_order(x.shape(), parts.kept));
 }
@@ -48,7 +48,7 @@ void reduce_shapes(Signature& s, Kind kind) {
 // The first index of the largest element.
 Scalar first_largest(const Scalar& x, const Dim& length) {
   // One reduction serves, of a key that has the element above its index.
-  if (is_float(x.dtype()) && length.max() <= 0xffffffff)
+  if (is_float(x.dtype()) && x.dtype() != f64 && length.max() <= 0xffffffff)
     return -row_max((ordered_bits(x) << 32) - row_position()) & 0xffffffff;
   return row_min(where((x == row_max(x)) | is_nan(x), row_position(), row_length()));
 }
@@ -61,13 +61,13 @@ void reduce_formula(Indices& f, Kind kind) {
   for (const int axis : parts.reduced) at[axis] = 0;
   if (!f.attr<bool>("keep_axes")) at = in_order(at, parts.kept);
   if (kind == Kind::argmax) return f.store("y", at, first_largest(x, shape[parts.reduced[0]]));
-  constexpr std::array reductions{row_sum, row_mean, row_max, row_min};
+  constexpr std::array reductions{row_sum, row_product, row_mean, row_max, row_min};
   f.store("y", at, reductions.at(static_cast<int>(kind))(x));
 }
 
 template <Kind Which>
 std::string reduce_in_onnx(OnnxForm& f) {
-  constexpr std::array names{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"};
+  constexpr std::array names{"ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin"};
   const Order axes = Parts(f, Which).reduced;
   const int keeps = f.attr<bool>("keep_axes") ? 1 : 0;
   const auto reduced = [&](Kind kind, const std::string& x) {
@@ -77,7 +77,7 @@ std::string reduce_in_onnx(OnnxForm& f) {
                   {{"keepdims", keeps}});
   };
   std::string y =
-      reduced(Which, Which == Kind::sum ? f.tensor_as("x", f.output().dtype) : f.tensor("x"));
+      reduced(Which, Which < Kind::mean ? f.tensor_as("x", f.output().dtype) : f.tensor("x"));
   if (Which < Kind::max || !is_float(f.input("x").dtype())) return y;
   const std::string nans = f.nan_mask("x");
   return f.node(
@@ -87,7 +87,7 @@ std::string reduce_in_onnx(OnnxForm& f) {
 
 void declare_reduction(PackBuilder& pack, Kind kind, const char* name, const char* doc,
                        OnnxWriter write) {
-  std::vector<DType> types = model_floats();
+  std::vector<DType> types{f32, f16, bf16, f64};
   if (kind != Kind::mean) types.insert(types.end(), {i32, i64});
   const Declaration op = with_onnx(write, pack.op(name)).doc(doc).input("x", types);
   if (kind == Kind::argmax) {
@@ -95,13 +95,16 @@ void declare_reduction(PackBuilder& pack, Kind kind, const char* name, const cha
   } else {
     op.attr<Axes>("axes", {});
   }
-  op.attr<bool>("keep_axes", false)
-      .output("y")
+  op.attr<bool>("keep_axes", false);
+  if (kind == Kind::max || kind == Kind::min) op.attr<bool>("allow_empty", false);
+  const double reach = kind == Kind::product ? 1 : 2;
+  op.output("y")
       .shapes([kind](Signature& s) { reduce_shapes(s, kind); })
       .formula([kind](Indices& f) { reduce_formula(f, kind); })
-      .example({{"x", {some("rows", 5, 1), some("length", 300, 1), some("width", 40)}}},
-               {kind == Kind::argmax ? Attributes::value_type{"axis", 1}
-                                     : Attributes::value_type{"axes", Axes{0, 1}}});
+      .example(
+          {{"x", {some("rows", 5, 1), some("length", 300, 1), some("width", 40)}, -reach, reach}},
+          {kind == Kind::argmax ? Attributes::value_type{"axis", 1}
+                                : Attributes::value_type{"axes", Axes{0, 1}}});
 }
 
 }  // namespace
@@ -110,6 +113,9 @@ void declare_reduce(PackBuilder& pack) {
   declare_reduction(pack, Kind::sum, "reduce_sum",
                     "The sum over some axes, or over all. Integers give i64.",
                     reduce_in_onnx<Kind::sum>);
+  declare_reduction(pack, Kind::product, "reduce_product",
+                    "The product over some axes, or over all. Integers give i64.",
+                    reduce_in_onnx<Kind::product>);
   declare_reduction(pack, Kind::mean, "reduce_mean", "The mean over some axes, or over all.",
                     reduce_in_onnx<Kind::mean>);
   declare_reduction(pack, Kind::max, "reduce_max", "The largest over some axes, or over all.",

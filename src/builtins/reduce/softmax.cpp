@@ -24,6 +24,15 @@ void softmax_formula(Indices& f) {
   f.store("y", at, weight * where(peak == -HUGE_VAL, 0, 1 / row_sum(weight)));
 }
 
+void log_softmax_formula(Indices& f) {
+  const Shape at = f.over(f.output_shape("y"), {softmax_axis(f)});
+  const Scalar x = cast(f.load("x", at), f32);
+  const Scalar shifted = x - row_max(x);
+  // The peak's own 1 stays out of the sum, so that a result near 0 keeps its digits.
+  const Scalar is_peak = cast(shifted == 0, f32);
+  f.store("y", at, shifted - log1p(row_sum(exp(shifted) * (1 - is_peak)) + (row_sum(is_peak) - 1)));
+}
+
 void softmax_of_last_axis(Tactic& t) {
   t.guard(softmax_axis(t) == t.input("x").rank() - 1);
   t.callback([](const Call& call) {
@@ -52,6 +61,17 @@ std::string softmax_in_onnx(OnnxForm& f) {
 }  // namespace
 
 void declare_softmax(PackBuilder& pack) {
+  with_onnx(
+      [](OnnxForm& f) {
+        return f.node("LogSoftmax", {f.tensor("x")}, {{"axis", f.attr("axis")}});
+      },
+      pack.op("log_softmax"))
+      .doc("The logarithm of softmax, also where that is too small for its type.")
+      .input("x", model_floats())
+      .attr<int>("axis", -1)
+      .output_like("y", "x")
+      .formula(log_softmax_formula)
+      .example({{"x", {some("rows", 9), some("width", 700)}}});
   with_onnx(softmax_in_onnx, pack.op("softmax"))
       .doc("exp(x) over its sum along an axis. A row that is all minus infinity gives zeros.")
       .input("x", model_floats())

@@ -29,6 +29,7 @@ int DimLowering::write(const Dim& dim) {
   using enum Operation;
   using Kind = DimNode::Kind;
   if (dim.is_constant()) return constant(dim.value());
+  if (const std::optional<int> index = given(dim)) return *index;
   const DimNode& node = *DimNode::of(dim);
   const Shape& parts = node.operands;
   if (node.kind == Kind::symbol) return symbol(node.name);

@@ -1,6 +1,7 @@
 // Writing a Dim in a host's own arithmetic, which has few operations.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "opweld/dim.hpp"
@@ -19,6 +20,11 @@ class DimLowering {
   int lower(const Dim& dim);
 
  protected:
+  /// For a part that the host has another way to get.
+  virtual std::optional<int> given(const Dim&) { return std::nullopt; }
+  /// What was written so far will be written again if it is needed.
+  void forget() { written_.clear(); }
+
   virtual int constant(std::int64_t value) = 0;
   virtual int symbol(std::string_view name) = 0;
   virtual int apply(Operation operation, int a, int b) = 0;

@@ -74,7 +74,9 @@ void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
     recipe.operators.push_back(property_of(*op));
     InputFiles::add(op->library());
   }
-  const auto convolves = [](const GraphData::Node& node) { return node.is("conv2d"); };
+  const auto convolves = [](const GraphData::Node& node) {
+    return node.is("conv1d|conv2d|conv3d");
+  };
   if (recipe.backend == Backend::native && device_.is_cuda() &&
       std::ranges::any_of(graph.nodes, convolves))
     recipe.software.push_back(cudnn_property());

@@ -224,6 +224,8 @@ class FileOpener {
 void check_file_options(const EngineOptions& options) {
   if (!options.shapes.empty())
     fail("an engine file keeps its ranges of shapes; for others, open the model instead");
+  if (!options.constants.empty())
+    fail("an engine file keeps its inputs; to fix some, open the ONNX file instead");
   if (!options.replace.empty())
     fail("an engine file keeps its layers; to replace some, open the model instead");
 }

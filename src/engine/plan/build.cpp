@@ -13,6 +13,7 @@
 #include "core/wire.hpp"
 #include "device/cpu.hpp"
 #include "engine/plan/axis_orders.hpp"
+#include "engine/plan/markers.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 #include "schedule/scheduler.hpp"
@@ -64,6 +65,7 @@ class Lowering {
         uses_(graph),
         orders_(preferred_orders(graph, uses_)),
         scheduler_(settings.target, settings.device, store, graph.typical),
+        markers_(graph, scheduler_),
         placed_(graph.values.size()) {
     scheduler_.copy_with(own_operator("copy"));
   }
@@ -94,6 +96,7 @@ class Lowering {
  private:
   Port add_input(const GraphData::Port& input) {
     Port port{input.name, graph_.values[input.value].operand};
+    input_names_.insert(input.name);
     port.fill = input.options.fill;
     if (port.operand.has_values) return port;
     placed_[input.value] = scheduler_.place(port.operand, Kind::external);
@@ -162,6 +165,7 @@ class Lowering {
         task.expendable.push_back(region);
       }
     }
+    if (const auto outputs = markers_.add(node, task.inputs)) return keep_outputs(node, *outputs);
     // A fused formula names them in its own errors.
     if (!node.is("fused")) task.sources = join(sources);
     for (const int value : node.outputs) {
@@ -174,11 +178,16 @@ class Lowering {
         task.outputs.back().destination = destination(output->second, value);
       }
     }
-    const std::vector<Placed> outputs = scheduler_.add(std::move(task));
+    keep_outputs(node, scheduler_.add(std::move(task)));
+  }
+
+  void keep_outputs(const GraphData::Node& node, const std::vector<Placed>& outputs) {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const int value = node.outputs[i];
       placed_[value] = outputs[i];
       std::size_t& until = needed_until_[outputs[i].location.region];
+      // A loop may read it again.
+      if (node.is("enter")) until = graph_.nodes.size();
       for (const Use& use : uses_.of(value)) {
         if (use.node != nullptr)
           until = std::max<std::size_t>(until, use.node - graph_.nodes.data());
@@ -186,11 +195,18 @@ class Lowering {
     }
   }
 
+  bool is_late(const std::string& name, const Operand& output) const {
+    return input_names_.contains(name) || std::ranges::any_of(output.shape, [&](const Dim& extent) {
+             return scheduler_.schedule().mentions_number(extent);
+           });
+  }
+
   const Placed& destination(const std::string& name, int value) {
     const Operand& operand = graph_.values[value].operand;
     if (!destinations_.contains(name)) {
       destinations_[name] =
-          scheduler_.place(dense_operand(operand.dtype, operand.shape), Kind::external);
+          scheduler_.place(dense_operand(operand.dtype, operand.shape),
+                           is_late(name, operand) ? Kind::persistent : Kind::external);
       destinations_[name].operand.scale = operand.scale;
     }
     return destinations_[name];
@@ -200,15 +216,20 @@ class Lowering {
     const bool is_written = destinations_.contains(output.name);
     const Placed& target = destination(output.name, output.value);
     if (!is_written) scheduler_.copy(placed(output.value), target, output.name);
-    return {output.name, target.operand, target.location.region};
+    return {.name = output.name,
+            .operand = target.operand,
+            .region = target.location.region,
+            .is_late = is_late(output.name, target.operand)};
   }
 
   const GraphData& graph_;
   Uses uses_;
   std::vector<std::vector<int>> orders_;
   Scheduler scheduler_;
+  Markers markers_;
   std::vector<std::optional<Placed>> placed_;
   std::map<int, std::size_t> needed_until_;  ///< The last node that reads a region.
+  std::set<std::string> input_names_;
   std::map<int, std::string> first_output_;
   std::map<std::string, Placed> destinations_;
 };

@@ -31,9 +31,12 @@ class Precisions {
 
 NodeTypes eight_bit_gemms(const GraphData& graph, const Precisions& precisions) {
   NodeTypes types;
+  // Samples may never reach a branch, and show only the last turn of a loop.
+  const std::vector<bool> is_in_block = nodes_in_blocks(graph);
   for (const GraphData::Node& node : graph.nodes) {
     const Precision precision = precisions.of(node);
-    if (has_eight_bits(precision) && is_quantizable(graph, node))
+    if (has_eight_bits(precision) && is_quantizable(graph, node) &&
+        !is_in_block[&node - graph.nodes.data()])
       types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
   }
   return types;
@@ -90,6 +93,7 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
   prune(graph);
   const Precisions precisions(graph, numerics);
   graph = with_linears(std::move(graph));
+  run_pass(graph, target, "masks", {mask_rules(numerics.skips_padding)});
   const auto type_of = [&](const GraphData::Node& node) {
     return float_type(precisions.of(node),
                       beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
@@ -113,6 +117,7 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
            [&] { quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges); });
   run_pass(graph, target, "folding",
            {folding_rules(), matmul_rules(), batch_norm_rules(),
+            target.is_cuda() ? Rules() : transposed_convolution_rules(),
             products == Gemms::fused ? quantized_gemm_rules() : Rules()});
   if (numerics.precision != Precision::fp32 || !numerics.kept.empty()) {
     const auto named_type = [&](const GraphData::Node& node) {

@@ -18,6 +18,10 @@ void validate_step(const Step& step, std::int64_t regions) {
   require_sound(!step.tactics.empty() && inputs >= 0 && is_region(step.workspace), "a step");
   for (const Location& location : step.locations)
     require_sound(is_region(location.region), "a tensor");
+  for (const Reservation& each : step.reservations)
+    require_sound(each.region >= 0 && is_region(each.region), "a reservation");
+  for (const PlacedSize& size : step.awaited)
+    require_sound(size.region >= 0 && is_region(size.region), "a size");
   for (const int alias : step.aliases) require_sound(alias >= -1 && alias < inputs, "an alias");
   for (const ResolvedTactic& tactic : step.tactics) {
     require_sound(tactic.operands.size() == step.locations.size(), "a tactic");
@@ -73,7 +77,14 @@ void validate(const Plan& plan) {
   for (const Port& port : plan.outputs) require_sound(is_region(port.region), "an output");
   for (const PlacedSize& size : plan.schedule.sizes)
     require_sound(is_region(size.region), "a size");
-  for (const Step& step : plan.schedule.steps) validate_step(step, std::ssize(regions));
+  for (const wire::List<int>& slot : plan.slots)
+    require_sound(std::ranges::all_of(slot.items, is_region), "a slot");
+  for (const Step& step : plan.schedule.steps) {
+    require_sound(
+        step.jump == -1 || (step.jump > 0 && step.jump <= &step - plan.schedule.steps.data()),
+        "a loop");
+    validate_step(step, std::ssize(regions));
+  }
 }
 
 }  // namespace opweld

@@ -1,6 +1,7 @@
 // What an engine runs, as plain data.
 #pragma once
 
+#include "core/wire.hpp"
 #include "graph/saved_graph.hpp"
 #include "schedule/schedule.hpp"
 
@@ -22,11 +23,16 @@ struct Port {
   std::optional<double> fill;
   int filled = -1;  ///< The region that holds `fill`, for when the input is omitted.
 
+  /// For an output whose shape the host learns only during a run, or that has an input's name. It
+  /// is made in the engine's own memory, and then copied out.
+  bool is_late = false;
+
   /// What `set_shapes` gives: the shape, or a shape input's numbers.
   const Shape& extents() const { return operand.has_values ? operand.values : operand.shape; }
 
   static auto fields(auto& p) {
-    return std::tie(p.name, p.operand, p.region, p.alternatives, p.staging, p.fill, p.filled);
+    return std::tie(p.name, p.operand, p.region, p.alternatives, p.staging, p.fill, p.filled,
+                    p.is_late);
   }
 };
 
@@ -46,15 +52,18 @@ struct Plan {
   /// Where TensorRT's own engine lies among the file's weights, if there is one.
   std::int64_t network_offset = 0;
   std::int64_t network_bytes = 0;
+  /// The regions that have no bound. Each list shares one allocation, which grows with the shapes.
+  std::vector<wire::List<int>> slots;
 
   static auto fields(auto& p) {
     return std::tie(p.symbols, p.inputs, p.outputs, p.schedule, p.offsets, p.arena_bytes,
-                    p.constant_bytes, p.network_offset, p.network_bytes);
+                    p.constant_bytes, p.network_offset, p.network_bytes, p.slots);
   }
 };
 
-/// Sets `offsets` and the two sizes, for the largest shapes. Temporaries whose steps do not overlap
-/// share memory, and constants that no step reads are left out.
+/// Sets `offsets` and the two sizes for the largest shapes, and for regions that have no largest,
+/// `slots` and the steps' reservations. Temporaries whose steps do not overlap share memory, and
+/// constants that no step reads are left out.
 void plan_memory(Plan& plan);
 
 /// The most that the arena has to hold during any one step, so the least that it could be.

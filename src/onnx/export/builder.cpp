@@ -49,7 +49,24 @@ std::string OnnxBuilder::numbers(const Shape& values) {
 }
 
 void OnnxBuilder::define(const Dim& symbol, std::function<std::string()> write) {
-  symbols_.emplace(symbol_name(symbol), std::move(write));
+  if (!symbol_name(symbol).empty()) extents_.emplace(symbol, std::move(write));
+}
+
+void OnnxBuilder::redefine(const Dim& extent, std::function<std::string()> write) {
+  extents_[extent] = std::move(write);
+}
+
+void OnnxBuilder::start_body() { outer_nodes_.push_back(std::exchange(model.nodes, {})); }
+
+OnnxModel::Body OnnxBuilder::end_body(std::string name, std::vector<OnnxModel::Value> inputs,
+                                      std::vector<OnnxModel::Value> outputs) {
+  // A graph's output must be made in it.
+  for (OnnxModel::Value& output : outputs) output.name = node("Identity", {output.name});
+  OnnxModel::Body body{std::move(name), std::exchange(model.nodes, std::move(outer_nodes_.back())),
+                       std::move(inputs), std::move(outputs)};
+  outer_nodes_.pop_back();
+  forget();
+  return body;
 }
 
 int OnnxBuilder::keep(std::string name) {
@@ -59,11 +76,12 @@ int OnnxBuilder::keep(std::string name) {
 
 int OnnxBuilder::constant(std::int64_t value) { return keep(numbers({value})); }
 
-int OnnxBuilder::symbol(std::string_view name) {
-  const auto found = symbols_.find(name);
-  if (found == symbols_.end()) fail("no input gives {} its value", name);
-  return keep(found->second());
+std::optional<int> OnnxBuilder::given(const Dim& dim) {
+  const auto found = extents_.find(dim);
+  return found == extents_.end() ? std::nullopt : std::optional(keep(found->second()));
 }
+
+int OnnxBuilder::symbol(std::string_view name) { fail("no input gives {} its value", name); }
 
 int OnnxBuilder::apply(Operation operation, int a, int b) {
   const std::vector operands{integers_[a], integers_[b]};

@@ -27,16 +27,25 @@ class OnnxBuilder : private DimLowering {
 
   /// Says how to get a symbol as a vector of one i64, unless that is known.
   void define(const Dim& symbol, std::function<std::string()> write);
+  /// The same for any extent, in place of what was known.
+  void redefine(const Dim& extent, std::function<std::string()> write);
+
+  /// Nodes go into a graph of their own, until `end_body` returns it.
+  void start_body();
+  OnnxModel::Body end_body(std::string name, std::vector<OnnxModel::Value> inputs,
+                           std::vector<OnnxModel::Value> outputs);
 
  private:
   int constant(std::int64_t value) override;
+  std::optional<int> given(const Dim& dim) override;
   int symbol(std::string_view name) override;
   int apply(Operation operation, int a, int b) override;
   int keep(std::string name);
 
   std::map<std::string, int> name_counts_;
   std::map<std::string, std::string> small_constants_;
-  std::map<std::string, std::function<std::string()>, std::less<>> symbols_;
+  std::unordered_map<Dim, std::function<std::string()>> extents_;
+  std::vector<std::vector<OnnxModel::Node>> outer_nodes_;
   std::vector<std::string> integers_;
 };
 

@@ -7,6 +7,7 @@
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "hosts/node.hpp"
+#include "onnx/export/blocks.hpp"
 #include "onnx/export/builder.hpp"
 #include "passes/formula_node.hpp"
 
@@ -17,7 +18,11 @@ using Node = GraphData::Node;
 
 class Exporter {
  public:
-  explicit Exporter(const GraphData& graph) : graph_(graph), names_(graph.values.size()) {}
+  explicit Exporter(const GraphData& graph)
+      : graph_(graph), blocks_(graph, builder_), names_(graph.values.size()) {
+    builder_.model.has_bf16 = std::ranges::any_of(
+        graph.values, [](const GraphData::Value& value) { return value.operand.dtype == bf16; });
+  }
 
   OnnxModel run() {
     for (const auto* ports : {&graph_.inputs, &graph_.outputs}) {
@@ -48,6 +53,15 @@ class Exporter {
                      const Attributes& attributes) override {
       return builder_.node(type, std::move(inputs), attributes);
     }
+    std::string last_node(std::string_view type, std::vector<std::string> inputs,
+                          const Attributes& attributes) override {
+      std::string first = builder_.node(type, std::move(inputs), attributes);
+      for (const int output : std::span(node_.outputs).subspan(1))
+        builder_.model.nodes.back().outputs.push_back(exporter_.names_[output] =
+                                                          builder_.new_name(first));
+      return first;
+    }
+    bool has_opset(int version) const override { return opset_of(builder_.model) >= version; }
     std::string cast(const std::string& name, DType to) override { return builder_.cast(name, to); }
     std::string constant(const Tensor& tensor) override { return builder_.constant(tensor); }
     std::string numbers(const Shape& values) override { return builder_.numbers(values); }
@@ -67,8 +81,8 @@ class Exporter {
   // Constants and shapes are written when they are first read.
   std::string tensor(int value) {
     if (!names_[value].empty()) return names_[value];
-    return names_[value] = operand(value).has_values ? builder_.numbers(operand(value).values)
-                                                     : builder_.constant(graph_.values[value]);
+    if (operand(value).has_values) return builder_.numbers(operand(value).values);
+    return names_[value] = builder_.constant(graph_.values[value]);
   }
 
   // An output takes over the name of the node's result that it is. An Identity would leave that
@@ -78,7 +92,7 @@ class Exporter {
     std::set<std::string> results;
     for (const GraphData::Port& output : graph_.outputs) {
       builder_.scope = output.name;
-      tensor(output.value);
+      names_[output.value] = tensor(output.value);
     }
     for (const OnnxModel::Node& node : model.nodes) {
       results.insert(node.outputs.begin(), node.outputs.end());
@@ -86,19 +100,40 @@ class Exporter {
     std::map<std::string, std::string> renamed;
     for (const GraphData::Port& output : graph_.outputs) {
       const std::string source = tensor(output.value);
-      if (!results.contains(source) || !renamed.emplace(source, output.name).second) {
+      if (source != output.name &&
+          (!results.contains(source) || !renamed.emplace(source, output.name).second)) {
         model.nodes.push_back({"Identity", "", {source}, {output.name}});
       }
       model.outputs.push_back(described(output.name, output.value));
     }
-    const auto rename = [&](std::string& name) {
+    rename(model.nodes, renamed);
+    std::erase_if(model.known, [&](const auto& value) { return renamed.contains(value.name); });
+  }
+
+  static void rename(std::vector<OnnxModel::Node>& nodes,
+                     const std::map<std::string, std::string>& renamed) {
+    const auto rename_one = [&](std::string& name) {
       if (const auto found = renamed.find(name); found != renamed.end()) name = found->second;
     };
-    for (OnnxModel::Node& node : model.nodes) {
-      std::ranges::for_each(node.inputs, rename);
-      std::ranges::for_each(node.outputs, rename);
+    for (OnnxModel::Node& node : nodes) {
+      std::ranges::for_each(node.inputs, rename_one);
+      std::ranges::for_each(node.outputs, rename_one);
+      for (OnnxModel::Body& body : node.bodies) rename(body.nodes, renamed);
     }
-    std::erase_if(model.known, [&](const auto& value) { return renamed.contains(value.name); });
+  }
+
+  void add_marker(const Node& node) {
+    const Schema& schema = node.definition->schema();
+    std::vector<std::string> values;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const std::string& role = schema.input_at(i).name;
+      if (node.inputs[i] < 0 || role == "numbers" || role == "token") continue;
+      // What the first branch gave has no name outside it.
+      const bool is_gone = node.is("if_end") && values.size() < node.outputs.size();
+      values.push_back(is_gone ? "" : tensor(node.inputs[i]));
+    }
+    const std::vector<std::string> results = blocks_.add(node, values);
+    for (std::size_t i = 0; i < results.size(); ++i) names_[node.outputs[i]] = results[i];
   }
 
   void add_input(const GraphData::Port& input) {
@@ -125,6 +160,7 @@ class Exporter {
                     [&](int value) { return operand(value).has_values; })) {
       return;
     }
+    if (BlockExporter::takes(node)) return add_marker(node);
     const Request request = graph_.request_of(node);
     Form form(*this, node, request);
     if (const OnnxWriter write = op.onnx_writer()) {
@@ -209,17 +245,13 @@ class Exporter {
 
   const GraphData& graph_;
   OnnxBuilder builder_;
+  BlockExporter blocks_;
   std::vector<std::string> names_;
   std::set<std::string> typed_;
 };
 
 }  // namespace
 
-OnnxModel to_onnx(const GraphData& graph) {
-  OnnxModel model = Exporter(graph).run();
-  model.has_bf16 = std::ranges::any_of(
-      graph.values, [](const GraphData::Value& value) { return value.operand.dtype == bf16; });
-  return model;
-}
+OnnxModel to_onnx(const GraphData& graph) { return Exporter(graph).run(); }
 
 }  // namespace opweld

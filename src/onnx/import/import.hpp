@@ -1,0 +1,25 @@
+// From an ONNX file to a graph.
+#pragma once
+
+#include "graph/graph_data.hpp"
+#include "onnx/file.hpp"
+
+namespace opweld {
+
+struct ImportOptions {
+  ShapeRanges shapes;
+  /// Inputs, or initializers that are also inputs, that have these values.
+  Tensors constants;
+  /// For the nodes in packs' domains.
+  std::vector<DefinitionPointer> operators;
+  /// Whether axes that have one name are taken to be equal.
+  bool ties_names = false;
+};
+
+/// The graph's weights share the file's memory. Throws, listing every node that it cannot take.
+GraphData import_onnx(const OnnxFile& file, const ImportOptions& options);
+
+/// The operators that it takes, as Markdown.
+std::string onnx_operator_table();
+
+}  // namespace opweld

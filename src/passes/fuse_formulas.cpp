@@ -1,7 +1,8 @@
 // Two formulas become one in either of two ways.
 //
 // A map is *substituted* into the formula that reads it, at whatever index that reads. That needs
-// it to have no other reader, and to be cheap if its elements would be computed several times.
+// it to be cheap if its elements would be computed several times, and to have no other reader
+// unless it reads no tensor itself.
 //
 // Otherwise the two are *merged* if they can run on the same loops, with each element read where
 // it is made. That is how reductions join their neighbours, and how a value that others read too is
@@ -118,9 +119,11 @@ Outcome join_pair(Editor& editor, const Node& source, const FormulaNode& produce
     return !editor.of(value).empty() && editor.sole_reader(value) != &reader;
   });
   const bool is_view = source.definition->schema().is_view();
-  const std::string obstacle = kept.empty() || is_view
-                                   ? substitution_obstacle(editor, producer, consumer)
-                                   : "it is read elsewhere too";
+  const auto is_number = [&](int value) { return lone_number(editor.value(value)).has_value(); };
+  const std::string obstacle =
+      kept.empty() || is_view || std::ranges::all_of(producer.inputs, is_number)
+          ? substitution_obstacle(editor, producer, consumer)
+          : "it is read elsewhere too";
   if (obstacle.empty())
     return install(editor, substituted(editor.graph(), producer, consumer), reader, reader);
   if (reach == Reach::pointwise || is_view) return declined(obstacle);

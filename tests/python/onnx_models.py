@@ -34,7 +34,8 @@ class Case:
         for name, axes in self.shapes.items():
             shape = [self.extents[axis][turn] if isinstance(axis, str) else axis for axis in axes]
             if name.endswith("ids"):
-                made[name] = torch.randint(4, 99, shape, generator=random)
+                low, high = (0, 2) if name == "token_type_ids" else (4, 99)
+                made[name] = torch.randint(low, high, shape, generator=random)
             elif name.endswith("mask"):
                 made[name] = torch.ones(shape, dtype=torch.int64)
                 made[name][1:, -3:] = 0
@@ -94,6 +95,10 @@ def first_output(model, images):
 
 def logits(model, **inputs):
     return model(**inputs, use_cache=False).logits
+
+
+def bert():
+    return text_case(load("BertModel", None, **TEXT))
 
 
 def mpnet(source=None):
@@ -224,4 +229,4 @@ PUBLISHED = {
     wav2vec2: "facebook/wav2vec2-base-960h",
     resnet18: "resnet18.a1_in1k",
 }
-ARCHITECTURES = [*PUBLISHED, qwen3, clip, mobilenet_v3, unet, detector]
+ARCHITECTURES = [*PUBLISHED, bert, qwen3, clip, mobilenet_v3, unet, detector]

@@ -95,6 +95,21 @@ def test_every_example_operator_is_a_node_that_names_its_pack(tmp_path):
     assert (settings["k"], settings["opweld_omitted"]) == (b"1099511627779", [1])
 
 
+@pytest.mark.parametrize("define", graphs.STANDARD + graphs.CUSTOM)
+def test_an_export_comes_back_in(define, device, tmp_path):
+    [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
+    packs = [DEMO_PACK, HOSTED_PACK]
+    engines = (
+        opweld.open_engine(path, device=device, packs=packs),
+        opweld.open_engine(define, device=device),
+    )
+
+    found, expected = (engine.run(x=noise(5, 6)) for engine in engines)
+    assert list(found) == list(expected)
+    for name, result in expected.items():
+        np.testing.assert_allclose(found[name], result, 1e-5, 1e-5, err_msg=name, strict=True)
+
+
 def test_an_output_is_named_by_its_node_and_a_node_has_every_field_of_its_plugin(tmp_path):
     def define(graph):
         x = graph.input("x", "f32", [2])

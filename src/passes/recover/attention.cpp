@@ -28,9 +28,10 @@ class AttentionMatch {
       return declined(obstacle);
     const Expr queries = writer_[without_scale(scores_->input("a"))];
     const Expr keys = writer_[without_scale(scores_->input("b"))];
-    const Expr q = by_heads(queries);
-    Expr k = by_heads(transposed(keys));
-    Expr v = by_heads(writer_[root_.input("b")]);
+    const Expr values = writer_[root_.input("b")];
+    const Expr q = by_heads(with_rows(queries, writer_[root_.outputs[0]].dim(-2)));
+    Expr k = by_heads(with_rows(transposed(keys), values.dim(-2)));
+    Expr v = by_heads(values);
     if (const Expr shared = unrepeated(k);
         shared && unrepeated(v) && identical(shared.shape(), unrepeated(v).shape())) {
       k = shared;
@@ -88,9 +89,9 @@ class AttentionMatch {
                                             : std::vector<int>();
     };
     if (node.is("add")) return {0, 1};
-    if (node.is("subtract|copy") ||
+    if (node.is("subtract|copy|broadcast") ||
         (node.is("cast") && is_float(editor_.operand(node.outputs[0]).dtype)) ||
-        (node.is("reshape|broadcast") && keeps_matrices(node)))
+        (node.is("reshape") && keeps_matrices(node)))
       return {0};
     if (node.is("where|maximum"))
       return beside([&](int value) { return is_hiding(value); }, node.is("where") ? 1 : 0,
@@ -133,9 +134,7 @@ class AttentionMatch {
     const Shape& result = shape_of(root_.outputs[0]);
     const Shape& products = shape_of(scores_->outputs[0]);
     const Shape& shares = shape_of(softmax.outputs[0]);
-    if (!identical(products.back(), v.shape.end()[-2]) ||
-        !identical(products.end()[-2], result.end()[-2]))
-      return "its scores are broadcast along the queries or the keys";
+
     if (!identical(volume(shares), volume(shape_of(root_.input("a")))) ||
         !identical(batch_size(shares), batch_size(result)))
       return "its scores are broadcast over the values' batch";
@@ -178,6 +177,13 @@ class AttentionMatch {
     auto order = earlier->attributes.at("order").as<Axes>();
     std::swap(order.back(), order.end()[-2]);
     return writer_[earlier->input("x")].transpose(order);
+  }
+
+  // To broadcast the scores is to broadcast the queries or the keys.
+  static Expr with_rows(const Expr& x, const Dim& rows) {
+    Shape shape = x.shape();
+    shape.end()[-2] = rows;
+    return x.broadcast(shape);
   }
 
   // An operand of one of the two GEMMs as [batch, heads, rows, columns].

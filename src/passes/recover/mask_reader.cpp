@@ -91,7 +91,9 @@ MaskReader::Cell MaskReader::element(int value, const Shape& index) {
   const GraphData::Node* source = editor_.source(value);
   const std::optional<FormulaNode> node =
       source != nullptr ? FormulaNode::of(editor_, *source) : std::nullopt;
-  if (node && node->is_map() && node->outputs.size() == 1 &&
+  const bool is_truth = source != nullptr && source->is("cast") && operand.dtype == boolean &&
+                        editor_.source(source->input("x")) == nullptr;
+  if (node && !is_truth && node->is_map() && node->outputs.size() == 1 &&
       identical(node->loops().extents, operand.shape)) {
     std::vector<Cell> cells;
     for (const Instruction& step : node->formula().instructions)
@@ -154,6 +156,7 @@ MaskReader::Cell MaskReader::result_of(const FormulaNode& node, const Instructio
   if (step.opcode == Opcode::index || step.opcode == Opcode::checked)
     return step.opcode == Opcode::index ? step.index[0] : integers.at(0);
   if (step.opcode == Opcode::load) {
+    if (step.when.never()) return cell_of(step.dtype, true, 0, 0);
     const auto gathered = [&](const Dim& symbol) {
       return gathered_number(symbol) ? integers.at(*gathered_number(symbol)) : symbol;
     };

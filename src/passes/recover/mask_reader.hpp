@@ -13,7 +13,8 @@ struct TwoValued {
   double second = 0;
 };
 
-/// The bias may read one element of one integer tensor that is not a formula: the padding mask.
+/// The bias may read one element of the padding mask: an integer input, its cast to bool, or a bool
+/// tensor that is not a formula.
 class MaskReader {
  public:
   /// That element is taken to be `mask_element`.

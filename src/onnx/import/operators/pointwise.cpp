@@ -86,6 +86,21 @@ void add_composed(Translations& table, const char* name,
   });
 }
 
+Results divide(const Op& op) {
+  if (is_float(op[0].dtype())) return combined("divide", op[0], op[1]);
+  // An export may work out a reshape's -1 itself. Dividing by 0 has no defined result.
+  const std::optional<Shape> whole = op[0].numbers();
+  const std::optional<Shape> part = op[1].numbers();
+  if (whole && part && whole->size() == 1 && part->size() == 1 && !(*part)[0].is_constant()) {
+    const Dim quotient =
+        op.axes.restored(op.axes.filled((*whole)[0]) / max(op.axes.filled((*part)[0]), 1));
+    if (identical(quotient * (*part)[0], (*whole)[0]))
+      return op.writer.number(quotient, op[0].dtype())
+          .reshape(Shape(std::max(op[0].rank(), op[1].rank()), 1));
+  }
+  return combined("truncate_divide", op[0], op[1]);
+}
+
 void add_built_in(Translations& table) {
   constexpr std::pair<const char*, const char*> of_one[] = {
       {"Abs", "abs"},         {"Acos", "acos"},
@@ -154,9 +169,7 @@ std::function<Expr(const Expr&)> activation(std::string name, std::optional<doub
 
 void add_pointwise(Translations& table) {
   add_built_in(table);
-  table.add("Div", [](const Op& op) {
-    return combined(is_float(op[0].dtype()) ? "divide" : "truncate_divide", op[0], op[1]);
-  });
+  table.add("Div", divide);
   table.add("Greater", [](const Op& op) { return combined("less", op[1], op[0]); });
   table.add("GreaterOrEqual", [](const Op& op) { return combined("less_equal", op[1], op[0]); });
   table.add("BitShift", [](const Op& op) {

@@ -25,7 +25,8 @@ class Epilogue {
   /// output then follows from the operator's columns c and c + columns, which is its `pair`.
   bool is_paired() const;
 
-  /// On the CPU: stores `count` neighbours of a row. `values` may be where they are to be stored.
+  /// On the CPU: stores `count` neighbours of a row, or of whole rows. `values` may be where they
+  /// are to be stored.
   void store(const Call& call, std::int64_t row, std::int64_t column, std::int64_t count,
              const float* values, const float* pairs = nullptr) const;
 

@@ -13,6 +13,9 @@ struct RowMath {
   /// Of `x + residual`. `residual` and `bias` may be null.
   void (*layer_norm)(float* y, const float* x, const float* residual, const float* weight,
                      const float* bias, std::int64_t count, float epsilon, bool is_centred);
+  /// In place. The scales are `step` apart, which is 0 or 1. `bias` may be null.
+  void (*scale_and_shift)(float* row, const float* scales, std::int64_t step, const float* bias,
+                          std::int64_t count);
   /// Keeps the larger of each pair in `row`, or a NaN.
   void (*keep_larger)(float* row, const float* other, std::int64_t count);
   /// Each run of `size` times Sylvester's matrix, and then times `factor`.

@@ -9,7 +9,6 @@
 #include "tensorrt/tensorrt.hpp"
 #include "vendor/cublas.hpp"
 #include "vendor/cudnn.hpp"
-#include "vendor/onednn.hpp"
 
 namespace opweld::cli {
 namespace {
@@ -82,10 +81,7 @@ class Info final : public Command {
       const std::int64_t number = cudnn_version();
       return formatted("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
     });
-    add_library(report, "oneDNN", [] {
-      if (const auto found = onednn_version()) return *found;
-      fail("products on the CPU are slow without it; apt install libdnnl-dev");
-    });
+
     add_library(report, "TensorRT", [] { return TensorRt::installed().version(); });
     for (const char* host : {"torch", "jax", "onnxruntime"})
       add_software(report, "hosts", host, [&] { return host_version(host); });

@@ -122,6 +122,16 @@ void Epilogue::store(const Call& call, std::int64_t row, std::int64_t column, st
   const std::int64_t columns = y.shape[state_->order.back()];
   const Run output{element_at(y, row * columns + column), y.dtype};
   if (output.data == values && state_->formula.instructions.size() == 1) return;
+  // Several rows are one run unless an operand repeats within them.
+  const auto repeats = [&](const EpilogueOperand& operand) {
+    const std::int64_t size = call.tensors()[operand.position].size();
+    return size != 1 && size != y.size();
+  };
+  if (count > columns && std::ranges::any_of(state_->operands, repeats)) {
+    for (std::int64_t at = 0; at < count; at += columns)
+      store(call, row++, 0, columns, values + at, pairs != nullptr ? pairs + at : nullptr);
+    return;
+  }
   thread_local std::vector<Run> inputs;
   inputs.clear();
   for (const Instruction& step : state_->formula.instructions) {
@@ -136,7 +146,7 @@ void Epilogue::store(const Call& call, std::int64_t row, std::int64_t column, st
                                  extents_between(operand.first_axis, operand.end_axis);
     const std::int64_t offset = operand.has_columns ? own_row * columns + column : own_row;
     inputs.push_back({element_at(call.tensors()[operand.position], offset), operand.dtype,
-                      operand.has_columns ? 1 : 0});
+                      operand.has_columns || (columns == 1 && operand.has_rows) ? 1 : 0});
   }
   state_->interpreter.run(inputs, {&output, 1}, count);
 }

@@ -28,6 +28,15 @@ int available_processors() {
   return static_cast<int>(count);
 }
 
+// Spinning leaves most of a core to its other thread. After a while, other processes get a turn
+// too.
+void wait_briefly([[maybe_unused]] int turn) {
+#ifdef __x86_64__
+  if (turn % 256 != 255) return __builtin_ia32_pause();
+#endif
+  std::this_thread::yield();
+}
+
 // The caller takes pieces too and waits only for pieces that were taken, so a job finishes even
 // with no workers, as in a forked child.
 class Pool {
@@ -52,10 +61,10 @@ class Pool {
     untaken_ = pieces;
     untaken_.notify_all();
     take_pieces();
-    while (unfinished_ != 0) {
+    for (int turn = 0; unfinished_ != 0; ++turn) {
       // Only this thread can learn that the others are to stop.
       poll_interruption();
-      std::this_thread::yield();
+      wait_briefly(turn);
     }
     busy_.store(false, std::memory_order_release);
     return true;
@@ -78,9 +87,8 @@ class Pool {
     while (true) {
       take_pieces();
       const auto deadline = std::chrono::steady_clock::now() + patience;
-      while (untaken_ == 0 && std::chrono::steady_clock::now() < deadline) {
-        std::this_thread::yield();
-      }
+      for (int turn = 0; untaken_ == 0 && std::chrono::steady_clock::now() < deadline; ++turn)
+        wait_briefly(turn);
       untaken_.wait(0);
     }
   }
@@ -104,14 +112,20 @@ VectorWidth vector_width() {
   return VectorWidth::baseline;
 }
 
+bool multiplies_bytes() {
+#ifdef __x86_64__
+  return vector_width() == VectorWidth::avx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 std::string instruction_sets() {
 #ifdef __x86_64__
   std::string names = "x86-64";
-  if (__builtin_cpu_supports("avx")) names += " avx";
   if (vector_width() >= VectorWidth::avx2) names += " avx2";
   if (vector_width() >= VectorWidth::avx512) names += " avx512";
-  if (__builtin_cpu_supports("avx512vnni")) names += " avx512vnni";
-  if (__builtin_cpu_supports("avx512bf16")) names += " avx512bf16";
+  if (multiplies_bytes()) names += " avx512vnni";
   return names;
 #else
   return "aarch64";

@@ -11,7 +11,7 @@ enum class VectorWidth { baseline, avx2, avx512 };
 /// The widest vector code that this processor runs.
 VectorWidth vector_width();
 
-/// Calls `body.operator()<Width>()` with that width, to reach a `.simd.cpp` file's code for it.
+/// Calls `body.operator()<Width>()` with that width, to reach a `simd` folder's code for it.
 template <class Body>
 auto for_this_cpu(const Body& body) {
 #ifdef __x86_64__
@@ -21,7 +21,10 @@ auto for_this_cpu(const Body& body) {
   return body.template operator()<VectorWidth::baseline>();
 }
 
-/// The extensions that kernels and oneDNN choose by, as text.
+/// Whether it has AVX-512's sums of products of bytes (VNNI).
+bool multiplies_bytes();
+
+/// The extensions that kernels choose by, as text.
 std::string instruction_sets();
 
 /// `$OPWELD_THREADS`, else the processors that this process may use.

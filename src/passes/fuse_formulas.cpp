@@ -92,6 +92,30 @@ std::string substitution_obstacle(const Editor& editor, const FormulaNode& produ
                        : formatted("each of its elements would be computed {:.0f} times", repeats);
 }
 
+// The CPU keeps no row between two passes over it, so a reader of a reduction's result would
+// compute again whatever else it reads of the same formula.
+bool would_repeat_work(const Editor& editor, const FormulaNode& producer,
+                       const FormulaNode& consumer) {
+  constexpr int cost_of_memory = 32;
+  if (editor.target().is_cuda() || producer.is_map()) return false;
+  const std::vector<Instruction>& instructions = producer.formula().instructions;
+  std::vector<int> read;
+  for (std::size_t i = 0; i < producer.outputs.size(); ++i) {
+    if (!consumer.loads_of(producer.outputs[i]).empty())
+      read.push_back(producer.formula().results[i]);
+  }
+  const std::vector<bool> is_needed = needed_for(
+      instructions, read, [](const Instruction& step) { return is_reduction(step.opcode); });
+  const std::vector<bool> varies = varying_in_row(producer.formula());
+  int cost = 0;
+  bool waits = false;
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    cost += is_needed[i] && varies[i] ? facts_of(instructions[i].opcode).cost : 0;
+    waits |= is_needed[i] && is_reduction(instructions[i].opcode);
+  }
+  return waits && cost > cost_of_memory;
+}
+
 // A merged node can run where the consumer did, or else where the producer did; or nowhere.
 const Node* place_for(const Editor& editor, const Node& producer, const Node& consumer) {
   const auto is_read_late = [&](int value) {
@@ -127,6 +151,8 @@ Outcome join_pair(Editor& editor, const Node& source, const FormulaNode& produce
   if (obstacle.empty())
     return install(editor, substituted(editor.graph(), producer, consumer), reader, reader);
   if (reach == Reach::pointwise || is_view) return declined(obstacle);
+  if (would_repeat_work(editor, producer, consumer))
+    return declined("its work would be done twice");
   const std::optional<FormulaNode> both = merged(editor.graph(), producer, consumer, kept);
   if (!both) return declined(obstacle);
   const Node* place = place_for(editor, source, reader);

@@ -93,7 +93,7 @@ TEST_P(Keys, DependOnEachPropertyOfTheMachine) {
                                   "memory, memory bus width, L2 size, shared memory per block, "
                                   "shared memory per multiprocessor, texture alignment, "
                                   "multiprocessors, integrated, ECC"
-                                : "oneDNN, name, instruction sets"));
+                                : "name, instruction sets"));
 }
 
 TEST_P(Keys, AnEntryThatIsDamagedOrIsAnothersIsReportedOnceAndBuiltAgain) {

@@ -68,7 +68,7 @@ def test_passes_leave_only_tuned_steps_in_a_layer(engine, device):
     if device == "cuda" and HAS_HOPPER:
         expected = ["normed_linear", "attention", *["normed_linear"] * 3]
     assert [op for op, _ in found] == expected
-    tuned = {"linear": "onednn", "attention": "onednn", "layer_norm": "vectors"}
+    tuned = {"linear": "vectors", "attention": "vectors", "layer_norm": "vectors"}
     if device == "cuda":
         tuned = {
             "linear": ("hopper", "cublaslt"),

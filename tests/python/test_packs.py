@@ -85,7 +85,7 @@ def test_a_pack_exports_its_entry_point_and_needs_only_the_runtimes():
     )
     assert "libc" in needed
     assert set(needed) <= {"libstdc++", "libgcc_s", "libm", "libc", "ld-linux"}
-    assert not re.search("safetensors|SHA256|dnnl|unzOpen", shell("nm", DEMO_PACK))
+    assert not re.search("safetensors|SHA256|unzOpen", shell("nm", DEMO_PACK))
 
 
 def test_the_example_builds_with_another_compiler(prefix, tmp_path):

@@ -3,16 +3,14 @@
 #include <cmath>
 
 #include "builtins/arrangement.hpp"
+#include "builtins/attention/attention_on_cpu.hpp"
 #include "builtins/attention/attention_on_tensor_cores.hpp"
 #include "builtins/builtins.hpp"
-#include "builtins/row_math.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
-#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "embedded/attention.cu.hpp"
 #include "operator/onnx_form.hpp"
-#include "vendor/onednn.hpp"
 
 namespace opweld {
 namespace {
@@ -41,150 +39,10 @@ void attention_shapes(Signature& s) {
   }
 }
 
-double scale_of(const Call& call) {
-  const auto given = call.attr<double>("scale");
-  return given != 0 ? given : 1 / std::sqrt(call.input("q").dim(3));
-}
-
-// Adds the bias to one query's scores, and makes those of the keys after it minus infinity.
-void add_penalties(const Call& call, const Extents& query, std::span<float> penalties) {
-  if (call.count("bias") > 0) {
-    const View& bias = call.input("bias");
-    const auto stride = [&](std::int64_t axis) {
-      const std::int64_t own = axis - 4 + std::ssize(bias.shape);
-      return own < 0 || bias.shape[own] == 1 ? 0 : bias.strides[own];
-    };
-    const std::int64_t start = query[0] * stride(0) + query[1] * stride(1) + query[2] * stride(2);
-    thread_local std::vector<float> row;
-    row.resize(penalties.size());
-    convert_run({row.data(), f32}, {element_at(bias, start), bias.dtype, stride(3)},
-                std::ssize(row));
-    std::ranges::transform(penalties, row, penalties.begin(), std::plus<>());
-  }
-  if (call.attr<bool>("causal") && query[2] < std::ssize(penalties))
-    std::ranges::fill(penalties.subspan(query[2] + 1), -HUGE_VALF);
-}
-
 // Heads are usually views of one projection, and are merged again afterwards; neither costs a copy.
 void accept_views(Tactic& t) {
   for (const char* name : {"q", "k", "v"}) t.accept(name, Strides::rows);
   t.arrange("y", {0, 2, 1, 3});
-}
-
-// How many heads of q share one of k and v.
-std::int64_t group_size(const Call& call) {
-  return call.input("q").dim(1) / call.input("k").dim(1);
-}
-
-bool is_seen(const Call& call, std::int64_t batch, std::int64_t key) {
-  return call.count("mask") == 0 ||
-         call.input("mask").get(batch * call.input("k").dim(2) + key) != 0;
-}
-
-void attention_reference(const Call& call) {
-  const View& y = call.output("y");
-  const std::int64_t keys = call.input("k").dim(2);
-  const std::int64_t size = y.dim(3);
-  call.parallel_for(y.dim(0) * y.dim(1), 1, [&](std::int64_t begin, std::int64_t end) {
-    std::array<std::vector<float>, 3> scratch;
-    for (std::int64_t head = begin; head < end; ++head) {
-      const std::int64_t start = head / group_size(call) * keys * size;
-      const float* k = read_floats(call.input("k"), start, keys * size, scratch[0]);
-      const float* v = read_floats(call.input("v"), start, keys * size, scratch[1]);
-      for (std::int64_t at = head * y.strides[1]; at < (head + 1) * y.strides[1]; at += size) {
-        check_interruption();
-        const float* q = read_floats(call.input("q"), at, size, scratch[2]);
-        std::vector<float> penalties(keys);
-        add_penalties(call, {head / y.dim(1), head % y.dim(1), at % y.strides[1] / size},
-                      penalties);
-        std::vector<double> sums(size);
-        double peak = -HUGE_VAL;
-        double total = 0;
-        for (std::int64_t key = 0; key < keys; ++key) {
-          if (!is_seen(call, head / y.dim(1), key) || penalties[key] == -HUGE_VALF) continue;
-          double score = 0;
-          for (std::int64_t i = 0; i < size; ++i) score += double{q[i]} * k[key * size + i];
-          score = score * scale_of(call) + penalties[key];
-          const double shrink = std::exp(peak - std::max(peak, score));
-          peak = std::max(peak, score);
-          const double weight = std::exp(score - peak);
-          total = total * shrink + weight;
-          for (std::int64_t i = 0; i < size; ++i) {
-            sums[i] = sums[i] * shrink + weight * v[key * size + i];
-          }
-        }
-        for (std::int64_t i = 0; i < size; ++i) {
-          const double value = total == 0 ? 0 : sums[i] / total * attention_factor(call, y.dtype);
-          if (y.dtype == i8 && std::isnan(value)) throw Error(nan_refusal);
-          y.set(at + i, y.dtype == i8 ? std::clamp(std::nearbyint(value), -128.0, 127.0) : value);
-        }
-      }
-    }
-  });
-}
-
-// One head by two products, a block of queries at a time. Keys after the last seen one are skipped.
-void attend_with_onednn(const Call& call, std::int64_t batch, std::int64_t head) {
-  constexpr std::int64_t query_block = 128;
-  thread_local std::array<std::vector<float>, 4> scratch;
-  thread_local std::vector<float> bias;
-  thread_local std::vector<float> score_memory;
-  const View& y = call.output("y");
-  const std::int64_t size = y.dim(3);
-  bias.resize(call.input("k").dim(2));
-  std::int64_t keys = 0;
-  for (std::int64_t key = 0; key < std::ssize(bias); ++key) {
-    bias[key] = is_seen(call, batch, key) ? 0 : -HUGE_VALF;
-    if (bias[key] == 0) keys = key + 1;
-  }
-  const auto rows = [&](const View& view, std::int64_t first, std::int64_t count, int slot) {
-    return Floats(view, view.offset({batch, head / (y.dim(1) / view.dim(1)), first, 0}), count,
-                  size, view.strides[2], scratch[slot]);
-  };
-  const Floats k = rows(call.input("k"), 0, keys, 0).load();
-  const Floats v = rows(call.input("v"), 0, keys, 1).load();
-  score_memory.resize(query_block * keys);
-  const Floats scores({score_memory.data()}, 0, query_block, keys, keys, score_memory);
-  const RowMath math = row_math();
-  const bool varies = call.count("bias") > 0 || call.attr<bool>("causal");
-  for (std::int64_t first = 0; first < y.dim(2); first += query_block) {
-    check_interruption();
-    const std::int64_t count = std::min(query_block, y.dim(2) - first);
-    const Floats result = rows(y, first, count, 2);
-    if (keys > 0) {
-      const auto scale = static_cast<float>(scale_of(call));
-      multiply({count, keys, size, true, scale}, rows(call.input("q"), first, count, 3).load(), k,
-               scores);
-      for (std::int64_t i = 0; i < count; ++i) {
-        if (varies)
-          add_penalties(call, {batch, head, first + i},
-                        {scores.data + i * keys, static_cast<std::size_t>(keys)});
-        math.softmax(scores.data + i * keys, bias.data(), keys);
-      }
-      multiply({count, size, keys, false}, scores, v, result);
-    }
-    for (std::int64_t i = 0; i < count && keys == 0; ++i) {
-      std::fill_n(result.data + i * result.stride, size, 0);
-    }
-    result.store();
-  }
-}
-
-void with_onednn(Tactic& t) {
-  accept_views(t);
-  t.guard(use_onednn());
-  for (const char* name : {"q", "k", "v"}) {
-    t.guard(t.input(name).dim(2) <= 1 || t.input(name).stride(2) >= t.input(name).dim(3));
-  }
-  t.callback([](const Call& call) {
-    const std::int64_t heads = call.output("y").dim(1);
-    call.parallel_for(call.output("y").dim(0) * heads, 1,
-                      [&](std::int64_t begin, std::int64_t end) {
-                        for (std::int64_t i = begin; i < end; ++i) {
-                          attend_with_onednn(call, i / heads, i % heads);
-                        }
-                      });
-  });
 }
 
 void attention_on_tensor_cores(Tactic& t, int queries, int keys) {
@@ -287,7 +145,7 @@ Declaration with_shared_parts(const Declaration& attention) {
       .optional_input("bias", model_floats())
       .attr<bool>("causal", false)
       .attr<double>("scale", 0)
-      .cpu(attention_reference)
+      .cpu(attend_plainly)
       .cuda("warp_per_query", attention_in_warps);
   for (const std::array<int, 2> tile : {std::array{64, 64}, {64, 128}, {128, 64}}) {
     attention.cuda(formatted("tensor_cores_{}x{}", tile[0], tile[1]),
@@ -327,7 +185,10 @@ void declare_attention(PackBuilder& pack) {
               "zeros if there are none. A scale of 0 stands for 1 / sqrt(size).")
           .output_like("y", "q")
           .shapes(attention_shapes)
-          .cpu("onednn", with_onednn);
+          .cpu("vectors", [](Tactic& t) {
+            accept_views(t);
+            t.callback(attend_in_vectors);
+          });
   const Dim batch = some("batch", 2);
   const Dim queries = some("queries", 140);
   const Dim keys = some("keys", 200);

@@ -188,7 +188,7 @@ void declare_convolution(PackBuilder& pack) {
   op.trait(Trait::channels_last)
       .trait(Trait::absorbs_epilogue)
       .cpu("reference", convolve_plainly)
-      .cpu("onednn", convolve_by_gemms)
+      .cpu("patches", convolve_by_gemms)
       .cpu("windows", convolve_windows)
       .cpu("winograd", convolve_by_winograd)
       .cpu("depthwise", convolve_depthwise)

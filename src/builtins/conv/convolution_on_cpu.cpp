@@ -48,7 +48,8 @@ void use(Tactic& t, Accumulate accumulate, bool by_group) {
       tile.column += tile.matrix * (y.dim(1) / groups);
       finish_tile(call, epilogue, tile, 1, std::cref(sum));
     };
-    for_each_tile(call, groups, y.size() / y.dim(1), y.dim(1) / groups, std::cref(each));
+    for_each_tile(call, groups, y.size() / y.dim(1), y.dim(1) / groups, std::cref(each),
+                  tiles_of_rows);
   });
 }
 
@@ -85,7 +86,7 @@ void add_product(const Call& call, const Convolution& c, const Tile& tile, const
   const std::int64_t depth = inputs * weight.dim(2) * weight.dim(3);
   const Floats filters =
       Floats(weight, tile.column * depth, tile.columns, depth, depth, scratch[0]).load();
-  const Gemm gemm{tile.rows, tile.columns, depth, true, 1, 1};
+  const Gemm gemm{tile.rows, tile.columns, depth, true, true};
   const auto is_unit = [&](int i) { return c.stride[i] == 1 && c.padding[i] == 0; };
   if (depth == inputs && is_unit(0) && is_unit(1)) {
     return multiply(gemm,
@@ -191,7 +192,7 @@ void convolve_plainly(Tactic& t) {
 
 void convolve_by_gemms(Tactic& t) {
   const Convolution c(t);
-  t.guard(use_onednn() && !(c.is_transposed && c.groups > 1) && !is_depthwise(t).always());
+  t.guard(!(c.is_transposed && c.groups > 1) && !is_depthwise(t).always());
   arrange_channels_last(t, c.is_transposed ? Order{1, 2, 3, 0} : channels_last);
   use(t, add_product, true);
 }
@@ -209,11 +210,13 @@ void convolve_windows(Tactic& t) {
     const auto each = [&](Tile tile) {
       tile.column += tile.matrix * outputs;
       multiply_tile(call, c, tile, rectifies);
-      for (std::int64_t i = tile.row; i < tile.row + tile.rows && !rectifies; ++i)
-        epilogue.store(call, i, tile.column, tile.columns,
+      const std::int64_t rows = tile.columns == y.dim(1) ? tile.rows : 1;
+      for (std::int64_t i = tile.row; i < tile.row + tile.rows && !rectifies; i += rows)
+        epilogue.store(call, i, tile.column, rows * tile.columns,
                        y.as<float>() + i * y.dim(1) + tile.column);
     };
-    for_each_tile(call, c.groups, y.size() / y.dim(1), outputs, std::cref(each), window_columns);
+    for_each_tile(call, c.groups, y.size() / y.dim(1), outputs, std::cref(each),
+                  {.column_unit = window_columns});
   });
 }
 

@@ -18,8 +18,9 @@ struct WindowProduct {
   const float* bias;      ///< May be null.
   const float* residual;  ///< May be null.
   float* y;
-  std::int64_t stride;  ///< Of the rows of the filters, the residual and y.
+  std::int64_t stride;  ///< Of the rows of the residual and y.
   bool rectifies;
+  std::int64_t filter_stride = stride;
 };
 
 /// Gemms are fastest for a multiple of this many columns.

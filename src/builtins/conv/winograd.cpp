@@ -160,7 +160,8 @@ void convolve_by_winograd(Tactic& t) {
             {0, tile.row + done, std::min(size, tile.rows - done), tile.column, tile.columns});
       }
     };
-    for_each_tile(call, 1, quads.count(), call.output("y").dim(1), std::cref(each), window_columns);
+    for_each_tile(call, 1, quads.count(), call.output("y").dim(1), std::cref(each),
+                  {.column_unit = window_columns});
   });
 }
 

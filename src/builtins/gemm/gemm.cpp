@@ -5,6 +5,7 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/gemm/hopper_tiling.hpp"
+#include "codegen/cpu/loops.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "device/cpu.hpp"
@@ -12,32 +13,17 @@
 
 namespace opweld {
 
-void multiply_plainly(const Gemm& gemm, const Floats& a, const Floats& b, const Floats& c) {
-  const std::int64_t column_step = gemm.b_is_transposed ? b.stride : 1;
-  const std::int64_t depth_step = gemm.b_is_transposed ? 1 : b.stride;
-  for (std::int64_t row = 0; row < gemm.rows; ++row) {
-    check_interruption();
-    for (std::int64_t column = 0; column < gemm.columns; ++column) {
-      double sum = 0;
-      for (std::int64_t k = 0; k < gemm.depth; ++k)
-        sum += double{a.data[row * a.stride + k]} * b.data[column * column_step + k * depth_step];
-      float& result = c.data[row * c.stride + column];
-      result = static_cast<float>(gemm.alpha * sum + (gemm.beta != 0 ? gemm.beta * result : 0));
-    }
-  }
-}
-
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
-                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit) {
-  constexpr std::int64_t max_tile_rows = 512;
+                   const std::function<void(const Tile&)>& compute, const TileLimits& limits) {
+  constexpr std::int64_t vector_rows = 16;
   const std::int64_t threads = ceil_divide(thread_count(), batch);
-  // oneDNN packs both operands for every tile, so tiles are few and near to square.
-  const std::int64_t wanted = rows < 2 * columns && rows <= max_tile_rows
+  // Each tile copies one operand and streams the other, so tiles are few and near to square.
+  const std::int64_t wanted = rows < 2 * columns && rows <= limits.most_rows + vector_rows
                                   ? 1
-                                  : round_up(ceil_divide(rows, max_tile_rows), threads);
-  const std::int64_t tile_rows = ceil_divide(rows, wanted);
+                                  : round_up(ceil_divide(rows, limits.most_rows), threads);
+  const std::int64_t tile_rows = round_up(ceil_divide(rows, wanted), vector_rows);
   const std::int64_t tile_columns =
-      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), column_unit);
+      round_up(ceil_divide(columns, ceil_divide(threads, wanted)), limits.column_unit);
   const std::int64_t row_tiles = ceil_divide(rows, tile_rows);
   const std::int64_t column_tiles = ceil_divide(columns, tile_columns);
   call.parallel_for(batch * row_tiles * column_tiles, 1, [&](std::int64_t begin, std::int64_t end) {
@@ -71,9 +57,10 @@ void finish_tile(const Call& call, const Epilogue& epilogue, const Tile& tile, i
   };
   const Floats first = summed(0);
   const Floats second = epilogue.is_paired() ? summed(1) : first;
-  for (std::int64_t i = 0; i < tile.rows; ++i) {
-    epilogue.store(call, tile.row + i, tile.column, tile.columns, first.data + i * first.stride,
-                   second.data + i * second.stride);
+  const std::int64_t rows = tile.columns == width ? tile.rows : 1;
+  for (std::int64_t i = 0; i < tile.rows; i += rows) {
+    epilogue.store(call, tile.row + i, tile.column, rows * tile.columns,
+                   first.data + i * first.stride, second.data + i * second.stride);
   }
 }
 
@@ -81,7 +68,7 @@ void compute_linear(const Call& call, const Epilogue& epilogue,
                     const std::function<void(const Tile&, const Floats&)>& sum) {
   const View& y = call.output("y");
   const auto each = [&](const Tile& tile) { finish_tile(call, epilogue, tile, -1, sum); };
-  for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
+  for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each), tiles_of_rows);
 }
 
 void start_tile(const Call& call, const Tile& tile, std::int64_t width, const Floats& sums) {
@@ -100,7 +87,8 @@ void start_tile(const Call& call, const Tile& tile, std::int64_t width, const Fl
     if (residual == nullptr) continue;
     const float* addends =
         read_floats(*residual, (tile.row + i) * width + tile.column, tile.columns, scratch[1]);
-    std::transform(row, row + tile.columns, addends, row, std::plus<>());
+    static const Loop add = find_loop(Opcode::add, f32);
+    add(row, std::array<const void*, 2>{row, addends}.data(), tile.columns);
   }
 }
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "builtins/activations.hpp"
+#include "builtins/gemm/multiply.hpp"
 #include "opweld/epilogue.hpp"
 #include "vendor/cublas.hpp"
-#include "vendor/onednn.hpp"
 
 namespace opweld {
 
@@ -16,11 +16,6 @@ inline Shape leading(const Shape& values, int count) {
 /// Sums of more than this many GEMMs of int8 could overflow 32 bits.
 constexpr std::int64_t max_integer_depth = 1 << 16;
 
-using Multiply = void (*)(const Gemm&, const Floats&, const Floats&, const Floats&);
-
-/// What `multiply` does, with no library and with sums in f64.
-void multiply_plainly(const Gemm& gemm, const Floats& a, const Floats& b, const Floats& c);
-
 /// A part of a result.
 struct Tile {
   std::int64_t matrix;
@@ -30,9 +25,17 @@ struct Tile {
   std::int64_t columns;
 };
 
+struct TileLimits {
+  std::int64_t most_rows = 512;
+  std::int64_t column_unit = 48;
+};
+
+/// For a `b` that is read where it lies. Small tiles cost nothing then, and stay in the cache.
+inline constexpr TileLimits tiles_of_rows{128};
+
 /// Shares out a batch of results among the host's threads.
 void for_each_tile(const Call& call, std::int64_t batch, std::int64_t rows, std::int64_t columns,
-                   const std::function<void(const Tile&)>& compute, std::int64_t column_unit = 48);
+                   const std::function<void(const Tile&)>& compute, const TileLimits& limits = {});
 
 /// Makes a tile of y: `sum` writes the GEMM's columns that it is given, and the epilogue takes
 /// them while they are still in the cache.

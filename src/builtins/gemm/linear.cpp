@@ -15,7 +15,7 @@ void sum_linear_tile(const Call& call, const Tile& tile, Multiply multiply, cons
   const Floats x(call.input("x"), tile.row * depth, tile.rows, depth, depth, scratch[0]);
   const Floats w(weight, tile.column * depth, tile.columns, depth, depth, scratch[1]);
   start_tile(call, tile, weight.dim(0), sums);
-  multiply({tile.rows, tile.columns, depth, true, 1, 1}, x.load(), w.load(), sums);
+  multiply({tile.rows, tile.columns, depth, true, true}, x.load(), w.load(), sums);
 }
 
 void linear_on_cpu(Tactic& t, Multiply multiply) {
@@ -73,11 +73,7 @@ void declare_linear(PackBuilder& pack) {
              t.last_resort();
              linear_on_cpu(t, multiply_plainly);
            })
-      .cpu("onednn",
-           [](Tactic& t) {
-             t.guard(use_onednn());
-             linear_on_cpu(t, multiply);
-           })
+      .cpu("vectors", [](Tactic& t) { linear_on_cpu(t, multiply); })
       .cuda("cublaslt", linear_by_cublas)
       .cuda("tiles", linear_in_tiles);
   add_hopper_tactics(linear, [](Tactic& t) {

@@ -135,11 +135,7 @@ void declare_matmul(PackBuilder& pack) {
              t.last_resort();
              matmul_on_cpu(t, multiply_plainly);
            })
-      .cpu("onednn",
-           [](Tactic& t) {
-             t.guard(use_onednn());
-             matmul_on_cpu(t, multiply);
-           })
+      .cpu("vectors", [](Tactic& t) { matmul_on_cpu(t, multiply); })
       .cuda("cublaslt", matmul_with_cublas)
       .cuda("tiles", matmul_in_tiles)
       .example({{"a", {batch, 2, rows, depth}}, {"b", {batch, 2, depth, columns}}})

@@ -3,13 +3,13 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "builtins/floats.hpp"
 #include "builtins/quantize/hadamard.hpp"
 #include "builtins/row_math.hpp"
 #include "core/integer.hpp"
 #include "embedded/layer_norm.cu.hpp"
 #include "operator/onnx_form.hpp"
 #include "opweld/formula.hpp"
-#include "vendor/floats.hpp"
 
 namespace opweld {
 namespace {

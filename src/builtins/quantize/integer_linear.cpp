@@ -28,22 +28,18 @@ void integer_linear_formula(Indices& f) {
   f.store("y", at, row_sum(product));
 }
 
-void integer_linear_with_onednn(Tactic& t) {
-  t.guard(use_onednn() && t.input("x").dim(-1) > 0);
+void integer_linear_in_vectors(Tactic& t) {
+  t.guard(t.input("x").dim(-1) > 0);
   t.callback([](const Call& call) {
     const View& y = call.output("y");
     const std::int64_t depth = call.input("x").dim(-1);
     const auto each = [&](const Tile& tile) {
-      thread_local std::vector<std::int32_t> sums;
-      sums.resize(tile.rows * tile.columns);
       multiply_integers({tile.rows, tile.columns, depth},
                         call.input("x").as<std::int8_t>() + tile.row * depth,
-                        call.input("weight").as<std::int8_t>() + tile.column * depth, sums.data());
-      for (std::int64_t i = 0; i < tile.rows; ++i)
-        std::copy_n(&sums[i * tile.columns], tile.columns,
-                    y.as<std::int32_t>() + (tile.row + i) * y.dim(-1) + tile.column);
+                        call.input("weight").as<std::int8_t>() + tile.column * depth,
+                        y.as<std::int32_t>() + tile.row * y.dim(-1) + tile.column, y.dim(-1));
     };
-    for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each));
+    for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each), tiles_of_rows);
   });
 }
 
@@ -74,7 +70,7 @@ void declare_integer_linear(PackBuilder& pack) {
       .input("weight", {i8})
       .output("y")
       .shapes(integer_linear_shapes)
-      .cpu("onednn", integer_linear_with_onednn)
+      .cpu("vectors", integer_linear_in_vectors)
       .cuda("tensor_cores", integer_linear_on_tensor_cores)
       .formula(integer_linear_formula)
       .example({{"x", {2, some("rows", 70), 80}, -128, 127},

@@ -5,6 +5,7 @@
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
 #include "builtins/gemm/hopper_gemm.hpp"
+#include "codegen/cpu/loops.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/text.hpp"
 #include "embedded/quantization.cu.hpp"
@@ -86,14 +87,16 @@ void sum_plainly(const View& x, const View& weight, const Tile& tile, const Floa
       Floats(weight, tile.column * depth, tile.columns, depth, depth, scratch[1]).load(), y);
 }
 
-void sum_with_onednn(const View& x, const View& weight, const Tile& tile, const Floats& y) {
-  thread_local std::vector<std::int32_t> sums;
+void sum_in_vectors(const View& x, const View& weight, const Tile& tile, const Floats& y) {
   const std::int64_t depth = x.dim(-1);
-  sums.resize(tile.rows * tile.columns);
+  thread_local std::vector<std::int32_t> sums;
+  sums.resize(std::max(std::ssize(sums), tile.rows * tile.columns));
   multiply_integers({tile.rows, tile.columns, depth}, x.as<std::int8_t>() + tile.row * depth,
-                    weight.as<std::int8_t>() + tile.column * depth, sums.data());
-  for (std::int64_t i = 0; i < tile.rows; ++i)
-    std::copy_n(&sums[i * tile.columns], tile.columns, y.data + i * y.stride);
+                    weight.as<std::int8_t>() + tile.column * depth, sums.data(), tile.columns);
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    const void* row = &sums[i * tile.columns];
+    find_cast_loop(f32, i32)(y.data + i * y.stride, &row, tile.columns);
+  }
 }
 
 Epilogue quantized_epilogue(Tactic& t) {
@@ -110,10 +113,9 @@ void scale_and_shift(const Call& call, const Tile& tile, const Floats& sums) {
   const float* bias = call.count("bias") > 0
                           ? read_floats(call.input("bias"), tile.column, tile.columns, scratch)
                           : nullptr;
-  for (float* row = sums.data; row != sums.data + tile.rows * sums.stride; row += sums.stride) {
-    for (std::int64_t i = 0; i < tile.columns; ++i)
-      row[i] = row[i] * scales[i * step] + (bias != nullptr ? bias[i] : 0);
-  }
+  if (step == 0 && scales[0] == 1 && bias == nullptr) return;
+  for (std::int64_t i = 0; i < tile.rows; ++i)
+    row_math().scale_and_shift(sums.data + i * sums.stride, scales, step, bias, tile.columns);
 }
 
 void quantized_linear_on_cpu(Tactic& t, Sums sum) {
@@ -204,11 +206,10 @@ void declare_product(PackBuilder& pack) {
              t.last_resort();
              quantized_linear_on_cpu(t, sum_plainly);
            })
-      .cpu("onednn",
+      .cpu("vectors",
            [](Tactic& t) {
-             t.guard(t.input("x").dtype() == i8 && use_onednn() &&
-                     t.input("x").dim(-1) <= max_integer_depth);
-             quantized_linear_on_cpu(t, sum_with_onednn);
+             t.guard(t.input("x").dtype() == i8 && t.input("x").dim(-1) <= max_integer_depth);
+             quantized_linear_on_cpu(t, sum_in_vectors);
            })
       .cuda("cublaslt", quantized_linear_with_cublas)
       .cuda("tensor_cores_64", [](Tactic& t) { quantized_linear_on_tensor_cores(t, 64); })

@@ -3,11 +3,11 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "builtins/floats.hpp"
 #include "builtins/row_math.hpp"
 #include "core/integer.hpp"
 #include "operator/onnx_form.hpp"
 #include "opweld/formula.hpp"
-#include "vendor/floats.hpp"
 
 namespace opweld {
 namespace {

@@ -57,6 +57,15 @@ __attribute__((flatten)) void layer_norm(float* y, const float* x, const float* 
   }
 }
 
+void scale_and_shift(float* row, const float* scales, std::int64_t step, const float* bias,
+                     std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const Batch scaled =
+        load(row + i, count - i) * (step == 0 ? Batch(*scales) : load(scales + i, count - i));
+    store(row + i, count - i, bias != nullptr ? scaled + load(bias + i, count - i) : scaled);
+  }
+}
+
 void keep_larger(float* row, const float* other, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i)
     row[i] = other[i] > row[i] || __builtin_isnan(other[i]) ? other[i] : row[i];
@@ -93,7 +102,7 @@ void round_to_bytes(std::int8_t* y, const float* x, std::int64_t count) {
 
 template <>
 RowMath row_math_for<compiled_width>() {
-  return {softmax, layer_norm, keep_larger, hadamard, round_to_bytes};
+  return {softmax, layer_norm, scale_and_shift, keep_larger, hadamard, round_to_bytes};
 }
 
 }  // namespace opweld

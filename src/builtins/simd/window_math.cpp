@@ -12,9 +12,6 @@ constexpr int widest = compiled_width == VectorWidth::avx512 ? 4 : 2;
 constexpr std::int64_t max_depth = 64 * widest;
 constexpr std::int64_t line = 16;  // Floats in a cache line.
 
-// Not std::min, of which the linker might keep another width's copy.
-std::int64_t least(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
-
 // A few pixels go through all its `Parts` while they are in the nearest cache.
 template <int Vectors, int Parts>
 class Panel {
@@ -24,13 +21,13 @@ class Panel {
   Panel(const WindowProduct& p, std::int64_t column, std::int64_t first)
       : p_(p), column_(column), first_(first), depth_(least(max_depth, p.taps * p.inputs - first)) {
     for (std::int64_t k = 0; k < depth_; ++k) {
-      const float* row = p.filters + (first + k) * p.stride + column;
+      const float* row = p.filters + (first + k) * p.filter_stride + column;
       for (int v = 0; v < Vectors * Parts; ++v)
         filters_[v / Vectors][k][v % Vectors] = load(row + v * lanes, count(v));
     }
     const bool wraps = column + width >= p.columns;
     const std::int64_t next_first = wraps && !is_last() ? first + depth_ : first;
-    next_ = p.filters + next_first * p.stride + (wraps ? 0 : column + width);
+    next_ = p.filters + next_first * p.filter_stride + (wraps ? 0 : column + width);
     last_line_ =
         wraps && is_last() ? 0 : least(max_depth, p.taps * p.inputs - next_first) * lines - 1;
   }
@@ -79,7 +76,7 @@ class Panel {
       for (int row = 0; row < Pixels; ++row) x[row] = p_.windows[(pixel + row) * p_.taps + tap];
       for (const std::int64_t end = least(depth_, k + p_.inputs - input); k < end; ++k, ++input) {
         if (const std::uint64_t ahead = (fetched + k) / Parts; Fetches && ahead <= last_line_)
-          __builtin_prefetch(next_ + ahead / lines * p_.stride + ahead % lines * line, 0, 2);
+          __builtin_prefetch(next_ + ahead / lines * p_.filter_stride + ahead % lines * line, 0, 2);
         for (int row = 0; row < Pixels; ++row) {
           const Batch value(x[row][input]);
           for (int v = 0; v < Vectors; ++v)

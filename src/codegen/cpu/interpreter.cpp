@@ -22,8 +22,9 @@ struct Held {
 };
 
 void convert_block(const Run& to, const Run& from, std::int64_t count) {
-  const Loop loop =
-      to.stride == 1 && from.stride == 1 ? find_cast_loop(to.dtype, from.dtype) : nullptr;
+  const Loop loop = count == 1 || (to.stride == 1 && from.stride == 1)
+                        ? find_cast_loop(to.dtype, from.dtype)
+                        : nullptr;
   if (loop == nullptr) return convert_run(to, from, count);
   const void* operand = from.data;
   loop(to.data, &operand, count);
@@ -31,10 +32,14 @@ void convert_block(const Run& to, const Run& from, std::int64_t count) {
 
 void spread(Held& value, std::int64_t count) {
   if (!value.is_uniform || std::exchange(value.is_spread, true)) return;
-  with_type(value.dtype, [&]<class T>(T) {
-    const T first = *static_cast<T*>(value.data);
-    std::fill_n(static_cast<T*>(value.data), count, first);
-  });
+  fill_with_first(value.data, value.dtype, count);
+}
+
+// The bytes of a constant or a scalar, from those of an f64 or an i64.
+std::int64_t in_compute_type(const Instruction& step, std::int64_t bits) {
+  std::int64_t word = 0;
+  convert_run({&word, compute_type(step.dtype)}, {&bits, is_float(step.dtype) ? f64 : i64}, 1);
+  return word;
 }
 
 Run from(const Run& run, std::int64_t start) {
@@ -44,8 +49,17 @@ Run from(const Run& run, std::int64_t start) {
 
 }  // namespace
 
-Interpreter::Interpreter(Formula formula) : formula_(std::move(formula)) {
+// With several outputs, one might overwrite an input that another still needs.
+Interpreter::Interpreter(Formula formula, Outputs outputs)
+    : formula_(std::move(formula)),
+      destinations_(formula_.instructions.size(), -1),
+      reads_in_place_(outputs == Outputs::apart || formula_.results.size() == 1) {
   const std::vector<Instruction>& instructions = formula_.instructions;
+  for (int i = 0; i < std::ssize(formula_.results) && reads_in_place_; ++i) {
+    const int result = formula_.results[i];
+    if (outputs == Outputs::apart || result + 1 == std::ssize(instructions))
+      destinations_[result] = i;
+  }
   std::vector<std::size_t> last_use(instructions.size());
   for (std::size_t i = 0; i < instructions.size(); ++i) {
     for (const int operand : instructions[i].operands) last_use.at(operand) = i;
@@ -59,6 +73,8 @@ Interpreter::Interpreter(Formula formula) : formula_(std::move(formula)) {
     loops_.push_back(
         has_loop ? find_loop(step.opcode, compute_type(instructions[step.operands.back()].dtype))
                  : nullptr);
+    constants_.push_back(
+        step.opcode == Opcode::constant ? in_compute_type(step, constant_bits(step)) : 0);
     // What depends on no input is written once, so its register is its own.
     is_fixed_.push_back(
         step.opcode != Opcode::input && step.opcode != Opcode::load &&
@@ -81,8 +97,6 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
   thread_local std::vector<Held> values;
   if (std::ssize(registers) < register_count_) registers.resize(register_count_);
   values.resize(instructions.size());
-  // With several outputs, one might overwrite an input that another still needs.
-  const bool works_in_place = outputs.size() == 1;
 
   for (std::int64_t start = 0; start < count; start += Block::elements) {
     if ((start + Block::elements) % check_interval == 0) check_interruption();
@@ -101,22 +115,23 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
           if (!value.is_uniform) spread(values[step.operands[j]], size);
           operands.at(j) = values[step.operands[j]].data;
         }
-        // The last result goes straight to its output, once every input has been read.
-        const bool is_last = i + 1 == instructions.size() && works_in_place && !value.is_uniform;
-        if (is_last && outputs[0].stride == 1 && outputs[0].dtype == value.dtype)
-          value.data = from(outputs[0], start).data;
+        if (const int to = destinations_[i]; to >= 0 && !value.is_uniform &&
+                                             outputs[to].stride == 1 &&
+                                             outputs[to].dtype == value.dtype)
+          value.data = from(outputs[to], start).data;
         loops_[i](value.data, operands.data(), distinct);
       } else if (step.opcode == Opcode::cast) {
         const Run rounded{value.dtype == step.dtype ? value.data : registers.data(), step.dtype};
         convert_block(rounded, values[step.operands[0]].run(), distinct);
         if (rounded.data != value.data) convert_block({value.data, value.dtype}, rounded, distinct);
       } else if (is_fixed_[i]) {
-        std::int64_t bits = step.opcode == Opcode::scalar ? *scalars++ : constant_bits(step);
-        convert_run({value.data, value.dtype}, {&bits, is_float(value.dtype) ? f64 : i64}, 1);
+        const std::int64_t word =
+            step.opcode == Opcode::scalar ? in_compute_type(step, *scalars++) : constants_[i];
+        std::memcpy(value.data, &word, sizeof word);
       } else {
         const Run given = from(*input++, start);
         value.is_uniform = given.stride == 0;
-        if (works_in_place && given.stride == 1 && given.dtype == value.dtype &&
+        if (reads_in_place_ && given.stride == 1 && given.dtype == value.dtype &&
             value.dtype != boolean) {
           value.data = given.data;
         } else {

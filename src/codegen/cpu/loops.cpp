@@ -1,6 +1,6 @@
+#include <array>
 #include <cstring>
 
-#include "codegen/cpu/loop_table.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/text.hpp"
 
@@ -19,25 +19,37 @@ void require_numbers(const float* values, std::int64_t count) {
   if (has_nan(values, count)) throw Error(nan_refusal);
 }
 
+void fill_with_first(void* elements, DType dtype, std::int64_t count) {
+  static const auto fill = for_this_cpu([]<VectorWidth Width>() { return &fill_words<Width>; });
+  const std::int64_t size = size_of(dtype);
+  std::uint64_t word = 0;
+  std::memcpy(&word, elements, sizeof word);
+  for (std::int64_t bits = 8 * size; bits < 64; bits *= 2)
+    word = (word & ((1ULL << bits) - 1)) | word << bits;
+  fill(elements, word, count * size);
+}
+
 Loop find_loop(Opcode opcode, DType dtype) {
   if (opcode == Opcode::refuse_nan && dtype == f32) return copy_numbers;
-  const Loop found = with_type(dtype, [&]<class T>(T) -> Loop {
-    if constexpr (std::is_same_v<T, float>) {
-      return for_this_cpu([&]<VectorWidth Width>() { return find_f32_loop<Width>(opcode); });
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      return find_plain_loop<T>(opcode);
-    } else {
-      return nullptr;
-    }
-  });
+  const Loop found =
+      for_this_cpu([&]<VectorWidth Width>() { return find_vector_loop<Width>(opcode, dtype); });
   if (found == nullptr) fail("a formula has no primitive {} for {}", facts_of(opcode).name, dtype);
   return found;
 }
 
 Loop find_cast_loop(DType to, DType from) {
-  static const auto find = for_this_cpu(
-      []<VectorWidth Width>() -> Loop (*)(DType, DType) { return &find_f32_cast<Width>; });
-  return find(to, from);
+  constexpr std::size_t dtype_count = std::tuple_size_v<ElementTypes>;
+  static const auto table = [] {
+    std::array<std::array<Loop, dtype_count>, dtype_count> loops{};
+    for (std::size_t i = 0; i < dtype_count * dtype_count; ++i) {
+      loops[i / dtype_count][i % dtype_count] = for_this_cpu([&]<VectorWidth Width>() {
+        return find_vector_cast<Width>(static_cast<DType>(i / dtype_count),
+                                       static_cast<DType>(i % dtype_count));
+      });
+    }
+    return loops;
+  }();
+  return table[static_cast<std::size_t>(to)][static_cast<std::size_t>(from)];
 }
 
 }  // namespace opweld

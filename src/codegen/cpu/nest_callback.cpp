@@ -19,10 +19,18 @@ namespace {
 // A shorter run costs more to start than a strided one costs to read.
 constexpr std::int64_t min_nest_run = 16;
 constexpr std::int64_t nest_grain = 1 << 13;
+constexpr std::int64_t few_places = 16;
+constexpr std::int64_t most_shares = 16;
 
 bool is_given_to_sections(const Instruction& step) {
   return is_reduction(step.opcode) || step.opcode == Opcode::load || step.opcode == Opcode::index ||
          step.opcode == Opcode::checked || step.opcode == Opcode::scalar;
+}
+
+// Sums of floats are kept as f64.
+DType accumulator_of(const Instruction& reduction) {
+  return reduction.opcode == Opcode::reduce_sum && is_float(reduction.dtype) ? f64
+                                                                             : reduction.dtype;
 }
 
 // The part of a formula that gives some values from those that are worked out here.
@@ -44,7 +52,7 @@ struct Section {
     for (const Instruction& step : part.instructions) {
       if (step.opcode == Opcode::input) given.push_back(static_cast<int>(step.integer));
     }
-    return {given, Interpreter(std::move(part))};
+    return {given, Interpreter(std::move(part), Interpreter::Outputs::apart)};
   }
 };
 
@@ -62,10 +70,12 @@ struct NestPlan {
 
   LoopNest nest;
   std::size_t run_loop = 0;
+  bool reads_run_indices = false;
   Shape numbers;                       ///< The loops' extents come first.
   std::map<int, std::size_t> scalars;  ///< By instruction, the place among the numbers.
   /// By instruction. For a load: the offset, its stride, and whether it is read.
   std::vector<std::optional<IndexProgram>> indices;
+  std::vector<Loop> combiners;  ///< By instruction, for a reduction.
   std::map<int, Section> checks;
   std::vector<IndexProgram> stores;
   std::vector<Stage> passes;
@@ -79,6 +89,9 @@ struct NestPlan {
     for (const Instruction& step : formula.instructions) {
       const auto i = static_cast<int>(indices.size());
       indices.emplace_back();
+      combiners.push_back(is_reduction(step.opcode)
+                              ? find_loop(combiner_of(step.opcode), accumulator_of(step))
+                              : nullptr);
       if (step.opcode == Opcode::load) indices[i].emplace(access(step.index[0], step.when));
       if (step.opcode == Opcode::index || step.opcode == Opcode::checked)
         indices[i].emplace(program(step.index));
@@ -112,6 +125,7 @@ struct NestPlan {
   }
 
   IndexProgram program(const Shape& dims) {
+    reads_run_indices |= uses_any_axis(dims, {static_cast<int>(run_loop)});
     return {dims, [&](const Dim& part) -> int {
               if (const auto axis = axis_number(part)) return *axis;
               if (const auto operand = gathered_number(part)) return loops() + *operand;
@@ -154,6 +168,12 @@ struct NestPlan {
   }
 };
 
+// Some of the places within a row.
+struct Share {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
 // One thread's walk over some rows.
 class NestWalker {
  public:
@@ -186,10 +206,73 @@ class NestWalker {
   }
 
   void compute_rows(std::int64_t place) {
+    enter(place);
+    const Share whole{0, places(plan_, extents_, plan_.nest.kept, plan_.loops())};
+    for (const Stage& pass : plan_.passes) {
+      accumulate(pass, whole);
+      join_lanes(pass);
+    }
+    store_elements(whole);
+    store_rows();
+  }
+
+  // The rest are the parts of that, for threads that share some rows.
+
+  void enter(std::int64_t place) {
     count_ = 1;
     move_to(place, 0, plan_.nest.kept);
-    for (const Stage& pass : plan_.passes) reduce(pass);
-    if (plan_.per_element) for_each_block([&] { store(*plan_.per_element); });
+  }
+
+  // Each element of a block has an accumulator.
+  void accumulate(const Stage& pass, const Share& share) {
+    memory_.outputs.clear();
+    for (const int i : pass.targets) {
+      std::int64_t bits = constant_bits(identity_of(instructions_[i]));
+      memory_.values[i] = {&memory_.blocks[i], accumulator_type(i)};
+      convert_run(memory_.values[i], {&bits, is_float(instructions_[i].dtype) ? f64 : i64, 0},
+                  accumulators());
+      memory_.outputs.push_back({&target_block(memory_.outputs.size()), accumulator_type(i)});
+    }
+    const auto operand_of = [&](int i) { return memory_.values[instructions_[i].operands[0]]; };
+    const auto is_at_hand = [&](int i) {
+      return instructions_[instructions_[i].operands[0]].opcode == Opcode::load &&
+             operand_of(i).stride == 1 && operand_of(i).dtype == accumulator_type(i) &&
+             accumulator_type(i) != boolean;
+    };
+    for_each_block(share, [&] {
+      fetch(pass);
+      if (!std::ranges::all_of(pass.targets, is_at_hand))
+        run_section(pass.section, memory_.outputs, count_);
+      for (std::size_t k = 0; k < pass.targets.size(); ++k) {
+        const int i = pass.targets[k];
+        combine(i, is_at_hand(i) ? operand_of(i).data : &target_block(k), count_);
+      }
+    });
+  }
+
+  void save(const Stage& pass, Block* to) const {
+    for (const int i : pass.targets) *to++ = memory_.blocks[i];
+  }
+
+  // Takes the accumulators of a pass from what each share of it has saved.
+  void restore(const Stage& pass, std::span<const Block> saved) {
+    for (std::size_t k = 0; k < saved.size(); ++k) {
+      const int i = pass.targets[k % pass.targets.size()];
+      memory_.values[i] = {&memory_.blocks[i], accumulator_type(i)};
+      if (k < pass.targets.size()) {
+        memory_.blocks[i] = saved[k];
+      } else {
+        combine(i, &saved[k], accumulators());
+      }
+    }
+    join_lanes(pass);
+  }
+
+  void store_elements(const Share& share) {
+    if (plan_.per_element) for_each_block(share, [&] { store(*plan_.per_element); });
+  }
+
+  void store_rows() {
     if (!plan_.runs_across_rows()) count_ = 1;
     if (plan_.per_row) store(*plan_.per_row);
   }
@@ -227,16 +310,15 @@ class NestWalker {
       memory_.index[loop] *= Block::elements;
       count_ = std::min(Block::elements, extents_[loop] - run_start());
       std::int64_t* indices = memory_.blocks.back().integers();
-      if (std::exchange(numbered_from_, run_start()) != run_start())
+      if (plan_.reads_run_indices && std::exchange(numbered_from_, run_start()) != run_start())
         std::iota(indices, indices + Block::elements, run_start());
       memory_.variables[loop] = {indices, 1};
     }
   }
 
   template <class Body>
-  void for_each_block(const Body& body) {
-    const std::int64_t count = places(plan_, extents_, plan_.nest.kept, plan_.loops());
-    for (std::int64_t place = 0; place < count; ++place) {
+  void for_each_block(const Share& share, const Body& body) {
+    for (std::int64_t place = share.begin; place < share.end; ++place) {
       if (place % 1024 == 1023) check_interruption();
       move_to(place, plan_.nest.kept, plan_.loops());
       body();
@@ -323,41 +405,24 @@ class NestWalker {
     return {element_at(tensor, offset(access, 0)), tensor.dtype, access[1][0]};
   }
 
-  // Sums of floats are kept as f64.
-  DType accumulator_type(int reduction) const {
-    const Instruction& step = instructions_[reduction];
-    return step.opcode == Opcode::reduce_sum && is_float(step.dtype) ? f64 : step.dtype;
+  std::int64_t accumulators() const {
+    return plan_.runs_across_rows()
+               ? count_
+               : std::clamp<std::int64_t>(extents_[plan_.run_loop], 1, Block::elements);
   }
 
-  // Each element of a block has an accumulator. Where the block lies along a row, they are joined
-  // last.
-  void reduce(const Stage& pass) {
-    const std::int64_t width =
-        plan_.runs_across_rows()
-            ? count_
-            : std::clamp<std::int64_t>(extents_[plan_.run_loop], 1, Block::elements);
-    memory_.outputs.clear();
-    for (const int i : pass.targets) {
-      std::int64_t bits = constant_bits(identity_of(instructions_[i]));
-      memory_.values[i] = {&memory_.blocks[i], accumulator_type(i)};
-      convert_run(memory_.values[i], {&bits, is_float(instructions_[i].dtype) ? f64 : i64, 0},
-                  width);
-      memory_.outputs.push_back({&target_block(memory_.outputs.size()), accumulator_type(i)});
-    }
-    const auto combine = [&](int i, const void* other, std::int64_t count) {
-      const std::array<const void*, 2> operands{&memory_.blocks[i], other};
-      find_loop(combiner_of(instructions_[i].opcode), accumulator_type(i))(&memory_.blocks[i],
-                                                                           operands.data(), count);
-    };
-    for_each_block([&] {
-      fetch(pass);
-      run_section(pass.section, memory_.outputs, count_);
-      for (std::size_t k = 0; k < pass.targets.size(); ++k)
-        combine(pass.targets[k], &target_block(k), count_);
-    });
+  void combine(int i, const void* other, std::int64_t count) {
+    const std::array<const void*, 2> operands{&memory_.blocks[i], other};
+    plan_.combiners[i](&memory_.blocks[i], operands.data(), count);
+  }
+
+  DType accumulator_type(int reduction) const { return accumulator_of(instructions_[reduction]); }
+
+  // Where a block lies along a row, its accumulators become one.
+  void join_lanes(const Stage& pass) {
     if (plan_.runs_across_rows()) return;
     for (const int i : pass.targets) {
-      for (std::int64_t left = width; left > 1; left -= left / 2) {
+      for (std::int64_t left = accumulators(); left > 1; left -= left / 2) {
         combine(i,
                 memory_.blocks[i].bytes.data() + (left - left / 2) * size_of(accumulator_type(i)),
                 left / 2);
@@ -398,6 +463,41 @@ class NestWalker {
   std::int64_t numbered_from_ = -1;
 };
 
+// For rows that are too few to keep the threads busy. The shares do not depend on the number of
+// threads, so neither does the rounding.
+void share_rows(const NestPlan& plan, const Call& call, std::int64_t place, std::int64_t shares) {
+  const std::int64_t length =
+      NestWalker::places(plan, call.state().frame.numbers, plan.nest.kept, plan.loops());
+  thread_local std::vector<std::vector<Block>> own_saved;
+  std::vector<std::vector<Block>>& saved = own_saved;
+  saved.resize(std::max(saved.size(), plan.passes.size()));
+  const auto walker_after = [&](std::size_t passes) {
+    NestWalker walker(plan, call);
+    walker.enter(place);
+    for (std::size_t i = 0; i < passes; ++i) walker.restore(plan.passes[i], saved[i]);
+    return walker;
+  };
+  const auto share = [&](std::int64_t i) {
+    return Share{length * i / shares, length * (i + 1) / shares};
+  };
+
+  for (std::size_t done = 0; done < plan.passes.size(); ++done) {
+    const Stage& pass = plan.passes[done];
+    saved[done].resize(shares * pass.targets.size());
+    call.parallel_for(shares, 1, [&](std::int64_t begin, std::int64_t end) {
+      NestWalker walker = walker_after(done);
+      for (std::int64_t i = begin; i < end; ++i) {
+        walker.accumulate(pass, share(i));
+        walker.save(pass, &saved[done][i * pass.targets.size()]);
+      }
+    });
+  }
+  call.parallel_for(plan.per_element ? shares : 0, 1, [&](std::int64_t begin, std::int64_t end) {
+    walker_after(plan.passes.size()).store_elements({share(begin).begin, share(end).begin});
+  });
+  walker_after(plan.passes.size()).store_rows();
+}
+
 }  // namespace
 
 void run_nest(Tactic& tactic, const LoopNest& nest) {
@@ -408,6 +508,12 @@ void run_nest(Tactic& tactic, const LoopNest& nest) {
     const std::int64_t places = NestWalker::places(*plan, extents, 0, plan->nest.kept);
     const std::int64_t elements =
         std::accumulate(extents, extents + plan->loops(), std::int64_t{1}, std::multiplies<>());
+    if (places > 0 && places < few_places && elements / places >= 4 * nest_grain &&
+        !plan->passes.empty()) {
+      for (std::int64_t place = 0; place < places; ++place)
+        share_rows(*plan, call, place, std::min(elements / places / nest_grain, most_shares));
+      return;
+    }
     call.parallel_for(places, 1 + nest_grain * places / (1 + elements),
                       [&](std::int64_t begin, std::int64_t end) {
                         NestWalker walker(*plan, call);

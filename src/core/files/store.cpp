@@ -129,7 +129,8 @@ void Store::make_folder(Kind kind) const {
 
 std::optional<Buffer> Store::read(Kind kind, std::string_view key) const {
   const Path path = path_of(kind, key, entry_extension);
-  if (is_afresh_) return std::nullopt;
+  // Another process may add or remove the entry at any moment.
+  if (std::error_code ignored; is_afresh_ || !exists(path, ignored)) return std::nullopt;
   try {
     Buffer content = unseal(map_file(path));
     // Its time of modification is its last use. A read-only cache keeps none.

@@ -11,7 +11,6 @@
 #include "device/nvrtc.hpp"
 #include "vendor/cublas.hpp"
 #include "vendor/cudnn.hpp"
-#include "vendor/onednn.hpp"
 
 namespace opweld {
 namespace {
@@ -33,10 +32,7 @@ Properties software_for(Device::Kind kind) {
                       {"opweld's sources", std::string(source_digest())},
                       {"system", system.sysname},
                       {"architecture", system.machine}};
-  if (kind == Device::Kind::cpu) {
-    software.push_back({"oneDNN", onednn_version().value_or("none")});
-    return software;
-  }
+  if (kind == Device::Kind::cpu) return software;
   software.insert(software.end(),
                   {{"CUDA driver", std::to_string(Gpu::driver_version())},
                    {"cuBLASLt", version_or_none(cublas_version)},

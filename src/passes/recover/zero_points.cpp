@@ -1,5 +1,7 @@
 // A GEMM whose input was dequantised about a zero point gets a symmetric input, with the difference
-// in its bias. It can then be a GEMM of 8 bits.
+// in its bias. It can then be a GEMM of 8 bits. A GEMM of integers whose sums become floats gives
+// floats at once, so that the terms for its zero points join its epilogue.
+#include "builtins/gemm/gemm.hpp"
 #include "graph/writer.hpp"
 #include "passes/passes.hpp"
 #include "passes/recover/reading.hpp"
@@ -36,13 +38,43 @@ Outcome without_zero_point(const Match& match) {
   return fired();
 }
 
+// The GEMM at the start of some subtractions, each of which only the next reads; or null.
+const GraphData::Node* integer_gemm_under(const Editor& editor, int value) {
+  const GraphData::Node* node =
+      editor.of(value).size() == 1 ? made_by(editor, value, "subtract|integer_linear") : nullptr;
+  return node != nullptr && node->is("subtract") ? integer_gemm_under(editor, node->input("a"))
+                                                 : node;
+}
+
+Expr as_floats(Writer& writer, const Editor& editor, int value) {
+  const GraphData::Node& node = *editor.source(value);
+  if (node.is("subtract"))
+    return as_floats(writer, editor, node.input("a")) - writer[node.input("b")].cast(f32);
+  return writer.call(
+      "quantized_linear",
+      {writer[node.input("x")], writer[node.input("weight")], {}, writer.number(1, f32)});
+}
+
+Outcome sum_as_floats(const Match& match) {
+  const GraphData::Node* gemm = integer_gemm_under(match.editor, match["sums"]);
+  if (gemm == nullptr || match.editor.operand(match.root.outputs[0]).dtype != f32) return {};
+  const Dim depth = match.editor.operand(gemm->input("x")).shape.back();
+  if (!match.editor.value(gemm->input("weight")).is_constant() ||
+      match.editor.value(gemm->input("x")).is_constant() || depth.min() < 1 ||
+      depth.max() > max_integer_depth)
+    return {};
+  Writer writer(match.editor, match.root);
+  return writer.replace_with(as_floats(writer, match.editor, match["sums"]));
+}
+
 }  // namespace
 
 Rules zero_point_rules() {
   using namespace pattern;
   const Term weight = op("dequantize", {{"x", constant("steps")}, {"scale", constant("scale")}});
   return {{"zero point into bias", op("linear", {{"x", any("x")}, {"weight", weight}}),
-           without_zero_point}};
+           without_zero_point},
+          {"integer sums as floats", op("cast", {{"x", any("sums")}}), sum_as_floats}};
 }
 
 }  // namespace opweld

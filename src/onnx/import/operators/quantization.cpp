@@ -14,6 +14,7 @@ Expr spread_over(const Op& op, const Expr& numbers, const Expr& x) {
 
 // How far `as_signed` of a tensor with this zero point is above its true value, as i32.
 Expr excess_of(const Expr& steps, const Expr& zero) {
+  if (zero && zero.is_all(steps.dtype() == u8 ? 128 : 0)) return steps.writer().number(0, i32);
   const Expr own = zero ? zero.cast(i32) : steps.writer().number(0, i32);
   return steps.dtype() == u8 ? own - 128 : own;
 }
@@ -209,11 +210,11 @@ Expr integer_matmul(const Op& op, const Expr& a, const Expr& a_zero, const Expr&
   const Expr x = op.fitted(a.as_signed(), -1, b.dim(0));
   const Expr weight = b.as_signed().move_axis(1, 0);
   Expr y = op.writer.call("integer_linear", {x, weight});
-  if (!q.is_all(0)) y = y - x.cast(i32).sum({-1}, true) * q;
+  // A product with ones sums each row without a wider copy.
+  const Expr ones = op.writer.number(1, i8).broadcast({1, b.dim(0)});
+  if (!q.is_all(0)) y = y - op.writer.call("integer_linear", {x, ones}) * q;
   if (p.is_all(0)) return y;
-  // A product with ones sums each row without a wider copy of the weight.
-  const Expr sums =
-      op.writer.call("integer_linear", {op.writer.number(1, i8).broadcast({b.dim(0)}), weight});
+  const Expr sums = op.writer.call("integer_linear", {ones.flatten(), weight});
   return y - p * (sums - q * b.dim(0));
 }
 

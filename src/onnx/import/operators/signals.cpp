@@ -33,11 +33,10 @@ Complex roots_of_unity(const Op& op, const Shape& extents, const Dim& length, do
   const Expr angles = op.writer.arange(length).cast(f64) * (sign * 2 * std::numbers::pi) / length;
   const Expr powers =
       op.writer.arange(extents[0]).unsqueeze(1) * op.writer.arange(extents[1]) % length;
-  // Rounding puts the zeros of both curves where they belong.
-  const auto exact = [&](const Expr& curve) {
-    return (curve.call("abs") < 1e-15).choose(0, curve).cast(dtype).gather(0, powers);
-  };
-  return Complex{angles.call("cos"), angles.call("sin")}.map(exact);
+  // The sine of pi stays a tiny number. Models take a phase as atan(imaginary / real), and the
+  // highest frequency's real part does come to 0 at times.
+  return Complex{angles.call("cos"), angles.call("sin")}.map(
+      [&](const Expr& curve) { return curve.cast(dtype).gather(0, powers); });
 }
 
 // The first `bins` frequencies along the last axis. A long one is split as Cooley and Tukey do.

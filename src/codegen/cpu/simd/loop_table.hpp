@@ -9,6 +9,10 @@
 
 #include "codegen/cpu/loops.hpp"
 
+// Compilers do not vectorise loops over bools.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>;
+
 // Outside opweld, whose own `exp` and the like take Scalars.
 namespace {
 #include "codegen/primitives.cuh"
@@ -23,7 +27,8 @@ void run_loop(Result (*)(Operands...), std::index_sequence<Index...>, void* resu
   // Copies, so that the compiler knows that the loop does not change the pointers.
   const void* const arrays[] = {operands[Index]...};
   for (std::int64_t i = 0; i < count; ++i) {
-    static_cast<Result*>(result)[i] = Function(static_cast<const Operands*>(arrays[Index])[i]...);
+    static_cast<Stored<Result>*>(result)[i] =
+        Function(static_cast<const Stored<Operands>*>(arrays[Index])[i]...);
   }
 }
 

@@ -6,15 +6,28 @@ Four are downloaded as ONNX. The rest are written by both of PyTorch's exporters
 """
 
 import argparse
+import json
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from matplotlib.cbook import get_sample_data
+from PIL import Image
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 import onnx_models
+
+
+SPOKEN = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.", "həlˈoʊ wˈɜːld."  # noqa: RUF001
+
+
+def photographs(batch, _, height, width):
+    """Some models amplify rounding far more on noise than on a picture."""
+    picture = Image.open(get_sample_data("grace_hopper.jpg")).resize((width, height))
+    pixels = (np.float32(picture).transpose(2, 0, 1) - 115) / 58
+    return np.stack([pixels, pixels[..., ::-1]][:batch])
 
 
 def texts(random, turn):
@@ -26,7 +39,9 @@ def texts(random, turn):
 
 def piper_phonemes(random, turn):
     """These scales switch its noise off."""
-    ids = random.integers(1, 100, (1, (100, 37)[turn]))
+    with Path(hf_hub_download(FILES["piper"][0], FILES["piper"][1] + ".json")).open() as file:
+        numbers = json.load(file)["phoneme_id_map"]
+    ids = np.array([[numbers[each][0] for each in "_".join(f"^{SPOKEN[turn]}$")]])
     return {"input": ids, "input_lengths": [ids.size], "scales": np.float32([0, 1, 0])}
 
 
@@ -49,6 +64,11 @@ FILES = {
 EXPORTED = {make.__name__: make for make in onnx_models.PUBLISHED}
 
 
+def inputs_of(case, turn):
+    inputs = case.inputs(turn)
+    return {"images": photographs(*inputs["images"].shape)} if "images" in inputs else inputs
+
+
 def write(name, folder):
     if name in FILES:
         repository, file, inputs = FILES[name]
@@ -61,7 +81,7 @@ def write(name, folder):
         case = make(onnx_models.PUBLISHED[make])
         case.export(folder / f"{name}-{exporter}.onnx", exporter == "dynamo")
         for turn in (0, 1):
-            np.savez(folder / f"{name}-{exporter}.{turn}.npz", **case.inputs(turn))
+            np.savez(folder / f"{name}-{exporter}.{turn}.npz", **inputs_of(case, turn))
 
 
 def main():

@@ -4,6 +4,7 @@
 
 Each MODEL.N.npz beside a file holds inputs for it. Both runtimes use every core, in fp32, and are
 timed in turns. The error is the largest difference, over the largest magnitude of that output or 1.
+How far ONNX Runtime is from itself with its optimiser off shows what rounding alone does to a model.
 """
 
 import argparse
@@ -15,6 +16,14 @@ import numpy as np
 import onnxruntime
 
 import opweld
+
+
+def open_session(path, optimises=True):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options)
 
 
 def error_between(found, expected):
@@ -40,9 +49,7 @@ def median_times(calls, seconds):
 
 def compare(path, device, seconds):
     """Prints a row for each set of inputs, and returns the speed-ups."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options)
+    session, plain = open_session(path), open_session(path, optimises=False)
     engine = opweld.open_engine(path, device=device)
     names = [output.name for output in session.get_outputs()]
     speedups = []
@@ -51,7 +58,9 @@ def compare(path, device, seconds):
         found = engine.run(**inputs)
         expected = session.run(names, inputs)
         error = max(map(error_between, (np.asarray(found[name]) for name in names), expected))
-        row = f"| {path.stem} | {'×'.join(map(str, next(iter(inputs.values())).shape))} | {error:.1e} |"
+        rounding = max(map(error_between, plain.run(names, inputs), expected))
+        shape = "x".join(map(str, next(iter(inputs.values())).shape))
+        row = f"| {path.stem} | {shape} | {error:.1e} | {rounding:.1e} |"
         if seconds:
             calls = [lambda x=inputs: engine.run(**x), lambda x=inputs: session.run(names, x)]
             ours, theirs = median_times(calls, seconds)
@@ -67,7 +76,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="opweld's")
     parser.add_argument("--seconds", type=float, default=3, help="for each row; 0 times nothing")
     arguments = parser.parse_args()
-    print("| File | First input | Error | opweld, ms | ONNX Runtime, ms | Speed-up |")
+    print("| File | First input | Error | Its own | opweld, ms | ONNX Runtime, ms | Speed-up |")
     speedups = [
         speedup
         for path in arguments.files

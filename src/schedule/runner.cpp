@@ -26,6 +26,7 @@ struct Place {
   std::span<void* const> regions;
   const Bindings& bindings;
   Stream stream;
+  std::int64_t version;  ///< Of the bindings, but for addresses.
 };
 
 std::string message_in(const Step& step, std::string_view message) {
@@ -62,6 +63,8 @@ struct LoadedTactic {
   std::vector<Extents> values;  ///< What the views of shape inputs point to.
   std::vector<std::int64_t> numbers;
   bool prepared = false;
+  bool has_work = false;
+  std::int64_t version = -1;  ///< Of the bindings that all this is for.
 };
 
 }  // namespace
@@ -151,8 +154,9 @@ class Runner::StepRunner {
     return step_.workspace < 0 ? nullptr : place.regions[step_.workspace];
   }
 
-  void call(const ResolvedTactic& tactic, LoadedTactic& loaded, const Place& place) {
-    bool has_work = false;
+  void describe(const ResolvedTactic& tactic, LoadedTactic& loaded, const Place& place) const {
+    loaded.version = -1;
+    loaded.has_work = false;
     for (std::size_t i = 0; i < pointers_.size(); ++i) {
       const Operand& operand = tactic.operands[i];
       View view = view_of(operand, place.bindings, pointers_[i]);
@@ -165,11 +169,19 @@ class Runner::StepRunner {
       loaded.prepared &=
           view.shape == loaded.views[i].shape && view.strides == loaded.views[i].strides;
       loaded.views[i] = view;
-      has_work |= i + step_.aliases.size() >= pointers_.size() && view.size() > 0;
+      loaded.has_work |= i + step_.aliases.size() >= pointers_.size() && view.size() > 0;
     }
-    if (!has_work) return;
-    for (std::size_t i = 0; i < loaded.numbers.size(); ++i) {
+    for (std::size_t i = 0; i < loaded.numbers.size() && loaded.has_work; ++i) {
       loaded.numbers[i] = tactic.numbers[i].evaluate(place.bindings);
+    }
+    loaded.version = place.version;
+  }
+
+  void call(const ResolvedTactic& tactic, LoadedTactic& loaded, const Place& place) {
+    if (loaded.version != place.version) describe(tactic, loaded, place);
+    if (!loaded.has_work) return;
+    for (std::size_t i = 0; i < pointers_.size(); ++i) {
+      if (!tactic.operands[i].has_values) loaded.views[i].data = pointers_[i];
     }
     const Frame frame{loaded.views, workspace(place), place.stream, run_in_parallel,
                       loaded.numbers.data()};
@@ -242,7 +254,10 @@ class Runner::StepRunner {
 };
 
 Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve)
-    : schedule_(schedule), code_(code), reserve_(std::move(reserve)) {
+    : schedule_(schedule),
+      code_(code),
+      reserve_(std::move(reserve)),
+      prepared_for_(schedule.steps.size(), -1) {
   const Gpu::Scope scope(code.gpu.get());
   const auto has_fault = [](const Step& step) {
     return std::any_of(step.tactics.begin(), step.tactics.end(),
@@ -267,13 +282,17 @@ Runner::~Runner() = default;
 void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stream,
                  std::size_t begin, std::size_t end) {
   const Gpu::Scope scope(code_.gpu.get());
+  notice_changes(bindings);
   for (std::size_t i = begin; i < std::min(end, steps_.size()); ++i) {
     const Step& step = schedule_.steps[i];
     if (!code_.gpu || step.jump >= 0) check_interruption();
     try {
       if (!step.runs.evaluate(bindings)) continue;
-      prepare(step, regions, bindings, stream);
-      steps_[i].run({regions, bindings, stream});
+      for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
+      if (!step.awaited.empty()) notice_changes(bindings);
+      if (prepared_for_[i] != version_) prepare(step, bindings, stream);
+      prepared_for_[i] = version_;
+      steps_[i].run({regions, bindings, stream, version_});
       assign(step, bindings);
     } catch (const Error& error) {
       // An earlier fault may have left the number that this step refuses.
@@ -284,9 +303,17 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
   }
 }
 
-void Runner::prepare(const Step& step, std::span<void* const> regions, Bindings& bindings,
-                     Stream stream) const {
-  for (const PlacedSize& size : step.awaited) read_size(size, regions, bindings, stream);
+void Runner::notice_changes(const Bindings& bindings) {
+  bool has_changed = seen_.size() != bindings.values().size();
+  seen_.resize(bindings.values().size());
+  for (std::size_t i = 0; i < seen_.size(); ++i) {
+    const auto& [name, value] = bindings.values()[i];
+    has_changed |= std::exchange(seen_[i], value) != value && !is_address_symbol(name);
+  }
+  version_ += has_changed ? 1 : 0;
+}
+
+void Runner::prepare(const Step& step, const Bindings& bindings, Stream stream) const {
   for (const Constraint& constraint : step.constraints) {
     if (!constraint.holds.evaluate(bindings)) throw Error(constraint.violation(&bindings));
   }
@@ -302,6 +329,7 @@ void Runner::assign(const Step& step, Bindings& bindings) {
     assigned_.push_back(each.value.evaluate(bindings));
   for (std::size_t i = 0; i < assigned_.size(); ++i)
     bindings.set(symbol_name(step.assignments[i].symbol), assigned_[i]);
+  if (!assigned_.empty()) notice_changes(bindings);
 }
 
 // Leaves nothing in flight and no fault raised, so that the next run starts clean. Returns the

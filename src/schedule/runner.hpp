@@ -57,8 +57,8 @@ class Runner {
   class StepRunner;
 
   std::string abandon(Stream stream);
-  void prepare(const Step& step, std::span<void* const> regions, Bindings& bindings,
-               Stream stream) const;
+  void notice_changes(const Bindings& bindings);
+  void prepare(const Step& step, const Bindings& bindings, Stream stream) const;
   void assign(const Step& step, Bindings& bindings);
   void read_size(const PlacedSize& placed, std::span<void* const> regions, Bindings& bindings,
                  Stream stream) const;
@@ -67,6 +67,10 @@ class Runner {
   const Code& code_;
   Reserve reserve_;
   Buffer faults_;
+  // What follows from the shapes is worked out again only once they have changed.
+  std::vector<std::int64_t> seen_;  ///< The bindings' values.
+  std::int64_t version_ = 0;
+  std::vector<std::int64_t> prepared_for_;  ///< Each step's version.
   std::vector<std::int64_t> assigned_;
   std::vector<StepRunner> steps_;
 };

@@ -24,6 +24,7 @@ constexpr Region::Kind last_enumerator(Region::Kind) { return Region::Kind::exte
 
 /// The symbol whose value is the `address_bits` of an external region.
 inline std::string address_symbol(int region) { return "&" + std::to_string(region); }
+inline bool is_address_symbol(std::string_view name) { return name.starts_with('&'); }
 
 /// That symbol, for a region of these elements.
 Dim unknown_address(int region, DType dtype);

@@ -170,8 +170,8 @@ class Multiplier {
                                      load(b[i % dot_columns] + k, count), sums[i]);
     };
     std::int64_t k = 0;
-    for (const std::int64_t ahead = dot_columns * p_.b_stride; k + lanes <= part.depth;
-         k += lanes) {
+    for (const std::int64_t ahead = (p_.b_stride < 512 ? 4 : 1) * dot_columns * p_.b_stride;
+         k + lanes <= part.depth; k += lanes) {
       for (const float* own : b) __builtin_prefetch(own + k + ahead, 0, 2);
       add_products(k, lanes);
     }

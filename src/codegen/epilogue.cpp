@@ -120,35 +120,39 @@ void Epilogue::store(const Call& call, std::int64_t row, std::int64_t column, st
     return product;
   };
   const std::int64_t columns = y.shape[state_->order.back()];
-  const Run output{element_at(y, row * columns + column), y.dtype};
-  if (output.data == values && state_->formula.instructions.size() == 1) return;
+  if (element_at(y, row * columns + column) == values && state_->formula.instructions.size() == 1)
+    return;
   // Several rows are one run unless an operand repeats within them.
   const auto repeats = [&](const EpilogueOperand& operand) {
     const std::int64_t size = call.tensors()[operand.position].size();
     return size != 1 && size != y.size();
   };
-  if (count > columns && std::ranges::any_of(state_->operands, repeats)) {
-    for (std::int64_t at = 0; at < count; at += columns)
-      store(call, row++, 0, columns, values + at, pairs != nullptr ? pairs + at : nullptr);
-    return;
-  }
-  thread_local std::vector<Run> inputs;
-  inputs.clear();
-  for (const Instruction& step : state_->formula.instructions) {
-    if (step.opcode != Opcode::input) continue;
-    if (step.integer < EpilogueData::first_operand) {
-      inputs.push_back({const_cast<float*>(step.integer == 0 ? values : pairs), f32});
-      continue;
+  const std::int64_t run =
+      count > columns && std::ranges::any_of(state_->operands, repeats) ? columns : count;
+  thread_local std::vector<Run> own_inputs;
+  std::vector<Run>& inputs = own_inputs;
+  inputs.resize(std::max(inputs.size(), state_->formula.instructions.size()));
+  for (std::int64_t at = 0; at < count; at += run, ++row) {
+    Run* input = inputs.data();
+    for (const Instruction& step : state_->formula.instructions) {
+      if (step.opcode != Opcode::input) continue;
+      if (step.integer < EpilogueData::first_operand) {
+        *input++ = {const_cast<float*>(step.integer == 0 ? values : pairs) + at, f32};
+        continue;
+      }
+      const EpilogueOperand& operand = state_->operands[step.integer - EpilogueData::first_operand];
+      const std::int64_t own_row =
+          !operand.has_rows
+              ? 0
+              : row / extents_between(operand.end_axis, std::ssize(state_->order) - 1) %
+                    extents_between(operand.first_axis, operand.end_axis);
+      const std::int64_t offset = operand.has_columns ? own_row * columns + column : own_row;
+      *input++ = {element_at(call.tensors()[operand.position], offset), operand.dtype,
+                  operand.has_columns || (columns == 1 && operand.has_rows) ? 1 : 0};
     }
-    const EpilogueOperand& operand = state_->operands[step.integer - EpilogueData::first_operand];
-    const std::int64_t own_row = row /
-                                 extents_between(operand.end_axis, std::ssize(state_->order) - 1) %
-                                 extents_between(operand.first_axis, operand.end_axis);
-    const std::int64_t offset = operand.has_columns ? own_row * columns + column : own_row;
-    inputs.push_back({element_at(call.tensors()[operand.position], offset), operand.dtype,
-                      operand.has_columns || (columns == 1 && operand.has_rows) ? 1 : 0});
+    const Run target{element_at(y, row * columns + column), y.dtype};
+    state_->interpreter.run({inputs.data(), input}, {&target, 1}, run);
   }
-  state_->interpreter.run(inputs, {&output, 1}, count);
 }
 
 std::string Epilogue::source(Tactic& t, int lanes) const {

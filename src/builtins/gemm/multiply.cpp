@@ -30,10 +30,6 @@ void multiply_as_windows(const Gemm& gemm, const Floats& a, const Floats& b, con
        gemm.adds ? c.data : nullptr, c.data, c.stride, false, b.stride});
 }
 
-void run_binary(Loop loop, void* result, const void* a, const void* b, std::int64_t count) {
-  loop(result, std::array{a, b}.data(), count);
-}
-
 // The rows of a matrix as i16, each padded to whole words.
 const std::int16_t* as_pairs(const std::int8_t* matrix, std::int64_t rows, std::int64_t depth,
                              std::vector<std::int16_t>& scratch) {
@@ -45,11 +41,9 @@ const std::int16_t* as_pairs(const std::int8_t* matrix, std::int64_t rows, std::
   return scratch.data();
 }
 
-// These many columns of b are gone through twice, and so should stay in the cache.
-constexpr std::int64_t cached_columns = 384;
-
 void multiply_pairs(const Gemm& gemm, const std::int8_t* a, const std::int8_t* b, std::int32_t* c,
                     std::int64_t stride) {
+  constexpr std::int64_t cached_columns = 192;
   thread_local std::array<std::vector<std::int16_t>, 2> scratch;
   const std::int64_t words = ceil_divide(gemm.depth, 2);
   const std::int16_t* left = as_pairs(a, gemm.rows, gemm.depth, scratch[0]);
@@ -62,31 +56,26 @@ void multiply_pairs(const Gemm& gemm, const std::int8_t* a, const std::int8_t* b
   }
 }
 
-// The instruction wants `a` unsigned, so 128 is added to it. Each column starts at minus what that
-// adds to it.
-void multiply_quads(const Gemm& gemm, const std::int8_t* a, const std::int8_t* b, std::int32_t* c,
-                    std::int64_t stride) {
-  static const Loop add = find_loop(Opcode::add, u8);
-  thread_local std::vector<std::uint8_t> shift;
-  thread_local std::vector<std::uint8_t> shifted;
-  shift.resize(std::max(std::ssize(shift), gemm.depth), 128);
-  shifted.resize(std::max(std::ssize(shifted), gemm.rows * gemm.depth));
-  for (std::int64_t at = 0; at < gemm.rows * gemm.depth; at += gemm.depth)
-    run_binary(add, &shifted[at], a + at, shift.data(), gemm.depth);
+// The instruction wants `a` unsigned, so this is added to each of its elements.
+const std::uint8_t* byte_shifts(std::int64_t depth) {
+  thread_local std::vector<std::uint8_t> shifts;
+  shifts.resize(std::max(std::ssize(shifts), depth), 128);
+  return shifts.data();
+}
+
+void add_quads(const Gemm& gemm, const std::uint8_t* a, const std::int8_t* b, void* c,
+               std::int64_t stride) {
   const std::int64_t words = gemm.depth / 4;
-  for (std::int64_t first = 0; first < gemm.columns; first += cached_columns) {
-    const std::int64_t columns = std::min(cached_columns, gemm.columns - first);
-    const auto add_rows = [&](const std::uint8_t* rows, std::int64_t count, void* sums) {
-      add_row_product({RowProduct::Words::quads, count, columns, words, rows, words,
-                       b + first * gemm.depth, words, sums, stride});
-    };
-    std::array<std::uint32_t, cached_columns> starts{};
-    add_rows(shift.data(), 1, starts.data());
-    std::ranges::transform(starts, starts.begin(), std::negate<>());
-    for (std::int64_t i = 0; i < gemm.rows; ++i)
-      std::memcpy(c + i * stride + first, starts.data(), columns * sizeof *c);
-    add_rows(shifted.data(), gemm.rows, c + first);
-  }
+  add_row_product(
+      {RowProduct::Words::quads, gemm.rows, gemm.columns, words, a, words, b, words, c, stride});
+}
+
+// Each column starts at minus what the shifts add to it.
+void find_starts(const std::int8_t* b, std::int64_t columns, std::int64_t depth,
+                 std::vector<std::uint32_t>& starts) {
+  starts.assign(columns, 0);
+  add_quads({1, columns, depth}, byte_shifts(depth), b, starts.data(), columns);
+  std::ranges::transform(starts, starts.begin(), std::negate<>());
 }
 
 }  // namespace
@@ -114,11 +103,29 @@ void multiply_plainly(const Gemm& gemm, const Floats& a, const Floats& b, const 
   }
 }
 
-void multiply_integers(const Gemm& gemm, const std::int8_t* a, const std::int8_t* b,
-                       std::int32_t* c, std::int64_t stride) {
-  const auto multiply_words =
-      multiplies_bytes() && gemm.depth % 4 == 0 ? multiply_quads : multiply_pairs;
-  multiply_words(gemm, a, b, c, stride);
+void IntegerMultiplier::multiply(const Gemm& gemm, const std::int8_t* a, const View& weight,
+                                 std::int64_t first, std::int32_t* c, std::int64_t stride) {
+  const std::int8_t* b = weight.as<std::int8_t>() + first * gemm.depth;
+  if (!multiplies_bytes() || gemm.depth % 4 != 0) return multiply_pairs(gemm, a, b, c, stride);
+
+  thread_local std::vector<std::uint32_t> own_starts;
+  if (is_constant_) {
+    std::call_once(has_starts_, [&] {
+      find_starts(weight.as<std::int8_t>(), weight.dim(0), gemm.depth, starts_);
+    });
+  } else {
+    find_starts(b, gemm.columns, gemm.depth, own_starts);
+  }
+  static const Loop add = find_loop(Opcode::add, u8);
+  thread_local std::vector<std::uint8_t> shifted;
+  shifted.resize(std::max(std::ssize(shifted), gemm.rows * gemm.depth));
+  for (std::int64_t i = 0; i < gemm.rows; ++i) {
+    add(&shifted[i * gemm.depth],
+        std::array<const void*, 2>{a + i * gemm.depth, byte_shifts(gemm.depth)}.data(), gemm.depth);
+    std::memcpy(c + i * stride, is_constant_ ? &starts_[first] : own_starts.data(),
+                gemm.columns * sizeof *c);
+  }
+  add_quads(gemm, shifted.data(), b, c, stride);
 }
 
 }  // namespace opweld

@@ -30,14 +30,15 @@ void integer_linear_formula(Indices& f) {
 
 void integer_linear_in_vectors(Tactic& t) {
   t.guard(t.input("x").dim(-1) > 0);
-  t.callback([](const Call& call) {
+  t.callback([multiplier = std::make_shared<IntegerMultiplier>(t.input("weight").is_constant())](
+                 const Call& call) {
     const View& y = call.output("y");
     const std::int64_t depth = call.input("x").dim(-1);
     const auto each = [&](const Tile& tile) {
-      multiply_integers({tile.rows, tile.columns, depth},
-                        call.input("x").as<std::int8_t>() + tile.row * depth,
-                        call.input("weight").as<std::int8_t>() + tile.column * depth,
-                        y.as<std::int32_t>() + tile.row * y.dim(-1) + tile.column, y.dim(-1));
+      multiplier->multiply({tile.rows, tile.columns, depth},
+                           call.input("x").as<std::int8_t>() + tile.row * depth,
+                           call.input("weight"), tile.column,
+                           y.as<std::int32_t>() + tile.row * y.dim(-1) + tile.column, y.dim(-1));
     };
     for_each_tile(call, 1, y.size() / y.dim(-1), y.dim(-1), std::cref(each), tiles_of_rows);
   });

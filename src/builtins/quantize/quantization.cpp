@@ -76,7 +76,8 @@ void product_shapes(Signature& s) {
 }
 
 // Each of these puts the tile's sums in `y`.
-using Sums = void (*)(const View& x, const View& weight, const Tile& tile, const Floats& y);
+using Sums =
+    std::function<void(const View& x, const View& weight, const Tile& tile, const Floats& y)>;
 
 void sum_plainly(const View& x, const View& weight, const Tile& tile, const Floats& y) {
   thread_local std::array<std::vector<float>, 2> scratch;
@@ -87,16 +88,19 @@ void sum_plainly(const View& x, const View& weight, const Tile& tile, const Floa
       Floats(weight, tile.column * depth, tile.columns, depth, depth, scratch[1]).load(), y);
 }
 
-void sum_in_vectors(const View& x, const View& weight, const Tile& tile, const Floats& y) {
-  const std::int64_t depth = x.dim(-1);
-  thread_local std::vector<std::int32_t> sums;
-  sums.resize(std::max(std::ssize(sums), tile.rows * tile.columns));
-  multiply_integers({tile.rows, tile.columns, depth}, x.as<std::int8_t>() + tile.row * depth,
-                    weight.as<std::int8_t>() + tile.column * depth, sums.data(), tile.columns);
-  for (std::int64_t i = 0; i < tile.rows; ++i) {
-    const void* row = &sums[i * tile.columns];
-    find_cast_loop(f32, i32)(y.data + i * y.stride, &row, tile.columns);
-  }
+Sums sums_in_vectors(const Tactic& t) {
+  const auto multiplier = std::make_shared<IntegerMultiplier>(t.input("weight").is_constant());
+  return [multiplier](const View& x, const View& weight, const Tile& tile, const Floats& y) {
+    thread_local std::vector<std::int32_t> sums;
+    sums.resize(std::max(std::ssize(sums), tile.rows * tile.columns));
+    multiplier->multiply({tile.rows, tile.columns, x.dim(-1)},
+                         x.as<std::int8_t>() + tile.row * x.dim(-1), weight, tile.column,
+                         sums.data(), tile.columns);
+    for (std::int64_t i = 0; i < tile.rows; ++i) {
+      const void* row = &sums[i * tile.columns];
+      find_cast_loop(f32, i32)(y.data + i * y.stride, &row, tile.columns);
+    }
+  };
 }
 
 Epilogue quantized_epilogue(Tactic& t) {
@@ -118,7 +122,7 @@ void scale_and_shift(const Call& call, const Tile& tile, const Floats& sums) {
     row_math().scale_and_shift(sums.data + i * sums.stride, scales, step, bias, tile.columns);
 }
 
-void quantized_linear_on_cpu(Tactic& t, Sums sum) {
+void quantized_linear_on_cpu(Tactic& t, const Sums& sum) {
   t.callback([sum, epilogue = quantized_epilogue(t)](const Call& call) {
     const auto scaled_sum = [&](const Tile& tile, const Floats& sums) {
       sum(call.input("x"), call.input("weight"), tile, sums);
@@ -209,7 +213,7 @@ void declare_product(PackBuilder& pack) {
       .cpu("vectors",
            [](Tactic& t) {
              t.guard(t.input("x").dtype() == i8 && t.input("x").dim(-1) <= max_integer_depth);
-             quantized_linear_on_cpu(t, sum_in_vectors);
+             quantized_linear_on_cpu(t, sums_in_vectors(t));
            })
       .cuda("cublaslt", quantized_linear_with_cublas)
       .cuda("tensor_cores_64", [](Tactic& t) { quantized_linear_on_tensor_cores(t, 64); })

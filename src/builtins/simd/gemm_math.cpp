@@ -69,9 +69,10 @@ class Multiplier {
                      p_.rows,
                      p_.columns,
                      p_.depth};
-    const std::int64_t odd = p_.columns <= dot_columns      ? p_.rows
-                             : p_.rows % lanes <= lanes / 2 ? p_.rows % lanes
-                                                            : 0;
+    // Each sum along the depth ends with a sum across lanes, for which a short depth does not pay.
+    const std::int64_t most_odd = p_.depth >= 16 * lanes ? lanes / 2 : dot_rows;
+    const std::int64_t rest = p_.rows % lanes <= most_odd ? p_.rows % lanes : 0;
+    const std::int64_t odd = p_.columns <= dot_columns ? p_.rows : rest;
     const std::int64_t even = p_.rows - odd;
     if (even == 0) return add_dots(whole);
     const std::int64_t rows = even_share(even, RowProduct::most_rows);

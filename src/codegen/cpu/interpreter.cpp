@@ -93,10 +93,11 @@ Interpreter::Interpreter(Formula formula, Outputs outputs)
 void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs, std::int64_t count,
                       const std::int64_t* scalars) const {
   const std::vector<Instruction>& instructions = formula_.instructions;
-  thread_local std::vector<Block> registers;
-  thread_local std::vector<Held> values;
-  if (std::ssize(registers) < register_count_) registers.resize(register_count_);
-  values.resize(instructions.size());
+  thread_local std::pair<std::vector<Block>, std::vector<Held>> memory;
+  if (std::ssize(memory.first) < register_count_) memory.first.resize(register_count_);
+  if (memory.second.size() < instructions.size()) memory.second.resize(instructions.size());
+  const std::span<Block> registers = memory.first;
+  const std::span<Held> values = memory.second;
 
   for (std::int64_t start = 0; start < count; start += Block::elements) {
     if ((start + Block::elements) % check_interval == 0) check_interruption();
@@ -106,11 +107,12 @@ void Interpreter::run(std::span<const Run> inputs, std::span<const Run> outputs,
       if (start > 0 && is_fixed_[i]) continue;
       const Instruction& step = instructions[i];
       Held& value = values[i];
-      value = {&registers[registers_[i]], compute_type(step.dtype), true};
-      for (const int operand : step.operands) value.is_uniform &= values[operand].is_uniform;
+      bool is_uniform = true;
+      for (const int operand : step.operands) is_uniform &= values[operand].is_uniform;
+      value = {&registers[registers_[i]], compute_type(step.dtype), is_uniform};
       const std::int64_t distinct = value.is_uniform ? 1 : size;
       if (loops_[i] != nullptr) {
-        std::array<const void*, 3> operands{};
+        std::array<const void*, 3> operands;
         for (std::size_t j = 0; j < step.operands.size(); ++j) {
           if (!value.is_uniform) spread(values[step.operands[j]], size);
           operands.at(j) = values[step.operands[j]].data;

@@ -17,6 +17,8 @@ namespace opweld {
 namespace {
 
 constexpr int trials = 4;
+// For the trials of one tactic. A long run is steady by itself.
+constexpr double most_microseconds = 15'000;
 // Over any real time, yet small enough that the cost of a copy still adds to it.
 constexpr double untimed_microseconds = 1e12;
 
@@ -53,7 +55,7 @@ double measure(const Gpu* gpu, Stream stream, bool capturable, const std::functi
     trial = [gpu, stream, graph = gpu->capture(stream, trial)] { gpu->replay(graph, stream); };
   }
   double best = estimate;
-  for (int i = 0; i < (estimate < 50'000 ? trials : 0); ++i) {
+  for (int i = 1; i <= trials && i * estimate < most_microseconds; ++i) {
     best = std::min(best, time_once(gpu, stream, trial) / calls);
   }
   return best;

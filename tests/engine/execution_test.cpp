@@ -45,6 +45,27 @@ TEST_P(Engines, NameWhatIsWrongWithTheirInputs) {
   EXPECT_REFUSED(execution.enqueue({{"x", x}, {"y", x}}), "the output y shares memory with x");
 }
 
+TEST_P(Engines, OfAnOnnxFileAllocateNothingWithinTheirRanges) {
+  EngineOptions options;
+  options.device = to_string(GetParam());
+  options.shapes["x"] = parse_shape_range("1x4x9:2x4x20:3x4x40");
+  const Engine engine = open_engine(fixture("onnx/convolutions.onnx"), options);
+  EXPECT_TRUE(engine.loaded().plan().slots.empty());
+  Execution execution = engine.execution();
+  const auto buffers_for = [&](const Extents& shape) {
+    execution.set_shapes({{"x", shape}});
+    return Tensors{{"x", put(noise(shape, 1))},
+                   {"y", allocate(f32, execution.output_shape("y"), GetParam())}};
+  };
+  const Tensors small = buffers_for({1, 4, 9});
+  const Tensors large = buffers_for({3, 4, 40});
+  for (int i = 0; i < 3; ++i) execution.enqueue(large);
+  const std::int64_t before = allocation_count();
+  execution.enqueue(small);
+  EXPECT_EQ(allocation_count(), before);
+  execution.synchronize();
+}
+
 TEST_P(Engines, AWarmEnqueueAllocatesNothing) {
   Execution execution = doubler().execution();
   const Tensors buffers{{"x", put(counting({3}))}, {"y", put(counting({3}))}};

@@ -382,6 +382,19 @@ def test_random_numbers_follow_their_seed_and_differ_from_run_to_run(device, tmp
     np.testing.assert_array_equal(again["y"], first["y"])
 
 
+def test_padding_that_the_graph_works_out_leaves_simple_extents(tmp_path):
+    # As in ports of TensorFlow's models: max(2 * ceil(n / 2) + 1 - n, 0), for each of many layers.
+    layer = """n{0} = Shape<start=2>(a{0}) up{0} = Add(n{0}, one) half{0} = Div(up{0}, two)
+        even{0} = Mul(half{0}, two) odd{0} = Add(even{0}, one) lack{0} = Sub(odd{0}, n{0})
+        some{0} = Max(lack{0}, zero) pads{0} = Concat<axis=0>(zeros, some{0})
+        padded{0} = Pad(a{0}, pads{0}) a{1} = Conv<strides=[2]>(padded{0}, k) """
+    body = "".join(layer.format(i, i + 1) for i in range(5))
+    numbers = {"zero": [0], "one": [1], "two": [2], "zeros": [0] * 5}
+    path = write(tmp_path, f"(float[1,2,n] a0) => (a5) {{ {body} }}", k=noise(2, 2, 3), **numbers)
+    engine = check(path, "cpu", *({"a0": noise(1, 2, n)} for n in (1, 32, 45)))
+    assert engine.steps().splitlines()[-1].endswith("f32[1,2,cdiv(n, 32)]")
+
+
 def test_an_index_outside_its_axis_is_an_error(device, tmp_path):
     text = "(float[n,2] x, int64[m,2] at) => (y) { y = GatherND(x, at) }"
     engine = opweld.open_engine(write(tmp_path, text), device=device)

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, command
 
 from opweld import ops
 
@@ -96,3 +96,7 @@ def test_the_tutorials_first_operator_is_under_30_lines():
 def test_every_built_in_operator_is_documented():
     page = (ROOT / "docs/builtins.md").read_text()
     assert [name for name in dir(ops) if not re.search(f"`{name}[`(]", page)] == []
+
+
+def test_the_table_of_onnx_operators_is_the_importers_own():
+    assert (ROOT / "docs/onnx.md").read_text().endswith(command("info", "--onnx")["operators"])

@@ -64,6 +64,37 @@ Interval remainder(Interval a, Interval b) {
   return result;
 }
 
+// The terms of a sum such as `2 * cdiv(n, 2) - n` vary together. With `(x - remainder) / c` for
+// each `x // c`, they cancel, and only the remainders' ranges are left.
+Interval without_quotients(const DimNode& sum, Interval known) {
+  constexpr std::int64_t largest = 1 << 12;
+  const auto divisor_of = [](const Dim& term) {
+    const DimNode& node = *DimNode::of(term);
+    return node.kind == Kind::floor_div && node.operands[1].is_constant() ? node.operands[1].value()
+                                                                          : 1;
+  };
+  const auto [least, most] = std::ranges::minmax(sum.coefficients);
+  if (sum.operands.size() < 2 || least < -largest || most > largest) return known;
+  std::int64_t scale = 1;
+  for (const Dim& term : sum.operands)
+    scale = std::min(std::lcm(scale, std::min(divisor_of(term), largest)), largest);
+  if (scale == 1 || scale == largest) return known;
+  Dim whole;
+  Interval rest{0, 0};
+  for (std::size_t i = 0; i < sum.operands.size(); ++i) {
+    const std::int64_t divisor = divisor_of(sum.operands[i]);
+    const std::int64_t factor = sum.coefficients[i] * (scale / divisor);
+    whole = whole +
+            factor * (divisor > 1 ? DimNode::of(sum.operands[i])->operands[0] : sum.operands[i]);
+    rest = add(rest, multiply({-factor, -factor}, {0, divisor - 1}));
+  }
+  if (!whole.is_constant()) return known;
+  const Interval scaled = add(interval(whole), rest);
+  const Interval found = add({ceil_divide(scaled.min, scale), floor_divide(scaled.max, scale)},
+                             {sum.constant, sum.constant});
+  return {std::max(known.min, found.min), std::min(known.max, found.max)};
+}
+
 Interval derive_interval(const DimNode& node) {
   const auto operand = [&](std::size_t i) { return interval(node.operands[i]); };
   switch (node.kind) {
@@ -73,7 +104,7 @@ Interval derive_interval(const DimNode& node) {
       for (std::size_t i = 0; i < node.operands.size(); ++i) {
         total = add(total, multiply(operand(i), {node.coefficients[i], node.coefficients[i]}));
       }
-      return total;
+      return without_quotients(node, total);
     }
     case Kind::product: {
       Interval total{1, 1};

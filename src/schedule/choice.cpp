@@ -120,12 +120,17 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
 }
 
 // The typical value of a number that comes from the data is a guess, at which a step may make no
-// sense.
+// sense, or may need far more memory than it ever will.
 bool Scheduler::is_plausible(const Step& step, const ResolvedTactic& tactic) const {
   if (schedule_.numbers.empty() && condition_.always()) return true;
+  constexpr double most_elements = 1 << 26;
   const auto has_extents = [&](const Operand& operand) {
-    return std::ranges::all_of(operand.shape,
-                               [&](const Dim& extent) { return extent.evaluate(typical_) >= 0; });
+    double elements = 1;
+    for (const Dim& extent : operand.shape) {
+      if (extent.evaluate(typical_) < 0) return false;
+      elements *= static_cast<double>(extent.evaluate(typical_));
+    }
+    return elements <= most_elements || !schedule_.mentions_number(volume(operand.shape));
   };
   return std::ranges::all_of(tactic.operands, has_extents) &&
          std::ranges::all_of(step.constraints,

@@ -60,6 +60,8 @@ TEST_P(Engines, OfAnOnnxFileAllocateNothingWithinTheirRanges) {
   const Tensors small = buffers_for({1, 4, 9});
   const Tensors large = buffers_for({3, 4, 40});
   for (int i = 0; i < 3; ++i) execution.enqueue(large);
+  // cuDNN plans each new shape on the host, and a graph of it is then recorded.
+  for (int i = 0; i < 3 && GetParam().is_cuda(); ++i) execution.enqueue(small);
   const std::int64_t before = allocation_count();
   execution.enqueue(small);
   EXPECT_EQ(allocation_count(), before);

@@ -395,6 +395,12 @@ def test_padding_that_the_graph_works_out_leaves_simple_extents(tmp_path):
     assert engine.steps().splitlines()[-1].endswith("f32[1,2,cdiv(n, 32)]")
 
 
+def test_tuning_does_not_multiply_its_guesses_of_extents_from_the_data(device, tmp_path):
+    text = "(float[3] x, int64[5] s) => (y) { a = Expand(x, s) y = MatMul(a, k) }"
+    path = write(tmp_path, text, k=noise(2, 3, 4))
+    check(path, device, {"x": noise(3), "s": [2, 3, 2, 5, 3]})
+
+
 def test_an_index_outside_its_axis_is_an_error(device, tmp_path):
     text = "(float[n,2] x, int64[m,2] at) => (y) { y = GatherND(x, at) }"
     engine = opweld.open_engine(write(tmp_path, text), device=device)

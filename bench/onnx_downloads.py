@@ -19,7 +19,6 @@ from PIL import Image
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 import onnx_models
 
-
 SPOKEN = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.", "həlˈoʊ wˈɜːld."  # noqa: RUF001
 
 

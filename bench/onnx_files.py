@@ -4,7 +4,7 @@
 
 Each MODEL.N.npz beside a file holds inputs for it. Both runtimes use every core, in fp32, and are
 timed in turns. The error is the largest difference, over the largest magnitude of that output or 1.
-How far ONNX Runtime is from itself with its optimiser off shows what rounding alone does to a model.
+How far ONNX Runtime is from itself with its optimiser off shows what rounding alone does.
 """
 
 import argparse

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   bind_graphs(module);
   bind_values(module);
   bind_engines(module);
+  bind_programs(module);
   bind_scripts(module);
   bind_hosts(module);
 }

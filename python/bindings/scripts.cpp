@@ -4,6 +4,7 @@
 #include "bindings.hpp"
 #include "bundle/cubin.hpp"
 #include "codegen/scalar_node.hpp"
+#include "core/digest.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "device/gpu.hpp"
@@ -89,7 +90,8 @@ class Ways {
       std::make_shared<std::map<std::string, std::vector<Way>>>();
 };
 
-Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::object ways) {
+Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::object ways,
+                                const std::string& code) {
   const Script script{
       [function = share(std::move(signature))](const Request& request) {
         ResolvedSignature answer;
@@ -99,8 +101,9 @@ Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::
         return answer;
       },
       Ways(share(std::move(ways)))};
-  return Pack(schema.id.space(), [&](PackBuilder& pack) { declare_script(pack, schema, script); })
-      .operators()[0];
+  const auto declare = [&](PackBuilder& pack) { declare_script(pack, schema, script); };
+  return Operator(
+      declare_operators(schema.id.space(), declare, code.empty() ? "" : digest_of(code))[0]);
 }
 
 void add_attribute(Schema& schema, const std::string& name, nb::handle value,

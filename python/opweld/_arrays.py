@@ -161,6 +161,11 @@ def _precedence(array: Array) -> tuple[bool, bool]:
     return not _is_on_gpu(array), isinstance(array, Tensor)
 
 
+def is_traced(array: Array) -> bool:
+    """Whether it stands for a tensor while PyTorch exports a module."""
+    return type(array).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
 def as_tensor(array: Array) -> Tensor:
     """A Tensor over the memory of any DLPack or `__cuda_array_interface__` array."""
     return _library_of(array).take(array, 0)

@@ -1,10 +1,12 @@
 """Opening and running engines."""
 
 import functools
+import importlib.util
 import os
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from opweld import _core
 from opweld._arrays import Array, Exchange
@@ -15,6 +17,12 @@ from opweld._pack import shape_array
 from opweld._pickling import require_same
 from opweld._tensorrt import Network
 
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+    from opweld.torch._program import Interface, Program
+
+AnyModel: TypeAlias = "StrPath | Callable[[Graph], None] | ExportedProgram"
 AnyWeights = StrPath | Weights | Mapping[str, Array] | None
 
 
@@ -112,13 +120,32 @@ class Engine:
         return f"<opweld.Engine {self.precision} on {self.device}: {self.inputs} -> {self.outputs}>"
 
 
+class ProgramEngine(Engine):
+    """One from a PyTorch program. It can be called as the module was."""
+
+    def __init__(
+        self, core: _core.Engine, reopen: Callable[[], Engine], interface: "Interface"
+    ) -> None:
+        super().__init__(core, reopen)
+        self._interface = interface
+
+    def run(self, /, **inputs: Any) -> dict[str, Array]:
+        """A nested input may be given whole, or by the names of its leaves."""
+        return super().run(**self._interface.flatten((), inputs))
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        inputs = self._interface.flatten(arguments, keywords)
+        return self._interface.unflatten(inputs, super().run(**inputs))
+
+
 def open_engine(
-    model: StrPath | Callable[[Graph], None] | Network,
+    model: "AnyModel | Network",
     *,
     weights: AnyWeights = None,
     **options: Unpack[Options],
 ) -> Engine:
-    """The engine for an ONNX file, a Hugging Face folder or id, an engine file or a graph function.
+    """The engine for a model: a program of `torch.export` or its `.pt2` file, an ONNX file, a
+    Hugging Face folder or id, an engine file or a graph function.
 
     It comes from the cache, or else is built, tuned and stored there. With `backend="tensorrt"`,
     the model may be an `opweld.tensorrt.Network` too.
@@ -128,6 +155,14 @@ def open_engine(
         weights = portable(weights)
     elif isinstance(weights, Mapping):
         weights = _weights(weights)
+    if program := _program(model, weights):
+        converted = program.converted
+        core = converted.program.open(to_core(converted.completed(options, program.weights)))
+        source = portable(model) if isinstance(model, str | os.PathLike) else model
+        options["rebuild"] = False
+        return ProgramEngine(
+            core, functools.partial(open_engine, source, **options), program.interface
+        )
     if isinstance(model, Network):
         # Its function is handed the weights, so they are not merely mapped.
         owned = _core.read_weights(weights) if isinstance(weights, str | os.PathLike) else weights
@@ -141,23 +176,31 @@ def open_engine(
 
 
 def export_onnx(
-    model: StrPath | Callable[[Graph], None],
+    model: AnyModel,
     path: StrPath,
     *,
+    pack: StrPath | None = None,
+    architectures: Sequence[int] | None = None,
     weights: AnyWeights = None,
     **options: Unpack[Options],
 ) -> list[Path]:
     """Writes what `open_engine` takes as ONNX, and returns the files written.
 
     Large weights go to `path` + `.data`. A pack's operator becomes a node in the pack's domain.
+    A PyTorch program's Triton kernels are built into `pack`, by default `libNAME_ops.so` beside
+    `NAME.onnx`, for `architectures` such as `[80, 90]`.
     """
+    if program := _program(model, weights):
+        return program.export(Path(path), settled(options), pack, architectures)
+    if pack is not None or architectures is not None:
+        raise Error("pack and architectures are for the Triton kernels of a PyTorch program")
     if callable(model):
         return _core.export_function(model, _weights(weights), path, to_core(settled(options)))
     return _core.export_path(_path(model, weights), path, to_core(settled(options)))
 
 
 def verify(
-    model: StrPath | Callable[[Graph], None],
+    model: AnyModel,
     samples: Samples,
     *,
     weights: AnyWeights = None,
@@ -168,10 +211,35 @@ def verify(
 
     The tolerance is a relative L2 error, and follows the precision unless it is given.
     """
+    if program := _program(model, weights):
+        converted = program.converted
+        if isinstance(samples, Mapping):
+            samples = program.interface.flatten((), samples)
+        completed = to_core(converted.completed(settled(options), program.weights))
+        return converted.program.verify(read_samples(samples), completed, tolerance)
     arguments = read_samples(samples), to_core(settled(options)), tolerance
     if callable(model):
         return _core.verify_function(model, _weights(weights), *arguments)
     return _core.verify_path(_path(model, weights), *arguments)
+
+
+def _program(model: Any, weights: AnyWeights) -> "Program | None":
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.nn.Module):
+        raise Error(
+            f"{type(model).__name__} must be exported first, with example inputs:\n"
+            "  opweld.open_engine(torch.export.export(module.eval(), (example,)))"
+        )
+    is_file = isinstance(model, str | os.PathLike) and Path(model).suffix == ".pt2"
+    if not is_file and not (torch and isinstance(model, torch.export.ExportedProgram)):
+        return None
+    if weights is not None:
+        raise Error("a PyTorch program has its own weights; `weights` is for a graph function")
+    if missing := [name for name in ("torch", "onnxscript") if not importlib.util.find_spec(name)]:
+        raise Error(f"a PyTorch program needs {missing[0]}; pip install 'opweld[torch]'")
+    from opweld.torch._program import read_program
+
+    return read_program(Path(model) if is_file else model)
 
 
 def _weights(weights: AnyWeights) -> Weights:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opweld import _core, _tensorrt
-from opweld._arrays import Exchange
+from opweld._arrays import Exchange, is_traced
 from opweld._core import Error, Value
 from opweld._pickling import require_same
 
@@ -45,6 +45,19 @@ class Operator(_core.QuickCallable):
         given = self._gather(list(inputs), attributes)
         if any(_tensorrt.is_tensor(value) for _, _, value in given):
             return _tensorrt.layer_of(self._core, given, attributes)
+        if any(is_traced(value) for _, _, value in given) and out is None:
+            from opweld.torch._registry import trace_call
+
+            arguments = [
+                [value for own, _, value in given if own == name] for name, _ in self._inputs
+            ]
+            pairs = zip(arguments, self._inputs, strict=True)
+            traced = trace_call(
+                self._core,
+                [x if kind == "variadic" else x[0] for x, (_, kind) in pairs],
+                attributes,
+            )
+            return traced[0] if len(traced) == 1 else tuple(traced)
         self.learn(self._core, [name for name, _ in self._inputs], inputs)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
         if graph is not None and out is not None:

@@ -2,24 +2,17 @@
 
 import argparse
 import ast
+import functools
 import importlib.util
-import os
-import re
-import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from opweld import _core
 from opweld._core import Error
-from opweld.plugin._freezing import freeze
+from opweld.plugin._packing import ARCHITECTURES, building_pack
 from opweld.plugin._registry import Plugin, all_plugins, freeze_for
 
 __all__ = ["main"]
-
-_PACKAGE = Path(__file__).parent
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--architectures",
         type=_architectures,
-        default="80,86,89,90,100,120",
+        default=",".join(map(str, ARCHITECTURES)),
         help="default: %(default)s",
     )
     add(
@@ -92,7 +85,7 @@ def _state_case(text: str) -> None:
     freeze_for(plugin_id.strip(), **arguments)
 
 
-def _chosen(only: Sequence[str]) -> tuple[str, list[Plugin]]:
+def _chosen(only: Sequence[str]) -> list[Plugin]:
     def names_of(plugin: Plugin) -> set[str]:
         return {plugin.plugin_id, plugin.plugin_id.partition("::")[0]}
 
@@ -107,58 +100,7 @@ def _chosen(only: Sequence[str]) -> tuple[str, list[Plugin]]:
         raise Error(
             f"a pack has one namespace, but the files have {', '.join(spaces)}; choose with --only"
         )
-    return spaces[0], plugins
-
-
-def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int]) -> bytes:
-    # Freezing imports Triton too, but only an operator's own code imports its compiler.
-    has_used_triton = "triton" in sys.modules
-    operators = []
-    for plugin in plugins:
-        schema, cases = freeze(plugin, architectures)
-        operators.append(
-            (schema, [(each.inputs, each.fixed, each.signature, each.ways) for each in cases])
-        )
-        for each in cases:
-            parts = [
-                *map(repr, each.inputs),
-                *(f"{name}={value!r}" for name, value in each.fixed.items()),
-                *(f"any {name}" for name in each.free),
-            ]
-            print(f"{plugin.plugin_id}({', '.join(parts)})", file=sys.stderr)
-    has_used_triton |= "triton.compiler.code_generator" in sys.modules
-    return _core.freeze(operators, sys.modules["triton"].__version__ if has_used_triton else "")
-
-
-def _link(space: str, bundle: bytes, hosts: Sequence[str], output: Path) -> None:
-    cmake = shutil.which("cmake")
-    if cmake is None:
-        raise Error("linking a pack needs CMake and a C++ compiler; apt install cmake g++")
-    # Beside the output, so that the pack appears there whole or not at all.
-    with tempfile.TemporaryDirectory(prefix=".opweld-", dir=output.parent) as name:
-        folder = Path(name).resolve()
-        (folder / "frozen.bundle").write_bytes(bundle)
-        package = _PACKAGE / "lib/cmake/opweld"
-        settings = {
-            "opweld_DIR": package,
-            "NAMESPACE": space,
-            "HOSTS": ";".join(hosts),
-            "CMAKE_BUILD_TYPE": "Release",
-        }
-        configure = [
-            "-S",
-            package / "frozen",
-            "-B",
-            folder,
-            *(f"-D{key}={value}" for key, value in settings.items()),
-        ]
-        for arguments in (configure, ["--build", folder, "--parallel", os.cpu_count() or 1]):
-            result = subprocess.run([cmake, *map(str, arguments)], capture_output=True, text=True)
-            if result.returncode != 0:
-                raise Error(f"the pack could not be linked:\n{result.stdout}{result.stderr}")
-            for line in re.findall("its hosts are .*", result.stdout):
-                print(line, file=sys.stderr)
-        (folder / "libfrozen.so").replace(output)
+    return plugins
 
 
 def _refuse_input(output: Path, files: Sequence[Path]) -> None:
@@ -176,16 +118,15 @@ def _refuse_input(output: Path, files: Sequence[Path]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
-        if options.output.is_dir() or not options.output.parent.is_dir():
-            raise Error(f"cannot write {options.output}: it must be a file in a folder that exists")
         for file in options.files:
             _run(file)
         for text in options.case:
             _state_case(text)
-        space, plugins = _chosen(options.only)
-        bundle = _bundle(plugins, options.architectures)
-        _refuse_input(options.output, options.files)
-        _link(space, bundle, options.hosts, options.output)
+        settings = options.output, options.architectures, options.hosts
+        with building_pack(
+            _chosen(options.only), *settings, functools.partial(print, file=sys.stderr)
+        ):
+            _refuse_input(options.output, options.files)
     except Error as error:
         sys.exit(f"opweld.build: {error}")
     print(f"wrote {options.output}", file=sys.stderr)

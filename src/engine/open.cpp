@@ -110,13 +110,14 @@ GraphData with_replacements(GraphData graph, const EngineOptions& options) {
   return graph;
 }
 
-GraphData imported_graph(const OnnxFile& file, const EngineOptions& options) {
+GraphData imported_graph(const OnnxFile& file, const EngineOptions& options,
+                         bool ties_names = false) {
   add_input_files(options);
   InputFiles::add(options.constants);
-  GraphData graph =
-      with_replacements(import_onnx(file, {options.shapes, options.constants,
-                                           operators_in(options.packs), options.skip_padding}),
-                        options);
+  GraphData graph = with_replacements(
+      import_onnx(file, {options.shapes, options.constants, operators_in(options.packs),
+                         ties_names || options.skip_padding}),
+      options);
   release_pages(file.bytes);
   return graph;
 }
@@ -174,10 +175,12 @@ std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const 
 Engine open_graph(const GraphFunction& define, Weights weights, const EngineOptions& options,
                   const FindTensorRt& tensorrt) {
   const InputFiles inputs;
-  Opener opener(options, options.backend.value_or(Backend::native), tensorrt);
-  GraphData graph = graph_from(define, std::move(weights), options);
+  return open_graph(graph_from(define, std::move(weights), options), options, tensorrt);
+}
+
+Engine open_graph(GraphData graph, const EngineOptions& options, const FindTensorRt& tensorrt) {
   inline_formulas(graph);
-  return opener.open_graph(graph);
+  return Opener(options, options.backend.value_or(Backend::native), tensorrt).open_graph(graph);
 }
 
 Engine open_network(const NetworkSource& source, const Weights& weights,
@@ -203,6 +206,10 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
 GraphData graph_of_onnx(const Path& path, const EngineOptions& options) {
   const Buffer bytes = map_file(path);
   return about(path, [&] { return imported_graph(parse_onnx(bytes, path), options); });
+}
+
+GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options) {
+  return imported_graph(parse_onnx(onnx), options, true);
 }
 
 Engine open_onnx_file(const Path& path, const EngineOptions& options,

@@ -27,6 +27,12 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
 /// The graph of an ONNX file, with the options' shapes, constants and replacements.
 GraphData graph_of_onnx(const Path& path, const EngineOptions& options);
 
+/// The same for an export of a program, whose axes are equal if they have one name.
+GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options);
+
+/// Opens a graph that has had its replacements.
+Engine open_graph(GraphData graph, const EngineOptions& options, const FindTensorRt& tensorrt);
+
 Engine open_onnx_file(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt);
 /// Opens an engine file, or what was built from it for this machine.
 Engine open_engine_file(const Path& path, const EngineOptions& options,

@@ -26,6 +26,12 @@ bool is_folder(const Path& model) {
              : "");
   }
   if (is_directory(model, ignored)) return true;
+  if (model.extension() == ".pt2") {
+    fail(
+        "{} needs PyTorch to be read; in Python, opweld.open_engine(path).save(...) makes an "
+        "engine file of it",
+        model);
+  }
   if (model.extension() == ".safetensors" || is_checkpoint(text_of(map_file(model)))) {
     fail("{} is only weights; give the folder that has its config.json", model);
   }

@@ -10,7 +10,20 @@ import opweld
 
 TYPES = {
     getattr(TensorProto, name)
-    for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE".split()
+    for name in [
+        "BOOL",
+        "INT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "UINT8",
+        "UINT16",
+        "UINT32",
+        "UINT64",
+        "FLOAT16",
+        "FLOAT",
+        "DOUBLE",
+    ]
 }
 # Their expected results hold NumPy's own random numbers, or need a decoder.
 LEFT_OUT = {"Adagrad", "Adam", "Momentum", "Bernoulli", "RandomUniformLike", "ImageDecoder"}

@@ -134,7 +134,8 @@ AS_IN_ONNX_RUNTIME = {
     "old attributes": case(
         IMAGE,
         "y",
-        """a = Slice<starts=[1], ends=[-1], axes=[2]>(x) p = Pad<pads=[0,0,1,2,0,0,2,1], mode="reflect">(a)
+        """a = Slice<starts=[1], ends=[-1], axes=[2]>(x)
+        p = Pad<pads=[0,0,1,2,0,0,2,1], mode="reflect">(a)
         k = Clip<min=-0.5>(p) u = Upsample<scales=[1.0,1.0,2.0,1.5], mode="linear">(k)
         l, r = Split<axis=1, split=[1,3]>(u) s = ReduceSum<axes=[1]>(r) t, i = TopK<k=2>(s)
         y = Unsqueeze<axes=[0]>(t)""",
@@ -254,7 +255,8 @@ AS_IN_ONNX_RUNTIME = {
     "a loop whose state grows until the data ends it": case(
         "float[n] x",
         "y, sums",
-        """y, sums = Loop<body = turn (int64 i, bool go, float[?] all) => (bool more, float[?] next, float sum) {
+        """y, sums = Loop<body = turn (int64 i, bool go, float[?] all)
+            => (bool more, float[?] next, float sum) {
             half = Mul(x, x) next = Concat<axis=0>(all, half) sum = ReduceSum<keepdims=0>(next)
             more = Less(sum, enough) }>(limit, yes, x)""",
         limit=9,
@@ -264,7 +266,8 @@ AS_IN_ONNX_RUNTIME = {
     "a branch in a scan": case(
         "float[n,4] x",
         "y, steps",
-        """y, steps = Scan<num_scan_inputs=1, body = turn (float[4] s, float[4] row) => (float[4] t, float[4] u) {
+        """y, steps = Scan<num_scan_inputs=1, body = turn (float[4] s, float[4] row)
+            => (float[4] t, float[4] u) {
             sum = ReduceSum<keepdims=0>(row) up = Greater(sum, zero)
             t = If<then_branch = a () => (float[4] p) { p = Add(s, row) },
                    else_branch = b () => (float[4] q) { q = MatMul(s, k) }>(up)
@@ -290,13 +293,14 @@ AS_IN_ONNX_RUNTIME = {
     "MultiHeadAttention": case(
         f"{TOKENS}, float[b,m,16] z, float[b,2,p,8] past",
         "y, keys, values",
-        'y, keys, values = com.microsoft.MultiHeadAttention<num_heads=2>(x, z, z, c, "", "", past, past)',
+        """y, keys, values =
+        com.microsoft.MultiHeadAttention<num_heads=2>(x, z, z, c, "", "", past, past)""",
         c=noise(48),
     ),
     "EmbedLayerNormalization": case(
         "int32[b,n] ids, int32[b,n] kinds",
         "y",
-        "y, lengths = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, types, g, c)",
+        "y, sums = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, types, g, c)",
         words=noise(3, 16),
         places=noise(50, 16),
         types=noise(4, 16),

@@ -69,7 +69,7 @@ class UNet(nn.Module):
 
 
 class Suppression(torch.autograd.Function):
-    """ONNX's NonMaxSuppression for the tracing exporter. What it returns only has the right type."""
+    """ONNX's NonMaxSuppression for the tracing exporter. Its result only has the right type."""
 
     @staticmethod
     def forward(_, *inputs):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from opweld import _core
 from opweld import _tensorrt as host
-from opweld._arrays import as_tensor
+from opweld._arrays import as_tensor, is_traced
 from opweld._core import Dim, Error, Operand, Value
 from opweld._pack import MissingOperatorError, Operator, Pack
 from opweld.plugin._enums import DataType, PluginError, QuickPluginCreationRequest
@@ -29,6 +29,9 @@ def _operand(name: str, tensor: Any) -> Operand:
             for axis, n in enumerate(tensor.shape)
         ]
         return Operand(DataType.of(tensor.dtype).long_name, extents)
+    if is_traced(tensor):
+        extents = [Dim(n) if isinstance(n, int) else Dim.symbol(str(n)) for n in tensor.shape]
+        return Operand(str(tensor.dtype).removeprefix("torch."), extents)
     array = as_tensor(tensor)
     return Operand(array.dtype, list(map(Dim, array.shape)))
 

@@ -57,6 +57,8 @@ class Script:
     #: By the name of their decorators.
     functions: Mapping[str, Function]
     capturable: bool = False
+    #: Text that changes whenever the functions' results would. Without it, no engine is cached.
+    code: str = ""
 
     def _call(self, role: str, tensors: Sequence[Any], question: Question, **more: Any) -> Any:
         declared = self.parameters.attributes
@@ -171,6 +173,7 @@ class Script:
             schema,
             signature,
             lambda request, outputs: self.ways(Question.of(request), outputs),
+            self.code,
         )
 
     def ways(self, question: Question, outputs: Sequence[Operand]) -> list[Way]:

@@ -208,6 +208,9 @@ class _TritonLaunch(Launch):
                 )
         return compiled
 
+    def _grid_for(self, arguments: dict[str, Any], choice: int) -> Any:
+        return self._grid(arguments) if callable(self._grid) else self._grid
+
     def add_to(self, draft: Draft, choice: int) -> None:
         arguments, options = self._bind(choice)
         signature = _Signature(draft)
@@ -216,7 +219,7 @@ class _TritonLaunch(Launch):
         compiled = self._compile(signature, options)
         facts = compiled.metadata
 
-        given = self._grid(arguments) if callable(self._grid) else self._grid
+        given = self._grid_for(arguments, choice)
         grid = [to_dim(each) for each in (given if isinstance(given, tuple | list) else [given])]
         if not 1 <= len(grid) <= 3:
             raise PluginError(f"a grid has 1 to 3 extents, not {len(grid)}")
@@ -250,6 +253,13 @@ class _TritonLaunch(Launch):
             _core.Image(compiled.asm["cubin"], architecture, kernel, False, is_specific)
         )
         draft.add(launch, signature.values + hidden)
+
+
+class TracedLaunch(_TritonLaunch):
+    """As PyTorch records one: with a list of one grid, or of one for each config."""
+
+    def _grid_for(self, arguments: dict[str, Any], choice: int) -> Any:
+        return self._grid[choice if len(self._grid) > 1 else 0]
 
 
 def launch_triton(kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> Launch:

@@ -1,57 +1,5 @@
-"""A pack's operators in PyTorch's dispatcher: `torch.ops.namespace.name`."""
+"""opweld and PyTorch: a pack's operators in its dispatcher, and its programs in engines."""
 
-import ctypes
-import threading
-from typing import Any
-
-import torch
-
-from opweld import _core
-from opweld._core import Error
-from opweld._pack import AnyPack, as_pack
-from opweld.torch._onnx import add_onnx_form
-from opweld.torch._operator import TorchOperator
+from opweld.torch._registry import register
 
 __all__ = ["register"]
-
-_lock = threading.Lock()
-#: PyTorch drops what a Library registered when it dies.
-_registered: dict[tuple[str, int], TorchOperator] = {}
-
-
-def register(pack: AnyPack) -> Any:
-    """Registers the operators, their shapes and their ONNX nodes. Returns `torch.ops.namespace`.
-
-    An earlier version of an operator is `name_v1`. An in-place output is not returned.
-    """
-    core = as_pack(pack)._core
-    newest = {op.name: core.op(op.name, 0).version for op in core.operators}
-    with _lock:
-        new = [
-            TorchOperator(op, op.version == newest[op.name])
-            for op in core.operators
-            if not _is_registered(op)
-        ]
-        if new and new[0].core.library:
-            _register_natively(new[0].core.library)
-        for operator in new:
-            operator.register()
-            add_onnx_form(operator)
-            _registered[operator.core.name, operator.core.version] = operator
-    return getattr(torch.ops, core.name)
-
-
-def _is_registered(op: _core.Operator) -> bool:
-    known = _registered.get((op.name, op.version))
-    if known is not None and known.core.code != op.code:
-        raise Error(f"PyTorch already has another operator called {op.name}, and cannot replace it")
-    return known is not None
-
-
-def _register_natively(library: str) -> None:
-    entry = getattr(ctypes.CDLL(library), "opweld_register_torch", None)
-    if entry is None:
-        raise Error(f"{library} was built without PyTorch; add torch to its HOSTS")
-    entry.restype = ctypes.c_char_p
-    if failure := entry():
-        raise Error(f"{library}: {failure.decode()}")

@@ -1,9 +1,12 @@
 """Teaching `torch.onnx.export` the node by which other hosts find a pack's operator."""
 
+import contextlib
+import contextvars
 import functools
 import importlib.util
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,18 @@ import torch
 
 from opweld import _core
 from opweld.torch._operator import TorchOperator
+
+_is_converting = contextvars.ContextVar("is_converting", default=False)
+
+
+@contextlib.contextmanager
+def without_mutations() -> Iterator[None]:
+    """While a graph is made functional in here, its in-place operators take their form for ONNX."""
+    token = _is_converting.set(True)
+    try:
+        yield
+    finally:
+        _is_converting.reset(token)
 
 
 def add_onnx_form(operator: TorchOperator) -> None:
@@ -25,7 +40,7 @@ def add_onnx_form(operator: TorchOperator) -> None:
         )
         return
     name = _define_functional(operator) if max(operator.core.aliases) >= 0 else operator.name
-    onnx_impl(operator.overload(name), no_compile=True)(functools.partial(_add_node, operator))
+    onnx_impl(operator.overload(name), no_compile=True)(functools.partial(_add_call, operator))
 
 
 def _define_functional(operator: TorchOperator) -> str:
@@ -44,7 +59,7 @@ def _define_functional(operator: TorchOperator) -> str:
     )
 
     def functionalize(mode: Any, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        if not torch.onnx.is_in_onnx_export():
+        if not torch.onnx.is_in_onnx_export() and not _is_converting.get():
             return mode.__torch_dispatch__(function, types, arguments, keywords)
         with mode:
             outputs = operator.overload(name)(*arguments, **keywords)
@@ -67,21 +82,25 @@ def _as_text(value: bytes) -> str | bytes:
         return value
 
 
-def _add_node(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
+def add_node(
+    domain: str, kind: str, inputs: list[Any], attributes: list[Any], outputs: int = 1
+) -> list[Any]:
+    """To the graph that the exporter is writing."""
     from onnxscript import ir
     from torch.onnx._internal.exporter import _core as exporter
 
-    def node(
-        domain: str, kind: str, inputs: list[Any], attributes: list[Any], outputs: int = 1
-    ) -> Any:
-        made = ir.Node(
-            domain, kind, inputs, attributes, num_outputs=outputs, version=1 if domain else None
-        )
-        exporter.current_tracer.nodes.append(made)
-        return list(made.outputs)
+    made = ir.Node(
+        domain, kind, inputs, attributes, num_outputs=outputs, version=1 if domain else None
+    )
+    exporter.current_tracer.nodes.append(made)
+    return list(made.outputs)
+
+
+def _add_call(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
+    from onnxscript import ir
 
     def constant(values: Any, dtype: str) -> Any:
-        return node(
+        return add_node(
             "", "Constant", [], [ir.AttrTensor("value", ir.tensor(np.array(values, dtype)))]
         )[0]
 
@@ -91,10 +110,10 @@ def _add_node(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
         parts = [
             constant([each], "int64")
             if isinstance(each, int)
-            else node("", "Reshape", [each, constant([1], "int64")], [])[0]
+            else add_node("", "Reshape", [each, constant([1], "int64")], [])[0]
             for each in items
         ]
-        return node("", "Concat", parts, [ir.AttrInt64("axis", 0)])[0]
+        return add_node("", "Concat", parts, [ir.AttrInt64("axis", 0)])[0]
 
     given, attributes = operator.split(arguments, keywords)
     while given[-1][1] is None:
@@ -112,5 +131,7 @@ def _add_node(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
         else ir.convenience.convert_attribute(name, value)
         for name, value in values.items()
     ]
-    outputs = node(operator.space, core.name.partition("::")[2], inputs, fields, len(core.aliases))
+    outputs = add_node(
+        operator.space, core.name.partition("::")[2], inputs, fields, len(core.aliases)
+    )
     return outputs[0] if core.aliases == [-1] else outputs

@@ -11,7 +11,7 @@ Attribute plain_attribute(const OnnxFile::Attribute& given) {
     case proto::attribute_type::string: return std::string(given.texts[0]);
     case proto::attribute_type::real:
     case proto::attribute_type::reals: return given.reals;
-    case proto::attribute_type::integer:
+    case proto::attribute_type::integer: return given.integers.at(0);
     case proto::attribute_type::integers: return given.integers;
     default: fail("its attribute {} is not numbers or a string", given.name);
   }

@@ -1,0 +1,79 @@
+"""Times the two ways in from PyTorch on a GPU, in fp32 at a batch of 1.
+
+The example detector, with its Triton kernel, runs as an engine and under `torch.compile` with a
+CUDA graph. A call through the backend is timed beside the engine's own time and Dynamo's guards.
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch._inductor.config
+import transformers
+from speed import medians
+
+import opweld
+
+sys.path.append(str(Path(__file__).parents[1] / "examples/detector"))
+from model import Detector
+
+
+def engine_call(module, x):
+    """The least that a call can cost, and its results."""
+    engine = opweld.open_engine(torch.export.export(module, (x,)))
+    results = engine.run(**{engine.inputs[0].name: x})
+    buffers = {
+        name: opweld.as_tensor(each)
+        for name, each in (results | {engine.inputs[0].name: x}).items()
+    }
+    execution = engine.execution()
+    return lambda _=results: (execution.enqueue(buffers), execution.synchronize()), results
+
+
+def replayed(module, x):
+    with torch._inductor.config.patch(freezing=True):
+        compiled = torch.compile(module)
+        for _ in range(3):
+            compiled(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = compiled(x)
+    wait = torch.cuda.current_stream().synchronize
+    return lambda _=results: (graph.replay(), wait())
+
+
+def only_guards(graph, example_inputs):
+    results = graph(*example_inputs)
+    return lambda *_: results
+
+
+def compare(name, module, x, has_peer):
+    runs = {}
+    runs["engine"], results = engine_call(module, x)
+    expected = module(x)
+    error = max(float((result - expected[key]).abs().max()) for key, result in results.items())
+    if not error < 1e-4:
+        raise SystemExit(f"the engine of {name} is off by {error:.1e}")
+    if has_peer:
+        runs["torch.compile"] = replayed(module, x)
+    # A function apiece, so that a call meets only its own guards.
+    ours = torch.compile(lambda x: module(x), backend="opweld")
+    guards = torch.compile(lambda x: module(x), backend=only_guards)
+    torch.testing.assert_close(dict(ours(x)), dict(expected), atol=1e-4, rtol=0)
+    guards(x)
+    runs |= {"backend": lambda: ours(x), "guards": lambda: guards(x)}
+    print(name, f"error {error:.1e}, µs:", medians(runs), flush=True)
+
+
+@torch.no_grad()
+def main():
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    compare("detector", Detector().cuda().eval(), torch.randn(1, 3, 256, 256).cuda(), True)
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    encoder = transformers.BertModel(config).cuda().eval()
+    compare("MiniLM-L6", encoder, torch.randint(30000, (1, 128)).cuda(), False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+// The ways in for a PyTorch program, which `opweld.torch` has made ONNX in memory.
+#include <cstring>
+
+#include "bindings.hpp"
+#include "core/files/input_files.hpp"
+#include "core/memory.hpp"
+#include "engine/open.hpp"
+#include "tools/verify.hpp"
+
+namespace opweld::python {
+namespace {
+
+struct Program {
+  explicit Program(const nb::bytes& bytes)
+      : onnx(allocate_host(static_cast<std::int64_t>(bytes.size()))) {
+    std::memcpy(onnx.data, bytes.data(), bytes.size());
+  }
+
+  Engine open(const EngineOptions& options) const {
+    const InputFiles inputs;
+    return open_graph(graph_of_program(onnx, options), options, TensorRt::installed);
+  }
+
+  std::vector<Path> write(const Path& file, const EngineOptions& options) const {
+    const InputFiles inputs;
+    return export_graph(graph_of_program(onnx, options), with_options({}, options), file, options);
+  }
+
+  Verdict check(const Tensors& samples, const EngineOptions& options,
+                std::optional<double> tolerance) const {
+    return verify(open(options), graph_of_program(onnx, options), samples, tolerance);
+  }
+
+  Buffer onnx;
+};
+
+}  // namespace
+
+void bind_programs(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const nb::bytes&>())
+      .def("open", &Program::open, ReleasesGil())
+      .def("export", &Program::write, ReleasesGil())
+      .def("verify", &Program::check, ReleasesGil());
+}
+
+}  // namespace opweld::python

@@ -1,0 +1,199 @@
+"""`torch.compile(module, backend="opweld")`."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import DEMO_PACK, needs_gpu
+from torch import nn
+
+import opweld
+import opweld.torch
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def compiled(function, **settings):
+    return torch.compile(function, backend="opweld", **settings)
+
+
+def block(device):
+    layers = nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4)
+    return nn.Sequential(*layers).to(device).eval()
+
+
+@pytest.mark.parametrize("dynamic", [False, None, True])
+def test_static_and_dynamic_shapes_give_what_eager_does(dynamic, device):
+    module = block(device)
+    fast = compiled(module, dynamic=dynamic)
+    for rows in (5, 9, 300, 5):
+        x = torch.randn(8, rows, device=device).T
+        torch.testing.assert_close(fast(x), module(x))
+
+
+def test_pytorchs_own_transformer_layer_keeps_its_paths_and_its_attention(device):
+    @opweld.pointwise
+    def negated(x):
+        return -x
+
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    module = nn.Sequential(layer, nn.Tanh()).to(device).eval()
+    x = torch.randn(2, 5, 16, device=device)
+    replace = {"1": negated, "opweld::attention": opweld.ops.attention}
+    torch.testing.assert_close(compiled(module, options={"replace": replace})(x), -layer(x))
+
+
+def test_pytorchs_fused_layers_take_masks_and_give_weights(device):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True, norm_first=True)
+    layer.to(device).eval()
+
+    def function(x, padding):
+        mixed, weights = layer.self_attn(x, x, x)
+        return layer(x, src_key_padding_mask=padding), mixed, weights
+
+    x = torch.randn(2, 5, 16, device=device)
+    padding = torch.tensor([[0, 0, 0, 0, 0], [0, 0, 0, 1, 1]], device=device).bool()
+    torch.testing.assert_close(compiled(function)(x, padding), function(x, padding))
+
+
+def step(module):
+    for weight in module.parameters():
+        weight.grad = torch.ones_like(weight)
+    torch.optim.Adam(module.parameters(), 0.1, fused=True).step()
+
+
+CHANGES = {
+    "load_state_dict": lambda module: module.load_state_dict(block("cpu").state_dict()),
+    "a fused optimiser": step,
+    "a write through data": lambda module: module[3].weight.data[1].mul_(2),
+    "new data": lambda module: setattr(module[0].weight, "data", module[0].weight.flip(0)),
+    "a new parameter": lambda module: setattr(module[3], "bias", nn.Parameter(module[3].bias + 1)),
+    "a buffer": lambda module: module[1].running_mean.add_(1),
+}
+
+
+def test_changed_weights_are_seen(device):
+    module = block(device)
+    fast = compiled(module)
+    x = torch.randn(5, 8, device=device)
+    for name, change in CHANGES.items():
+        before = fast(x)
+        change(module)
+        found = fast(x)
+        assert not torch.allclose(found, before), name
+        torch.testing.assert_close(found, module(x), msg=name)
+
+
+def test_two_graphs_over_one_weight_both_see_a_change(device):
+    module = block(device)
+    first, second = compiled(lambda x: module(x) + 1), compiled(lambda x: module(x) * 2)
+    x = torch.randn(5, 8, device=device)
+    for _ in range(2):
+        torch.testing.assert_close((first(x), second(x)), (module(x) + 1, module(x) * 2))
+        module[0].weight.data.mul_(2)
+
+
+def test_modules_of_one_class_keep_their_own_weights(device):
+    modules = [block(device), block(device)]
+    x = torch.randn(5, 8, device=device)
+    for module in modules * 2:
+        torch.testing.assert_close(compiled(module)(x), module(x))
+
+
+def test_inputs_and_buffers_that_it_changes_are_changed(device):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3, device=device))
+
+        def forward(self, x):
+            self.total += x
+            x[1:] *= 2
+            return self.total + 1, x[0]
+
+    module = Counter()
+    twin = copy.deepcopy(module)
+    fast = compiled(module)
+    x, y = (torch.ones(3, device=device) for _ in range(2))
+    for _ in range(3):
+        torch.testing.assert_close((fast(x), x, module.total), (twin(y), y, twin.total))
+
+
+def test_numbers_strides_and_graph_breaks(device):
+    def function(x, count, factor):
+        y = (x[:count] * factor).T
+        if y.sum() > 0:
+            y = y + x.shape[0]
+        return y, count + 1, None
+
+    fast = compiled(function)
+    for count, factor in [(2, 0.5), (3, 2.0), (4, -3.0)]:
+        x = torch.rand(count + 3, 4, device=device)
+        found, expected = fast(x, count, factor), function(x, count, factor)
+        torch.testing.assert_close(found, expected, check_stride=True)
+
+
+def test_a_packs_operators_and_the_options_are_taken(device):
+    demo = opweld.torch.register(DEMO_PACK)
+    module = block(device)
+
+    def function(x):
+        y = demo.add_scalar(module(x), value=2.0)
+        demo.inplace_add(y, value=1.0)
+        return y
+
+    x = torch.randn(5, 8, device=device)
+    error = (compiled(function, options={"precision": "fp16"})(x) - function(x)).abs().max()
+    assert 1e-6 < error < 1e-2
+
+
+def test_a_call_that_needs_gradients_is_refused():
+    with torch.enable_grad(), pytest.raises(Exception, match="needs gradients"):
+        compiled(block("cpu"))(torch.randn(5, 8))
+
+
+def test_an_index_outside_a_table_raises(device):
+    fast = compiled(nn.Embedding(4, 2).to(device))
+    with pytest.raises(opweld.Error, match="9"):
+        fast(torch.tensor([1, 9], device=device))
+
+
+@needs_gpu
+def test_it_runs_on_the_current_stream():
+    module = block("cuda")
+    fast = compiled(module)
+    x = torch.randn(5, 8, device="cuda")
+    expected = fast(x * 2)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        torch.testing.assert_close(fast(x * 2), expected)
+
+
+PROCESS = """
+import torch
+torch.manual_seed(0)
+module = torch.nn.Linear(8, 4)
+fast = torch.compile(module, backend="opweld")
+with torch.inference_mode():
+    torch.testing.assert_close(fast(torch.ones(3, 8)), module(torch.ones(3, 8)))
+"""
+
+
+def test_it_needs_no_import_and_shares_the_cache_between_processes(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWELD_CACHE_DIR", str(tmp_path))
+    entries = []
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", PROCESS], check=True)
+        entries.append(
+            {path.name: path.stat().st_ino for path in tmp_path.glob("engines/*.opweld")}
+        )
+    assert len(entries[0]) == 1 and entries[0] == entries[1]

@@ -48,6 +48,7 @@ def only_guards(graph, example_inputs):
 
 
 def compare(name, module, x, has_peer):
+    torch.compiler.reset()
     runs = {}
     runs["engine"], results = engine_call(module, x)
     expected = module(x)

@@ -52,7 +52,9 @@ def test_pytorchs_own_transformer_layer_keeps_its_paths_and_its_attention(device
 
 
 def test_pytorchs_fused_layers_take_masks_and_give_weights(device):
-    layer = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True, norm_first=True)
+    # On a GPU, PyTorch's fused layer only approximates GELU.
+    activation = "gelu" if device == "cpu" else "relu"
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0, activation, batch_first=True, norm_first=True)
     layer.to(device).eval()
 
     def function(x, padding):
@@ -64,6 +66,21 @@ def test_pytorchs_fused_layers_take_masks_and_give_weights(device):
     torch.testing.assert_close(compiled(function)(x, padding), function(x, padding))
 
 
+def test_attention_is_fused(device, monkeypatch):
+    engines = []
+    open_program = opweld._core.Program.open
+    monkeypatch.setattr(
+        opweld._core.Program,
+        "open",
+        lambda *given: engines.append(open_program(*given)) or engines[-1],
+    )
+    attend = torch.nn.functional.scaled_dot_product_attention
+    q, k, v = torch.randn(3, 2, 4, 9, 16, device=device)
+    found = compiled(lambda q, k, v: attend(q, k, v, is_causal=True))(q, k, v)
+    torch.testing.assert_close(found, attend(q, k, v, is_causal=True))
+    assert "opweld::attention" in engines[0].steps()
+
+
 def step(module):
     for weight in module.parameters():
         weight.grad = torch.ones_like(weight)
@@ -73,6 +90,7 @@ def step(module):
 CHANGES = {
     "load_state_dict": lambda module: module.load_state_dict(block("cpu").state_dict()),
     "a fused optimiser": step,
+    "all at once": lambda module: torch._foreach_mul_(list(module.parameters()), 0.5),
     "a write through data": lambda module: module[3].weight.data[1].mul_(2),
     "new data": lambda module: setattr(module[0].weight, "data", module[0].weight.flip(0)),
     "a new parameter": lambda module: setattr(module[3], "bias", nn.Parameter(module[3].bias + 1)),

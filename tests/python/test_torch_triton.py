@@ -121,7 +121,7 @@ def test_the_detector_goes_to_tensorrts_parser(example, tmp_path):
 def test_the_detector_runs_in_a_program_with_no_python(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    made = runpy.run_path(EXAMPLE / "ship.py")
+    made = runpy.run_path(str(EXAMPLE / "ship.py"))
     expected = {name: x.detach().cpu() for name, x in made["model"](made["images"]).items()}
     torch.testing.assert_close(made["engine"](made["images"].cpu()), expected, atol=1e-4, rtol=0)
 

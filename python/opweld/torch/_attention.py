@@ -52,11 +52,24 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
         rest[7:11],
         rest[11:15],
     )
+    qkv_weight, qkv_bias, out_weight, out_bias = projections
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(y: Any) -> Any:
         return _multi_head_attention(
-            y, y, y, width, heads, *projections, mask, False, False, mask_type
+            y,
+            y,
+            y,
+            width,
+            heads,
+            qkv_weight,
+            qkv_bias,
+            out_weight,
+            out_bias,
+            mask,
+            False,
+            False,
+            mask_type,
         )[0]
 
     def feed_forward(y: Any) -> Any:
@@ -65,9 +78,9 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
 
     for block, norm in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norms_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [width], norm[0], norm[1], epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [width], norm[0], norm[1], epsilon)
     return x
 
 

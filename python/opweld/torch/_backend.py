@@ -1,6 +1,7 @@
 """`torch.compile(module, backend="opweld")`."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -47,7 +48,8 @@ class _CompiledGraph:
         self._values = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
         self._weights = weights
         self._lock = threading.Lock()
-        self._instances: dict[tuple[int, ...], _Instance] = {}
+        self._instances: dict[int, _Instance] = {}
+        self._telling_weights = [*weights][:1] + [*weights][-1:]
 
         tensors = {i: x for i, x in enumerate(self._values) if isinstance(x, torch.Tensor)}
         #: The input and axis that have each size.
@@ -77,6 +79,11 @@ class _CompiledGraph:
             x.device for x in [*tensors.values(), *self._traced] if isinstance(x, torch.Tensor)
         ]
         self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
+        self._current_stream: Callable[[], int] = (
+            functools.partial(torch._C._cuda_getCurrentRawStream, self._device.index)
+            if self._device.type == "cuda"
+            else int
+        )
         self._options = settled(options | {"device": str(self._device)})
         #: Whether the engine's outputs are the graph's, as they are.
         self._is_plain = (
@@ -85,6 +92,9 @@ class _CompiledGraph:
             and all(getattr(x, "device", None) == self._device for x in self._traced)
         )
 
+        sizes = [expression_of(size) for x in self._traced for size in getattr(x, "shape", ())]
+        known = {symbol for size in self._sizes for symbol in size.free_symbols}
+        self._depends_on_data = any(size.free_symbols - known for size in sizes)
         # Now, so that Dynamo guards whatever the conversion assumes of the sizes.
         self._converted = self._convert(module)
 
@@ -113,41 +123,40 @@ class _CompiledGraph:
         return convert(traced_graph, inputs, list(self._outputs), run)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _open(self, key: tuple[int, ...], weights: Sequence[Any]) -> _Instance:
+    def _open(self, key: int, arguments: Sequence[Any]) -> _Instance:
         with self._lock:
+            weights = [arguments[i] for i in self._weights]
             known = self._instances.get(key)
-            if known is not None and not known.watch.has_changed():
-                return known
-            named = {
-                name: x.detach().to("cpu", copy=True)
-                for name, x in zip(self._weights.values(), weights, strict=True)
-            }
-            options = to_core(self._converted.completed(self._options, named))
-            instance = _Instance(self._converted.program.open(options), Watch(weights))
-            self._instances[key] = instance
-            return instance
+            if known is None or not known.watch.is_of(weights):
+                named = {
+                    name: x.detach().to("cpu", copy=True)
+                    for name, x in zip(self._weights.values(), weights, strict=True)
+                }
+                options = to_core(self._converted.completed(self._options, named))
+                known = self._instances[key] = _Instance(
+                    self._converted.program.open(options), Watch(weights)
+                )
+            return known
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        weights = [arguments[i] for i in self._weights]
-        key = tuple(map(id, weights))
-        inputs = [
-            x.contiguous()
-            if isinstance(x, torch.Tensor) and x.device == self._device
-            else torch.as_tensor(x, device=self._device).contiguous()
-            for x in map(arguments.__getitem__, self._inputs.values())
-        ]
-        instance = self._instances.get(key) or self._open(key, weights)
-        while (outputs := self._run(instance, inputs)) is None:
-            instance = self._open(key, weights)
+        # Dynamo gives every module of a class the same graph.
+        key = sum(id(arguments[i]) for i in self._telling_weights)
+        inputs = [self._as_input(arguments[i]) for i in self._inputs.values()]
+        instance = self._instances.get(key) or self._open(key, arguments)
+        while (outputs := self._run(instance, inputs, arguments)) is None:
+            instance = self._open(key, arguments)
         return outputs if self._is_plain else self._as_traced(outputs)
 
-    def _run(self, instance: _Instance, inputs: Sequence[Any]) -> list[Any] | None:
-        """None if the weights have changed. That is found out while the GPU works."""
-        stream = (
-            torch._C._cuda_getCurrentRawStream(self._device.index)
-            if self._device.type == "cuda"
-            else 0
-        )
+    def _as_input(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or value.device != self._device:
+            value = torch.as_tensor(value, device=self._device)
+        return value.contiguous()
+
+    def _run(
+        self, instance: _Instance, inputs: Sequence[Any], arguments: Sequence[Any]
+    ) -> list[Any] | None:
+        """None if the engine has other weights. That is found out while the GPU works."""
+        stream = self._current_stream()
         buffers = dict(zip(self._inputs, map(_take, inputs), strict=True))
         execution = instance.idle.pop() if instance.idle else instance.engine.execution()
         key = tuple([x.shape for x in inputs])
@@ -156,22 +165,20 @@ class _CompiledGraph:
         if (shapes := instance.shapes[key]) is None:
             found = instance.engine.run(buffers, stream, None)
             outputs = [torch.from_dlpack(found[name].__dlpack__()) for name in self._outputs]
-            return None if instance.watch.has_changed() else outputs
-        outputs = [
-            torch.empty(shape, dtype=dtype, device=self._device)
-            for shape, dtype in zip(shapes, self._dtypes, strict=True)
-        ]
-        buffers.update(zip(self._outputs, map(_take, outputs), strict=True))
-        execution.try_enqueue(buffers, stream)
-        has_changed = instance.watch.has_changed()
+        else:
+            outputs = [
+                torch.empty(shape, dtype=dtype, device=self._device)
+                for shape, dtype in zip(shapes, self._dtypes, strict=True)
+            ]
+            buffers.update(zip(self._outputs, map(_take, outputs), strict=True))
+            execution.try_enqueue(buffers, stream)
+        is_current = instance.watch.is_of([arguments[i] for i in self._weights])
         execution.synchronize()
         instance.idle.append(execution)
-        return None if has_changed else outputs
+        return outputs if is_current else None
 
     def _output_shapes(self, execution: _core.Execution, shapes: Sequence[Any]) -> list[Any] | None:
-        known = {symbol for size in self._sizes for symbol in size.free_symbols}
-        sizes = [expression_of(size) for x in self._traced for size in getattr(x, "shape", ())]
-        if any(size.free_symbols - known for size in sizes):
+        if self._depends_on_data:
             return None
         execution.set_shapes(dict(zip(self._inputs, shapes, strict=True)))
         return list(map(execution.output_shape, self._outputs))
@@ -190,7 +197,7 @@ class _CompiledGraph:
 
 def _weight_names(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> dict[int, str]:
     """The parameters and buffers among a graph's inputs, by position."""
-    names = {}
+    names: dict[int, str] = {}
     for i, node in enumerate(module.graph.find_nodes(op="placeholder")):
         source = getattr(node, "_dynamo_source", None)
         if source is not None and getattr(example_inputs[i], "_dynamo_static_input_type", None):

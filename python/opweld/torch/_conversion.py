@@ -58,11 +58,12 @@ class Converted:
             name: bounds for name, (symbols, bounds) in self.ranges.items() if not symbols & stated
         }
         packs = [*registered_operators(), _kernels.pack_of(self.kernels)]
-        return options | {
+        completed: Options = given | {
             "shapes": own | shapes,
             "constants": {**self.constants, **weights, **given.get("constants", {})},
             "packs": [*given["packs"], *map(Pack, packs)],
         }
+        return completed
 
 
 def _range_of(size: Any) -> tuple[int, int, int]:
@@ -150,10 +151,10 @@ class _Retracer(torch.fx.Interpreter):  # type: ignore[misc]
             settings, grids = pytree.tree_map_only(
                 symbolic, expression_of, (numbers, list(call["grid"]))
             )
-            sides = (
+            read, written = (
                 {name: Described.of(x) for name, x in side.items()} for side in (inputs, outputs)
             )
-            return KernelCall(kernel, *sides, settings, grids)
+            return KernelCall(kernel, read, written, settings, grids)
 
         # An empty tensor brings the sizes that no input has.
         if (unknown := described().unknown_symbols()) or not inputs:

@@ -53,7 +53,7 @@ class Interface:
             raise Error(
                 f"{len(arguments)} arguments are too many for ({', '.join(self.parameters)})"
             )
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for name, value in [*zip(self.parameters, arguments, strict=False), *keywords.items()]:
             inputs |= leaves_by_name(name, value)
         for name, value in self.fixed.items():
@@ -164,7 +164,7 @@ def read_program(source: torch.export.ExportedProgram | Path) -> Program:
                 f"the model changes {spec.target} as it runs, and an engine keeps no state; call "
                 "eval() before the export, or make that tensor an input"
             )
-    leaves = []
+    leaves: list[Any] = []
     results = program.graph.output_node().args[0]
     for name, position in leaves_by_name(
         "", program.call_spec.out_spec.unflatten(returned)

@@ -126,7 +126,7 @@ Dim InputAxes::add_axis(const OnnxFile::Port& input, std::size_t position,
                                                                           : is_side ? 224
                                                                                     : 128,
                                                                           Dim::unbounded});
-  const Dim symbol = Dim::symbol(name, min, max);
+  Dim symbol = Dim::symbol(name, min, max);
   if (symbol.is_constant()) return symbol;
   Free own{std::string(axis.name), symbol, opt, !range,
            has_floats && position + 1 == rank && rank < 4};

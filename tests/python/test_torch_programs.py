@@ -1,6 +1,7 @@
 """Programs of `torch.export` in engines."""
 
 import numpy as np
+import onnx_models
 import pytest
 import torch
 from runtimes import open_session
@@ -86,6 +87,14 @@ def test_layers_keep_their_module_paths(program):
     x = torch.randn(3, 8)
     torch.testing.assert_close(engine(x), expected(x))
     assert "function.2/layer_norm" in engine.steps()
+
+
+def test_a_mask_of_fixed_shape_is_still_one_row():
+    case = onnx_models.bert()
+    inputs = case.inputs(0)
+    engine = opweld.open_engine(export(case.model.eval(), (), inputs), device="cpu")
+    torch.testing.assert_close(engine(**inputs)[0], case.model(**inputs)[0])
+    assert "[2,1,64,64]" not in engine.steps()
 
 
 def test_a_module_is_told_what_to_write():

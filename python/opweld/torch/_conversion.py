@@ -119,6 +119,9 @@ class _Retracer(torch.fx.Interpreter):  # type: ignore[misc]
         # The exporter has no form for this.
         if target is torch.sym_sum:
             return sum(pytree.tree_leaves(arguments))
+        # An engine's own softmax gives zeros for a row that is all minus infinity.
+        if target is torch.ops.aten._safe_softmax.default:
+            target = torch.ops.aten.softmax.int
         return super().call_function(target, arguments, keywords)
 
     def _launch(self, node: torch.fx.Node) -> dict[str, Any]:

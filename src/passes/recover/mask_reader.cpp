@@ -53,6 +53,25 @@ std::optional<double> real_result(Opcode opcode, const std::vector<double>& x) {
   }
 }
 
+// The element at an index, if they change by a fixed step along each axis.
+std::optional<Dim> counting_at(const std::vector<double>& elements, const Extents& shape,
+                               const Shape& index) {
+  if (std::ranges::any_of(elements, [](double each) { return std::abs(each) >= 0x1p31; }))
+    return std::nullopt;
+  const Extents strides = dense_strides(shape);
+  Dim number = static_cast<std::int64_t>(elements[0]);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t stride = strides[axis];
+    const double step = shape[axis] > 1 ? elements[stride] - elements[0] : 0;
+    for (std::int64_t place = 0; place < std::ssize(elements); ++place) {
+      if (place / stride % shape[axis] > 0 && elements[place] - elements[place - stride] != step)
+        return std::nullopt;
+    }
+    number = number + static_cast<std::int64_t>(step) * index[axis];
+  }
+  return number;
+}
+
 // All operands that have two values must have them under one condition.
 MaskCell float_cell(const Instruction& step,
                     const std::vector<std::variant<Dim, TwoValued>>& operands) {
@@ -111,8 +130,8 @@ MaskReader::Cell MaskReader::element(int value, const Shape& index) {
   return Dim(mask_element_);
 }
 
-// It knows a tensor that counts up evenly, and a matrix that has one value above its diagonal and
-// another elsewhere.
+// It knows a tensor that counts evenly along each axis, and a matrix that has one value above its
+// diagonal and another elsewhere.
 MaskReader::Cell MaskReader::constant_element(int value, const Shape& index) const {
   constexpr std::int64_t most_read = 1 << 22;
   const Operand& operand = editor_.operand(value);
@@ -125,12 +144,10 @@ MaskReader::Cell MaskReader::constant_element(int value, const Shape& index) con
   };
   if (is_everywhere([&](std::int64_t) { return elements[0]; }))
     return cell_of(operand.dtype, true, elements[0], elements[0]);
-  const double step = elements[1] - elements[0];
-  if (is_integer(operand.dtype) && is_everywhere([&](std::int64_t place) {
-        return elements[0] + step * static_cast<double>(place);
-      }))
-    return static_cast<std::int64_t>(elements[0]) +
-           static_cast<std::int64_t>(step) * offset_at(index, dense_strides(operand.shape));
+  if (const auto number = is_integer(operand.dtype)
+                              ? counting_at(elements, evaluate(operand.shape, {}), index)
+                              : std::nullopt)
+    return *number;
   if (index.size() < 2) return std::nullopt;
   const std::int64_t columns = operand.shape.back().value();
   const std::int64_t rows = operand.shape.end()[-2].value();

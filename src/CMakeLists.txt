@@ -62,6 +62,8 @@ function(opweld_library target simd_folder)
     # Always optimised: a function left out of line might be shared with another width's code.
     target_compile_options(${target}_${width} PRIVATE ${${width}_options} -O3 -fno-math-errno
       -fno-trapping-math $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+    # These checks make unrolled code take minutes to compile. That of addresses stays.
+    target_compile_options(${target}_${width} PRIVATE -fno-sanitize=undefined,thread)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${width}>)
   endforeach()
 endfunction()

@@ -63,12 +63,19 @@ void copy_elements(const View& to, const View& from) {
   // The last axis is never a blocked channel axis, so it has one stride in every layout.
   Extents rows = to.shape;
   rows[rows.size() - 1] = 1;
-  Extents index = first_index(rows);
-  do {
-    convert_run({element_at(to, to.offset(index)), to.dtype, to.strides.back()},
-                {element_at(from, from.offset(index)), from.dtype, from.strides.back()},
-                to.shape.back());
-  } while (advance(index, rows));
+  // A transposed matrix goes a few columns at a time, so that neighbouring rows share cache lines.
+  const std::int64_t width = to.shape.back();
+  const std::int64_t band = from.strides.back() >= 16 && from.layout == Layout::linear ? 64 : width;
+  for (std::int64_t first = 0; first < width; first += band) {
+    Extents index = first_index(rows);
+    do {
+      convert_run({element_at(to, to.offset(index) + first * to.strides.back()), to.dtype,
+                   to.strides.back()},
+                  {element_at(from, from.offset(index) + first * from.strides.back()), from.dtype,
+                   from.strides.back()},
+                  std::min(band, width - first));
+    } while (advance(index, rows));
+  }
 }
 
 }  // namespace opweld

@@ -91,13 +91,12 @@ void sum_plainly(const View& x, const View& weight, const Tile& tile, const Floa
 Sums sums_in_vectors(const Tactic& t) {
   const auto multiplier = std::make_shared<IntegerMultiplier>(t.input("weight").is_constant());
   return [multiplier](const View& x, const View& weight, const Tile& tile, const Floats& y) {
-    thread_local std::vector<std::int32_t> sums;
-    sums.resize(std::max(std::ssize(sums), tile.rows * tile.columns));
+    // The sums become floats where they lie, so that a tile takes half as much of the cache.
     multiplier->multiply({tile.rows, tile.columns, x.dim(-1)},
                          x.as<std::int8_t>() + tile.row * x.dim(-1), weight, tile.column,
-                         sums.data(), tile.columns);
+                         reinterpret_cast<std::int32_t*>(y.data), y.stride);
     for (std::int64_t i = 0; i < tile.rows; ++i) {
-      const void* row = &sums[i * tile.columns];
+      const void* row = y.data + i * y.stride;
       find_cast_loop(f32, i32)(y.data + i * y.stride, &row, tile.columns);
     }
   };

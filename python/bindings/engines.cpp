@@ -8,6 +8,7 @@
 #include "core/digest.hpp"
 #include "device/target.hpp"
 #include "engine/execution.hpp"
+#include "engine/file/weight_digest.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
 #include "opweld/opweld.hpp"

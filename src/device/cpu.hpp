@@ -36,4 +36,13 @@ int thread_count();
 void run_in_parallel(std::int64_t count, std::int64_t grain,
                      void (*task)(void*, std::int64_t, std::int64_t), void* context);
 
+/// The same for `body(index)`.
+template <class Body>
+void for_each_in_parallel(std::int64_t count, Body body) {
+  const auto task = [](void* each, std::int64_t begin, std::int64_t end) {
+    while (begin < end) (*static_cast<Body*>(each))(begin++);
+  };
+  run_in_parallel(count, 1, task, &body);
+}
+
 }  // namespace opweld

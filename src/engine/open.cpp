@@ -4,6 +4,7 @@
 #include "core/digest.hpp"
 #include "core/files/input_files.hpp"
 #include "core/text.hpp"
+#include "engine/file/weight_digest.hpp"
 #include "engine/plan/samples.hpp"
 #include "onnx/export/export.hpp"
 #include "onnx/import/import.hpp"
@@ -41,27 +42,13 @@ class Opener {
 
   void add_weight(const Tensor& tensor) { weights_.push_back(tensor); }
 
-  // In pieces, so that only one is in memory at a time.
-  void add_file(const Buffer& file) {
-    constexpr std::int64_t piece = 16 << 20;
-    for (std::int64_t at = 0; at < file.bytes; at += piece) {
-      const std::int64_t bytes = std::min(piece, file.bytes - at);
-      add_weight({part_of(file, at, bytes), u8, {bytes}});
-    }
-  }
+  void add_file(const Buffer& file) { add_weight({file, u8, {file.bytes}}); }
 
   // The weights that lie in `files` count as those files, which are quicker to read in their own
   // order.
   Engine open_graph(const GraphData& graph, const std::vector<Path>& files = {}) {
-    recipe_.graph = save_graph(graph);
     for (const Path& file : files) add_file(map_file(file));
-    for (std::size_t i = 0; i < graph.values.size(); ++i) {
-      if (!recipe_.graph.values[i].operand.is_constant) continue;
-      const Tensor& weight = graph.values[i].parts.at(0);
-      const Path* source = file_of(weight.buffer());
-      if (source == nullptr || std::ranges::count(files, *source) == 0) add_weight(weight);
-    }
-    return open({graph}, wire::encode(recipe_.graph));
+    return open({graph}, add_graph(graph, files));
   }
 
   // `names` are those of the weights, or of the files.
@@ -69,14 +56,26 @@ class Opener {
     for (const auto& [input, range] : options_.shapes) {
       names.push_back(formatted("{} {} {} {}", input, range.min, range.opt, range.max));
     }
-    return open({{}, &source}, wire::encode(wire::List<std::string>{names}));
+    return open({{}, &source}, digest_of(wire::encode(wire::List<std::string>{names})));
   }
 
  private:
-  Engine open(EngineCache::Source source, std::string_view structure) {
+  // Returns the digest of all but its weights.
+  std::string add_graph(const GraphData& graph, const std::vector<Path>& files) {
+    const SavedGraph saved = save_graph(graph);
+    for (std::size_t i = 0; i < graph.values.size(); ++i) {
+      if (!saved.values[i].operand.is_constant) continue;
+      const Tensor& weight = graph.values[i].parts.at(0);
+      const Path* source = file_of(weight.buffer());
+      if (source == nullptr || std::ranges::count(files, *source) == 0) add_weight(weight);
+    }
+    return digest_of(wire::encode(saved));
+  }
+
+  Engine open(EngineCache::Source source, const std::string& graph_digest) {
     cache_.add_operators(source.graph, recipe_);
     const std::string weights = digest_of_weights(weights_);
-    recipe_.content = {{"graph", digest_of(structure)}, {"weights", weights}};
+    recipe_.content = {{"graph", graph_digest}, {"weights", weights}};
     recipe_.key = key_of(recipe_);
     source.check = [&] {
       if (digest_of_weights(weights_) == weights) return;
@@ -125,6 +124,7 @@ GraphData imported_graph(const OnnxFile& file, const EngineOptions& options,
 Engine open_onnx_in_tensorrt(const OnnxFile& file, const EngineOptions& options,
                              const FindTensorRt& tensorrt) {
   check_network_options(options, "an ONNX file");
+  add_input_files(options);
   Opener opener(options, Backend::tensorrt, tensorrt);
   opener.add_file(file.bytes);
   for (const OnnxFile::Text location : file.locations)
@@ -134,17 +134,6 @@ Engine open_onnx_in_tensorrt(const OnnxFile& file, const EngineOptions& options,
 }
 
 }  // namespace
-
-std::string digest_of_weights(const std::vector<Tensor>& weights) {
-  Hasher all;
-  for (const Tensor& tensor : weights) {
-    const Tensor host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
-    const Buffer bytes = materialize(constant_of(host, host.dtype()));
-    all.add(Hasher().add(to_string(host)).add(text_of(bytes)).digest());
-    release_pages(bytes);
-  }
-  return all.digest();
-}
 
 void add_input_files(const EngineOptions& options) {
   InputFiles::add(options.calibration);
@@ -215,7 +204,6 @@ GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options) {
 Engine open_onnx_file(const Path& path, const EngineOptions& options,
                       const FindTensorRt& tensorrt) {
   const InputFiles inputs;
-  add_input_files(options);
   const Buffer bytes = map_file(path);
   return about(path, [&] {
     const OnnxFile file = parse_onnx(bytes, path);

@@ -5,9 +5,6 @@
 
 namespace opweld {
 
-/// It depends on each tensor's type, shape and elements, and not on where they lie.
-std::string digest_of_weights(const std::vector<Tensor>& weights);
-
 /// Counts the files that the options' packs and samples came from among the `InputFiles`.
 void add_input_files(const EngineOptions& options);
 

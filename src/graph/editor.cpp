@@ -31,6 +31,7 @@ Editor::Editor(GraphData& graph, Target target)
 }
 
 Editor::~Editor() {
+  graph_.nodes.reserve(nodes_.size());
   for (Held& node : nodes_) {
     if (!node.is_dead) graph_.nodes.push_back(std::move(node));
   }

@@ -65,6 +65,7 @@ Request GraphData::request_of(const Node& node) const {
   // Every pass comes here for each node that it works on.
   check_interruption();
   std::vector<Operand> operands;
+  operands.reserve(node.inputs.size());
   for (const int input : node.inputs) {
     operands.push_back(input < 0 ? absent_operand() : values[input].operand);
   }

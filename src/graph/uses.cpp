@@ -45,6 +45,7 @@ bool Uses::is_output(int value) const {
 
 std::vector<std::pair<int, int>> Uses::reads_of(const GraphData::Node& node) const {
   std::vector<std::pair<int, int>> reads;
+  reads.reserve(node.inputs.size());
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     if (node.inputs[i] < 0) continue;
     reads.emplace_back(node.inputs[i], i);

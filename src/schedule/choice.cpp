@@ -5,7 +5,6 @@
 
 #include "bundle/compile.hpp"
 #include "core/digest.hpp"
-#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "schedule/launch.hpp"
@@ -87,7 +86,6 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
 }  // namespace
 
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
-  check_interruption();
   std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
   if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
   keep_runnable(tactics, task.definition->bundle());

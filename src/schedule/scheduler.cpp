@@ -5,7 +5,9 @@
 #include <set>
 
 #include "core/convert.hpp"
+#include "core/digest.hpp"
 #include "core/dim/dim_node.hpp"
+#include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
@@ -55,6 +57,18 @@ bool mentions_size(const Shape& dims, const Size& size) {
                      [&](const Dim& dim) { return mentions(dim, symbol_name(size.symbol)); });
 }
 
+// Equal for tasks of one operator that get the same tactics.
+std::string likeness_of(const Task& task, Request request, const Condition& condition) {
+  request.scope.clear();
+  request.target = {};
+  Hasher likeness;
+  likeness.add(wire::encode(request)).add(condition.indicator().serialize());
+  likeness.add(join(task.only_tactics));
+  for (const Task::Output& output : task.outputs)
+    likeness.add(output.destination ? "given" : join(output.layouts));
+  return likeness.digest();
+}
+
 }  // namespace
 
 Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& store,
@@ -87,9 +101,11 @@ Placed Scheduler::place_constant(Operand operand, std::function<Buffer()> make) 
 
 Request Scheduler::request_for(const Task& task) const {
   std::vector<Operand> operands;
+  operands.reserve(task.inputs.size());
   Shape dims;
   for (const Placed& input : task.inputs) {
     operands.push_back(input.operand);
+    if (sizes_.empty()) continue;
     dims.insert(dims.end(), input.operand.shape.begin(), input.operand.shape.end());
     dims.insert(dims.end(), input.operand.values.begin(), input.operand.values.end());
   }
@@ -108,18 +124,18 @@ Request Scheduler::request_for(const Task& task) const {
   return request;
 }
 
-Step Scheduler::step_for(const Task& task, const Request& request) const {
+Step Scheduler::step_for(const Task& task, Request request) const {
   const Schema& schema = task.definition->schema();
   Step step{.name = task.name,
             .op = schema.id,
-            .request = request,
+            .request = std::move(request),
             .runs = task.runs && condition_,
             .sources = task.sources};
   for (std::size_t i = 0; i < task.outputs.size(); ++i) {
     step.aliases.push_back(schema.aliased_input(i));
   }
   for (const PlacedSize& placed : schedule_.sizes) {
-    for (const Size& size : request.sizes) {
+    for (const Size& size : step.request.sizes) {
       if (identical(size.symbol, placed.size.symbol)) step.sizes.push_back(placed);
     }
   }
@@ -148,19 +164,32 @@ void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) 
   }
 }
 
+// A model repeats its layers, so most tasks are like an earlier one.
+Scheduler::Resolution Scheduler::resolve(const Task& task, Step& step) {
+  const std::pair key(task.definition, likeness_of(task, step.request, condition_));
+  if (const auto known = resolved_.find(key); known != resolved_.end()) {
+    add_constraints(known->second.signature, step);
+    return known->second;
+  }
+  Resolution resolution{task.definition->signature(step.request)};
+  add_constraints(resolution.signature, step);
+  if (!std::ranges::all_of(resolution.signature.outputs, &Operand::has_values))
+    resolution.tactics = choose(task, step);
+  // Its own data-dependent extents are named after the task.
+  if (resolution.signature.sizes.empty()) resolved_.emplace(key, resolution);
+  return resolution;
+}
+
 std::vector<Placed> Scheduler::add(Task task) {
   const Schema& schema = task.definition->schema();
   task.outputs.resize(std::max(task.outputs.size(), schema.outputs.size()));
   task.inputs.resize(std::max(task.inputs.size(), schema.inputs.size()));
   return about(Step{.name = task.name, .op = schema.id}, [&] {
-    const Request request = request_for(task);
-    const ResolvedSignature signature = task.definition->signature(request);
-    Step step = step_for(task, request);
-    add_constraints(signature, step);
-    const bool only_shapes = std::all_of(signature.outputs.begin(), signature.outputs.end(),
-                                         [](const Operand& output) { return output.has_values; });
-    if (!only_shapes) step.tactics = choose(task, step);
-    std::vector<Placed> outputs = emit(task, std::move(step), signature);
+    check_interruption();
+    Step step = step_for(task, request_for(task));
+    Resolution resolution = resolve(task, step);
+    step.tactics = std::move(resolution.tactics);
+    std::vector<Placed> outputs = emit(task, std::move(step), resolution.signature);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const std::optional<Placed>& destination = task.outputs[i].destination;
       if (!destination || destination->location.region == outputs[i].location.region) continue;

@@ -83,8 +83,15 @@ class Scheduler {
     int architecture = 0;  ///< Of the image.
   };
 
+  /// What a task resolves to, whatever its name and wherever its tensors are.
+  struct Resolution {
+    ResolvedSignature signature;
+    std::vector<ResolvedTactic> tactics;
+  };
+
+  Resolution resolve(const Task& task, Step& step);
   Request request_for(const Task& task) const;
-  Step step_for(const Task& task, const Request& request) const;
+  Step step_for(const Task& task, Request request) const;
   void add_constraints(const ResolvedSignature& signature, Step& step);
   std::vector<ResolvedTactic> choose(const Task& task, const Step& step);
   double cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone);
@@ -116,6 +123,7 @@ class Scheduler {
   std::map<int, std::function<Buffer()>> constants_;
   std::vector<DefinitionPointer> operators_;
   std::map<std::string, CompiledKernel> compiled_;
+  std::map<std::pair<DefinitionPointer, std::string>, Resolution> resolved_;
   std::map<int, std::map<std::string, Placed>> arrangements_;  ///< The copies of each region.
 };
 

@@ -127,9 +127,7 @@ EngineFile EngineCache::build_and_store(Recipe recipe, const Source& source) con
   find_ranges(
       numerics, source.graph, options_, [&] { return device_; }, store_);
   recipe.ranges = std::move(numerics.ranges);
-  const BuiltPlan built = build(recipe, source);
-  recipe.warnings.insert(recipe.warnings.end(), built.warnings.begin(), built.warnings.end());
-  const EngineWriter writer(recipe, source.graph, built);
+  const EngineWriter writer(recipe, source.graph, build(recipe, source));
   const auto write = [&](const Sink& sink) {
     writer.write(sink);
     source.check();

@@ -71,8 +71,10 @@ void drop_unsafe_overlaps(Schedule& schedule) {
 
 bool is_engine_file(std::string_view bytes) { return bytes.starts_with(magic); }
 
-EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, const BuiltPlan& built)
+EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, BuiltPlan built)
     : weight_bytes_(built.plan.constant_bytes) {
+  recipe.graph = save_graph(graph);
+  recipe.warnings.insert(recipe.warnings.end(), built.warnings.begin(), built.warnings.end());
   for (const auto& [region, make] : built.constants) {
     if (built.plan.offsets[region] >= 0) pieces_[built.plan.offsets[region]] = make;
   }
@@ -80,7 +82,7 @@ EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, const BuiltPla
     pieces_[offset] = [value = value] { return materialize(value); };
     weight_bytes_ = offset + stored_bytes(value.operand).value();
   }
-  Plan plan = built.plan;
+  Plan& plan = built.plan;
   if (built.network.bytes > 0) {
     plan.network_offset = round_up(weight_bytes_ + 1, buffer_alignment);
     plan.network_bytes = built.network.bytes;

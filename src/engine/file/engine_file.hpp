@@ -14,8 +14,8 @@ bool is_engine_file(std::string_view bytes);
 /// An engine, ready to be written. Its weights are converted one at a time as they are.
 class EngineWriter {
  public:
-  /// `graph` is the one that the recipe holds and the plan was built from.
-  EngineWriter(Recipe recipe, const GraphData& graph, const BuiltPlan& built);
+  /// `graph` is the one that the plan was built from. It is saved with the recipe.
+  EngineWriter(Recipe recipe, const GraphData& graph, BuiltPlan built);
 
   void write(const Sink& sink) const;
   Buffer write_to_memory() const;

@@ -203,7 +203,6 @@ class FileOpener {
           file_.recipe.precision, now_.precision));
     }
     cache_.add_operators(graph, now_);
-    now_.graph = save_graph(graph);
     Engine engine = cache_.open(now_, {graph});
     // Another process may have got there first, with other packs.
     if (engine.was_built() || outdated_callback(engine.loaded().plan()).empty()) return engine;

@@ -39,19 +39,13 @@ void compile_ahead(const GraphData& graph, const Target& target, const Store& st
     }
   }
   const std::vector<std::pair<std::string, std::string>> listed(kernels.begin(), kernels.end());
-  auto compile = [&](std::int64_t i) {
+  for_each_in_parallel(std::ssize(listed), [&](std::int64_t i) {
     try {
       compile_cached(store, listed[i].first, listed[i].second, target.architecture);
     } catch (const std::exception&) {
       // The step that needs it will say so.
     }
-  };
-  run_in_parallel(
-      std::ssize(listed), 1,
-      [](void* each, std::int64_t begin, std::int64_t end) {
-        while (begin < end) (*static_cast<decltype(compile)*>(each))(begin++);
-      },
-      &compile);
+  });
   // Each thread's heap keeps what the compiler freed, beside all that tuning will load.
   ::malloc_trim(0);
 }

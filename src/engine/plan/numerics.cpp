@@ -61,6 +61,10 @@ void check_precision(Precision precision, const Target& target) {
 
 }  // namespace
 
+bool Numerics::asks_for_eight_bits() const {
+  return has_eight_bits(precision) || std::ranges::any_of(kept, has_eight_bits, &Kept::precision);
+}
+
 std::vector<Numerics::Kept> kept_in(const EngineOptions& options) {
   std::vector<Numerics::Kept> kept;
   for (const LayerPrecision& each : options.keep) kept.push_back({each});
@@ -85,7 +89,7 @@ void check_device(const Numerics& numerics, const Target& target) {
 }
 
 NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics) {
-  return eight_bit_gemms(with_linears(graph), Precisions(graph, numerics));
+  return eight_bit_gemms(graph, Precisions(graph, numerics));
 }
 
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,

@@ -17,6 +17,8 @@ struct Numerics {
   std::vector<Kept> kept;
   std::vector<InputRange> ranges;
   bool skips_padding = false;
+
+  bool asks_for_eight_bits() const;
 };
 
 std::vector<Numerics::Kept> kept_in(const EngineOptions& options);
@@ -27,7 +29,7 @@ Numerics with_options(Numerics numerics, const EngineOptions& options);
 /// Throws if the device lacks one of the precisions.
 void check_device(const Numerics& numerics, const Target& target);
 
-/// The products that are to have 8 bits, and so need ranges.
+/// The GEMMs that are to have 8 bits, and so need ranges, in a graph `with_linears`.
 NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics);
 
 /// What the products become: explicit nodes, for another runtime, or opweld's own operator.

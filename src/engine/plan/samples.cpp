@@ -116,9 +116,10 @@ std::string ranges_digest(const EngineOptions& options) {
 
 void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions& options,
                  const std::function<Device()>& device, const Store& store) {
-  NodeTypes open = quantized_gemms(given, numerics);
-  const GraphData graph = with_linears(given);
   const bool is_given = !options.calibration.empty() || !options.ranges.empty();
+  if (!is_given && !numerics.asks_for_eight_bits()) return numerics.ranges.clear();
+  const GraphData graph = with_linears(given);
+  NodeTypes open = quantized_gemms(graph, numerics);
   if (open.empty() && (is_given || numerics.precision > Precision::bf16)) {
     fail("{}", numerics.precision > Precision::bf16
                    ? "the graph has no linear with a constant weight that is left to have 8 bits"

@@ -1,0 +1,12 @@
+// Telling whether weights have changed.
+#pragma once
+
+#include "opweld/tensor.hpp"
+
+namespace opweld {
+
+/// Of their types, shapes and elements, wherever those lie. Little of a mapped file is in memory at
+/// a time.
+std::string digest_of_weights(const std::vector<Tensor>& weights);
+
+}  // namespace opweld

@@ -117,7 +117,10 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
     key.append(bytes_of(value.data.size())).append(value.data);
   }
   const CallArguments arguments{shapes, inputs, attributes, options, device, style};
-  if (const auto prepared = find(key)) return prepared->run(arguments);
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<PreparedCall> prepared = find(key, shapes);
+  lock.unlock();
+  if (prepared) return prepared->run(arguments);
   const auto gpu = gpu_of(device);
   if (!gpu || !gpu->is_capturing(options.stream)) {
     return prepare(std::move(key), arguments, PreparedCall::Tuning::on_device)->run(arguments);
@@ -131,21 +134,23 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
   return results;
 }
 
-std::shared_ptr<PreparedCall> DirectCaller::find(const std::string& key) {
-  const std::lock_guard lock(mutex_);
-  const auto found = prepared_.find(key);
-  return found != prepared_.end() ? found->second : nullptr;
+std::shared_ptr<PreparedCall> DirectCaller::find(const std::string& key,
+                                                 const ShapeClass& shapes) const {
+  for (auto [entry, end] = prepared_.equal_range(key); entry != end; ++entry) {
+    if (entry->second->serves(shapes)) return entry->second;
+  }
+  return nullptr;
 }
 
 std::shared_ptr<PreparedCall> DirectCaller::prepare(std::string key, const CallArguments& arguments,
                                                     PreparedCall::Tuning tuning) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
+  if (auto found = find(key, arguments.shapes)) return found;
   auto prepared = std::make_shared<PreparedCall>(definition_, arguments, tuning);
   const auto spare = std::find_if(prepared_.begin(), prepared_.end(),
                                   [](const auto& entry) { return !entry.second->was_captured(); });
   if (prepared_.size() >= max_classes && spare != prepared_.end()) prepared_.erase(spare);
-  return prepared_.emplace(std::move(key), std::move(prepared)).first->second;
+  return prepared_.emplace(std::move(key), std::move(prepared))->second;
 }
 
 std::vector<Tensor> DirectCaller::call_through_copies(const Given& inputs,

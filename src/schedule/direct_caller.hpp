@@ -19,7 +19,8 @@ class DirectCaller {
                            const CallOptions& options, CallStyle style = {});
 
  private:
-  std::shared_ptr<PreparedCall> find(const std::string& key);
+  /// The caller holds the lock.
+  std::shared_ptr<PreparedCall> find(const std::string& key, const ShapeClass& shapes) const;
   std::shared_ptr<PreparedCall> prepare(std::string key, const CallArguments& arguments,
                                         PreparedCall::Tuning tuning);
   std::vector<Tensor> call_through_copies(const Given& inputs, const Attributes& attributes,
@@ -27,7 +28,7 @@ class DirectCaller {
 
   DefinitionPointer definition_;
   std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<PreparedCall>> prepared_;
+  std::unordered_multimap<std::string, std::shared_ptr<PreparedCall>> prepared_;
 };
 
 }  // namespace opweld

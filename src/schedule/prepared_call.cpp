@@ -1,7 +1,9 @@
 #include "schedule/prepared_call.hpp"
 
 #include <algorithm>
+#include <set>
 
+#include "bundle/compile.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
@@ -19,14 +21,47 @@ const void* address_in(const Given& tensors, std::size_t index) {
   return index < tensors.size() && tensors[index] ? tensors[index]->data() : nullptr;
 }
 
-// The signature for inputs that are followed by the outputs that were given.
-ResolvedSignature signature_of(const Definition& definition, std::vector<Operand> operands,
-                               const CallArguments& call) {
+Request request_of(const Definition& definition, const CallArguments& call,
+                   const ShapeClass::Fixed& fixed) {
+  std::vector<Operand> operands = call.shapes.operands(fixed);
   std::vector<Operand> given(operands.begin() + std::ssize(call.inputs), operands.end());
   operands.resize(call.inputs.size());
   Request request = make_request(definition.schema(), std::move(operands), call.attributes);
   request.destinations = std::move(given);
-  return definition.signature(request);
+  return request;
+}
+
+// The numbers that must be constants, if the call is to have every fast tactic that an engine would
+// have for its shapes. Those are a GEMM's widths, say, but not its rows.
+ShapeClass::Fixed needed_constants(const Definition& definition, const CallArguments& call,
+                                   const Target& target, const Bindings& typical) {
+  const auto is_at_hand = [&](const Launch& launch) {
+    return launch.is_memset() || launch.binary || (!launch.source.empty() && can_compile()) ||
+           definition.bundle().contains(bundle_entry(launch.entry, launch.source));
+  };
+  const auto fast_tactics = [&](const ShapeClass::Fixed& fixed) {
+    Request request = request_of(definition, call, fixed);
+    request.target = target;
+    request.binds_scalars = true;
+    request.set_typical(typical);
+    std::set<std::string> names;
+    for (const ResolvedTactic& tactic : definition.tactics(request)) {
+      if (!tactic.last_resort && std::ranges::all_of(tactic.launches, is_at_hand) &&
+          tactic.guard.evaluate(typical))
+        names.insert(tactic.name);
+    }
+    return names;
+  };
+  ShapeClass::Fixed fixed = call.shapes.all_fixed();
+  // A formula's kernels take all extents as arguments.
+  if (fixed.empty() || definition.schema().is_elementwise_formula()) return {};
+  const std::set<std::string> wanted = fast_tactics(fixed);
+  if (std::ranges::includes(fast_tactics({}), wanted)) return {};
+  for (const auto& number : call.shapes.all_fixed()) {
+    fixed.erase(number.first);
+    if (!std::ranges::includes(fast_tactics(fixed), wanted)) fixed.insert(number);
+  }
+  return fixed;
 }
 
 void check_given(const Tensor& given, const Operand& output, const Extents& shape) {
@@ -51,10 +86,12 @@ Tensor allocate_with(const Allocator& allocator, DType dtype, const Extents& sha
 PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArguments& call,
                            Tuning tuning)
     : schema_(definition->schema()), is_dense_(call.style.dense) {
-  std::vector<Operand> operands = call.shapes.operands();
+  const Target target = target_of(call.device);
+  Bindings typical;
   const ResolvedSignature signature = about(schema_.id.name, [&] {
     // The call's own shapes make a clearer error than the class's symbols.
-    const ResolvedSignature exact = signature_of(*definition, call.shapes.exact_operands(), call);
+    const ResolvedSignature exact =
+        definition->signature(request_of(*definition, call, call.shapes.all_fixed()));
     for (std::size_t i = 0; i < call.options.outputs.size(); ++i) {
       Shape bounds = exact.outputs[i].shape;
       for (Dim& extent : bounds) extent = at_upper_bounds(extent, exact.sizes);
@@ -62,14 +99,14 @@ PreparedCall::PreparedCall(const DefinitionPointer& definition, const CallArgume
         check_given(*call.options.outputs[i], exact.outputs[i], evaluate(bounds, {}));
       }
     }
-    return signature_of(*definition, operands, call);
+    bind_values(call, typical);
+    fixed_ = needed_constants(*definition, call, target, typical);
+    return definition->signature(request_of(*definition, call, fixed_));
   });
+  std::vector<Operand> operands = call.shapes.operands(fixed_);
   operands.resize(call.inputs.size() + signature.outputs.size(), absent_operand());
 
-  Bindings typical;
-  bind_values(call, typical);
   const Store store;
-  const Target target = target_of(call.device);
   Scheduler scheduler(target, call.device, store, typical);
   if (tuning == Tuning::only_stored) scheduler.use_only_stored_timings();
   Task task{.definition = definition, .attributes = call.attributes, .binds_scalars = true};

@@ -40,6 +40,9 @@ class PreparedCall {
 
   PreparedCall(const DefinitionPointer& definition, const CallArguments& call, Tuning tuning);
 
+  /// Whether it is for this call of its class. A tactic may have needed some extents as constants.
+  bool serves(const ShapeClass& shapes) const { return shapes.has(fixed_); }
+
   std::vector<Tensor> run(const CallArguments& call);
 
   /// Whether a caller's CUDA graph has recorded it, and so needs its kernels for ever.
@@ -70,6 +73,7 @@ class PreparedCall {
 
   const Schema& schema_;
   bool is_dense_;
+  ShapeClass::Fixed fixed_;
   Schedule schedule_;
   Code code_;
   std::vector<Output> outputs_;

@@ -105,8 +105,8 @@ void ShapeClass::add_number(std::int64_t value) {
   key_ += bytes_of(index);
 }
 
-template <class Number>
-std::vector<Operand> ShapeClass::describe(const Number& number) const {
+std::vector<Operand> ShapeClass::operands(const Fixed& fixed) const {
+  const auto number = [&](std::int64_t value) { return dim_of(value, fixed); };
   std::vector<Operand> operands(size(), absent_operand());
   for (std::size_t i = 0; i < size(); ++i) {
     if (!tensor_at(i)) continue;
@@ -128,21 +128,25 @@ std::vector<Operand> ShapeClass::describe(const Number& number) const {
   return operands;
 }
 
-std::vector<Operand> ShapeClass::operands() const {
-  return describe([&](std::int64_t value) -> Dim {
-    if (stays_constant(value) || schema_.reads_extents) return value;
-    const auto low = static_cast<std::int64_t>(
-        std::min(std::bit_floor(magnitude(value)), std::uint64_t{1} << 62U));
-    const std::string name =
-        number_name(std::find(numbers_.begin(), numbers_.end(), value) - numbers_.begin());
-    const std::int64_t multiple = value % class_multiple == 0 ? class_multiple : 1;
-    return value < 0 ? Dim::symbol(name, 1 - low - low, -low, multiple)
-                     : Dim::symbol(name, low, low - 1 + low, multiple);
-  });
+Dim ShapeClass::dim_of(std::int64_t value, const Fixed& fixed) const {
+  const std::size_t index = std::ranges::find(numbers_, value) - numbers_.begin();
+  if (index == numbers_.size() || fixed.contains(index)) return value;
+  const auto low = static_cast<std::int64_t>(
+      std::min(std::bit_floor(magnitude(value)), std::uint64_t{1} << 62U));
+  const std::int64_t multiple = value % class_multiple == 0 ? class_multiple : 1;
+  return value < 0 ? Dim::symbol(number_name(index), 1 - low - low, -low, multiple)
+                   : Dim::symbol(number_name(index), low, low - 1 + low, multiple);
 }
 
-std::vector<Operand> ShapeClass::exact_operands() const {
-  return describe([](std::int64_t value) { return Dim(value); });
+ShapeClass::Fixed ShapeClass::all_fixed() const {
+  Fixed fixed;
+  for (const std::int64_t number : numbers_) fixed.emplace(fixed.size(), number);
+  return fixed;
+}
+
+bool ShapeClass::has(const Fixed& fixed) const {
+  return std::ranges::all_of(fixed,
+                             [&](const auto& each) { return numbers_[each.first] == each.second; });
 }
 
 void ShapeClass::bind(Bindings& bindings) const {

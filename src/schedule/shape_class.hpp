@@ -2,6 +2,8 @@
 // extents equal, each within the same power of two; the same ones, and addresses, multiples of 16.
 #pragma once
 
+#include <map>
+
 #include "operator/resolved.hpp"
 #include "opweld/tensor.hpp"
 
@@ -19,16 +21,21 @@ class ShapeClass {
 
   /// Equal for calls of one class.
   std::string take_key() { return std::move(key_); }
-  /// The class's symbolic inputs, and then the outputs that were given.
-  std::vector<Operand> operands() const;
+
+  /// Some of the distinct extents and strides that may differ within the class, by their order.
+  using Fixed = std::map<std::size_t, std::int64_t>;
+  Fixed all_fixed() const;
+  bool has(const Fixed& fixed) const;
+
+  /// The inputs, and then the outputs that were given, with a symbol for each number that is free.
+  std::vector<Operand> operands(const Fixed& fixed) const;
   /// The same for this call alone, with constant shapes.
-  std::vector<Operand> exact_operands() const;
+  std::vector<Operand> exact_operands() const { return operands(all_fixed()); }
   /// Sets the symbols of `operands` to this call's values.
   void bind(Bindings& bindings) const;
 
  private:
-  template <class Number>
-  std::vector<Operand> describe(const Number& number) const;
+  Dim dim_of(std::int64_t value, const Fixed& fixed) const;
   void add_number(std::int64_t value);
   std::size_t size() const { return inputs_.size() + outputs_.size(); }
   const std::optional<Tensor>& tensor_at(std::size_t i) const {

@@ -35,7 +35,7 @@ static int fake(const char* name, Word a, Word b, Word c) {
 }
 
 static int call(const char* name, WORDS) {
-  if (IS("cuMemAllocAsync")) return not_supported;
+  if (IS("cuMemPoolCreate")) return not_supported;
   if (IS("cuDeviceGetAttribute") && (int)b == pools_attribute) return *(int*)a = 0;
   const char* real = getenv("REAL_DRIVER");
   if (real == NULL) return fake(name, a, b, c);

@@ -34,7 +34,9 @@ struct Driver {
   OPWELD_IMPORT(cuPointerGetAttribute);
   OPWELD_IMPORT(cuMemAlloc);
   OPWELD_IMPORT(cuMemFree);
-  OPWELD_IMPORT(cuMemAllocAsync);
+  OPWELD_IMPORT(cuMemPoolCreate);
+  OPWELD_IMPORT(cuMemPoolSetAttribute);
+  OPWELD_IMPORT(cuMemAllocFromPoolAsync);
   OPWELD_IMPORT(cuMemFreeAsync);
   OPWELD_IMPORT(cuMemHostAlloc);
   OPWELD_IMPORT(cuMemFreeHost);

@@ -67,8 +67,9 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
     }
     const Scope scope(this);
     CUdeviceptr memory = 0;
-    check_allocation(
-        cuda_.cuMemAllocAsync(&memory, std::max<std::int64_t>(bytes, 1), native(stream)), bytes);
+    check_allocation(cuda_.cuMemAllocFromPoolAsync(&memory, std::max<std::int64_t>(bytes, 1),
+                                                   pool(), native(stream)),
+                     bytes);
     const auto release = [stream, free = cuda_.cuMemFreeAsync](CUdeviceptr start) {
       free(start, native(stream));
     };
@@ -267,6 +268,25 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
     Scope scope_;
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
+
+  // The device's default pool gives all its memory back at each synchronisation, and mapping a
+  // workspace again takes longer than most kernels do. This one lives as long as the process.
+  CUmemoryPool pool() const {
+    static std::mutex mutex;
+    static std::map<CUdevice, CUmemoryPool> pools;
+    const std::lock_guard lock(mutex);
+    CUmemoryPool& made = pools[device_];
+    if (made != nullptr) return made;
+    const Uncaptured scope(this);
+    const CUmemPoolProps properties{
+        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_}};
+    check(cuda_.cuMemPoolCreate(&made, &properties), "make a pool of memory");
+    cuuint64_t kept_bytes = 128 << 20;
+    check(cuda_.cuMemPoolSetAttribute(made, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+          "make a pool of memory");
+    return made;
+  }
 
   // A virtual GPU may have no memory pools. Freeing then has to wait for the stream, and memory
   // that a capture has recorded is kept for ever, since the graph may be replayed at any time.

@@ -58,6 +58,38 @@ Vector<Result, N> rotated(float (&values)[N], float factor, Fault* nan) {
 
 u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// Four matrices of 8 rows and 16 bytes, as fragments. Lane i gives the address of row i.
+template <bool Transposed = false>
+void load_matrices(u32 (&to)[4], u32 row) {
+#define LDMATRIX(suffix)                                                                 \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                      \
+               : "r"(row)                                                                \
+               : "memory")
+  if constexpr (Transposed) {
+    LDMATRIX(".trans");
+  } else {
+    LDMATRIX("");
+  }
+#undef LDMATRIX
+}
+
+// The bits of some floats, each as the sum of two tf32. A MMA ignores a word's last 13 bits. The
+// low part of an infinity is NaN.
+template <int N>
+struct Split {
+  u32 high[N], low[N];
+
+  Split() = default;
+  explicit Split(const u32* words) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      high[i] = words[i] + 0x1000 & ~0x1fffu;
+      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
+    }
+  }
+};
+
 // What a tactic passes for a RowCount. Read it after waiting for the previous kernel. A count out
 // of range is reported only when the run ends.
 i64 row_count(i64 most, const void* counted) {

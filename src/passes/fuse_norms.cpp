@@ -57,7 +57,9 @@ class NormFuser {
     const Shape& shape = graph_.values[gemm.outputs[0]].operand.shape;
     const Operand& weight = graph_.values[gemm.input("weight")].operand;
     // Whether they are few may depend on the data.
-    if (!graph_.holders_of_sizes(shape).empty() || !suits_hopper(weight, target_)) return false;
+    if (!graph_.holders_of_sizes(shape).empty() || weight.dtype == f32 ||
+        !suits_hopper(weight, target_))
+      return false;
     const std::int64_t rows =
         volume(Shape(shape.begin(), shape.end() - 1)).evaluate(graph_.typical);
     return HopperProblem(weight, target_)

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "builtins/arrangement.hpp"
-#include "builtins/gemm/hopper_tiling.hpp"
+#include "builtins/gemm/hopper_gemm.hpp"
 #include "codegen/cpu/loops.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
@@ -150,8 +150,7 @@ GpuGemm describe_linear(const Call& call) {
 
 void linear_with_cublas(Tactic& t, const Epilogue& epilogue, bool tf32,
                         std::function<GpuGemm(const Call&)> describe) {
-  t.guard(!suits_hopper(t.state().request.inputs[t.state().schema.input_position("weight")],
-                        t.state().request.target) ||
+  t.guard(!has_hopper_tactics(t) ||
           !RowCount(t, volume(leading(t.input("x").shape(), 1))).is_counted());
   multiply_with_cublas(t, epilogue, tf32, std::move(describe));
 }

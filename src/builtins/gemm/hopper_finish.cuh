@@ -154,6 +154,16 @@ struct Finish {
     return result;
   }
 
+  Floats with_addends(const Floats& sums) {
+    Floats result = addends();
+#pragma unroll
+    for (int i = 0; i < spans * own_rows * T::run; ++i) {
+      const int span = i / T::run / own_rows, k = i / T::run % own_rows;
+      result.runs[span][k][i % T::run] += sums.runs[span][k][i % T::run];
+    }
+    return result;
+  }
+
   template <class Number>
   Floats scaled(const Share<T, Number>& sums) const {
     Floats result;

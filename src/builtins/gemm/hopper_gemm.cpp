@@ -5,8 +5,10 @@
 #include "builtins/gemm/hopper_tiling.hpp"
 #include "builtins/gemm/normed_linear.hpp"
 #include "core/integer.hpp"
+#include "embedded/hopper_f32.cuh.hpp"
 #include "embedded/hopper_finish.cuh.hpp"
 #include "embedded/hopper_gemm.cu.hpp"
+#include "embedded/hopper_tiles.cuh.hpp"
 #include "kernels/sm90/wgmma.hpp"
 #include "kernels/source.hpp"
 #include "operator/builders.hpp"
@@ -47,22 +49,29 @@ class HopperTactics : private HopperProblem {
 
   void for_some_rows() {
     t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
-    launch({64, std::min<std::int64_t>(96, round_up(columns, 16)), 1, true});
+    launch(is_f32 ? persistent(128, 64) : persistent(64, 96));
   }
 
   void for_many_rows(std::int64_t widest) {
     // Wide tiles leave no registers for a norm's moments.
-    if (widest > 128 && (columns % widest != 0 || measures())) return t_.guard(false);
-    const Tiling tiling{128, std::min(widest, round_up(columns, 16)), 1, true};
+    if (widest > 128 && (columns % widest != 0 || measures() || is_f32)) return t_.guard(false);
+    // Narrow ones are for f32, whose tiles take so long that an idle round costs the most.
+    if (widest < 128 && (!is_f32 || columns <= widest)) return t_.guard(false);
     if (!rows_.is_counted()) {
       t_.guard(has_many_rows());
       // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
       if (widest > 128) t_.guard(10 * busiest_columns(widest) <= 11 * busiest_columns(128));
+      if (widest < 128) t_.guard(busiest_columns(widest) < busiest_columns(128));
     }
-    launch(tiling);
+    launch(persistent(128, widest));
   }
 
  private:
+  Tiling persistent(std::int64_t rows, std::int64_t widest) const {
+    return {rows, std::min(widest, round_up(columns, 16)), 1,
+            is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
+  }
+
   Dim tiles(const Tiling& tiling) const {
     return cdiv(rows_.most, tiling.rows) * ceil_divide(columns, tiling.columns);
   }
@@ -168,20 +177,21 @@ class HopperTactics : private HopperProblem {
   Stages stages_for(const Tiling& tiling) const {
     const std::int64_t own = chunks / tiling.split;
     const std::int64_t extra =
-        barrier_bytes + (tiling.split - 1) * pieces(tiling) / tiling.split * 128 * run(tiling) * 4;
-    const std::int64_t bytes = (tiling.rows + tiling.columns) * chunk_bytes;
-    const std::int64_t room = (target.shared_bytes - extra) / bytes;
+        (is_f32 ? 4 : 1) * barrier_bytes +
+        (tiling.split - 1) * pieces(tiling) / tiling.split * 128 * run(tiling) * 4;
+    const std::int64_t bytes = (tiling.rows + (is_f32 ? 2 : 1) * tiling.columns) * chunk_bytes;
+    const std::int64_t room = (target.shared_bytes - reserved_shared_bytes - extra) / bytes;
     // Wider stages mean fewer waits, which is what a short kernel's time goes on.
-    std::int64_t each = tiling.alternate ? 1 : 3;
+    std::int64_t each = tiling.persists() || is_f32 ? 1 : 3;
     while (own % each != 0 || (own > room && room / each < 3)) --each;
     const std::int64_t steps = own / each;
     const std::int64_t count =
-        std::min({room / each, max_stages, tiling.alternate ? max_stages : steps});
+        std::min({room / each, max_stages, tiling.persists() ? max_stages : steps});
     const bool can_start_early = weight_.is_constant() && !rows_.is_counted();
     return {each, count, steps,
-            !can_start_early   ? 0
-            : tiling.alternate ? std::min(steps, count)
-                               : steps,
+            !can_start_early    ? 0
+            : tiling.persists() ? std::min(steps, count)
+                                : steps,
             count * each * bytes + extra};
   }
 
@@ -196,7 +206,9 @@ class HopperTactics : private HopperProblem {
                                     {"columns", tiling.columns},
                                     {"run", run(tiling)},
                                     {"groups", tiling.groups()},
-                                    {"alternate", tiling.alternate},
+                                    {"persists", tiling.persists()},
+                                    {"alternate", tiling.alternate()},
+                                    {"is_f32", is_f32},
                                     {"chunks", stages.chunks},
                                     {"stages", stages.count},
                                     {"split", tiling.split},
@@ -221,19 +233,25 @@ class HopperTactics : private HopperProblem {
     t_.guard(x_.aligned(16) && weight_.aligned(16) && rows_.most < std::int64_t{1} << 30U);
     if (t_.state().result.guard.never()) return;
     const std::string source =
-        formatted("{}{}{}{}", config(tiling, stages), gemm_.epilogue.source(t_, 8),
-                  embedded::hopper_finish_cuh, embedded::hopper_gemm_cu);
+        formatted("{}{}{}{}{}{}", config(tiling, stages), gemm_.epilogue.source(t_, 8),
+                  embedded::hopper_finish_cuh, embedded::hopper_tiles_cuh, embedded::hopper_f32_cuh,
+                  embedded::hopper_gemm_cu);
+    const bool has_windows = gemm_.convolution.has_value();
+    const Argument plain =
+        Argument::record({x_, weight_, weight_.dim(1), taps, has_windows ? x_.dim(2) : 1,
+                          has_windows ? x_.dim(3) : 1});
     t_.kernel("hopper_gemm")
-        .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns}}, source))
-        .grid(tiling.alternate ? min(tiles(tiling), t_.multiprocessors())
-                               : ceil_divide(columns, tiling.columns) * tiling.split,
-              tiling.alternate ? 1 : cdiv(rows_.most, tiling.rows))
-        .block(128 * tiling.groups() + (tiling.strips() * tiling.columns >= 256 ? 128 : 32))
+        .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns, is_f32}}, source))
+        .grid(tiling.persists() ? min(tiles(tiling), t_.multiprocessors())
+                                : ceil_divide(columns, tiling.columns) * tiling.split,
+              tiling.persists() ? 1 : cdiv(rows_.most, tiling.rows))
+        .block(128 * tiling.groups() +
+               (is_f32 || tiling.strips() * tiling.columns >= 256 ? 128 : 32))
         .cluster(static_cast<int>(tiling.split))
         .shared_bytes(stages.shared_bytes)
         .overlap_previous()
         .args(x_map(tiling), weight_map(tiling), sizes, rows_.counted, operands(),
-              gemm_.epilogue.argument());
+              gemm_.epilogue.argument(), plain);
   }
 
   Tactic& t_;
@@ -246,10 +264,20 @@ class HopperTactics : private HopperProblem {
 
 }  // namespace
 
+bool has_hopper_tactics(const Tactic& t) {
+  const Operand& weight = weight_of(t);
+  const auto is_tf32 = [](const NamedAttribute& each) { return each.name == "tf32"; };
+  const std::vector<NamedAttribute>& attributes = t.state().request.attributes;
+  const auto tf32 = std::ranges::find_if(attributes, is_tf32);
+  // A library's single product is the faster, where that is allowed.
+  if (weight.dtype == f32 && (tf32 == attributes.end() || tf32->value.as<bool>())) return false;
+  return suits_hopper(weight, t.state().request.target);
+}
+
 void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&)) {
   const auto add = [&](const char* name, auto method, auto... arguments) {
     op.cuda(name, [=](Tactic& t) {
-      if (!suits_hopper(weight_of(t), t.state().request.target)) return t.guard(false);
+      if (!has_hopper_tactics(t)) return t.guard(false);
       (HopperTactics(t, describe(t)).*method)(arguments...);
     });
   };
@@ -258,6 +286,7 @@ void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&)) 
   add("hopper_some", &HopperTactics::for_some_rows);
   add("hopper_many_192", &HopperTactics::for_many_rows, 192);
   add("hopper_many_128", &HopperTactics::for_many_rows, 128);
+  add("hopper_many_96", &HopperTactics::for_many_rows, 96);
 }
 
 }  // namespace opweld

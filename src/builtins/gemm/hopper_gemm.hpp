@@ -19,6 +19,9 @@ struct HopperGemm {
   bool is_normed = false;
 };
 
+/// Whether the GEMM takes the weight of this tactic's operator, at some shapes.
+bool has_hopper_tactics(const Tactic& t);
+
 /// Adds the tactics, whose names start with `hopper`.
 void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&));
 

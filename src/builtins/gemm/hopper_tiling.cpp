@@ -9,13 +9,14 @@ bool suits_hopper(const Operand& weight, const Target& target) {
   const auto is_fixed = [](const Dim& extent) {
     return extent.is_constant() && extent.value() > 0 && extent.value() <= max_integer_depth;
   };
-  return target.architecture == 90 && weight.dtype != f32 &&
-         std::ranges::all_of(weight.shape, is_fixed) && weight.shape[0].value() % 8 == 0 &&
+  return target.architecture == 90 && std::ranges::all_of(weight.shape, is_fixed) &&
+         weight.shape[0].value() % 8 == 0 &&
          weight.shape[1].value() * size_of(weight.dtype) % 16 == 0;
 }
 
 HopperProblem::HopperProblem(const Operand& weight, const Target& on)
     : target(on),
+      is_f32(weight.dtype == f32),
       columns(weight.shape[0].value()),
       channel_bytes(weight.shape[1].value() * size_of(weight.dtype)),
       taps(volume(Shape(weight.shape.begin() + 2, weight.shape.end())).value()),
@@ -54,8 +55,11 @@ std::int64_t HopperProblem::cycles(const Tiling& tiling) const {
   const std::int64_t own_chunks = chunks / tiling.split;
   const std::int64_t resident =
       std::min(own_chunks, target.shared_bytes / chunk_bytes / (tiling.rows + tiling.columns));
+  const std::int64_t each = std::max(2 * tiling.columns, 64 + tiling.columns);
+  // With f32 a group has three products for one, and then adds them up itself.
   const std::int64_t products =
-      own_chunks * tiling.rows / 64 * std::max(2 * tiling.columns, 64 + tiling.columns);
+      own_chunks *
+      (is_f32 ? std::max(tiling.rows / 64 * 3 * each, 4 * each + 150) : tiling.rows / 64 * each);
   const std::int64_t loads =
       2 * (tiling.rows * own_chunks + tiling.columns * (own_chunks - resident));
   const std::int64_t stores = 8 * tiling.columns + (run(tiling) < 8 ? 200 : 0);

@@ -10,13 +10,18 @@ constexpr std::int64_t chunk_bytes = 128;
 
 /// As in hopper_gemm.cu.
 struct Tiling {
+  /// A block takes one tile, or several. Its groups work on each together, or take them in turn.
+  enum class Tiles { one, together, alternately };
+
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t split = 1;
-  bool alternate = false;
+  Tiles tiles = Tiles::one;
 
-  std::int64_t groups() const { return alternate ? 2 : rows / 64; }
-  std::int64_t strips() const { return alternate ? rows / 64 : 1; }
+  bool persists() const { return tiles != Tiles::one; }
+  bool alternate() const { return tiles == Tiles::alternately; }
+  std::int64_t groups() const { return alternate() ? 2 : rows / 64; }
+  std::int64_t strips() const { return alternate() ? rows / 64 : 1; }
 };
 
 /// Whether the GEMM takes this weight at some shapes. With rows that are counted on the device, it
@@ -28,6 +33,7 @@ struct HopperProblem {
   HopperProblem(const Operand& weight, const Target& on);
 
   const Target& target;
+  bool is_f32;
   std::int64_t columns;
   std::int64_t channel_bytes;
   std::int64_t taps;

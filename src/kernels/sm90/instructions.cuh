@@ -60,6 +60,13 @@ void load_rows(u32 to, const TensorMap& map, Barrier done, int byte, int row) {
                : "memory");
 }
 
+// From a map of four axes.
+void load_rows(u32 to, const TensorMap& map, Barrier done, int byte, int row, int head, int batch) {
+  asm volatile(LOAD_TILE("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(byte), "r"(row), "r"(head), "r"(batch)
+               : "memory");
+}
+
 // One tap of the windows whose corners start at `first`, and go on in row-major order.
 void load_windows(u32 to, const TensorMap& map, Barrier done, const Pixel& first, u16 down,
                   u16 across) {
@@ -94,11 +101,12 @@ void send(u32 to, Barrier done, u32 rank, const T* values) {
       : "memory");
 }
 
-// Describes swizzled rows of `Pitch` bytes to a MMA. Adding 1 moves it on by 16 bytes.
-template <int Pitch = 128>
-u64 operand_at(u32 address) {
-  constexpr u64 swizzle = Pitch == 128 ? 1 : Pitch == 64 ? 2 : 3;
-  return (address & 0x3ffff) >> 4 | u64{8 * Pitch >> 4} << 32 | swizzle << 62;
+// Describes swizzled rows of 128 bytes to a MMA. Adding 1 moves it on by 16 bytes.
+u64 operand_at(u32 address) { return (address & 0x3ffff) >> 4 | u64{64} << 32 | u64{1} << 62; }
+
+// The same for rows along the depth, whose next 128 bytes are `chunk_bytes` further on.
+u64 transposed_operand_at(u32 address, u32 chunk_bytes) {
+  return operand_at(address) | chunk_bytes >> 4 << 16;
 }
 
 // Lets MMAs read what this thread has written to shared memory.

@@ -26,17 +26,22 @@ struct Pipeline {
   Barrier spare() const { return barrier(2 * Stages); }
 
   // Every thread calls it, and then synchronises. The spare barrier expects `spare_bytes`, if any.
-  void initialize(int consumer_warps, int spare_bytes = 0) const {
+  void initialize(int consumer_warps, int spare_bytes = 0, int producers = 1) const {
     if (threadIdx.x > 2 * Stages) return;
-    barrier(threadIdx.x).initialize(threadIdx.x / Stages == 1 ? consumer_warps : 1);
+    barrier(threadIdx.x)
+        .initialize(threadIdx.x < Stages       ? producers
+                    : threadIdx.x < 2 * Stages ? consumer_warps
+                                               : 1);
     if (spare_bytes > 0 && threadIdx.x == 2 * Stages) spare().arrive_and_expect(spare_bytes);
     publish_barriers();
   }
 
-  // For the producer. On the first lap a stage is known to be empty, so `expect` is enough.
+  // For the producer. On the first lap a stage is known to be empty, so `expect` is enough. It
+  // may also come after the copies, and then publishes what the thread has written meanwhile.
   void expect() const { filled().arrive_and_expect(StageBytes); }
+  void await_room() const { emptied().wait(parity ^ 1); }
   void acquire() const {
-    emptied().wait(parity ^ 1);
+    await_room();
     expect();
   }
 
@@ -62,8 +67,11 @@ struct Pipeline {
 
 // The same in every lane, in a way that ptxas can see.
 int warp_group() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
+bool is_producer_warp(int consumer_groups) {
+  return __shfl_sync(~0u, threadIdx.x / 32, 0) == 4 * consumer_groups;
+}
 bool is_producer_thread(int consumer_groups) {
-  return __shfl_sync(~0u, threadIdx.x / 32, 0) == 4 * consumer_groups && is_elected();
+  return is_producer_warp(consumer_groups) && is_elected();
 }
 
 // A producer's group gives registers up for the consumers to take.
@@ -76,6 +84,9 @@ void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
-// Two consumer groups take turns at the tensor cores.
+// Consumer groups take turns at the tensor cores.
 void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
-void pass_turn(int group) { asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory"); }
+template <int Groups = 2>
+void pass_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(group + 1 < Groups ? 2 + group : 1) : "memory");
+}

@@ -28,18 +28,21 @@ std::string definition_of(const Wgmma& wgmma) {
                 [&](int i) { return formatted(R"("{}"({}[{}]))", constraint, array, i); });
   };
   const bool is_integer = wgmma.dtype == i8;
+  const bool is_tf32 = wgmma.dtype == f32;
   const bool is_half = size_of(wgmma.dtype) == 2;
   const std::string types = is_half      ? formatted("k16.f32.{0}.{0}", wgmma.dtype)
+                            : is_tf32    ? "k8.f32.tf32.tf32"
                             : is_integer ? "k32.s32.s8.s8"
                                          : "k32.f32.e4m3.e4m3";
   const Registers a = first_registers(wgmma.a_is_in_registers ? 4 : 1);
-  // It adds to the sums; then come the signs of a and b, and whether each is transposed.
-  std::string flags = is_integer ? "1" : "1, 1, 1";
+  // Whether it adds to the sums; then the signs of a and b, and whether each is transposed.
+  std::string flags = formatted("%{}{}", sums.size() + a.size() + 1, is_integer ? "" : ", 1, 1");
   if (is_half)
     flags += formatted("{}, {}", wgmma.a_is_in_registers ? "" : ", 0", int{wgmma.b_is_transposed});
   return formatted(
-      R"(void {}({}* sums, {} a, u64 b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, {};" : {} : {}, "l"(b));
+      R"(template <bool Adds = true>
+void {}({}* sums, {} a, u64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, {};" : {} : {}, "l"(b), "n"(int(Adds)));
 }}
 )",
       wgmma.name, is_integer ? "int" : "float", wgmma.a_is_in_registers ? "const u32*" : "u64",

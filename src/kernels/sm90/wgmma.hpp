@@ -5,8 +5,12 @@
 
 namespace opweld {
 
+/// What a kernel with a Pipeline counts as its own shared memory, to align the stages.
+inline constexpr std::int64_t reserved_shared_bytes = 1024;
+
 /// A function `name(sums, a, b)` by which four warps add a MMA of 64 rows and 32 bytes of
-/// depth. The instruction names every register, so no template can stand for all widths.
+/// depth; `name<false>` starts the sums afresh. An f32 counts as a tf32. The instruction names
+/// every register, so no template can stand for all widths.
 struct Wgmma {
   std::string_view name;
   DType dtype;

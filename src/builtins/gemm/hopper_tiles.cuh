@@ -1,0 +1,143 @@
+// How hopper_gemm.cu finds its tiles, and brings their chunks into shared memory.
+
+// A block that `persists` takes several tiles. With `alternate`, two groups take whole ones in
+// turn, and one stores while the other multiplies. With a `split`, a cluster shares out the depth
+// of one tile, and then the pieces of the result. The tactic writes Config.
+struct Tiling : Config {
+  static constexpr int readers = alternate ? 1 : groups;
+  static constexpr int rows = 64 * strips * readers;
+  static constexpr int chunk_bytes = (rows + columns) * 128;
+  static constexpr int stage_bytes = chunks * chunk_bytes;
+  static constexpr int spans = columns / (4 * run);
+  static constexpr int pieces = 2 * strips * spans;  // A piece is a run from each lane.
+  static constexpr int piece_bytes = 128 * groups * run * 4;
+  // Pieces are dealt to a cluster's blocks in turn, so each gets one row of some of the spans.
+  static constexpr int own_rows = split > 1 ? 1 : 2 * strips, own_spans = pieces / split / own_rows;
+  static constexpr int own_step = spans / own_spans * 4 * run;  // Columns between those.
+
+  static constexpr int received_bytes = pieces / split * (split - 1) * piece_bytes;
+
+  static int rank() { return blockIdx.x % split; }
+};
+
+// A stage has chunks of x and of the weight. After the pipeline comes what other blocks send.
+template <class T>
+struct Ring : Pipeline<T::stages, T::stage_bytes> {
+  u32 x(int chunk) const { return this->stage() + chunk * T::chunk_bytes; }
+  u32 weight(int chunk) const { return x(chunk) + T::rows * 128; }
+  Barrier received() const { return this->spare(); }
+};
+
+// The sizes, as the tactic passes them. Those from `height` on are a convolution's.
+struct Sizes {
+  i64 most_rows, columns;
+  i64 steps;        // Stages that a block takes for a tile.
+  i64 early_steps;  // Those whose weights it may fetch before the previous kernel ends.
+  i64 height, width, taps_across, channel_bytes, stride[2], padding[2], dilation[2];
+};
+
+template <class T>
+struct Tiles {
+  const Sizes& sizes;
+  const void* counted_rows;
+  u32 across = (u32(sizes.columns) + T::columns - 1) / T::columns;
+  u32 first = T::persists ? blockIdx.x : blockIdx.y * across + blockIdx.x / T::split;
+  int rows = 0;
+
+  int row(u32 tile) const { return (T::persists ? tile / across : blockIdx.y) * T::rows; }
+  int span(u32 tile) const {
+    return (T::persists ? tile % across : blockIdx.x / T::split) * T::spans;
+  }
+  u32 await_count() {
+    wait_for_previous_kernel();
+    release_next_kernel();
+    rows = row_count(sizes.most_rows, counted_rows);
+    return (rows + T::rows - 1) / T::rows * across;
+  }
+};
+
+// Where a chunk lies: in a row of the weight and, for a convolution, in its filter.
+template <bool Windows>
+struct Depth {
+  int byte, tap_start = 0, down = 0, across = 0;
+
+  Depth(int chunk, const Sizes& sizes) : byte(128 * chunk) {
+    if (!Windows || chunk == 0) return;
+    const int per_tap = (int(sizes.channel_bytes) + 127) / 128;
+    const int tap = chunk / per_tap;
+    byte = chunk % per_tap * 128;
+    tap_start = tap * int(sizes.channel_bytes);
+    down = tap / int(sizes.taps_across);
+    across = tap % int(sizes.taps_across);
+  }
+  void advance(const Sizes& sizes) {
+    byte += 128;
+    if (!Windows || byte < int(sizes.channel_bytes)) return;
+    byte = 0;
+    tap_start += int(sizes.channel_bytes);
+    if (++across == int(sizes.taps_across)) {
+      across = 0;
+      ++down;
+    }
+  }
+};
+
+Pixel window_corner(u32 pixel, const Sizes& sizes) {
+  const u32 line = pixel / u32(sizes.width);
+  const auto corner = [&](int axis, int index) {
+    return index * int(sizes.stride[axis]) - int(sizes.padding[axis]);
+  };
+  return {int(line / u32(sizes.height)), 0, corner(0, line % u32(sizes.height)),
+          corner(1, pixel % u32(sizes.width))};
+}
+
+template <class T, bool Windows>
+void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
+  const Sizes& sizes = tiles.sizes;
+  const Depth<Windows> start(T::rank() * int(sizes.steps) * T::chunks, sizes);
+  Ring<T> ring;
+  Depth<Windows> depth = start;
+  u32 tile = tiles.first;
+#pragma unroll 1
+  for (int step = 0; step < int(sizes.early_steps); ++step, ring.advance()) {
+    if (step < T::stages) ring.expect();
+#pragma unroll
+    for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
+      const int byte = depth.tap_start + depth.byte;
+      if (step < T::stages) {
+        load_spans(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile));
+      } else {
+        prefetch_spans(weight, byte, tiles.span(tile));
+      }
+    }
+  }
+
+  ring = {};
+  int ahead = min(int(sizes.early_steps), T::stages);
+  int row = tiles.row(tile), span = tiles.span(tile);
+  Pixel corner = Windows ? window_corner(row, sizes) : Pixel{};
+  for (const u32 count = tiles.await_count(); tile < count;) {
+    depth = start;
+#pragma unroll 1
+    for (int step = 0; step < int(sizes.steps); ++step, --ahead, ring.advance()) {
+      if (ahead <= 0) ring.acquire();
+#pragma unroll
+      for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
+        corner.channel = depth.byte;
+        if (Windows) {
+          load_windows(ring.x(chunk), x, ring.filled(), corner, depth.down * int(sizes.dilation[0]),
+                       depth.across * int(sizes.dilation[1]));
+        } else {
+          load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
+        }
+        if (ahead <= 0)
+          load_spans(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte, span);
+      }
+    }
+    if (!T::persists) break;
+    tile += gridDim.x;
+    row = tiles.row(tile);
+    span = tiles.span(tile);
+    if (Windows) corner = window_corner(row, sizes);
+  }
+}

@@ -1,4 +1,4 @@
-"""Single layers in fp16, each for opweld and for PyTorch. Each stands for its kind."""
+"""Single layers, each for opweld and for PyTorch. Each stands for its kind."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +23,9 @@ class Layer:
     theirs: Function
     inputs: list[Shape]
     weights: list[Shape] = field(default_factory=list)
+    dtype: str = "f16"
+    #: What the peer does once, outside its compiled graph.
+    prepare: Callable[[], None] = lambda: None
 
 
 def reduction(kind: str, shape: Shape, axes: list[int]) -> Layer:
@@ -220,4 +223,18 @@ LAYERS = [
     feed_forward("a user's squared ReLU", squared_relu, lambda x: x.relu() ** 2),
     swiglu(128),
     swiglu(8192),
+    *(
+        Layer(
+            f"f32 linear {m}x{k} to {n}", ops.linear, functional.linear, [(m, k)], [(n, k)], "f32"
+        )
+        for m, k, n in [(128, 768, 2304), (2048, 768, 3072), (2048, 3072, 768), (8192, 4096, 4096)]
+    ),
+    Layer(
+        "f32 3x3 on [32, 128, 28, 28]",
+        lambda x, filters: ops.conv2d(x, filters, padding=1),
+        lambda x, filters: functional.conv2d(x, filters, padding=1),
+        [(32, 128, 28, 28)],
+        [(128, 128, 3, 3)],
+        "f32",
+    ),
 ]

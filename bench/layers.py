@@ -17,10 +17,15 @@ from typing import Any
 
 import peers
 import torch
-from layer_cases import LAYERS, Layer
+from attention_cases import ATTENTIONS
+from layer_cases import LAYERS as OTHERS
+from layer_cases import Layer
 from speed import Run, medians
 
 import opweld
+
+LAYERS = ATTENTIONS + OTHERS
+TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
 class Plain(torch.nn.Module):
@@ -37,10 +42,13 @@ class Plain(torch.nn.Module):
 class Trial:
     def __init__(self, layer: Layer, has_peer: bool) -> None:
         torch.manual_seed(0)
+        torch.backends.cudnn.allow_tf32 = False
+        layer.prepare()
         self.layer = layer
-        self.inputs = [torch.randn(shape, device="cuda").half() for shape in layer.inputs]
+        dtype = TYPES[layer.dtype]
+        self.inputs = [torch.randn(shape, device="cuda").to(dtype) for shape in layer.inputs]
         self.weights = [
-            (torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).half()
+            (torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).to(dtype)
             for shape in layer.weights
         ]
         self.runs: dict[str, Run] = {}
@@ -52,7 +60,9 @@ class Trial:
             self.runs["torch.compile"] = lambda: (replay(), wait())
 
     def define(self, graph: opweld.Graph) -> None:
-        inputs = [graph.input(f"x{i}", "f16", x.shape) for i, x in enumerate(self.inputs)]
+        inputs = [
+            graph.input(f"x{i}", self.layer.dtype, x.shape) for i, x in enumerate(self.inputs)
+        ]
         graph.output("y", self.layer.ours(*inputs, *map(graph.constant, self.weights)))
 
     def measure(self) -> dict[str, Any]:
@@ -66,7 +76,7 @@ class Trial:
         execution = engine.execution()
         tensors = {name: opweld.as_tensor(x) for name, x in buffers.items()}
         self.runs["opweld"] = lambda: (execution.enqueue(tensors), execution.synchronize())
-        return medians(self.runs)
+        return medians(self.runs) | {"error": float(f"{error:.1e}")}
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dim/dim_bounds.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
@@ -25,34 +26,6 @@ void check_input(const Schema& schema, std::size_t position, const Operand& oper
   if (!schema.takes(position, operand.dtype)) {
     fail("{} must be {}, but is {}", declared.name, join(declared.types, " or "), operand);
   }
-}
-
-// A bound over every value of the sizes. Where an operation is not monotonic, its interval serves.
-Dim bound(const Dim& dim, const std::vector<Size>& sizes, bool upper) {
-  using Kind = DimNode::Kind;
-  const auto varies = [&](const Dim& part) {
-    return std::any_of(sizes.begin(), sizes.end(),
-                       [&](const Size& size) { return mentions(part, symbol_name(size.symbol)); });
-  };
-  if (!varies(dim)) return dim;
-  const DimNode& node = *DimNode::of(dim);
-  for (const Size& size : sizes) {
-    if (symbol_name(size.symbol) == node.name) return upper ? size.upper : 0;
-  }
-  const bool is_monotonic = node.kind == Kind::sum || node.kind == Kind::min ||
-                            node.kind == Kind::max ||
-                            (node.kind == Kind::product &&
-                             std::all_of(node.operands.begin(), node.operands.end(),
-                                         [](const Dim& factor) { return factor.min() >= 0; })) ||
-                            ((node.kind == Kind::floor_div || node.kind == Kind::ceil_div) &&
-                             node.operands[1].min() > 0 && !varies(node.operands[1]));
-  if (!is_monotonic) return upper ? dim.max() : dim.min();
-  std::vector<Dim> operands;
-  for (std::size_t i = 0; i < node.operands.size(); ++i) {
-    operands.push_back(bound(node.operands[i], sizes,
-                             upper == (node.kind != Kind::sum || node.coefficients[i] > 0)));
-  }
-  return node.rebuild(operands);
 }
 
 }  // namespace
@@ -109,7 +82,9 @@ Dim stored_bytes(const Operand& operand) {
 }
 
 Dim at_upper_bounds(const Dim& dim, const std::vector<Size>& sizes) {
-  return bound(dim, sizes, true);
+  std::vector<SymbolRange> ranges;
+  for (const Size& size : sizes) ranges.push_back({size.symbol, 0, size.upper});
+  return most_over(dim, ranges);
 }
 
 void Request::set_typical(const Bindings& bindings) {

@@ -4,6 +4,7 @@
 #include "codegen/formula_builder.hpp"
 #include "codegen/indices.hpp"
 #include "codegen/scalar_node.hpp"
+#include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "graph/known_numbers.hpp"
@@ -11,6 +12,15 @@
 
 namespace opweld {
 namespace {
+
+constexpr std::size_t max_formula_inputs = 24;
+constexpr std::size_t max_formula_outputs = 8;
+constexpr std::size_t max_instructions = 400;
+constexpr std::int64_t max_index_parts = 2000;
+// Substitution multiplies the sizes of two indices and adds their depths, and the result must still
+// be a Dim.
+constexpr std::int64_t max_parts_of_one_index = 120;
+constexpr std::size_t max_reductions = 8;
 
 // Writes a formula whose loads name graph values, and numbers them as inputs when it is done.
 class Composer {
@@ -176,6 +186,44 @@ std::optional<FormulaNode> side_by_side(const GraphData& graph, const FormulaNod
 }
 
 }  // namespace
+
+std::string excess_of(const FormulaNode& node) {
+  const std::vector<Instruction>& instructions = node.formula().instructions;
+  if (node.inputs.size() > max_formula_inputs || node.outputs.size() > max_formula_outputs)
+    return "the kernel would take too many tensors";
+  if (instructions.size() > max_instructions ||
+      std::cmp_greater(std::ranges::count_if(instructions, is_reduction, &Instruction::opcode),
+                       max_reductions)) {
+    return "the kernel would be too long";
+  }
+  std::int64_t parts = 0;
+  std::int64_t most = 0;
+  for_each_index(node.formula(), [&](const Dim& dim) {
+    const std::int64_t own = dim.is_constant() ? 0 : DimNode::of(dim)->size;
+    parts += own;
+    most = std::max(most, own);
+  });
+  return parts > max_index_parts || most > max_parts_of_one_index
+             ? "its indices would be too intricate"
+             : "";
+}
+
+double typical_volume(const GraphData& graph, const Shape& shape) {
+  const auto typical = [&](const Dim& symbol) {
+    return graph.typical.find(symbol_name(symbol)).value_or(symbol.max());
+  };
+  double count = 1;
+  for (const Dim& extent : shape)
+    count *= static_cast<double>(std::max<std::int64_t>(substitute(extent, typical).value(), 1));
+  return count;
+}
+
+bool FormulaNode::can_be_substituted() const {
+  return is_map() && std::ranges::all_of(loops().destinations, [&](const Destination& to) {
+           return identical(to.shape, loops().extents) &&
+                  identical(to.index, axis_symbols(to.shape));
+         });
+}
 
 bool is_fusible(const Schema& schema) {
   const auto is_tensor = [](const InputSchema& input) {

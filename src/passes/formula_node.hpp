@@ -17,6 +17,8 @@ struct FormulaNode {
   const Formula& formula() const { return fused.formula; }
   const Loops& loops() const { return *fused.formula.loops; }
   bool is_map() const { return loops().reduced.empty() && !formula().reduces(); }
+  /// Whether it is a map whose loops are those of each of its results.
+  bool can_be_substituted() const;
   /// The same formula for any shapes, if it only maps elements of broadcast inputs.
   std::optional<Formula> as_pointwise(const GraphData& graph) const;
   /// Its loads of a value.
@@ -25,6 +27,12 @@ struct FormulaNode {
   /// An `opweld::fused` with the name and layer of `model`.
   GraphData::Node to_node(const GraphData::Node& model) const;
 };
+
+/// Why one kernel cannot hold it; empty if one can.
+std::string excess_of(const FormulaNode& node);
+
+/// The elements of a shape at the extents that are tuned for, and at least 1.
+double typical_volume(const GraphData& graph, const Shape& shape);
 
 /// The consumer, with the producer's formula in place of each load of its results.
 FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,

@@ -8,7 +8,6 @@
 // it is made. That is how reductions join their neighbours, and how a value that others read too is
 // stored on the way.
 #include "codegen/indices.hpp"
-#include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
 #include "passes/formula_node.hpp"
 #include "passes/passes.hpp"
@@ -20,47 +19,6 @@ using Node = GraphData::Node;
 
 enum class Reach { pointwise, everything };
 
-constexpr std::size_t max_formula_inputs = 24;
-constexpr std::size_t max_formula_outputs = 8;
-constexpr std::size_t max_instructions = 400;
-constexpr std::int64_t max_index_parts = 2000;
-// Substitution multiplies the sizes of two indices and adds their depths, and the result must still
-// be a Dim.
-constexpr std::int64_t max_parts_of_one_index = 120;
-constexpr std::size_t max_reductions = 8;
-
-// Why one kernel cannot hold it; empty if one can.
-std::string excess_of(const FormulaNode& node) {
-  const std::vector<Instruction>& instructions = node.formula().instructions;
-  if (node.inputs.size() > max_formula_inputs || node.outputs.size() > max_formula_outputs)
-    return "the kernel would take too many tensors";
-  if (instructions.size() > max_instructions ||
-      std::cmp_greater(std::ranges::count_if(instructions, is_reduction, &Instruction::opcode),
-                       max_reductions)) {
-    return "the kernel would be too long";
-  }
-  std::int64_t parts = 0;
-  std::int64_t most = 0;
-  for_each_index(node.formula(), [&](const Dim& dim) {
-    const std::int64_t own = dim.is_constant() ? 0 : DimNode::of(dim)->size;
-    parts += own;
-    most = std::max(most, own);
-  });
-  return parts > max_index_parts || most > max_parts_of_one_index
-             ? "its indices would be too intricate"
-             : "";
-}
-
-double typical_volume(const GraphData& graph, const Shape& shape) {
-  const auto typical = [&](const Dim& symbol) {
-    return graph.typical.find(symbol_name(symbol)).value_or(symbol.max());
-  };
-  double count = 1;
-  for (const Dim& extent : shape)
-    count *= static_cast<double>(std::max<std::int64_t>(substitute(extent, typical).value(), 1));
-  return count;
-}
-
 // Why a producer cannot be substituted; empty if it can.
 std::string substitution_obstacle(const Editor& editor, const FormulaNode& producer,
                                   const FormulaNode& consumer) {
@@ -68,11 +26,9 @@ std::string substitution_obstacle(const Editor& editor, const FormulaNode& produ
   const Shape& extents = producer.loops().extents;
   const bool can_fault = formula.has(Opcode::checked) || formula.has(Opcode::refuse_nan);
   if (!producer.is_map()) return "it reduces, and its results are not read where they are made";
+  if (!producer.can_be_substituted()) return "its loops are not those of its results";
   double repeats = 0;
   for (std::size_t i = 0; i < producer.outputs.size(); ++i) {
-    const Destination& to = producer.loops().destinations[i];
-    if (!identical(to.shape, extents) || !identical(to.index, axis_symbols(extents)))
-      return "its loops are not those of its results";
     double own = 0;
     for (const Instruction* load : consumer.loads_of(producer.outputs[i])) {
       if (!load->operands.empty()) return "it is read at an index that comes from the data";

@@ -62,7 +62,10 @@ Outcome into_attention(const Match& match, const Attributes& rounding) {
   }
   if (!editor.target().is_cuda() || !chain.back().is("attention|packed_attention")) return {};
   chain.back() = with_attributes(chain.back(), rounding);
-  if (chain.back().is("attention")) chain.back().definition = own_operator("rounded_attention");
+  if (chain.back().is("attention")) {
+    chain.back().definition = own_operator("fused_attention");
+    chain.back().inputs.push_back(-1);
+  }
   for (std::size_t i = chain.size() - 1; i > 0; --i) {
     chain[i].outputs.clear();
     chain[i - 1].input("x") = editor.insert(match.root, chain[i]).outputs[0];

@@ -16,7 +16,12 @@ void run_pass(GraphData& graph, const Target& target, std::string name,
               std::initializer_list<Rules> groups) {
   Rules rules;
   for (const Rules& group : groups) rules.insert(rules.end(), group.begin(), group.end());
-  run_pass(graph, std::move(name), [&] { Editor(graph, target).apply(rules); });
+  const auto may_fire = [&](const Rule& rule) {
+    return std::ranges::any_of(graph.nodes, std::cref(rule.root.takes));
+  };
+  run_pass(graph, std::move(name), [&] {
+    if (std::ranges::any_of(rules, may_fire)) Editor(graph, target).apply(rules);
+  });
 }
 
 namespace {
@@ -44,6 +49,8 @@ void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
   run_pass(graph, target, "quantisers", {quantization_rules()});
   run_pass(graph, target, "pointwise", {pointwise_rules()});
+  if (target.is_cuda())
+    run_pass(graph, target, "scores", {scored_attention_rules(), score_rules()});
   run_pass(graph, target, "epilogues", {epilogue_rules()});
   run_pass(graph, target, "packing", {packing_rules()});
   run_pass(graph, "norms", [&] { fuse_norms(graph, target); });

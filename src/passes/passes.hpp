@@ -33,6 +33,9 @@ Rules view_rules();
 Rules norm_rules();
 Rules gelu_rules();
 Rules attention_rules();
+/// The same for one with any pointwise formulas between its GEMMs, on a GPU.
+Rules scored_attention_rules();
+Rules score_rules();
 /// With `skips_padding`, a query that sees no key may give zeros, whatever it gave before.
 Rules mask_rules(bool skips_padding);
 Rules zero_point_rules();

@@ -34,7 +34,7 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
   std::size_t turn = GetParam();
   std::vector<Operator> operators = builtins().operators();
   operators.emplace_back(own_operator("rounded_norm"));
-  operators.emplace_back(own_operator("rounded_attention"));
+  operators.emplace_back(own_operator("fused_attention"));
   if (GetParam() == 90) operators.emplace_back(own_operator("normed_linear"));
   for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());

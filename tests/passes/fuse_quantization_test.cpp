@@ -123,7 +123,7 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
 
 TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
   const auto rows =
-      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("rounded_attention")}),
+      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("fused_attention")}),
                  {GetParam()})
           .rows;
   EXPECT_FALSE(rows.empty());

@@ -1,15 +1,16 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "builtins/arrangement.hpp"
 #include "builtins/attention/attention_on_cpu.hpp"
-#include "builtins/attention/attention_on_tensor_cores.hpp"
+#include "builtins/attention/attention_problem.hpp"
 #include "builtins/builtins.hpp"
+#include "codegen/formula_builder.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
-#include "embedded/attention.cu.hpp"
+#include "embedded/plain_attention.cu.hpp"
+#include "operator/builders.hpp"
 #include "operator/onnx_form.hpp"
 
 namespace opweld {
@@ -42,26 +43,48 @@ void attention_shapes(Signature& s) {
 // Heads are usually views of one projection, and are merged again afterwards; neither costs a copy.
 void accept_views(Tactic& t) {
   for (const char* name : {"q", "k", "v"}) t.accept(name, Strides::rows);
-  t.arrange("y", {0, 2, 1, 3});
+  const std::vector<Operand>& destinations = t.state().request.destinations;
+  if (!destinations.empty() && destinations[0].present) {
+    t.accept("y", Strides::rows);
+  } else {
+    t.arrange("y", {0, 2, 1, 3});
+  }
 }
 
-void attention_on_tensor_cores(Tactic& t, int queries, int keys) {
+bool is_fused(const Tactic& t) { return t.state().schema.has(Trait::internal); }
+
+bool has_score_formula(const Tactic& t) { return is_fused(t) && !t.attr("score").data.empty(); }
+
+AttentionProblem describe_attention(Tactic& t) {
   accept_views(t);
   const TensorDesc q = t.input("q");
-  TensorCoreAttention{
-      {q.strides(), t.input("k").strides(), t.input("v").strides(), t.output("y").strides()},
-      q.dim(0),
-      q.dim(1),
-      q.dim(2),
-      t.input("k").dim(2),
-      t.input("mask"),
-      t.input("bias")}
-      .launch(t, queries, keys);
+  const Shape extents{q.dim(0), q.dim(1), q.dim(2), t.input("k").dim(2)};
+  Tactic::State& state = t.state();
+  const auto bias = static_cast<int>(state.schema.input_position("bias"));
+  ScoreFormula scores = is_fused(t) ? ScoreFormula::read(t.attr("score")) : ScoreFormula();
+  for (Instruction& step : scores.formula.instructions) {
+    if (step.opcode != Opcode::load) continue;
+    step.integer += bias + 1;
+    accept_strides(state, step.integer, Strides::any);
+  }
+  if (t.input("bias")) {
+    t.accept("bias", Strides::rows);
+    scores.add_bias(state.result.operands[bias], bias, extents);
+  }
+  return {.strides = {q.strides(), t.input("k").strides(), t.input("v").strides(),
+                      t.output("y").strides()},
+          .batch = extents[0],
+          .heads = extents[1],
+          .queries = extents[2],
+          .keys = extents[3],
+          .mask = t.input("mask"),
+          .scores = std::move(scores)};
 }
 
 void attention_in_warps(Tactic& t) {
   constexpr int warps = 4;
   t.last_resort();
+  t.guard(!has_score_formula(t));
   accept_views(t);
   const TensorDesc q = t.input("q");
   const TensorDesc k = t.input("k");
@@ -72,7 +95,7 @@ void attention_in_warps(Tactic& t) {
   const std::int64_t chunks = std::clamp<std::int64_t>(ceil_divide(q.dim(3).max(), 32), 1, 8);
   t.kernel("attention_in_warps", q.dtype(), y.dtype(), mask ? mask.dtype() : boolean,
            t.attr<bool>("causal"), chunks)
-      .source(with_device_parts(embedded::attention_cu))
+      .source(with_device_parts(embedded::plain_attention_cu))
       .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), warps))
       .block(32, warps)
       .args(q, k, v, mask, y, q.strides(), k.strides(), v.strides(), y.strides(), q.dim(1),
@@ -145,39 +168,57 @@ Declaration with_shared_parts(const Declaration& attention) {
       .optional_input("bias", model_floats())
       .attr<bool>("causal", false)
       .attr<double>("scale", 0)
-      .cpu(attend_plainly)
-      .cuda("warp_per_query", attention_in_warps);
-  for (const std::array<int, 2> tile : {std::array{64, 64}, {64, 128}, {128, 64}}) {
-    attention.cuda(formatted("tensor_cores_{}x{}", tile[0], tile[1]),
-                   [tile](Tactic& t) { attention_on_tensor_cores(t, tile[0], tile[1]); });
-  }
-  return attention;
+      .cpu(std::string(reference_tactic), [](Tactic& t) {
+        t.last_resort();
+        t.guard(!has_score_formula(t));
+        t.callback(attend_plainly);
+      });
+  const auto add = [&](const std::string& name, auto launch, auto... arguments) {
+    attention.cuda(name, [=](Tactic& t) {
+      if (!suits_tensor_cores(t.input("q").dim(3), t.architecture())) return t.guard(false);
+      launch(t, describe_attention(t), arguments...);
+    });
+  };
+  for (const std::int64_t queries : {128, 192, 64})
+    add(formatted("hopper_{}", queries), launch_hopper_attention, queries);
+  add("tiles", launch_tiled_attention);
+  return attention.cuda("warp_per_query", attention_in_warps);
 }
 
-// An `attention` whose y is rounded to `to`, i8 or f8e4m3, in steps of `output_scale`.
-void declare_rounded_attention(PackBuilder& pack) {
+void fused_attention_shapes(Signature& s) {
+  attention_shapes(s);
+  ScoreFormula scores = ScoreFormula::read(s.attr("score"));
+  validate(scores.formula, s.count("operand"));
+  std::ranges::move(scores.constraints, std::back_inserter(s.state().result.constraints));
+  const auto to = s.attr<std::string>("to");
+  s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
+}
+
+// An `attention` with what passes have moved into it. `score` is a ScoreFormula on the `operand`s.
+// With `to`, i8 or f8e4m3, y is rounded in steps of `output_scale`.
+void declare_fused_attention(PackBuilder& pack) {
   const Dim positions = some("positions", 140);
   const Shape heads{1, 2, positions, 64};
-  with_shared_parts(pack.op("rounded_attention").trait(Trait::internal))
-      .attr<std::string>("to")
+  with_shared_parts(pack.op("fused_attention").trait(Trait::internal))
+      .variadic_input("operand")
+      .attr<Bytes>("score", {})
+      .attr<std::string>("to", "")
       .attr<double>("output_scale", 1)
       .output("y")
-      .shapes([](Signature& s) {
-        attention_shapes(s);
-        s.output("y", parse_dtype(s.attr<std::string>("to")), s.input("q").shape());
-      })
+      .shapes(fused_attention_shapes)
       .example({{"q", heads},
                 {"k", heads},
                 {"v", heads},
                 {"mask", {1, positions}, 0, 1},
-                {"bias", {positions, positions}}},
+                {"bias", {positions, positions}},
+                {"operand", {1}}},
                {{"to", "f8e4m3"}, {"output_scale", 0.01}});
 }
 
 }  // namespace
 
 void declare_attention(PackBuilder& pack) {
-  declare_rounded_attention(pack);
+  declare_fused_attention(pack);
   const Declaration attention =
       with_shared_parts(with_onnx(attention_in_onnx, pack.op("attention")))
           .doc(

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "builtins/attention/attention_math.hpp"
-#include "builtins/attention/attention_on_tensor_cores.hpp"
+#include "builtins/attention/attention_problem.hpp"
 #include "builtins/floats.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
@@ -96,7 +96,8 @@ class Head {
   static QueryBlock::Rows rows_of(const Floats& matrix) { return {matrix.data, matrix.stride}; }
 
   Floats rows(const View& view, std::int64_t first, std::int64_t count, int copy) const {
-    const std::int64_t own_head = head_ / (call_.input("q").dim(1) / view.dim(1));
+    const std::int64_t own_head =
+        view.dim(1) < call_.input("q").dim(1) ? head_ / group_size(call_) : head_;
     return {view,
             view.offset({batch_, own_head, first, 0}),
             count,

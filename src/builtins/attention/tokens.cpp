@@ -4,10 +4,11 @@
 // - `pack_tokens(x, places, [count])` takes [batch, positions, ...] to [count, ...].
 // - `unpack_tokens(x, places)` takes it back, with zeros for the padding.
 // - `packed_attention(q, k, v, places)` is on [count, heads, size], for tensor cores only.
-//   With `to`, it rounds as `rounded_attention` does.
+//   With `to`, it rounds as `fused_attention` does.
 #include <cstring>
 
-#include "builtins/attention/attention_on_tensor_cores.hpp"
+#include "builtins/arrangement.hpp"
+#include "builtins/attention/attention_problem.hpp"
 #include "builtins/builtins.hpp"
 #include "core/convert.hpp"
 #include "embedded/tokens.cu.hpp"
@@ -105,23 +106,33 @@ void declare_move(PackBuilder& pack, bool packs) {
       .cuda("bytes", [packs](Tactic& t) { move_on_cuda(t, packs, 1); });
 }
 
-// It has one tiling, since made-up places would time nothing.
-void attend(Tactic& t) {
+AttentionProblem describe_packed(Tactic& t) {
   const auto strides = [](const TensorDesc& tensor) {
-    return Shape{0, tensor.stride(1), tensor.stride(0)};
+    return Shape{tensor.stride(0), tensor.stride(1), tensor.stride(0)};
   };
   const auto taken = [&](const char* name) { return strides(t.accept(name, Strides::rows)); };
   const TensorDesc places = t.input("places");
   const Dim positions = places.dim(1) - 1;
-  TensorCoreAttention{{taken("q"), taken("k"), taken("v"), strides(t.output("y"))},
-                      places.dim(0),
-                      t.input("q").dim(1),
-                      positions,
-                      positions,
-                      {},
-                      {},
-                      places}
-      .launch(t, 64, 64);
+  return {.strides = {taken("q"), taken("k"), taken("v"), strides(t.output("y"))},
+          .batch = places.dim(0),
+          .heads = t.input("q").dim(1),
+          .queries = positions,
+          .keys = positions,
+          .places = places};
+}
+
+// Made-up places would time nothing, so the typical length chooses.
+void attend_packed_on_hopper(Tactic& t) {
+  if (!suits_tensor_cores(t.input("q").dim(-1), t.architecture())) return t.guard(false);
+  const AttentionProblem problem = describe_packed(t);
+  t.guard(t.typical(problem.queries) >= 256);
+  launch_hopper_attention(t, problem, 128);
+}
+
+void attend_packed_in_tiles(Tactic& t) {
+  if (!suits_tensor_cores(t.input("q").dim(-1), t.architecture())) return t.guard(false);
+  t.last_resort();
+  launch_tiled_attention(t, describe_packed(t));
 }
 
 }  // namespace
@@ -145,7 +156,8 @@ void declare_token_operators(PackBuilder& pack) {
         const auto to = s.attr<std::string>("to");
         s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
       })
-      .cuda("tensor_cores", attend);
+      .cuda("hopper_128", attend_packed_on_hopper)
+      .cuda("tiles", attend_packed_in_tiles);
 }
 
 }  // namespace opweld

@@ -230,12 +230,21 @@ std::string KernelSource::statement(std::size_t instruction, std::string_view is
          formatted("    if ({} && v{} < 0) {}", is_live, instruction, raise(step.text, value));
 }
 
+std::string KernelSource::headers() const {
+  return formatted("using Index = {};\n{}{}\n", is_wide_ ? "i64" : "i32", formula_headers(),
+                   embedded::pointwise_cuh);
+}
+
+std::string KernelSource::members() const {
+  return join(parameters_, "",
+              [](const std::string& each) { return formatted("  alignas(8) {};\n", each); });
+}
+
 void KernelSource::launch(const std::string& body, const Grid& grid) {
   const std::string source = formatted(
-      "using Index = {};\n{}{}\n__global__ __launch_bounds__({}) void pointwise({}) {{\n"
+      "{}__global__ __launch_bounds__({}) void pointwise({}) {{\n"
       "  wait_for_previous_kernel();\n  release_next_kernel();\n{}{}}}\n",
-      is_wide_ ? "i64" : "i32", formula_headers(), embedded::pointwise_cuh, grid.threads,
-      join(parameters_), sizes_, body);
+      headers(), grid.threads, join(parameters_), sizes_, body);
   tactic_.kernel("pointwise")
       .source(source)
       .grid(tactic_.upper_bound(real(grid.blocks)))

@@ -72,6 +72,14 @@ class KernelSource {
   /// Adds the launch of a kernel with this body.
   void launch(const std::string& body, const Grid& grid);
 
+  /// For code that is a struct in another's kernel, once all of it is written: what must come
+  /// before the struct, its members, and the argument that fills those.
+  std::string headers() const;
+  std::string members() const;
+  Argument record() const { return Argument::record(arguments_); }
+  /// The statements that read the data-dependent extents that the text has used so far.
+  const std::string& sizes() const { return sizes_; }
+
  private:
   bool is_on_host(const Dim& dim) const;
   std::string sum_text(const Dim& dim);
@@ -88,7 +96,7 @@ class KernelSource {
   std::unordered_map<Dim, Dim> stand_ins_;
   std::unordered_map<std::size_t, std::string> scalars_;
   std::string fault_;
-  std::string sizes_;  ///< The statements that read them.
+  std::string sizes_;
 };
 
 }  // namespace opweld

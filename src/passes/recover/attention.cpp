@@ -1,9 +1,18 @@
 // An attention that is written out becomes the operator. The match goes outwards from the softmax:
 // whatever scales the scores becomes the scale, and whatever is added to them or hides them becomes
 // the bias. masks.cpp then finds what that bias means.
+//
+// A later pass tries again on a GPU, where any pointwise steps can become the kernel's own formula.
+#include <numeric>
+
+#include "builtins/attention/attention_problem.hpp"
+#include "codegen/formula_builder.hpp"
+#include "codegen/indices.hpp"
+#include "core/layout.hpp"
 #include "graph/writer.hpp"
 #include "passes/passes.hpp"
 #include "passes/recover/reading.hpp"
+#include "passes/scores/scores.hpp"
 
 namespace opweld {
 namespace {
@@ -16,16 +25,24 @@ struct ScoreStep {
   int operand;  ///< The position of the scores among its inputs.
 };
 
+// What the steps become.
+enum class StepsAs { bias, formula };
+
 class AttentionMatch {
  public:
-  explicit AttentionMatch(const Match& match)
-      : editor_(match.editor), root_(match.root), writer_(editor_, root_) {}
+  AttentionMatch(const Match& match, StepsAs steps_as)
+      : editor_(match.editor), root_(match.root), steps_as_(steps_as), writer_(editor_, root_) {}
 
   Outcome rewrite() {
     const Node* softmax = find_softmax(root_.input("a"));
     if (softmax == nullptr || !find_scores(softmax->input("x"))) return {};
     if (const std::string obstacle = find_obstacle(*softmax); !obstacle.empty())
       return declined(obstacle);
+    std::optional<Scores> formula;
+    if (steps_as_ == StepsAs::formula) {
+      formula = formula_of_steps(*softmax);
+      if (!formula) return declined("no attention kernel takes the formula on its scores");
+    }
     const Expr queries = writer_[without_scale(scores_->input("a"))];
     const Expr keys = writer_[without_scale(scores_->input("b"))];
     const Expr values = writer_[root_.input("b")];
@@ -36,6 +53,11 @@ class AttentionMatch {
         shared && unrepeated(v) && identical(shared.shape(), unrepeated(v).shape())) {
       k = shared;
       v = unrepeated(v);
+    }
+    if (formula) {
+      const Expr y = writer_.call("attention", {q, k, v}, {{"scale", scale_}});
+      formula->install(editor_, *editor_.source(y.id()));
+      return writer_.replace_with(y);
     }
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) take(*step);
     const Expr bias =
@@ -88,6 +110,11 @@ class AttentionMatch {
              : is_other(node.inputs[first]) ? std::vector{second}
                                             : std::vector<int>();
     };
+    if (steps_as_ == StepsAs::formula && is_fusible(node.definition->schema())) {
+      std::vector<int> all(node.inputs.size());
+      std::iota(all.begin(), all.end(), 0);
+      return all;
+    }
     if (node.is("add")) return {0, 1};
     if (node.is("subtract|copy|broadcast") ||
         (node.is("cast") && is_float(editor_.operand(node.outputs[0]).dtype)) ||
@@ -154,6 +181,45 @@ class AttentionMatch {
 
   static Dim batch_size(const Shape& shape) {
     return volume(Shape(shape.begin(), shape.end() - 2));
+  }
+
+  // Nothing unless each score comes from its own product alone.
+  std::optional<Scores> formula_of_steps(const Node& softmax) const {
+    const GraphData& graph = editor_.graph();
+    const Operand& q = editor_.operand(scores_->input("a"));
+    const Shape shape = shape_of(softmax.input("x"));
+    if (!suits_tensor_cores(q.shape.back(), editor_.target().architecture) || !is_float(q.dtype) ||
+        q.dtype == f64 || !identical(volume(shape), volume(shape_of(scores_->outputs[0]))))
+      return std::nullopt;
+    const Shape extents{heads_[0], heads_[1], shape.end()[-2], shape.back()};
+    const Shape at = axis_symbols(extents);
+    const Instruction read{.opcode = Opcode::load,
+                           .dtype = editor_.operand(softmax.input("x")).dtype,
+                           .index = reshaped_index(at, extents, shape)};
+    Scores scores{{{{{read}, {0}, Loops{extents, {}, {{extents, at}}}}}, {softmax.input("x")}}};
+    for (const ScoreStep& step : steps_) {
+      const std::optional<FormulaNode> made = FormulaNode::of(editor_, *step.node);
+      if (!made || !made->can_be_substituted() || made->outputs.size() > 1) return std::nullopt;
+      scores.form = substituted(graph, *made, scores.form);
+    }
+    const int products = scores_->outputs[0];
+    for (const Instruction* load : scores.form.loads_of(products)) {
+      if (!identical(offset_at(load->index, dense_strides(shape_of(products))),
+                     offset_at(at, dense_strides(extents))))
+        return std::nullopt;
+    }
+    const auto is_a_step = [&](int value) {
+      return value != products && std::ranges::count(between_, editor_.source(value)) > 0;
+    };
+    if (std::ranges::any_of(scores.form.inputs, is_a_step) || !excess_of(scores.form).empty())
+      return std::nullopt;
+    FormulaBuilder builder;
+    scores.set_formula(builder.finish(builder.append(scores.form.formula(), [&](Instruction step) {
+      const bool is_product =
+          step.opcode == Opcode::load && scores.form.inputs[step.integer] == products;
+      return builder.add(is_product ? Instruction{Opcode::input} : std::move(step));
+    })));
+    return scores;
   }
 
   // A factor may come before the views that split the heads.
@@ -254,6 +320,7 @@ class AttentionMatch {
 
   Editor& editor_;
   const Node& root_;
+  StepsAs steps_as_;
   Writer writer_;
   std::vector<const Node*> between_;
   std::vector<ScoreStep> steps_;  ///< From the softmax back.
@@ -267,7 +334,12 @@ class AttentionMatch {
 
 Rules attention_rules() {
   return {{"attention", pattern::op("matmul"),
-           [](const Match& match) { return AttentionMatch(match).rewrite(); }}};
+           [](const Match& match) { return AttentionMatch(match, StepsAs::bias).rewrite(); }}};
+}
+
+Rules scored_attention_rules() {
+  return {{"attention with a formula", pattern::op("matmul"),
+           [](const Match& match) { return AttentionMatch(match, StepsAs::formula).rewrite(); }}};
 }
 
 }  // namespace opweld

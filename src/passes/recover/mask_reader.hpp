@@ -1,17 +1,10 @@
 // Working out an attention's bias as a function of its indices, from the formulas that make it.
 #pragma once
 
-#include <variant>
 #include "passes/formula_node.hpp"
+#include "passes/recover/cells.hpp"
 
 namespace opweld {
-
-/// An element of a float tensor that has at most two values.
-struct TwoValued {
-  Condition is_first = true;
-  double first = 0;
-  double second = 0;
-};
 
 /// The bias may read one element of the padding mask: an integer input, its cast to bool, or a bool
 /// tensor that is not a formula.
@@ -29,12 +22,9 @@ class MaskReader {
   Dim mask_place;
 
  private:
-  using Cell = std::optional<std::variant<Dim, TwoValued>>;
-
-  Cell element(int value, const Shape& index);
-  Cell constant_element(int value, const Shape& index) const;
-  Cell result_of(const FormulaNode& node, const Instruction& step,
-                 const std::vector<Cell>& earlier);
+  MaybeCell element(int value, const Shape& index);
+  MaybeCell result_of(const FormulaNode& node, const Instruction& step,
+                      const std::vector<MaybeCell>& earlier);
 
   const Editor& editor_;
   int mask_element_;

@@ -9,9 +9,6 @@
 namespace opweld {
 namespace {
 
-// With a bias this low, a key has no share beside one that has none.
-constexpr double hiding_bias = -1e4;
-
 // What a bias does to a key that is not padding, and to one that is.
 struct MaskMeaning {
   bool is_causal = false;

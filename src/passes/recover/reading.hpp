@@ -6,6 +6,9 @@
 
 namespace opweld {
 
+/// With a bias this low, a key has no share beside one that has none.
+inline constexpr double hiding_bias = -1e4;
+
 /// The node that makes a value, if it is one of these built-ins.
 inline const GraphData::Node* made_by(const Editor& editor, int value, std::string_view builtins) {
   const GraphData::Node* node = editor.source(value);

@@ -1,0 +1,66 @@
+// What the tactics of every attention operator share on a GPU.
+#pragma once
+
+#include <array>
+
+#include "builtins/attention/score_source.hpp"
+#include "kernels/source.hpp"
+#include "opweld/declaration.hpp"
+
+namespace opweld {
+
+/// What y is multiplied by: if it has 8 bits, the inverse of the attribute `output_scale`.
+template <class Source>
+double attention_factor(const Source& source, DType y) {
+  return size_of(y) == 1 ? 1 / source.template attr<double>("output_scale") : 1;
+}
+
+/// How many heads of q share one of k and v.
+inline Dim heads_in_group(const Arguments& arguments) {
+  const Dim heads = arguments.input("q").dim(1);
+  const Dim shared = arguments.input("k").dim(1);
+  return identical(heads, shared) ? 1 : heads / max(shared, 1);
+}
+
+/// What a block takes at a time.
+struct AttentionTile {
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t columns;  ///< Of the result. Several blocks share a head that has more.
+};
+
+/// Of the tactic's q, k, v and y.
+struct AttentionProblem {
+  /// Theirs, for the batch, head and position axes.
+  std::array<Shape, 4> strides;
+  Dim batch;
+  Dim heads;
+  Dim queries;
+  Dim keys;
+  std::optional<TensorDesc> mask;
+  std::optional<TensorDesc> places;  ///< As `Problem` in attention_parts.cuh has them.
+  /// Its loads name positions among the tactic's operands. The attribute `causal` is added to it.
+  ScoreFormula scores;
+
+  /// Whether each row of q, k, v or y, by its number, starts at a multiple of `bytes`.
+  Condition is_aligned(const Tactic& t, int tensor, std::int64_t bytes = 16) const;
+  /// The tiles of queries in all heads, once for each part of the columns.
+  Dim items(const Tactic& t, const AttentionTile& tile) const;
+
+  /// A kernel's text up to its own, and its last two arguments.
+  struct Parts {
+    std::string source;
+    Argument problem;
+    Argument scores;
+  };
+  Parts parts(Tactic& t, const AttentionTile& tile, std::vector<ConfigMember> more = {}) const;
+};
+
+/// Whether the kernels below take a head of this size on a GPU of this architecture.
+bool suits_tensor_cores(const Dim& size, int architecture);
+
+/// The first takes all that suits the tensor cores. The second is for sm_90, and guards the rest.
+void launch_tiled_attention(Tactic& t, const AttentionProblem& problem);
+void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries);
+
+}  // namespace opweld

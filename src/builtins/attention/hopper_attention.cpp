@@ -1,0 +1,94 @@
+#include "builtins/attention/attention_problem.hpp"
+#include "core/integer.hpp"
+#include "embedded/hopper_attention.cu.hpp"
+#include "kernels/sm90/wgmma.hpp"
+#include "operator/builders.hpp"
+#include "opweld/tensor_map.hpp"
+
+namespace opweld {
+namespace {
+
+// As in hopper_attention.cu.
+struct AttentionRings {
+  AttentionTile tile;
+  std::int64_t size;
+  std::int64_t query_stages = 1;
+  std::int64_t stages = 2;
+
+  std::int64_t bytes() const {
+    const std::int64_t row = 2 * round_up(size, 64);
+    return query_stages * tile.queries * row +
+           stages * tile.keys * (row + 2 * round_up(tile.columns, 64)) + 3 * 1024;
+  }
+
+  // For the scores, the last tile's weights and the results.
+  std::int64_t registers() const { return tile.keys / 2 + tile.keys / 4 + tile.columns / 2; }
+};
+
+std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem& problem,
+                                        std::int64_t queries) {
+  const std::int64_t size = t.input("q").dim(-1).value();
+  const std::int64_t room = t.state().request.target.shared_bytes - reserved_shared_bytes;
+  AttentionRings rings{{queries, 128, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)},
+                       size};
+  const std::int64_t registers = queries == 192 ? 128 : 192;
+  while (rings.bytes() > room || rings.registers() > registers) rings.tile.keys -= 16;
+  if (rings.tile.keys < (queries == 64 ? 32 : 64)) return std::nullopt;
+  // Tiles of one length waste the least on a short sequence.
+  if (const std::int64_t keys = std::max<std::int64_t>(problem.keys.max(), 1); keys < 1024)
+    rings.tile.keys = round_up(ceil_divide(keys, ceil_divide(keys, rings.tile.keys)), 16);
+  // One group is for little work, where a small block can start beside the kernel before it.
+  if (queries == 64) return rings;
+  for (std::int64_t* stages : {&rings.query_stages, &rings.stages, &rings.stages}) {
+    ++*stages;
+    if (rings.bytes() > room) --*stages;
+  }
+  return rings;
+}
+
+}  // namespace
+
+void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries) {
+  const DType dtype = t.input("q").dtype();
+  const Dim size = t.input("q").dim(-1);
+  if (t.architecture() != 90 || dtype == f32 || size.value() % 8 != 0) return t.guard(false);
+  const std::optional<AttentionRings> rings = rings_for(t, problem, queries);
+  // The last group should have queries.
+  if (!rings || problem.queries.max() <= queries - 64) return t.guard(false);
+  t.guard(problem.keys > 0);
+  for (int tensor = 0; tensor < 4; ++tensor) {
+    t.guard(problem.is_aligned(t, tensor));
+    for (int axis = 0; axis < 3; ++axis) t.guard(problem.strides[tensor][axis] >= 0);
+  }
+  if (t.state().result.guard.never()) return;
+
+  const AttentionTile& tile = rings->tile;
+  const auto map = [&](const char* name, int tensor, const Dim& rows, std::int64_t box) {
+    const Shape& strides = problem.strides[tensor];
+    const Dim outermost = problem.places ? problem.batch * rows : problem.batch;
+    return TileMap{2 * size,
+                   {{rows, 2 * strides[2], box},
+                    {t.input(name).dim(1), 2 * strides[1], 1},
+                    {outermost, 2 * strides[0], 1}}}
+        .of(t.input(name));
+  };
+  const AttentionProblem::Parts parts =
+      problem.parts(t, tile, {{"query_stages", rings->query_stages}, {"stages", rings->stages}});
+  const std::vector<Wgmma> instructions{{"multiply_keys", dtype, tile.keys},
+                                        {.name = "multiply_values",
+                                         .dtype = dtype,
+                                         .columns = tile.columns,
+                                         .a_is_in_registers = true,
+                                         .b_is_transposed = true}};
+  t.kernel("hopper_attention")
+      .source(with_hopper_parts(instructions,
+                                parts.source + std::string(embedded::hopper_attention_cu)))
+      .grid(min(problem.items(t, tile), t.multiprocessors()))
+      .block(2 * queries + (queries == 64 ? 32 : 128))
+      .shared_bytes(rings->bytes())
+      .overlap_previous()
+      .args(map("q", 0, problem.queries, tile.queries), map("k", 1, problem.keys, tile.keys),
+            map("v", 2, problem.keys, tile.keys), parts.problem, parts.scores);
+}
+
+}  // namespace opweld

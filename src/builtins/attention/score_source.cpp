@@ -1,0 +1,135 @@
+#include "builtins/attention/score_source.hpp"
+
+#include "codegen/cuda/kernel_source.hpp"
+#include "codegen/indices.hpp"
+#include "core/dim/dim_bounds.hpp"
+#include "embedded/scores.cuh.hpp"
+
+namespace opweld {
+namespace {
+
+constexpr std::size_t key_axis = 3;
+
+class ScoreWriter {
+ public:
+  ScoreWriter(Tactic& t, const ScoreFormula& scores, const Shape& extents)
+      : t_(t), scores_(scores), source_(t, scores.formula) {
+    // Arithmetic on positions then stays in 32 bits, though the axes are free.
+    constexpr std::int64_t most = 1 << 28;
+    for (const Dim& extent : extents) {
+      t.guard(extent <= most);
+      place_.push_back(axis_symbol(place_.size(), min(extent, most)));
+    }
+  }
+
+  ScoreSource write() {
+    const Dim seen = at_index(scores_.seen.indicator(), place_);
+    const std::vector<SymbolRange> box{range_along(2), range_along(key_axis)};
+    std::string functions = test("sees", "Place", seen);
+    functions += test("sees_any", "Box", most_over(seen, box));
+    functions += test("sees_all", "Box", least_over(seen, box));
+    const std::string body = statements();
+    functions += formatted(
+        "  template <bool InPairs>\n  float modified(const Place& at, int odd, float score) const "
+        "{{\n{}{}    return v{};\n  }}\n",
+        indices("Place"), body, scores_.formula.results[0]);
+    const std::string pairs = source_.parameter("i64", reads_pairs_);
+    functions += formatted("  bool reads_pairs() const {{ return {}; }}\n",
+                           reads_pairs_.always() ? "true" : pairs + " != 0");
+    return {formatted("{}{}struct Scores {{\n  static constexpr bool modifies = {}, hides = {};\n"
+                      "{}{}}};\n",
+                      source_.headers(), embedded::scores_cuh, scores_.modifies(),
+                      !scores_.seen.always(), source_.members(), functions),
+            source_.record()};
+  }
+
+ private:
+  // A Box's last query and key are the axes after the four.
+  SymbolRange range_along(std::size_t axis) const {
+    return {place_[axis], place_[axis], axis_symbol(axis + 2, place_[axis].max() + 1)};
+  }
+
+  std::string indices(std::string_view of) const {
+    return formatted(
+        "    const Index i0 = at.batch, i1 = at.head, i2 = at.query, i3 = at.key{};\n{}",
+        of == "Box" ? ", i4 = at.last_query, i5 = at.last_key" : "", source_.sizes());
+  }
+
+  std::string test(std::string_view name, std::string_view of, const Dim& holds) {
+    const std::string value = source_.number(holds);
+    return formatted("  bool {}(const {}& at) const {{\n{}    return {} != 0;\n  }}\n", name, of,
+                     indices(of), value);
+  }
+
+  std::string statements() {
+    std::string text;
+    std::vector<bool> follows_score;
+    for (const Instruction& written : scores_.formula.instructions) {
+      const std::size_t i = follows_score.size();
+      const Instruction step = at_index(written, place_);
+      follows_score.push_back(step.opcode == Opcode::input ||
+                              std::ranges::any_of(step.operands, [&](int operand) -> bool {
+                                return follows_score[operand];
+                              }));
+      if (step.opcode == Opcode::input) {
+        text += definition_text(step, i, "score");
+      } else if (step.opcode == Opcode::index) {
+        text += definition_text(step, i, source_.number(step.index[0]));
+      } else if (step.opcode == Opcode::load) {
+        text += definition_text(step, i, loaded(step));
+      } else if (step.opcode == Opcode::hyperbolic_tangent && follows_score[i] &&
+                 step.dtype != f64 && t_.input("q").dtype() != f32) {
+        text += definition_text(step, i, formatted("score_tanh(v{})", step.operands[0]));
+      } else {
+        text += source_.statement(i, "true");
+      }
+    }
+    return text;
+  }
+
+  std::string loaded(const Instruction& load) {
+    const Operand& from = t_.state().result.operands.at(load.integer);
+    const Dim offset = offset_at(load.index, from.strides);
+    auto [entry, is_new] = pointers_.try_emplace(load.integer, formatted("p{}", load.integer));
+    if (is_new) source_.pointer(static_cast<int>(load.integer), entry->second);
+    const std::string address = formatted("{} + {}", entry->second, source_.number(offset));
+    const std::optional<Dim> step = stride_along(offset, key_axis);
+    if (load.operands.empty() && load.when.always() && step && identical(*step, 1) &&
+        require_even_rows(from, offset - place_[key_axis]))
+      return formatted("InPairs ? load<2>({0} - odd)[odd] : *({0})", address);
+
+    std::string gathered;
+    std::string is_read = source_.number(load.when.indicator());
+    for (std::size_t k = 0; k < load.operands.size(); ++k) {
+      gathered += formatted("const Index g{} = v{}; ", k, load.operands[k]);
+      is_read += formatted(" && g{} >= 0", k);
+    }
+    return formatted("[&] {{ {}return {} ? *({}) : {}(); }}()", gathered, is_read, address,
+                     type_text(from.dtype));
+  }
+
+  // Returns whether the rows can start at aligned pairs.
+  bool require_even_rows(const Operand& tensor, const Dim& row_offset) {
+    const Expansion row(row_offset);
+    Condition is_even =
+        (tensor.address + row.fixed * size_of(tensor.dtype)) % (2 * size_of(tensor.dtype)) == 0;
+    for (const Dim& factor : row.factors) is_even = is_even && factor % 2 == 0;
+    if (!is_even.never()) reads_pairs_ = reads_pairs_ && is_even;
+    return !is_even.never();
+  }
+
+  Tactic& t_;
+  const ScoreFormula& scores_;
+  KernelSource source_;
+  Shape place_;
+  std::map<std::int64_t, std::string> pointers_;
+  Condition reads_pairs_ = true;
+};
+
+}  // namespace
+
+ScoreSource source_of(Tactic& t, const ScoreFormula& scores, const Shape& extents) {
+  return ScoreWriter(t, scores, extents).write();
+}
+
+}  // namespace opweld

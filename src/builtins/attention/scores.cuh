@@ -1,0 +1,16 @@
+// What a generated `Scores` is made of.
+
+struct Place {
+  int batch, head, query, key;
+};
+
+// The scores from one place up to and including another, in one head.
+struct Box {
+  int batch, head, query, key, last_query, last_key;
+};
+
+// Its error, of 2^-11, is that of a score from 16-bit operands.
+inline float score_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}

@@ -55,7 +55,7 @@ endif()
 set_property(GLOBAL PROPERTY OPWELD_HAS_CUDA ${OPWELD_CUDA})
 
 set_property(GLOBAL PROPERTY OPWELD_ADAPTER_SOURCES "${PROJECT_SOURCE_DIR}/src")
-_opweld_host_includes(tensorrt opweld_tensorrt_includes)
+_opweld_find_tensorrt(opweld_tensorrt_includes opweld_why_no_tensorrt)
 find_file(opweld_has_tensorrt NvOnnxParser.h PATHS ${opweld_tensorrt_includes} NO_DEFAULT_PATH NO_CACHE)
 if(NOT opweld_has_tensorrt)
   message(STATUS "opweld: no TensorRT headers, so this build has no tensorrt backend (set TENSORRT_ROOT)")

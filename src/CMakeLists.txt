@@ -70,7 +70,7 @@ endfunction()
 
 opweld_library(opweld_runtime codegen/cpu/simd
   core core/dim core/files device device/${cuda} bundle operator schedule codegen codegen/cpu
-  codegen/cuda frozen hosts hosts/jax hosts/torch)
+  codegen/cuda frozen hosts hosts/jax hosts/onnxruntime hosts/torch)
 target_sources(opweld_runtime PRIVATE "${generated}/version.cpp")
 target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -104,7 +104,8 @@ target_link_libraries(opweld_cli PRIVATE opweld_tools)
 
 # Only a pack may link the files that refer to its declarations.
 opweld_compile_by_folder(opweld_runtime APART
-  operator/pack_export.cpp hosts/own_pack.cpp hosts/torch/entry.cpp frozen/own_frozen.cpp)
+  operator/pack_export.cpp hosts/own_pack.cpp hosts/onnxruntime/entry.cpp hosts/torch/entry.cpp
+  frozen/own_frozen.cpp)
 foreach(target IN ITEMS opweld opweld_tools opweld_cli)
   opweld_compile_by_folder(${target})
 endforeach()

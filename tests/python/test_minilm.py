@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from runtimes import in_wheel, needs_wheels, open_session, run_session
-from support import DEMO_PACK, HAS_HOPPER, ROOT, needs_host, padded_batch, relative_error
+from support import DEMO_PACK, HAS_HOPPER, ROOT, padded_batch, relative_error
 
 import opweld
 
@@ -140,7 +140,6 @@ def test_the_demo_ranks_the_related_sentence_first(device):
     assert [line.split(maxsplit=1)[1] for line in lines[4:]] == ["a puppy", "interest rates rose"]
 
 
-@needs_host("onnxruntime")
 def test_onnx_runtime_matches_our_engine_on_the_export(model, demo, tmp_path):
     onnx = pytest.importorskip("onnx")
     define = with_pooling(model, demo)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import graphs
 import numpy as np
@@ -17,7 +18,6 @@ from support import (
     HOSTED_PACK,
     ROOT,
     command,
-    needs_host,
     padded_batch,
     refused,
     relative_error,
@@ -26,12 +26,8 @@ from support import (
 
 import opweld
 
-needs_adapter = needs_host("onnxruntime")
 
-
-@pytest.mark.parametrize(
-    "define", graphs.STANDARD + [pytest.param(each, marks=needs_adapter) for each in graphs.CUSTOM]
-)
+@pytest.mark.parametrize("define", graphs.STANDARD + graphs.CUSTOM)
 def test_onnx_runtime_gives_what_our_engine_does(define, tmp_path):
     [path] = opweld.export_onnx(define, tmp_path / "a.onnx")
     onnx.checker.check_model(path, full_check=True)
@@ -145,14 +141,12 @@ def one_node(kind, inputs, **attributes):
 F32, F16, I64 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.INT64
 
 
-@needs_adapter
 def test_the_pack_infers_types_and_shapes():
     session = one_node("demo::circ_pad", {"x": (F16, ["batch", "rows", 3])}, pads=[1, 1, 2, 0])
     [output] = session.get_outputs()
     assert (output.type, output.shape) == ("tensor(float16)", ["batch", "rows + 2", 5])
 
 
-@needs_adapter
 def test_versions_gaps_and_variadic_inputs_resolve():
     x = np.zeros(2, "float32")
     for attributes, expected in [({}, 1), ({"plugin_version": "2", "k": -3}, 98)]:
@@ -180,7 +174,6 @@ inputs = {{each.name: numpy.ones(each.shape, "float32") for each in session.get_
 print(onnxruntime.__version__[:4], session.run(None, inputs)[0].ravel().tolist())"""
 
 
-@needs_adapter
 @pytest.mark.parametrize(
     ("kind", "inputs", "result", "expected"),
     [
@@ -205,7 +198,6 @@ def test_the_oldest_onnx_runtime_takes_fewer_outputs_and_gaps(kind, inputs, resu
         assert ran.stdout.decode() == f"1.17 {expected}\n", ran.stderr
 
 
-@needs_adapter
 def test_refusals_reach_the_caller_with_their_reason(capfd):
     with pytest.raises(Exception, match="type inference failed"):
         one_node("hosted::Unique", {"x": (F32, [2])}, plugin_version="7")
@@ -219,7 +211,6 @@ def test_refusals_reach_the_caller_with_their_reason(capfd):
     assert run_session(session, x=noise(1, 3, 2), m=np.ones((1, 3), "int64"))["z"].shape == (1, 2)
 
 
-@needs_adapter
 def test_threads_share_a_session():
     session = one_node("demo::add_scalar", {"x": (F32, ["n"])})
     with ThreadPoolExecutor(4) as pool:
@@ -248,3 +239,15 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
     with refused("the graph has no output"):
         opweld.export_onnx(graphs.rows, tmp_path / "a.onnx")
     assert (tmp_path / "a.onnx").read_text() == "old"
+
+
+def test_the_adapters_tables_are_those_of_onnx_runtimes_header():
+    roots = [os.environ.get("ONNXRUNTIME_ROOT", "/usr/local"), "/usr"]
+    folders = ["include", "include/onnxruntime", "include/onnxruntime/core/session"]
+    places = [Path(root, folder) for root in roots for folder in folders]
+    found = [place for place in places if (place / "onnxruntime_c_api.h").exists()]
+    if not found:
+        pytest.skip("ONNX Runtime's headers were not found; set ONNXRUNTIME_ROOT")
+    source = ROOT / "tests/hosts/onnxruntime_layout.cc"
+    compiler = ["c++", "-std=c++20", "-fsyntax-only", "-Wno-ignored-attributes"]
+    subprocess.run([*compiler, f"-I{ROOT}/src", f"-I{found[0]}", source], check=True)

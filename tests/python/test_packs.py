@@ -68,6 +68,7 @@ def configure(prefix, source, text, *options, **how):
 
 
 def assert_example_works(library):
+    assert "onnxruntime" in command("inspect", library)["hosts"]
     assert all(row["ok"] for row in command("check", library, "--only", "demo::circ_pad")["rows"])
     x = np.arange(3, dtype=np.float32)
     assert opweld.load_pack(library).circ_pad(x, pads=[1, 2]).tolist() == [2, 0, 1, 2, 0, 1]
@@ -172,6 +173,22 @@ def test_check_names_each_tactic_that_it_did_not_run():
     for each in not_run:
         assert f"demo::circ_pad/{each['tactic']}" in summary.partition("2 tactics were NOT run")[2]
         assert any(each["tactic"] in line and "NOT RUN" in line for line in table)
+
+
+def test_a_build_says_which_hosts_it_leaves_out_and_why(prefix, tmp_path):
+    def hosts(names="", **how):
+        text = f"opweld_add_pack(mine SOURCES op.cpp {names})"
+        nowhere = ["-DCMAKE_FIND_ROOT_PATH=/nowhere", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
+        return configure(prefix, tmp_path, text, *nowhere, TENSORRT_ROOT="", **how)
+
+    (tmp_path / "op.cpp").touch()
+    output = hosts()
+    assert re.search("mine: it leaves out tensorrt, because (NvInferRuntime.h|opweld) was", output)
+    assert "mine: its hosts are opweld, onnxruntime, torch, jax" in output
+    output = hosts("HOSTS onnxruntime")
+    assert "it leaves out torch, because it is not among the hosts that were asked for" in output
+    assert "its hosts are opweld, onnxruntime, jax" in output
+    assert "mine cannot be built for tensorrt: " in hosts("HOSTS tensorrt", succeeds=False)
 
 
 def test_a_newer_abi_is_refused_by_name(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from demo_cases import NAMES, as_list, demo_cases, pooled
-from support import DEMO_PACK, HOSTED_PACK, needs_gpu, needs_host, refused
+from support import DEMO_PACK, HOSTED_PACK, needs_gpu, refused
 from torch.testing import assert_close
 
 import opweld
@@ -198,7 +198,6 @@ def test_it_exports_with_its_shapes(device):
     assert_close(program.module()(*inputs), expected)
 
 
-@needs_host("onnxruntime")
 def test_onnx_gets_the_nodes_that_the_pack_resolves(tmp_path, caplog):
     onnx = pytest.importorskip("onnx")
     from runtimes import open_session, run_session

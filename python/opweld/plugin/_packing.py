@@ -78,7 +78,7 @@ def building_pack(
             result = subprocess.run([cmake, *map(str, arguments)], capture_output=True, text=True)
             if result.returncode != 0:
                 raise Error(f"the pack could not be linked:\n{result.stdout}{result.stderr}")
-            for line in re.findall("its hosts are .*", result.stdout):
+            for line in re.findall("(?:its hosts are|it leaves out) .*", result.stdout):
                 report(line)
         yield
         (folder / "libfrozen.so").replace(output)

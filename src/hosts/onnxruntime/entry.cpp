@@ -2,8 +2,6 @@
 //
 // It registers one operator for each name and provider. Its inputs take any type and its outputs
 // are one variadic list, so that the declaration decides the rest, for each of its versions.
-#include <onnxruntime_c_api.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -13,17 +11,15 @@
 
 #include "core/onnx_types.hpp"
 #include "hosts/hosted.hpp"
+#include "hosts/onnxruntime/abi.hpp"
 #include "opweld/device.hpp"
 
 namespace opweld {
 namespace {
 
-// The first that has shape inference.
-constexpr std::uint32_t api_version = 17;
-
 // The same table for the life of the process, once a session has registered the pack.
-std::atomic<const OrtApi*> known_api = nullptr;
-const OrtApi& api() { return *known_api; }
+std::atomic<const ort::Api*> known_api = nullptr;
+const ort::Api& api() { return *known_api; }
 
 // The runtime's own version, as 17 for 1.17.
 std::atomic<int> runtime_version = 0;
@@ -33,13 +29,13 @@ constexpr int first_with_safe_gaps = 24;
 constexpr int first_with_safe_outputs = 28;
 
 // Whether it is success. It is released either way.
-bool succeeded(OrtStatus* status) {
-  if (status != nullptr) api().ReleaseStatus(status);
+bool succeeded(ort::Status* status) {
+  if (status != nullptr) api().release_status(status);
   return status == nullptr;
 }
 
-void check(OrtStatus* status) {
-  const std::string message = status != nullptr ? api().GetErrorMessage(status) : "";
+void check(ort::Status* status) {
+  const std::string message = status != nullptr ? api().message_of(status) : "";
   if (!succeeded(status)) throw Error(message);
 }
 
@@ -52,39 +48,37 @@ Result get(Function function, Arguments... arguments) {
 }
 
 template <class Body>
-OrtStatus* guarded(const Body& body) noexcept try {
+ort::Status* guarded(const Body& body) noexcept try {
   body();
   return nullptr;
 } catch (const std::exception& error) {
-  return api().CreateStatus(ORT_FAIL, error.what());
+  return api().new_status(ort::failure, error.what());
 }
 
-using TypeAndShape = std::shared_ptr<OrtTensorTypeAndShapeInfo>;
+using TypeAndShape = std::shared_ptr<ort::Type>;
 
-TypeAndShape own(OrtTensorTypeAndShapeInfo* info) {
-  return {info, api().ReleaseTensorTypeAndShapeInfo};
-}
+TypeAndShape own(ort::Type* info) { return {info, api().release_type}; }
 
-DType dtype_in(const OrtTensorTypeAndShapeInfo* info) {
-  const auto type = get<ONNXTensorElementDataType>(api().GetTensorElementType, info);
+DType dtype_in(const ort::Type* info) {
+  const auto type = get<int>(api().element_type, info);
   const auto* found = std::find(onnx_types.begin(), onnx_types.end(), type);
   if (found == onnx_types.end())
     throw Error("opweld lacks ONNX's element type " + std::to_string(type));
   return static_cast<DType>(found - onnx_types.begin());
 }
 
-Extents extents_in(const OrtTensorTypeAndShapeInfo* info) {
-  std::vector<std::int64_t> extents(get<std::size_t>(api().GetDimensionsCount, info));
-  check(api().GetDimensions(info, extents.data(), extents.size()));
+Extents extents_in(const ort::Type* info) {
+  std::vector<std::int64_t> extents(get<std::size_t>(api().rank, info));
+  check(api().extents(info, extents.data(), extents.size()));
   return std::span<const std::int64_t>(extents);
 }
 
 // Neither way to read attributes tells their types, so each is tried.
-std::optional<Attribute> attribute_of(const OrtKernelInfo* node, const char* name) {
+std::optional<Attribute> attribute_of(const ort::Node* node, const char* name) {
   std::int64_t integer = 0;
   float real = 0;
-  if (succeeded(api().KernelInfoGetAttribute_int64(node, name, &integer))) return integer;
-  if (succeeded(api().KernelInfoGetAttribute_float(node, name, &real))) return std::vector{real};
+  if (succeeded(api().integer_attribute(node, name, &integer))) return integer;
+  if (succeeded(api().float_attribute(node, name, &real))) return std::vector{real};
   const auto read = [&]<class List>(List list, auto function) {
     std::size_t size = 0;
     if (succeeded(function(node, name, nullptr, &size)) && size > 0) {
@@ -93,32 +87,28 @@ std::optional<Attribute> attribute_of(const OrtKernelInfo* node, const char* nam
     }
     return list;
   };
-  if (auto text = read(std::string(), api().KernelInfoGetAttribute_string); !text.empty()) {
+  if (auto text = read(std::string(), api().text_attribute); !text.empty()) {
     return text.substr(0, text.size() - 1);
   }
-  if (auto reals = read(std::vector<float>(), api().KernelInfoGetAttributeArray_float);
-      !reals.empty())
-    return reals;
+  if (auto reals = read(std::vector<float>(), api().floats_attribute); !reals.empty()) return reals;
   std::size_t size = 0;
-  if (!succeeded(api().KernelInfoGetAttributeArray_int64(node, name, nullptr, &size)))
-    return std::nullopt;
-  return read(std::vector<std::int64_t>(), api().KernelInfoGetAttributeArray_int64);
+  if (!succeeded(api().integers_attribute(node, name, nullptr, &size))) return std::nullopt;
+  return read(std::vector<std::int64_t>(), api().integers_attribute);
 }
 
-std::optional<Attribute> attribute_of(const OrtShapeInferContext* node, const char* name) {
-  const OrtOpAttr* given = nullptr;
-  if (!succeeded(api().ShapeInferContext_GetAttribute(node, name, &given)) || given == nullptr)
-    return std::nullopt;
-  constexpr std::pair<OrtOpAttrType, DType> forms[] = {{ORT_OP_ATTR_INT, i64},
-                                                       {ORT_OP_ATTR_FLOAT, f32},
-                                                       {ORT_OP_ATTR_INTS, i64},
-                                                       {ORT_OP_ATTR_FLOATS, f32},
-                                                       {ORT_OP_ATTR_STRING, u8}};
+std::optional<Attribute> attribute_of(const ort::Inference* node, const char* name) {
+  const ort::NodeAttribute* given = nullptr;
+  if (!succeeded(api().find_attribute(node, name, &given)) || given == nullptr) return std::nullopt;
+  constexpr std::pair<ort::Form, DType> forms[] = {{ort::Form::integer, i64},
+                                                   {ort::Form::real, f32},
+                                                   {ort::Form::integers, i64},
+                                                   {ort::Form::reals, f32},
+                                                   {ort::Form::text, u8}};
   for (const auto& [form, dtype] : forms) {
     std::size_t bytes = 0;
-    succeeded(api().ReadOpAttr(given, form, nullptr, 0, &bytes));
+    succeeded(api().read_attribute(given, form, nullptr, 0, &bytes));
     std::vector<std::int64_t> room(bytes / sizeof(std::int64_t) + 2);
-    if (bytes == 0 || !succeeded(api().ReadOpAttr(given, form, room.data(), bytes, &bytes)))
+    if (bytes == 0 || !succeeded(api().read_attribute(given, form, room.data(), bytes, &bytes)))
       continue;
     Attribute value = std::string(reinterpret_cast<const char*>(room.data()), bytes);
     // Some versions count the NUL after a string.
@@ -129,10 +119,10 @@ std::optional<Attribute> attribute_of(const OrtShapeInferContext* node, const ch
   return "";
 }
 
-struct CustomOperator : OrtCustomOp {
-  CustomOperator(const std::string& name, bool is_cuda);
+struct CustomOperator : ort::Operator {
+  CustomOperator(const std::string& op_name, bool is_cuda);
 
-  static const CustomOperator& of(const OrtCustomOp* op) {
+  static const CustomOperator& of(const ort::Operator* op) {
     return *static_cast<const CustomOperator*>(op);
   }
 
@@ -170,12 +160,11 @@ class NodeKernel {
   NodeKernel(bool is_cuda, const std::pair<const HostedOperator&, NodeSettings>& node)
       : is_cuda_(is_cuda), hosted_(node.first), call_(node.first, node.second) {}
 
-  void compute(OrtKernelContext* context) {
+  void compute(ort::Run* context) {
     const Device device = is_cuda_ ? current_gpu() : Device::cpu();
-    std::vector<std::optional<Tensor>> inputs(
-        get<std::size_t>(api().KernelContext_GetInputCount, context));
+    std::vector<std::optional<Tensor>> inputs(get<std::size_t>(api().input_count, context));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const auto* value = get<const OrtValue*>(api().KernelContext_GetInput, context, i);
+      const auto* value = get<const ort::Value*>(api().input, context, i);
       if (value == nullptr) continue;
       const TypeAndShape info = type_of(value);
       const bool is_shape =
@@ -183,8 +172,7 @@ class NodeKernel {
       inputs[i] = borrow(data_of(value), dtype_in(info.get()), extents_in(info.get()),
                          is_shape ? Device::cpu() : device);
     }
-    Stream stream =
-        is_cuda_ ? get<void*>(api().KernelContext_GetGPUComputeStream, context) : nullptr;
+    Stream stream = is_cuda_ ? get<void*>(api().stream, context) : nullptr;
     call_.run(std::move(inputs), device, stream,
               [&](std::size_t index, DType dtype, const Extents& shape) {
                 return output(context, index, dtype, shape, device);
@@ -192,21 +180,21 @@ class NodeKernel {
   }
 
  private:
-  static TypeAndShape type_of(const OrtValue* value) {
-    return own(get<OrtTensorTypeAndShapeInfo*>(api().GetTensorTypeAndShape, value));
+  static TypeAndShape type_of(const ort::Value* value) {
+    return own(get<ort::Type*>(api().type_of, value));
   }
 
-  static void* data_of(const OrtValue* value) {
-    return get<void*>(api().GetTensorMutableData, const_cast<OrtValue*>(value));
+  static void* data_of(const ort::Value* value) {
+    return get<void*>(api().data_of, const_cast<ort::Value*>(value));
   }
 
   // One that the node leaves out is computed all the same.
-  Tensor output(OrtKernelContext* context, std::size_t index, DType dtype, const Extents& shape,
+  Tensor output(ort::Run* context, std::size_t index, DType dtype, const Extents& shape,
                 Device device) const {
-    const bool is_listed = index < get<std::size_t>(api().KernelContext_GetOutputCount, context);
-    auto* value = is_listed ? get<OrtValue*>(api().KernelContext_GetOutput, context, index,
-                                             shape.begin(), shape.size())
-                            : nullptr;
+    const bool is_listed = index < get<std::size_t>(api().output_count, context);
+    auto* value = is_listed
+                      ? get<ort::Value*>(api().output, context, index, shape.begin(), shape.size())
+                      : nullptr;
     if (value == nullptr) return allocate(dtype, shape, device);
     if (dtype_in(type_of(value).get()) != dtype) {
       throw Error(hosted_.op.name() + ": the model must give output " + std::to_string(index) +
@@ -221,15 +209,12 @@ class NodeKernel {
 };
 
 // Nothing for one that is omitted.
-std::optional<TensorType> input_type(const OrtShapeInferContext* context, std::size_t index) {
-  const auto* info =
-      get<OrtTensorTypeAndShapeInfo*>(api().ShapeInferContext_GetInputTypeShape, context, index);
-  if (get<ONNXTensorElementDataType>(api().GetTensorElementType, info) ==
-      ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED)
-    return std::nullopt;
+std::optional<TensorType> input_type(const ort::Inference* context, std::size_t index) {
+  const auto* info = get<ort::Type*>(api().input_type, context, index);
+  if (get<int>(api().element_type, info) == ort::no_element_type) return std::nullopt;
   const Extents extents = extents_in(info);
   std::vector<const char*> names(extents.size());
-  check(api().GetSymbolicDimensions(info, names.data(), names.size()));
+  check(api().axis_names(info, names.data(), names.size()));
   TensorType type{dtype_in(info), {}};
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const std::string unknown = "?" + std::to_string(index) + "." + std::to_string(axis);
@@ -250,10 +235,10 @@ std::string name_for(const Dim& extent) {
              : hosted_operators()[0].space + "_" + std::to_string(++count);
 }
 
-void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
+void infer_types(const CustomOperator& op, ort::Inference* context) {
   auto [hosted, settings] = op.resolve(context);
   std::vector<TensorType> inputs;
-  while (inputs.size() < get<std::size_t>(api().ShapeInferContext_GetInputCount, context)) {
+  while (inputs.size() < get<std::size_t>(api().input_type_count, context)) {
     const std::size_t at = inputs.size();
     const std::optional<TensorType> type = input_type(context, at);
     inputs.push_back(type.value_or(TensorType()));
@@ -273,24 +258,22 @@ void infer_types(const CustomOperator& op, OrtShapeInferContext* context) {
       extents.push_back(extent.is_constant() ? extent.value() : -1);
       names.push_back(texts.emplace_back(name_for(extent)).c_str());
     }
-    const TypeAndShape info =
-        own(get<OrtTensorTypeAndShapeInfo*>(api().CreateTensorTypeAndShapeInfo));
-    check(api().SetTensorElementType(
-        info.get(), static_cast<ONNXTensorElementDataType>(onnx_type(outputs[i].dtype))));
-    check(api().SetDimensions(info.get(), extents.data(), extents.size()));
-    check(api().SetSymbolicDimensions(info.get(), names.data(), names.size()));
+    const TypeAndShape info = own(get<ort::Type*>(api().new_type));
+    check(api().set_element_type(info.get(), onnx_type(outputs[i].dtype)));
+    check(api().set_extents(info.get(), extents.data(), extents.size()));
+    check(api().set_axis_names(info.get(), names.data(), names.size()));
     if (i > 0 && runtime_version < first_with_safe_outputs) return;
     // It fails past the last output that the node has.
-    if (!succeeded(api().ShapeInferContext_SetOutputTypeShape(context, i, info.get()))) return;
+    if (!succeeded(api().set_output_type(context, i, info.get()))) return;
   }
 }
 
-CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
-    : OrtCustomOp{}, is_cuda(is_cuda) {
+CustomOperator::CustomOperator(const std::string& op_name, bool is_cuda)
+    : ort::Operator{}, is_cuda(is_cuda) {
   using Input = HostedOperator::Input;
-  using Op = const OrtCustomOp*;
+  using Op = const ort::Operator*;
   for (const HostedOperator& hosted : hosted_operators()) {
-    if (hosted.name != name) continue;
+    if (hosted.name != op_name) continue;
     versions.push_back(&hosted);
     inputs.resize(std::max(inputs.size(), hosted.inputs.size()));
     for (std::size_t i = 0; i < hosted.inputs.size(); ++i) {
@@ -301,66 +284,64 @@ CustomOperator::CustomOperator(const std::string& name, bool is_cuda)
     if (!hosted->inputs.empty() && hosted->inputs.back() == Input::variadic)
       inputs.back() = Input::variadic;
   }
-  version = api_version;
-  GetName = [](Op op) { return of(op).versions[0]->name.c_str(); };
-  GetExecutionProviderType = [](Op op) {
+  version = ort::api_version;
+  name = [](Op op) { return of(op).versions[0]->name.c_str(); };
+  provider = [](Op op) {
     return of(op).is_cuda ? "CUDAExecutionProvider" : "CPUExecutionProvider";
   };
-  GetStartVersion = [](Op) { return 1; };
-  GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
-  GetInputTypeCount = [](Op op) { return of(op).inputs.size(); };
-  GetOutputTypeCount = [](Op) { return std::size_t{1}; };
-  GetInputType =
-      GetOutputType = [](Op, std::size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
-  GetInputCharacteristic = [](Op op, std::size_t i) {
-    if (of(op).inputs[i] == Input::variadic) return INPUT_OUTPUT_VARIADIC;
-    return of(op).may_omit(i) ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
+  first_opset = [](Op) { return 1; };
+  last_opset = [](Op) { return std::numeric_limits<int>::max(); };
+  input_count = [](Op op) { return of(op).inputs.size(); };
+  output_count = [](Op) { return std::size_t{1}; };
+  input_type = output_type = [](Op, std::size_t) { return ort::no_element_type; };
+  input_presence = [](Op op, std::size_t i) {
+    if (of(op).inputs[i] == Input::variadic) return ort::Presence::variadic;
+    return of(op).may_omit(i) ? ort::Presence::optional : ort::Presence::required;
   };
-  GetOutputCharacteristic = [](Op, std::size_t) { return INPUT_OUTPUT_VARIADIC; };
-  GetInputMemoryType = [](Op op, std::size_t i) {
-    return of(op).inputs[i] == Input::shape ? OrtMemTypeCPUInput : OrtMemTypeDefault;
+  output_presence = [](Op, std::size_t) { return ort::Presence::variadic; };
+  input_memory = [](Op op, std::size_t i) {
+    return of(op).inputs[i] == Input::shape ? ort::Memory::host_input : ort::Memory::providers;
   };
-  GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 1; };
-  GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 0; };
-  CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* node, void** kernel) noexcept {
+  fewest_variadic_inputs = fewest_variadic_outputs = [](Op) { return 1; };
+  variadic_inputs_share_a_type = variadic_outputs_share_a_type = [](Op) { return 0; };
+  new_kernel = [](Op op, const ort::Api*, const ort::Node* node, void** kernel) noexcept {
     return guarded([&] {
       *kernel = std::make_unique<NodeKernel>(of(op).is_cuda, of(op).resolve(node)).release();
     });
   };
-  KernelComputeV2 = [](void* kernel, OrtKernelContext* context) noexcept {
+  compute = [](void* kernel, ort::Run* context) noexcept {
     return guarded([&] { static_cast<NodeKernel*>(kernel)->compute(context); });
   };
-  KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+  delete_kernel = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (may_omit(i) && runtime_version < first_with_safe_gaps) return;
   }
-  InferOutputShapeFn = [](Op op, OrtShapeInferContext* context) noexcept {
-    OrtStatus* status = guarded([&] { infer_types(of(op), context); });
+  infer = [](Op op, ort::Inference* context) noexcept {
+    ort::Status* status = guarded([&] { infer_types(of(op), context); });
     // ONNX Runtime drops it, and then says only that the output has no type.
     if (status != nullptr)
-      static_cast<void>(std::fprintf(stderr, "opweld: %s\n", api().GetErrorMessage(status)));
+      static_cast<void>(std::fprintf(stderr, "opweld: %s\n", api().message_of(status)));
     return status;
   };
 }
 
 // From "1.17.3". Asking for a table that it lacks would print an error.
-int minor_version(const OrtApiBase& base) {
+int minor_version(const ort::Runtime& base) {
   char* rest = nullptr;
-  const long major = std::strtol(base.GetVersionString(), &rest, 10);
+  const long major = std::strtol(base.version_text(), &rest, 10);
   return major > 1 ? std::numeric_limits<int>::max()
                    : static_cast<int>(std::strtol(rest + 1, nullptr, 10));
 }
 
 // It is never released: sessions point to it.
-OrtCustomOpDomain* make_domain() {
-  auto* domain =
-      get<OrtCustomOpDomain*>(api().CreateCustomOpDomain, hosted_operators().at(0).space.c_str());
+ort::Domain* make_domain() {
+  auto* domain = get<ort::Domain*>(api().new_domain, hosted_operators().at(0).space.c_str());
   std::map<std::string, bool> runs_on_cuda;
   for (const HostedOperator& hosted : hosted_operators())
     runs_on_cuda[hosted.name] |= hosted.runs_on_cuda;
   for (const auto& [name, on_cuda] : runs_on_cuda) {
-    check(api().CustomOpDomain_Add(domain, new CustomOperator(name, false)));
-    if (on_cuda) check(api().CustomOpDomain_Add(domain, new CustomOperator(name, true)));
+    check(api().add_operator(domain, new CustomOperator(name, false)));
+    if (on_cuda) check(api().add_operator(domain, new CustomOperator(name, true)));
   }
   return domain;
 }
@@ -368,16 +349,16 @@ OrtCustomOpDomain* make_domain() {
 }  // namespace
 }  // namespace opweld
 
-extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(
-    OrtSessionOptions* options, const OrtApiBase* base) noexcept {
+extern "C" __attribute__((visibility("default"))) opweld::ort::Status* RegisterCustomOps(
+    opweld::ort::SessionOptions* options, const opweld::ort::Runtime* base) noexcept {
   using namespace opweld;
-  const OrtApi* found = base->GetApi(api_version);
+  const ort::Api* found = base->api(ort::api_version);
   if (found == nullptr)
-    return base->GetApi(1)->CreateStatus(ORT_FAIL, "this pack needs ONNX Runtime 1.17 or later");
+    return base->api(1)->new_status(ort::failure, "this pack needs ONNX Runtime 1.17 or later");
   known_api = found;
   runtime_version = minor_version(*base);
   return guarded([&] {
-    static OrtCustomOpDomain* const domain = make_domain();
-    check(api().AddCustomOpDomain(options, domain));
+    static ort::Domain* const domain = make_domain();
+    check(api().add_domain(options, domain));
   });
 }

@@ -96,12 +96,13 @@ Image Bundle::find(const std::string& entry, int architecture, int driver_versio
     fail("the pack has {} for {}, but this GPU needs sm_{}; add {} to its ARCHITECTURES", entry,
          join(held), architecture, architecture);
   }
-  if (best->is_ptx && manifest_.nvrtc_version > driver_version) {
+  const int ptx_version = std::max(manifest_.nvrtc_version, manifest_.nvcc_version);
+  if (best->is_ptx && ptx_version > driver_version) {
     fail(
         "for sm_{} the pack has {} only as PTX from CUDA {}, which this driver (CUDA {}) cannot "
         "compile; update the driver, or add {} to the pack's ARCHITECTURES",
-        architecture, entry, cuda_version_text(manifest_.nvrtc_version),
-        cuda_version_text(driver_version), architecture);
+        architecture, entry, cuda_version_text(ptx_version), cuda_version_text(driver_version),
+        architecture);
   }
   return {members_.at(best->file),
           best->architecture,

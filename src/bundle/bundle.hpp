@@ -42,6 +42,7 @@ struct Manifest {
   std::vector<Entry> images;
   std::string digest;          ///< The SHA-256 of `text()` with this left empty.
   std::string triton_version;  ///< Empty unless Triton compiled some of it.
+  int nvcc_version = 0;        ///< 0 unless nvcc did.
 
   std::string text() const;
   static Manifest parse(std::string_view text);

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "bundle/cubin.hpp"
+#include "bundle/kernel_file.hpp"
 #include "core/digest.hpp"
 #include "core/text.hpp"
 #include "core/wire.hpp"
+#include "device/nvcc.hpp"
 #include "embedded/prelude.cuh.hpp"
 #include "embedded/toolkit_prelude.cuh.hpp"
 #include "embedded/types.cuh.hpp"
@@ -14,18 +16,21 @@ namespace opweld {
 namespace {
 
 constexpr unsigned pointer_code = 128;
+// What a compiler calls the lines that name the wanted kernels, after the user's own.
+constexpr const char* launched = "<launch>";
 
 // `pool<f16, 4>` as `pool<opweld::f16, 4>`.
-std::string qualified(const std::string& entry) {
-  const std::size_t open = entry.find('<');
-  if (open == std::string::npos) return entry;
-  const auto qualify = [](const std::string& argument) {
-    const bool is_type = argument.starts_with('i') || argument.starts_with('u') ||
-                         argument == "bf16" || (argument.starts_with('f') && argument != "false");
-    return is_type ? "opweld::" + argument : argument;
-  };
-  const std::string arguments = entry.substr(open + 1, entry.size() - open - 2);
-  return formatted("{}<{}>", entry.substr(0, open), join(split(arguments, ','), ", ", qualify));
+std::string qualified(std::string entry) {
+  for (std::size_t type = 1; type < std::tuple_size_v<ElementTypes>; ++type) {
+    const std::string name = to_string(static_cast<DType>(type));
+    for (std::size_t at = entry.find('<'); at != std::string::npos;
+         at = entry.find_first_of("<,", at + 1)) {
+      const std::size_t start = entry.find_first_not_of(' ', at + 1);
+      if (start != std::string::npos && find_word(entry.substr(start), name) == 0)
+        entry.insert(start, "opweld::");
+    }
+  }
+  return entry;
 }
 
 void add_types(KernelFacts& kernel, std::string_view codes) {
@@ -40,22 +45,32 @@ void add_types(KernelFacts& kernel, std::string_view codes) {
   }
 }
 
-}  // namespace
+using Compiler = std::function<CompiledProgram(const CudaProgram&)>;
 
-CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prelude prelude,
+CompiledProgram run_compiler(const Compiler& compiler, const CudaProgram& program) try {
+  return compiler(program);
+} catch (const Error& error) {
+  // After any first error, those in our own lines only repeat it.
+  const std::string_view messages = error.what();
+  fail("{}", messages.substr(0, messages.find(formatted("\n\n{}(", launched))));
+}
+
+// `program.text` follows `macros` and `prelude`.
+CompiledKernels compile_kernels(const Compiler& compiler, CudaProgram program,
+                                const std::string& macros, std::string_view prelude,
                                 int architecture) {
   const std::vector<std::string> entries = program.kernels;
   program.headers["opweld/types.cuh"] = embedded::types_cuh;
-  program.headers["opweld/prelude.cuh"] =
-      prelude == Prelude::builtin ? embedded::prelude_cuh : embedded::toolkit_prelude_cuh;
-  program.text = "#include \"opweld/prelude.cuh\"\n#line 1\n" + program.text + "\n";
+  program.headers["opweld/prelude.cuh"] = prelude;
+  program.text = formatted("{}#include \"opweld/prelude.cuh\"\n{}{}\n\n{}", macros,
+                           line_directive(program.name), program.text, line_directive(launched));
   for (std::size_t i = 0; i < entries.size(); ++i) {
     program.kernels[i] = qualified(entries[i]);
     program.text += formatted(
         "extern \"C\" {{ __device__ opweld::ParameterCodes<decltype(&{})> opweld_codes_{}; }}\n",
         program.kernels[i], i);
   }
-  Nvrtc::Compiled compiled = nvrtc.compile(program, architecture);
+  CompiledProgram compiled = run_compiler(compiler, program);
 
   const Elf elf(compiled.cubin);
   const std::vector<KernelFacts> found = cubin_kernels(elf);
@@ -72,7 +87,108 @@ CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prel
     image.kernels.back().entry = entries[i];
     add_types(image.kernels.back(), cubin_variable(elf, formatted("opweld_codes_{}", i)));
   }
-  return {std::move(image), std::move(compiled.ptx)};
+  return {std::move(image), std::move(compiled.ptx), compiled.nvcc_version};
+}
+
+// The first of NVRTC's errors that comes of host code or of a header that it lacks, and so need not
+// be a mistake. Empty if there is none.
+std::string limit_of_nvrtc(std::string_view messages) {
+  constexpr std::string_view signs[] = {"open source file",  "NVRTC",           "JIT mode",
+                                        "identifier \"cuda", "identifier \"CU", "namespace \"std\"",
+                                        "kernel launch"};
+  for (const std::string& line : split(messages, '\n')) {
+    const auto is_in_line = [&](std::string_view sign) {
+      return line.find(sign) != std::string::npos;
+    };
+    if (is_in_line("error: ") && std::ranges::any_of(signs, is_in_line)) {
+      // Without the folder of a toolkit's header, or advice that is not for this case.
+      const std::size_t start = line.rfind('/', line.find('(')) + 1;
+      return line.substr(start, line.find(". ") - start);
+    }
+  }
+  return "";
+}
+
+// What `light` gives, or else what `heavy` does, which is told the limit that `light` met. If both
+// fail, the error is that of the one that could read the source.
+CompiledKernels lightest(const std::function<CompiledKernels()>& light,
+                         const std::function<CompiledKernels(const std::string&)>& heavy) {
+  try {
+    return light();
+  } catch (const Error& error) {
+    const std::string limit = limit_of_nvrtc(error.what());
+    try {
+      return heavy(limit);
+    } catch (const Error&) {
+      if (!limit.empty()) throw;
+    }
+    throw;
+  }
+}
+
+std::string definition_of(const std::string& macro) {
+  const std::size_t equals = macro.find('=');
+  return formatted("#define {} {}\n", macro.substr(0, equals),
+                   equals == std::string::npos ? "1" : macro.substr(equals + 1));
+}
+
+bool needs_sm_90a(const std::string& source, int architecture) {
+  return architecture == 90 && source.find("wgmma.") != std::string::npos;
+}
+
+Image remember_kernel(const Store& store, Hasher& key, const std::string& entry, int architecture,
+                      const std::function<CompiledKernels(const Nvrtc&)>& compile) {
+  static const auto nvrtc = Nvrtc::open();
+  key.add(embedded::prelude_cuh).add(embedded::toolkit_prelude_cuh).add(embedded::types_cuh);
+  key.add(entry).add(architecture).add(nvrtc->version());
+  return wire::decode<Image>(store.remember(Store::Kind::kernels, key.digest(),
+                                            [&] { return wire::encode(compile(*nvrtc).cubin); }));
+}
+
+}  // namespace
+
+CompiledKernels compile_file(const Toolkit& toolkit, const CudaProgram& program,
+                             const std::vector<std::string>& macros, int architecture) {
+  const auto compile = [&](const Compiler& compiler) {
+    return compile_kernels(compiler, program, join(macros, "", definition_of),
+                           embedded::toolkit_prelude_cuh, architecture);
+  };
+  const auto nvrtc = [&](CudaProgram whole) {
+    whole.headers.insert(standard_headers().begin(), standard_headers().end());
+    return toolkit.nvrtc->compile(whole, architecture,
+                                  {toolkit.root / "include", toolkit.root / "include/cccl"});
+  };
+  return lightest([&] { return compile(nvrtc); },
+                  [&](const std::string& limit) {
+                    const std::optional<Path> nvcc = find_nvcc(toolkit.root);
+                    if (!nvcc) {
+                      fail(
+                          "{} needs nvcc, which was not found: pip install 'opweld[nvcc]', or set "
+                          "CUDAToolkit_ROOT to a toolkit that has it. NVRTC stops at {}",
+                          program.name, limit);
+                    }
+                    return compile([&](const CudaProgram& whole) {
+                      return compile_with_nvcc(*nvcc, whole, architecture);
+                    });
+                  });
+}
+
+CompiledKernels compile_source(const Nvrtc& nvrtc, const Path& root, const std::string& source,
+                               const std::string& entry, int architecture) {
+  const CudaProgram program{.name = entry.substr(0, entry.find('<')) + ".cu",
+                            .text = std::string(source_text(source)),
+                            .kernels = {entry},
+                            .is_specific = needs_sm_90a(source, architecture)};
+  const auto alone = [&](const CudaProgram& whole) {
+    return nvrtc.compile(whole, architecture, {});
+  };
+  return lightest(
+      [&] { return compile_kernels(alone, program, "", embedded::prelude_cuh, architecture); },
+      [&](const std::string&) {
+        const Toolkit toolkit =
+            about(program.name + " needs CUDA's headers", [&] { return find_toolkit(root); });
+        return compile_file(toolkit, program, {}, architecture);
+      });
 }
 
 bool can_compile() try { return Nvrtc::open() != nullptr; } catch (const Error&) {
@@ -81,18 +197,24 @@ bool can_compile() try { return Nvrtc::open() != nullptr; } catch (const Error&)
 
 Image compile_cached(const Store& store, const std::string& source, const std::string& entry,
                      int architecture) {
-  static const auto nvrtc = Nvrtc::open();
   Hasher key;
-  key.add(embedded::prelude_cuh).add(embedded::types_cuh).add(source).add(entry);
-  key.add(architecture).add(nvrtc->version());
-  return wire::decode<Image>(store.remember(Store::Kind::kernels, key.digest(), [&] {
-    const Nvrtc::Program program{
-        .name = entry.substr(0, entry.find('<')) + ".cu",
-        .text = source,
-        .kernels = {entry},
-        .is_specific = architecture == 90 && source.find("wgmma.") != std::string::npos};
-    return wire::encode(compile_kernels(*nvrtc, program, Prelude::builtin, architecture).cubin);
-  }));
+  key.add(source);
+  return remember_kernel(store, key, entry, architecture, [&](const Nvrtc& nvrtc) {
+    return compile_source(nvrtc, {}, source, entry, architecture);
+  });
+}
+
+Image compile_file_cached(const Store& store, const Path& file, const std::string& entry,
+                          int architecture) {
+  CudaProgram program = read_kernel_file(file).program;
+  program.kernels = {entry};
+  program.is_specific = needs_sm_90a(program.text, architecture);
+  Hasher key;
+  key.add(program.name).add(program.text);
+  for (const auto& [name, text] : program.headers) key.add(name).add(text);
+  return remember_kernel(store, key, entry, architecture, [&](const Nvrtc&) {
+    return compile_file(find_toolkit(), program, {}, architecture);
+  });
 }
 
 }  // namespace opweld

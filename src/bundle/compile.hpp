@@ -1,31 +1,39 @@
 // CUDA C++ to images whose kernels' parameter types are known.
+//
+// Each is given to the lightest compiler that can read it: NVRTC alone, NVRTC with the toolkit's
+// headers, or nvcc. Kernels' template arguments may name types as DType does.
 #pragma once
 
 #include "bundle/kernel.hpp"
+#include "bundle/toolkit.hpp"
 #include "core/files/store.hpp"
-#include "device/nvrtc.hpp"
 
 namespace opweld {
-
-enum class Prelude {
-  builtin,  ///< prelude.cuh, which needs no header of the toolkit
-  toolkit,  ///< toolkit_prelude.cuh
-};
 
 struct CompiledKernels {
   Image cubin;
   std::string ptx;
+  int nvcc_version = 0;  ///< 0 if NVRTC served.
 };
 
-/// Compiles `program.kernels`, whose template arguments may name types as DType does.
-CompiledKernels compile_kernels(const Nvrtc& nvrtc, Nvrtc::Program program, Prelude prelude,
-                                int architecture);
+/// The kernels of a file, after toolkit_prelude.cuh. A macro is `NAME` or `NAME=VALUE`.
+CompiledKernels compile_file(const Toolkit& toolkit, const CudaProgram& program,
+                             const std::vector<std::string>& macros, int architecture);
+
+/// One kernel of a launch's source, after prelude.cuh. If that does not serve, the source is taken
+/// as a file, for the toolkit in `root` or, if that is empty, any that is found.
+CompiledKernels compile_source(const Nvrtc& nvrtc, const Path& root, const std::string& source,
+                               const std::string& entry, int architecture);
 
 /// Whether NVRTC is there for `compile_cached`.
 bool can_compile();
 
-/// One kernel of a header-free source, through the store.
+/// `compile_source`, through the store.
 Image compile_cached(const Store& store, const std::string& source, const std::string& entry,
                      int architecture);
+
+/// One kernel of a file, through the store.
+Image compile_file_cached(const Store& store, const Path& file, const std::string& entry,
+                          int architecture);
 
 }  // namespace opweld

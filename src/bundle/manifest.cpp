@@ -32,6 +32,7 @@ std::string Manifest::text() const {
       {"format", bundle_format}, {"tools", {{"opweld", opweld_version}, {"nvrtc", nvrtc_version}}},
       {"operators", operators},  {"sources", Json::array()},
       {"images", Json::array()}, {"digest", digest}};
+  if (nvcc_version > 0) json["tools"]["nvcc"] = nvcc_version;
   if (!triton_version.empty()) json["tools"]["triton"] = triton_version;
   for (const Source& source : sources) {
     json["sources"].push_back({{"name", source.name}, {"sha256", source.sha256}});
@@ -58,6 +59,7 @@ Manifest Manifest::parse(std::string_view text) try {
   Manifest manifest{json.at("tools").at("opweld"), json.at("tools").at("nvrtc")};
   manifest.operators = json.at("operators");
   manifest.digest = json.at("digest");
+  manifest.nvcc_version = json.at("tools").value("nvcc", 0);
   manifest.triton_version = json.at("tools").value("triton", "");
   for (const Json& source : json.at("sources")) {
     manifest.sources.push_back({source.at("name"), source.at("sha256")});

@@ -20,6 +20,7 @@ Report describe_code(const Inspection& item) {
     std::string tools = "opweld " + manifest.opweld_version;
     if (manifest.nvrtc_version > 0)
       tools += " with NVRTC " + cuda_version_text(manifest.nvrtc_version);
+    if (manifest.nvcc_version > 0) tools += " and nvcc " + cuda_version_text(manifest.nvcc_version);
     if (!manifest.triton_version.empty()) tools += " with Triton " + manifest.triton_version;
     report.text += formatted("built by {}\ndigest: {}\n", tools, manifest.digest);
   }

@@ -8,14 +8,11 @@
 #include "core/text.hpp"
 
 namespace opweld {
-namespace {
 
-Path variable(const char* name) {
+Path environment_path(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
-
-}  // namespace
 
 std::vector<Path> package_folders() {
   std::error_code ignored;
@@ -26,7 +23,8 @@ std::vector<Path> package_folders() {
     folders.push_back(Path(self.dli_fname).parent_path().parent_path());
   }
   folders.push_back(program.parent_path().parent_path().parent_path());
-  for (const Path& prefix : {program.parent_path().parent_path(), variable("VIRTUAL_ENV")}) {
+  for (const Path& prefix :
+       {program.parent_path().parent_path(), environment_path("VIRTUAL_ENV")}) {
     if (prefix.empty()) continue;
     for (const auto& entry : std::filesystem::directory_iterator(prefix / "lib", ignored)) {
       if (entry.path().filename().native().starts_with("python3")) {
@@ -63,7 +61,7 @@ void* Library::require(const char* symbol) const {
 }
 
 std::vector<Path> toolkit_roots() {
-  if (const Path root = variable("CUDAToolkit_ROOT"); !root.empty()) return {root};
+  if (const Path root = environment_path("CUDAToolkit_ROOT"); !root.empty()) return {root};
   std::vector<Path> roots;
   const auto add = [&](const Path& root) {
     if (!root.empty() && std::count(roots.begin(), roots.end(), root) == 0) roots.push_back(root);
@@ -72,7 +70,7 @@ std::vector<Path> toolkit_roots() {
     std::error_code ignored;
     if (std::filesystem::exists(folder / "nvidia/cu13", ignored)) add(folder / "nvidia/cu13");
   }
-  add(variable("CUDA_HOME"));
+  add(environment_path("CUDA_HOME"));
   add("/usr/local/cuda");
   return roots;
 }

@@ -45,6 +45,9 @@ class Library {
   Path path_;
 };
 
+/// An environment variable; empty if it is not set.
+Path environment_path(const char* name);
+
 /// The `site-packages` folders of the environment that this code was installed in or runs under.
 std::vector<Path> package_folders();
 

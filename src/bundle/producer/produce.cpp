@@ -1,74 +1,16 @@
 #include "bundle/producer/produce.hpp"
 
 #include <algorithm>
-#include <sstream>
-#include <utility>
 
 #include "bundle/compile.hpp"
+#include "bundle/kernel_file.hpp"
 #include "bundle/producer/sha256.hpp"
 #include "core/files/new_file.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
-#include "device/library.hpp"
-#include "embedded/float_limits.cuh.hpp"
 
 namespace opweld {
 namespace {
-
-struct Toolkit {
-  std::shared_ptr<const Nvrtc> nvrtc;
-  Path include;
-};
-
-Toolkit find_toolkit(const Path& given) {
-  const std::vector<Path> roots = given.empty() ? toolkit_roots() : std::vector<Path>{given};
-  std::string reason = "none has include/cuda_fp16.h";
-  for (const Path& root : roots) {
-    if (std::error_code ignored; !exists(root / "include/cuda_fp16.h", ignored)) continue;
-    try {
-      return {Nvrtc::open({root}), root / "include"};
-    } catch (const Error& error) {
-      reason = error.what();
-    }
-  }
-  fail(
-      "no usable CUDA toolkit in {}: {}. Pass --toolkit, set CUDAToolkit_ROOT, or pip install "
-      "'opweld[producer]'",
-      join(roots), reason);
-}
-
-// NVRTC has no host library, so the usual headers are mapped to libcu++'s.
-std::map<std::string, std::string> standard_headers() {
-  std::map<std::string, std::string> headers;
-  for (const std::string name : {"cassert", "climits", "cmath", "cstddef", "cstdint"}) {
-    headers[name.substr(1) + ".h"] = headers[name] = formatted("#include <cuda/std/{}>\n", name);
-  }
-  for (const char* name : {"array", "limits", "type_traits", "utility"}) {
-    headers[name] = formatted("#include <cuda/std/{}>\n", name);
-  }
-  // In CUDA 13.0, libcu++'s is empty under NVRTC.
-  headers["float.h"] = headers["cfloat"] = embedded::float_limits_cuh;
-  for (auto& [name, text] : headers) {
-    // A header that has only macros does not open libcu++'s namespace.
-    text += "namespace cuda { namespace std {} }\nnamespace std { using namespace cuda::std; }\n";
-  }
-  return headers;
-}
-
-// Where the name lies in an `#include` line; empty for another line.
-std::pair<std::size_t, std::size_t> included_name(const std::string& line) {
-  const auto skip_spaces = [&](std::size_t at) {
-    return std::min(line.find_first_not_of(" \t", at), line.size());
-  };
-  const std::size_t hash = skip_spaces(0);
-  if (line[hash] != '#' || line.compare(skip_spaces(hash + 1), 7, "include") != 0) return {};
-  const std::size_t open = skip_spaces(skip_spaces(hash + 1) + 7);
-  const std::size_t close = line.find_first_of("\">", open + 1);
-  if ((line[open] != '"' && line[open] != '<') || close == std::string::npos) {
-    fail("a header must be named in quotes or brackets, so that it can be tracked: {}", line);
-  }
-  return {open + 1, close - open - 1};
-}
 
 class Producer {
  public:
@@ -79,7 +21,7 @@ class Producer {
     if (recipe.kernels.empty() && recipe.files.empty()) return;
     toolkit_ = find_toolkit(recipe.toolkit);
     manifest_.nvrtc_version = toolkit_.nvrtc->version();
-    for (const Path& file : recipe.files) units_.push_back(read_unit(file));
+    for (const Path& file : recipe.files) read(file);
   }
 
   Produced run() {
@@ -95,53 +37,13 @@ class Producer {
   }
 
  private:
-  // A kernel file with its own headers in memory, so that no path of this machine reaches a cubin.
-  struct Unit {
-    Nvrtc::Program program;
-    std::string all_text;
-    std::map<Path, std::string> names;  ///< Two headers may be spelled alike, so each gets its own.
-  };
-
-  Unit read_unit(const Path& file) {
-    Unit unit{{.name = file.filename(), .headers = standard_headers()}};
-    unit.program.text = read_source(unit, file);
-    unit.program.options = {"-I" + toolkit_.include.string(),
-                            "-I" + (toolkit_.include / "cccl").string()};
-    for (const std::string& define : recipe_.defines) unit.program.options.push_back("-D" + define);
-    return unit;
-  }
-
-  std::string read_source(Unit& unit, const Path& file) {
-    std::string text = read_file(file);
-    if (produced_.inputs.insert(weakly_canonical(file)).second) {
-      manifest_.sources.push_back({file.filename(), sha256(text)});
-    }
-    if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-    unit.all_text += text;
-    std::vector<Path> folders = recipe_.include_folders;
-    folders.insert(folders.begin(), file.parent_path());
-    std::istringstream lines(std::exchange(text, ""));
-    for (std::string line; std::getline(lines, line); text += line + "\n") {
-      const auto [at, length] = about(file, [&] { return included_name(line); });
-      const std::string header = line.substr(at, length);
-      for (const Path& folder : folders) {
-        if (std::error_code ignored; header.empty() || !is_regular_file(folder / header, ignored)) {
-          continue;
-        }
-        line.replace(at, length, add_header(unit, folder / header));
-        break;
+  void read(const Path& path) {
+    files_.push_back(read_kernel_file(path, recipe_.include_folders));
+    for (const auto& [source, bytes] : files_.back().sources) {
+      if (produced_.inputs.insert(weakly_canonical(source)).second) {
+        manifest_.sources.push_back({source.filename(), sha256(bytes)});
       }
     }
-    return text;
-  }
-
-  std::string add_header(Unit& unit, const Path& file) {
-    const auto [entry, is_new] = unit.names.try_emplace(weakly_canonical(file), file.filename());
-    if (!is_new) return entry->second;
-    std::string& name = entry->second;
-    while (!unit.program.headers.emplace(name, "").second) name.insert(0, "other_");
-    unit.program.headers[name] = read_source(unit, file);
-    return name;
   }
 
   void compile_for(int architecture, const std::map<WantedKernel, std::string>& kernels) {
@@ -151,15 +53,13 @@ class Producer {
         missing.push_back(kernel.entry);
         continue;
       }
-      const Nvrtc::Program program{
-          .name = "generated.cu", .text = kernel.source, .kernels = {kernel.entry}};
       CompiledKernels compiled =
-          compile_kernels(*toolkit_.nvrtc, program, Prelude::builtin, architecture);
+          compile_source(*toolkit_.nvrtc, toolkit_.root, kernel.source, kernel.entry, architecture);
       compiled.cubin.kernels[0].entry = bundle_entry(kernel.entry, kernel.source);
       add("generated", compiled);
     }
     std::map<std::string, std::string> reasons;
-    for (const Unit& unit : units_) compile_unit(unit, architecture, missing, reasons);
+    for (const KernelFile& file : files_) take_kernels(file, architecture, missing, reasons);
     if (missing.empty()) return;
     const std::string& entry = missing[0];
     fail("{} needs the kernel {}, but {}", kernels.at({entry, ""}), entry,
@@ -167,19 +67,18 @@ class Producer {
   }
 
   // Takes from `missing` the kernels that this file defines.
-  void compile_unit(const Unit& unit, int architecture, std::vector<std::string>& missing,
+  void take_kernels(const KernelFile& file, int architecture, std::vector<std::string>& missing,
                     std::map<std::string, std::string>& reasons) {
-    Nvrtc::Program program = unit.program;
+    CudaProgram program = file.program;
     std::copy_if(missing.begin(), missing.end(), std::back_inserter(program.kernels),
                  [&](const std::string& entry) {
                    const std::string name = entry.substr(0, entry.find('<'));
-                   return find_word(unit.all_text, name.substr(name.rfind(':') + 1)) !=
-                          std::string::npos;
+                   return file.mentions(name.substr(name.rfind(':') + 1));
                  });
     const auto compile = [&](const std::vector<std::string>& entries) {
-      Nvrtc::Program part = unit.program;
+      CudaProgram part = file.program;
       part.kernels = entries;
-      return compile_kernels(*toolkit_.nvrtc, part, Prelude::toolkit, architecture);
+      return compile_file(toolkit_, part, recipe_.defines, architecture);
     };
     if (program.kernels.empty()) return;
     const std::string stem = Path(program.name).stem();
@@ -204,6 +103,7 @@ class Producer {
 
   void add(const std::string& stem, const CompiledKernels& compiled) {
     const Image& cubin = compiled.cubin;
+    manifest_.nvcc_version = std::max(manifest_.nvcc_version, compiled.nvcc_version);
     add_image(stem, cubin);
     if (recipe_.ptx && cubin.architecture == recipe_.kernels.rbegin()->first) {
       add_image(stem, {compiled.ptx, cubin.architecture, cubin.kernels, true});
@@ -223,7 +123,7 @@ class Producer {
 
   const BundleRecipe& recipe_;
   Toolkit toolkit_;
-  std::vector<Unit> units_;
+  std::vector<KernelFile> files_;
   Manifest manifest_;
   Produced produced_;
 };

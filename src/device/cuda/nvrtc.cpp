@@ -39,7 +39,8 @@ class LoadedNvrtc final : public Nvrtc {
     return supported;
   }
 
-  Compiled compile(const Program& program, int architecture) const override {
+  CompiledProgram compile(const CudaProgram& program, int architecture,
+                          const std::vector<Path>& include_folders) const override {
     const std::vector<int> supported = architectures();
     if (std::count(supported.begin(), supported.end(), architecture) == 0) {
       fail("NVRTC {} cannot compile for sm_{}; it knows {}", cuda_version_text(version()),
@@ -51,9 +52,11 @@ class LoadedNvrtc final : public Nvrtc {
     }
     const std::string target =
         formatted("--gpu-architecture=sm_{}{}", architecture, program.is_specific ? "a" : "");
+    // By default it would look for headers in the current folder, where no change is tracked.
     std::vector<const char*> options{target.c_str(), "--std=c++20",
-                                     "--device-as-default-execution-space"};
-    for (const std::string& option : program.options) options.push_back(option.c_str());
+                                     "--device-as-default-execution-space", "--no-source-include"};
+    for (const Path& folder : include_folders)
+      options.insert(options.end(), {"-I", folder.c_str()});
     const auto cancels = [](void*, void*) { return poll_interruption() ? 1 : 0; };
     check(nvrtcSetFlowCallback(handle.get(), cancels, nullptr));
     check_interruption();
@@ -63,8 +66,8 @@ class LoadedNvrtc final : public Nvrtc {
       fail("{} does not compile for sm_{}:\n{}", program.name, architecture,
            read(handle.get(), nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
     }
-    Compiled compiled{read(handle.get(), nvrtcGetCUBINSize, nvrtcGetCUBIN),
-                      read(handle.get(), nvrtcGetPTXSize, nvrtcGetPTX)};
+    CompiledProgram compiled{read(handle.get(), nvrtcGetCUBINSize, nvrtcGetCUBIN),
+                             read(handle.get(), nvrtcGetPTXSize, nvrtcGetPTX)};
     while (compiled.ptx.ends_with('\0')) compiled.ptx.pop_back();
     for (const std::string& kernel : program.kernels) {
       const char* symbol = nullptr;
@@ -75,7 +78,7 @@ class LoadedNvrtc final : public Nvrtc {
   }
 
  private:
-  std::shared_ptr<_nvrtcProgram> create(const Program& program) const {
+  std::shared_ptr<_nvrtcProgram> create(const CudaProgram& program) const {
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const auto& [name, text] : program.headers) {

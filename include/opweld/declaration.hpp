@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opweld/error.hpp"
+#include "opweld/struct.hpp"
 #include "opweld/tactic.hpp"
 
 namespace opweld {

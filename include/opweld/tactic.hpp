@@ -3,11 +3,16 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "opweld/call.hpp"
 #include "opweld/signature.hpp"
 
 namespace opweld {
+
+/// A struct that a kernel takes byte for byte.
+template <class T>
+concept PlainStruct = std::is_trivially_copyable_v<T> &&(std::is_class_v<T> || std::is_union_v<T>);
 
 /// One argument of a kernel. It is converted to the type of the kernel's parameter, and it is an
 /// error if it does not fit.
@@ -26,6 +31,16 @@ class Argument {
     record
   };
 
+  /// A pointer or a number inside a struct. For opweld's own use.
+  struct Field {
+    int offset = 0;
+    bool is_pointer = false;
+    std::optional<DType> dtype;  ///< Of the number, or of what the pointer points to.
+    std::string name;            ///< For messages, if it is known.
+
+    static auto fields(auto& f) { return std::tie(f.offset, f.is_pointer, f.dtype, f.name); }
+  };
+
   Argument() = default;
   /// A pointer to the first element.
   Argument(const TensorDesc& tensor);
@@ -39,8 +54,26 @@ class Argument {
   Argument(Shape values) : kind_(Kind::integers), numbers_(std::move(values)) {}
   /// A scalar attribute, or an integer array as a Shape.
   Argument(const Attribute& attribute);
-  /// For a struct with a member for each of these: a pointer, an `i64` or an `alignas(8) float`.
-  static Argument record(std::vector<Argument> members);
+  /// A struct of plain values. `Struct` makes one that holds tensors and `Dim`s too.
+  template <PlainStruct T>
+  Argument(const T& value) : Argument(record({}).with_bytes_of(value)) {}
+  /// For a struct in generated source, with a member for each of these: a pointer, an `i64` or an
+  /// `alignas(8) float`.
+  static Argument record(const std::vector<Argument>& members);
+
+  // For opweld's own use, on a record.
+  void set_field(const Field& field, Argument value);
+  void set_elements(Field first, std::size_t count, const Argument& values);
+  template <class T>
+  Argument with_bytes_of(T value) const {
+    // What lies in the padding would otherwise be saved with an engine.
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(std::addressof(value));
+#endif
+    Argument filled = *this;
+    filled.text_.assign(reinterpret_cast<const char*>(std::addressof(value)), sizeof value);
+    return filled;
+  }
 
  private:
   friend struct ArgumentData;
@@ -50,6 +83,7 @@ class Argument {
   int position_ = 0;
   std::string text_;
   std::vector<Argument> members_;
+  std::optional<Field> field_;
 };
 
 /// A template argument of a kernel: an element type, an integer or a bool.
@@ -78,7 +112,7 @@ class Kernel {
   /// Lets it start while the previous kernel runs, where the GPU can. The kernel must call
   /// `opweld::wait_for_previous_kernel()` before it touches anything but constants.
   Kernel overlap_previous() const;
-  /// CUDA C++ that defines the kernel and includes nothing, in place of the pack's kernel files.
+  /// CUDA C++ that defines the kernel, in place of the pack's kernel files.
   Kernel source(std::string_view text) const;
 
   Kernel arg_list(const std::vector<Argument>& arguments) const;

@@ -44,8 +44,9 @@ void describe(Tactic& t, const Way& way) {
   t.workspace(way.workspace);
   tactic.launches.assign(way.launches.begin(), way.launches.end());
   for (const Way::Real& real : way.reals) {
-    tactic.launches.at(real.launch).arguments.at(real.argument).real =
-        evaluate(real.formula, t.state().request);
+    ArgumentData& argument = tactic.launches.at(real.launch).arguments.at(real.argument);
+    ArgumentData& number = real.member < 0 ? argument : argument.members.at(real.member);
+    number.real = evaluate(real.formula, t.state().request);
   }
   if (!way.callback) return;
   t.callback(way.callback);

@@ -12,8 +12,9 @@ struct Way {
     int launch = 0;
     int argument = 0;
     Formula formula;
+    int member = -1;  ///< Which, if the argument is a record.
 
-    static auto fields(auto& r) { return std::tie(r.launch, r.argument, r.formula); }
+    static auto fields(auto& r) { return std::tie(r.launch, r.argument, r.formula, r.member); }
   };
 
   std::string name;

@@ -137,8 +137,9 @@ std::string Constraint::violation(const Bindings* bindings) const {
 }
 
 ArgumentData ArgumentData::of(const Argument& argument) {
-  ArgumentData data{argument.kind_, argument.numbers_, argument.real_, argument.position_,
-                    argument.text_};
+  ArgumentData data{argument.kind_,     argument.numbers_, argument.real_,
+                    argument.position_, argument.text_,    {},
+                    argument.field_};
   for (const Argument& member : argument.members_) data.members.push_back(of(member));
   return data;
 }
@@ -147,6 +148,7 @@ Argument ArgumentData::to_argument() const {
   Argument argument;
   std::tie(argument.kind_, argument.numbers_, argument.real_, argument.position_, argument.text_) =
       std::tie(kind, numbers, real, position, text);
+  argument.field_ = field;
   for (const ArgumentData& member : members) argument.members_.push_back(member.to_argument());
   return argument;
 }

@@ -133,14 +133,16 @@ struct ArgumentData {
   Argument::Kind kind = Argument::Kind::integer;
   Shape numbers;  ///< The integers, a workspace offset, or those of a TensorMap.
   double real = 0;
-  int position = 0;                   ///< Of a tensor, among the inputs and outputs.
-  std::string text;                   ///< The symbol of a size; empty for a null pointer.
-  std::vector<ArgumentData> members;  ///< Of a record.
+  int position = 0;  ///< Of a tensor, among the inputs and outputs.
+  /// The symbol of a size, which is empty for a null pointer; or all the bytes of a record.
+  std::string text;
+  std::vector<ArgumentData> members;     ///< What each launch writes over a record's bytes.
+  std::optional<Argument::Field> field;  ///< Where a member lies.
 
   static ArgumentData of(const Argument& argument);
   Argument to_argument() const;
   static auto fields(auto& a) {
-    return std::tie(a.kind, a.numbers, a.real, a.position, a.text, a.members);
+    return std::tie(a.kind, a.numbers, a.real, a.position, a.text, a.members, a.field);
   }
 };
 

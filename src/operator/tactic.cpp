@@ -53,15 +53,41 @@ Argument::Argument(const Attribute& attribute) {
   }
 }
 
-Argument Argument::record(std::vector<Argument> members) {
-  for (const Argument& member : members) {
-    if (member.kind_ == Kind::integers || member.kind_ >= Kind::tensor_map)
-      fail("a record holds only pointers and numbers");
-  }
+Argument Argument::record(const std::vector<Argument>& members) {
+  constexpr int slot_bytes = 8;
   Argument argument;
   argument.kind_ = Kind::record;
-  argument.members_ = std::move(members);
+  for (const Argument& member : members) {
+    Field field{static_cast<int>(argument.text_.size()), member.kind_ > Kind::real};
+    if (!field.is_pointer) field.dtype = member.kind_ == Kind::real ? f32 : i64;
+    argument.set_field(field, member);
+    argument.text_.append(slot_bytes, '\0');
+  }
   return argument;
+}
+
+void Argument::set_field(const Field& field, Argument value) {
+  if (value.kind_ == Kind::integers || value.kind_ >= Kind::tensor_map) {
+    fail("the field at byte {} of a struct takes one pointer or number", field.offset);
+  }
+  std::erase_if(members_, [&](const Argument& set) { return set.field_->offset == field.offset; });
+  value.field_ = field;
+  members_.push_back(std::move(value));
+}
+
+void Argument::set_elements(Field first, std::size_t count, const Argument& values) {
+  if (first.is_pointer || values.kind_ != Kind::integers) {
+    fail("the field at byte {} of a struct is an array; set its elements, or give numbers a Shape",
+         first.offset);
+  }
+  if (values.numbers_.size() > count) {
+    fail("the field at byte {} of a struct holds {} numbers, but {} has {}", first.offset, count,
+         values.numbers_, values.numbers_.size());
+  }
+  for (const Dim& value : values.numbers_) {
+    set_field(first, value);
+    first.offset += static_cast<int>(size_of(*first.dtype));
+  }
 }
 
 Kernel Kernel::grid(const Dim& x, const Dim& y, const Dim& z) const {

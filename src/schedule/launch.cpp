@@ -1,5 +1,7 @@
 #include "schedule/launch.hpp"
 
+#include <algorithm>
+
 #include "core/convert.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
@@ -13,11 +15,39 @@ constexpr std::int64_t max_threads = 1024;
 constexpr std::array<std::int64_t, 3> max_grid{0x7fffffff, 65535, 65535};
 constexpr std::array<std::int64_t, 3> max_block{1024, 1024, 64};
 
+bool is_pointer(const ArgumentData& argument) {
+  return argument.kind >= ArgumentKind::tensor && argument.kind < ArgumentKind::tensor_map;
+}
+
 // A kernel may move elements as unsigned words or bytes, but not read one sort of number as
 // another.
 bool may_point_to(DType pointee, DType element) {
   const bool raw = pointee >= u8 && pointee <= u64;
   return pointee == element || raw || (pointee == i8 && size_of(element) == 1);
+}
+
+Parameter type_of(const Argument::Field& field) {
+  if (field.is_pointer) return {sizeof(void*), Parameter::Kind::pointer, field.dtype};
+  return {static_cast<int>(size_of(field.dtype.value_or(i64))), Parameter::Kind::number,
+          field.dtype};
+}
+
+std::string subject_of(const Argument::Field& field) {
+  return field.name.empty() ? formatted("the field at byte {}", field.offset)
+                            : "the field " + field.name;
+}
+
+// Calls `visit(member, its type, its offset)`, and names the field in any error.
+template <class Visit>
+void for_each_member(const ArgumentData& record, const Visit& visit) {
+  for (const ArgumentData& member : record.members) {
+    const Argument::Field& field = member.field.value();
+    try {
+      visit(member, type_of(field), field.offset);
+    } catch (const Error& error) {
+      fail("{}: {}", subject_of(field), error.what());
+    }
+  }
 }
 
 void check_argument(const ArgumentData& argument, const Parameter& parameter,
@@ -29,9 +59,12 @@ void check_argument(const ArgumentData& argument, const Parameter& parameter,
          parameter);
   }
   if (argument.kind == ArgumentKind::record) {
-    if (opaque && std::cmp_equal(parameter.size, argument.members.size() * 8)) return;
-    fail("it is a record of {} members of 8 bytes, but the parameter is {}",
-         argument.members.size(), parameter);
+    if (!opaque || std::cmp_not_equal(argument.text.size(), parameter.size)) {
+      fail("it is a struct of {} bytes, but the parameter is {}", argument.text.size(), parameter);
+    }
+    return for_each_member(argument, [&](const ArgumentData& member, const Parameter& type, int) {
+      check_argument(member, type, operands, sizes);
+    });
   }
   if (argument.kind == ArgumentKind::tensor_map) {
     if (opaque && std::cmp_equal(parameter.size, TensorMapShape::bytes)) return;
@@ -137,21 +170,50 @@ LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int 
 
 void check_numbers(const Launch& launch, const Bindings& bindings) {
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    if (launch.arguments[i].kind > ArgumentKind::real) continue;
-    std::int64_t slot = 0;
-    about(formatted("argument {} of {}", i + 1, launch.entry),
-          [&] { pack_number(launch.arguments[i], launch.kernel.parameters[i], bindings, &slot); });
+    const ArgumentKind kind = launch.arguments[i].kind;
+    if (kind > ArgumentKind::real && kind != ArgumentKind::record) continue;
+    const Parameter& parameter = launch.kernel.parameters[i];
+    std::string slot(parameter.size, '\0');
+    about(formatted("argument {} of {}", i + 1, launch.entry), [&] {
+      pack_argument(
+          launch.arguments[i], parameter, bindings, [](const ArgumentData&) { return nullptr; },
+          slot.data());
+    });
   }
 }
 
-void pack_number(const ArgumentData& argument, const Parameter& parameter, const Bindings& bindings,
-                 void* slot) {
-  if (argument.kind == ArgumentKind::real) return store_number(argument.real, parameter, slot);
-  if (argument.kind == ArgumentKind::integer) {
-    return store_number(argument.numbers.at(0).evaluate(bindings), parameter, slot);
-  }
-  for (std::size_t i = 0; i < argument.numbers.size(); ++i) {
-    static_cast<std::int64_t*>(slot)[i] = argument.numbers[i].evaluate(bindings);
+bool stays_within(const ArgumentData& argument, const Parameter& parameter) {
+  const auto is_inside = [&](const ArgumentData& member) {
+    return member.field && member.field->offset >= 0 &&
+           (member.kind <= ArgumentKind::real ||
+            (is_pointer(member) && member.field->is_pointer)) &&
+           member.field->offset <= parameter.size - type_of(*member.field).size;
+  };
+  return argument.kind != ArgumentKind::record ||
+         (std::cmp_equal(argument.text.size(), parameter.size) &&
+          std::ranges::all_of(argument.members, is_inside));
+}
+
+void pack_argument(const ArgumentData& argument, const Parameter& parameter,
+                   const Bindings& bindings, const Locate& locate, void* slot) {
+  auto* bytes = static_cast<std::byte*>(slot);
+  if (is_pointer(argument)) {
+    void* address = locate(argument);
+    std::memcpy(slot, &address, sizeof address);
+  } else if (argument.kind == ArgumentKind::real) {
+    store_number(argument.real, parameter, slot);
+  } else if (argument.kind == ArgumentKind::integer) {
+    store_number(argument.numbers.at(0).evaluate(bindings), parameter, slot);
+  } else if (argument.kind == ArgumentKind::record) {
+    std::memcpy(slot, argument.text.data(), argument.text.size());
+    for_each_member(argument, [&](const ArgumentData& member, const Parameter& type, int offset) {
+      pack_argument(member, type, bindings, locate, bytes + offset);
+    });
+  } else {
+    for (const Dim& number : argument.numbers) {
+      const std::int64_t value = number.evaluate(bindings);
+      std::memcpy(std::exchange(bytes, bytes + sizeof value), &value, sizeof value);
+    }
   }
 }
 

@@ -16,12 +16,14 @@ LaunchShape evaluate_launch(const Launch& launch, const Bindings& bindings, int 
 /// Throws if a number does not fit its parameter at these symbol values.
 void check_numbers(const Launch& launch, const Bindings& bindings);
 
-/// Writes a number argument as its parameter's type. Throws if it does not fit.
-void pack_number(const ArgumentData& argument, const Parameter& parameter, const Bindings& bindings,
-                 void* slot);
+/// False for a record that is not of its parameter's size, or has a member outside it.
+bool stays_within(const ArgumentData& argument, const Parameter& parameter);
 
-inline bool is_pointer(const ArgumentData& argument) {
-  return argument.kind >= Argument::Kind::tensor && argument.kind < Argument::Kind::tensor_map;
-}
+/// Gives the address that a pointer argument stands for.
+using Locate = std::function<void*(const ArgumentData&)>;
+
+/// Writes any argument but a tensor map as its parameter's type. Throws if a number does not fit.
+void pack_argument(const ArgumentData& argument, const Parameter& parameter,
+                   const Bindings& bindings, const Locate& locate, void* slot);
 
 }  // namespace opweld

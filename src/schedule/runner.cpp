@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include <bit>
 #include "core/convert.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/integer.hpp"
@@ -203,17 +202,6 @@ class Runner::StepRunner {
     return nullptr;
   }
 
-  void pack_record(const ArgumentData& record, const Place& place, std::int64_t* words) const {
-    for (const ArgumentData& member : record.members) {
-      if (member.kind == Argument::Kind::real) {
-        *words++ = std::bit_cast<std::uint32_t>(static_cast<float>(member.real));
-      } else {
-        *words++ = is_pointer(member) ? reinterpret_cast<std::intptr_t>(pointer(member, place))
-                                      : member.numbers.at(0).evaluate(place.bindings);
-      }
-    }
-  }
-
   void launch(const Launch& launch, LoadedLaunch& loaded, const Place& place) const {
     const std::vector<ArgumentData>& arguments = launch.arguments;
     if (launch.is_memset()) {
@@ -225,18 +213,15 @@ class Runner::StepRunner {
     }
     const LaunchShape shape = evaluate_launch(launch, place.bindings, code_.max_shared_bytes);
     if (shape.grid[0] == 0) return;
+    const Locate locate = [&](const ArgumentData& argument) { return pointer(argument, place); };
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       try {
-        if (is_pointer(arguments[i])) {
-          void* address = pointer(arguments[i], place);
-          std::memcpy(loaded.slots[i], &address, sizeof address);
-        } else if (arguments[i].kind == Argument::Kind::record) {
-          pack_record(arguments[i], place, static_cast<std::int64_t*>(loaded.slots[i]));
-        } else if (arguments[i].kind == Argument::Kind::tensor_map) {
+        if (arguments[i].kind == Argument::Kind::tensor_map) {
           pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
                           pointers_.at(arguments[i].position), loaded.slots[i]);
         } else {
-          pack_number(arguments[i], launch.kernel.parameters[i], place.bindings, loaded.slots[i]);
+          pack_argument(arguments[i], launch.kernel.parameters[i], place.bindings, locate,
+                        loaded.slots[i]);
         }
       } catch (const Error& error) {
         fail("argument {} of {}: {}", i + 1, launch.entry, error.what());

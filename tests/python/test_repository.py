@@ -15,7 +15,7 @@ PUBLIC_HEADERS = {
     "core": "dim dtype error small_float tensor view",
     "io": "weights",
     "device": "device",
-    "operator": "attribute call declaration pack pack_abi signature tactic tensor_map",
+    "operator": "attribute call declaration pack pack_abi signature struct tactic tensor_map",
     "codegen": "epilogue formula pointwise",
     "builtins": "builtins",
     "graph": "graph",

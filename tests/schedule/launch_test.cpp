@@ -14,7 +14,25 @@ __global__ void integers(i8 a, u8 b, i16 c, u32 d, i64 e, bool f) {}
 __global__ __launch_bounds__(64) void bounded() {}
 __global__ void vectors() {}
 __global__ void elements() {}
+struct Block { alignas(8) char bytes[72]; };
+__global__ void whole(Block block) {}
 )";
+
+struct Params {
+  struct Range {
+    bool is_open;
+    double end;
+  };
+
+  const float* x;
+  float* y;
+  int n;
+  std::int64_t stride;
+  float eps = 0.5F;
+  int dims[4];
+  Half gain;
+  Range range;
+};
 
 class Launches : public testing::Test {
  protected:
@@ -104,6 +122,61 @@ TEST_F(Launches, AConstantThatDoesNotFitIsRefusedWhenItIsScheduled) {
                  "-1 does not fit the parameter's type u8");
   EXPECT_REFUSED(schedule({[](Tactic& t) { kernel(t, "integers").args(0.5, 0, 0, 0, 0, 0); }}),
                  "0.5 does not fit");
+}
+
+TEST_F(Launches, AStructIsFilledInAtEachLaunch) {
+  gpu->recorded_bytes = sizeof(Params);
+  schedule({[](Tactic& t) {
+    const Dim n = t.input("x").size();
+    Struct<Params> p;
+    p.set(p->x, t.input("x")).set(p->y, t.workspace(4)).set(p->n, n).set(p->stride, n * 1'000'000);
+    p.set(p->dims, Shape{n, 2}).set(p->dims[1], n + 1).set(p->gain, 1.5);
+    p.set(p->range.is_open, n > 10).set(p->range.end, n);
+    p->dims[3] = 9;
+    kernel(t, "whole").args(p);
+  }});
+  for (const int n : {3, 70'000}) {
+    run(n);
+    Params found;
+    std::memcpy(&found, gpu->launches.back().bytes.data(), sizeof found);
+    EXPECT_EQ(found.x, static_cast<void*>(memory.data()));
+    EXPECT_EQ(found.y, static_cast<void*>(memory.data()));
+    EXPECT_EQ(std::tuple(found.n, found.stride, found.eps, float(found.gain)),
+              std::tuple(n, n * std::int64_t{1'000'000}, 0.5F, 1.5F));
+    EXPECT_THAT(found.dims, ElementsAre(n, n + 1, 0, 9));
+    EXPECT_EQ(std::tuple(found.range.is_open, found.range.end), std::tuple(n > 10, double(n)));
+  }
+}
+
+TEST_F(Launches, APlainStructIsPassedAsItIs) {
+  gpu->recorded_bytes = sizeof(Params);
+  schedule({[](Tactic& t) { kernel(t, "whole").args(Params{.n = 7}); }});
+  run(1);
+  EXPECT_EQ(gpu->launches.at(0).bytes[offsetof(Params, n)], 7);
+}
+
+TEST_F(Launches, AStructMustFitItsKernelAndEachValueItsField) {
+  const auto with = [&](const std::function<void(Struct<Params>&, const TensorDesc&)>& fill) {
+    schedule({[&](Tactic& t) {
+      Struct<Params> p;
+      fill(p, t.input("x"));
+      kernel(t, "whole").args(p);
+    }});
+  };
+  EXPECT_REFUSED(schedule({[](Tactic& t) { kernel(t, "whole").args(Struct<Params::Range>()); }}),
+                 "argument 1 of whole: it is a struct of 16 bytes, but the parameter is 72 bytes");
+  EXPECT_REFUSED(with([](auto& p, auto& x) { p.set(p->n, x); }),
+                 "the field at byte 16: it is a pointer, but the parameter is i32");
+  EXPECT_REFUSED(with([](auto& p, auto&) {
+                   p.set(p->dims, Shape{1, 2, 3, 4, 5});
+                 }),
+                 "holds 4 numbers, but [1,2,3,4,5] has 5");
+  EXPECT_REFUSED(with([](auto& p, auto& x) { p.set(p->n, x.shape()); }),
+                 "takes one pointer or number");
+  EXPECT_REFUSED(with([](auto& p, auto&) { p.set(Params().n, 1); }), "a field of the same struct");
+  with([](auto& p, auto& x) { p.set(p->n, x.size() * 100'000); });
+  EXPECT_REFUSED(run(30'000), "the field at byte 16: 3000000000 does not fit");
+  EXPECT_TRUE(gpu->launches.empty());
 }
 
 TEST_F(Launches, ImpossibleBlocksAreRefusedBeforeTheDriverSeesThem) {

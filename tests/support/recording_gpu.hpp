@@ -14,10 +14,12 @@ class RecordingGpu final : public Gpu {
     std::string symbol;
     LaunchShape shape;
     std::vector<std::uint64_t> words;  ///< The first 8 bytes of each argument.
+    std::string bytes;                 ///< The first `recorded_bytes` of the first.
   };
 
   /// Every kernel is taken to have this many arguments, or more.
   std::size_t recorded_arguments = 0;
+  std::size_t recorded_bytes = 0;
   mutable int loads = 0;
   mutable std::vector<int> shared_limits;
   mutable std::vector<Launched> launches;
@@ -54,6 +56,7 @@ class RecordingGpu final : public Gpu {
     Launched& launched = launches.emplace_back(Launched{*static_cast<std::string*>(kernel), shape});
     for (std::size_t i = 0; i < recorded_arguments; ++i)
       launched.words.push_back(*static_cast<std::uint64_t*>(arguments[i]));
+    if (recorded_bytes > 0) launched.bytes.assign(static_cast<char*>(arguments[0]), recorded_bytes);
   }
 
  private:

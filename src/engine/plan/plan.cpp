@@ -4,6 +4,7 @@
 
 #include "core/dim/dim_node.hpp"
 #include "core/text.hpp"
+#include "schedule/launch.hpp"
 
 namespace opweld {
 namespace {
@@ -31,9 +32,7 @@ void validate_step(const Step& step, std::int64_t regions) {
                                  launch.grid.size() == 3 && launch.block.size() == 3),
           "a launch");
       for (std::size_t i = 0; !launch.is_memset() && i < launch.arguments.size(); ++i) {
-        require_sound(std::cmp_less_equal(launch.arguments[i].members.size() * 8,
-                                          launch.kernel.parameters[i].size),
-                      "a record");
+        require_sound(stays_within(launch.arguments[i], launch.kernel.parameters[i]), "a record");
       }
     }
   }

@@ -2,6 +2,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.hpp"
+#include "bundle/compile.hpp"
 #include "bundle/cubin.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/digest.hpp"
@@ -263,6 +264,14 @@ void bind_kernels(nb::module_& module) {
             new (self) Image{bytes, architecture, {std::move(kernel)}, is_ptx, is_specific};
           },
           "code"_a, "architecture"_a, "kernel"_a, "is_ptx"_a, "is_specific"_a);
+  module.def(
+      "compile_file",
+      [](const Path& file, const std::string& entry, int architecture) {
+        Image image = compile_file_cached(Store(), file, entry, architecture);
+        image.kernels.at(0).entry = bundle_entry(entry, image.bytes);
+        return image;
+      },
+      ReleasesGil());
 
   using Kind = Argument::Kind;
   nb::class_<ArgumentData>(module, "Argument")
@@ -275,7 +284,18 @@ void bind_kernels(nb::module_& module) {
                   [](const Dim& offset) {
                     return ArgumentData{Kind::workspace, {offset}};
                   })
-      .def_static("null", [] { return ArgumentData{Kind::size}; });
+      .def_static("null", [] { return ArgumentData{Kind::size}; })
+      .def_static(
+          "record",
+          [](const nb::bytes& bytes) {
+            return ArgumentData{.kind = Kind::record, .text = {bytes.c_str(), bytes.size()}};
+          })
+      .def("add_member", [](ArgumentData& self, ArgumentData member, int offset,
+                            const std::string& type, const std::string& name) {
+        const Parameter parsed = parse_parameter(type);
+        member.field = {offset, parsed.kind == Parameter::Kind::pointer, parsed.dtype, name};
+        self.members.push_back(std::move(member));
+      });
 
   nb::class_<Launch>(module, "Launch")
       .def(nb::init<>())
@@ -303,10 +323,11 @@ void bind_ways(nb::module_& module) {
            [](Way& self, const Condition& condition) { self.guard = self.guard && condition; })
       .def("require_aligned", [](Way& self, int position) { self.aligned.push_back(position); })
       .def("add_launch",
-           [](Way& self, const Launch& launch, const std::map<int, Scalar>& reals) {
-             for (const auto& [argument, value] : reals) {
+           [](Way& self, const Launch& launch,
+              const std::vector<std::tuple<int, int, Scalar>>& reals) {
+             for (const auto& [argument, member, value] : reals) {
                self.reals.push_back(
-                   {static_cast<int>(self.launches.size()), argument, to_formula({value})});
+                   {static_cast<int>(self.launches.size()), argument, to_formula({value}), member});
              }
              self.launches.push_back(launch);
            })

@@ -1,37 +1,12 @@
 """Drivers and GPUs that are old or lack a feature, through a stand-in for the driver."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from support import HOSTED_PACK, ROOT, needs_gpu, needs_nvrtc
+from support import HOSTED_PACK, needs_gpu, needs_nvrtc
 
 pytestmark = needs_nvrtc
-
-
-@pytest.fixture(scope="module")
-def run_with_driver(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    names = re.findall(r"OPWELD_IMPORT\((\w+)\)", (ROOT / "src/device/cuda/driver.hpp").read_text())
-    calls = "".join(f"CALL({name}{suffix})\n" for name in names for suffix in ("", "_v2"))
-    source = (ROOT / "tests/support/fake_driver.c").read_text() + calls
-    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
-    subprocess.run(compiler, input=source, text=True, check=True)
-
-    def run(script, **settings):
-        own = {"LD_LIBRARY_PATH": str(folder), "OPWELD_CACHE_DIR": str(folder)}
-        result = subprocess.run(
-            [sys.executable, "-c", "import numpy, opweld\n" + script],
-            env=os.environ | {"FAKE_VERSION": "13000"} | own | settings,
-            capture_output=True,
-            text=True,
-        )
-        return result.stdout.strip(), result.stderr
-
-    return run
 
 
 @pytest.mark.parametrize(

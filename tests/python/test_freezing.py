@@ -32,7 +32,8 @@ def build(*arguments, status=0):
 
 def frozen(factory, name, *arguments):
     path = factory.mktemp("frozen") / f"lib{name}.so"
-    build(*arguments, "-o", path, "--architectures", "80,90", "--hosts", "torch")
+    messages = build(*arguments, "-o", path, "--architectures", "80,90", "--hosts", "torch")
+    assert "it leaves out onnxruntime, because it is not among the hosts" in messages
     assert list(path.parent.iterdir()) == [path]
     return path
 
@@ -210,9 +211,7 @@ def ptx(parameters, read):
 def arguments_for(code, count, name="k"):
     x = trtp.TensorDesc([4], "float32")._settle(0, {})
     launch = trtp.launch(name, code, trtp.KernelLaunchParams(), [x, *[5] * (count - 2), x])
-    return launch._use_binary(_core.Launch(), launch.code.replace(b"\0", b"\n").decode("latin-1"))[
-        count:
-    ]
+    return launch._use_binary(_core.Launch(), launch.code)[count:]
 
 
 @pytest.mark.parametrize("hidden", [0, 1, 2])

@@ -1,8 +1,9 @@
 // A stand-in for libcuda.so.1, whose GPUs have no memory pools. The environment describes it:
 //
-//   FAKE_VERSION  its CUDA version, as 13000
-//   FAKE_GPUS     each GPU's architecture, as "70 90"; its memory is the host's, and nothing runs
-//   REAL_DRIVER   or else a real driver, to which every other call goes
+//   FAKE_VERSION         its CUDA version, as 13000
+//   FAKE_GPUS            each GPU's architecture, as "70 90"; its memory is the host's, and nothing runs
+//   FAKE_RECORDED_BYTES  how much of its first argument each launch prints, in hexadecimal
+//   REAL_DRIVER          or else a real driver, to which every other call goes
 //
 // Whoever compiles it appends `CALL(name)` for each function that opweld imports.
 #include <dlfcn.h>
@@ -16,6 +17,12 @@ typedef long Word;
 #define WORDS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, \
               Word k, Word l, Word m, Word n
 #define IS(prefix) (strncmp(name, prefix, strlen(prefix)) == 0)
+
+static void record(const unsigned char* argument, int bytes) {
+  for (int i = 0; i < bytes; ++i) printf("%02x", argument[i]);
+  puts("");
+  fflush(stdout);
+}
 
 static int fake(const char* name, Word a, Word b, Word c) {
   int gpus[2] = {0};
@@ -31,6 +38,8 @@ static int fake(const char* name, Word a, Word b, Word c) {
   }
   if (IS("cuMemAlloc_")) *(void**)a = aligned_alloc(256, (b + 255) / 256 * 256);
   if (IS("cuMemFree_")) free((void*)a);
+  const char* recorded = getenv("FAKE_RECORDED_BYTES");
+  if (IS("cuLaunchKernel") && recorded != NULL) record(*(unsigned char**)c, atoi(recorded));
   return 0;
 }
 

@@ -40,6 +40,7 @@ from opweld.plugin._registry import (
     register,
     workspace,
 )
+from opweld.plugin._structs import struct
 from opweld.plugin._tensor import Tensor
 from opweld.plugin._triton import launch_triton
 
@@ -98,6 +99,7 @@ __all__ = [
     "register",
     "require",
     "size_tensor",
+    "struct",
     "uint8",
     "workspace",
     "zero",

@@ -1,9 +1,11 @@
 """What an `aot_impl` returns, and how it becomes a launch list."""
 
 import numbers
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from opweld._core import Argument, Dim, Scalar
 from opweld.plugin._descs import TensorDesc
 from opweld.plugin._enums import PluginError
 from opweld.plugin._exprs import SymIntExpr, to_dim
+from opweld.plugin._structs import Struct, as_argument
 
 _TARGET = re.compile(r"^\s*\.target\s+sm_(\d+)([af]?)", re.MULTILINE)
 _PARAMETER = re.compile(
@@ -54,13 +57,31 @@ class Draft:
     def add(self, launch: _core.Launch, values: Iterable[Any]) -> None:
         given = list(values)
         launch.arguments = list(map(_to_argument, given))
-        self.way.add_launch(
-            launch, {i: each for i, each in enumerate(given) if isinstance(each, Scalar)}
-        )
+        self.way.add_launch(launch, list(_free_reals(given)))
+
+
+def _free_reals(values: Sequence[Any]) -> Iterator[tuple[int, int, Scalar]]:
+    """Each with its argument's position, and its field's or -1."""
+    for position, value in enumerate(values):
+        if isinstance(value, Scalar):
+            yield position, -1, value
+        for index, each in enumerate(value.fields if isinstance(value, Struct) else ()):
+            if isinstance(each.value, Scalar):
+                yield position, index, each.value
 
 
 def is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real | Scalar) and not isinstance(value, numbers.Integral)
+
+
+def _to_record(value: Struct) -> Argument:
+    record = Argument.record(bytes(value.plain))
+    for each in value.fields:
+        try:
+            record.add_member(_to_argument(each.value), each.offset, each.type, each.name)
+        except PluginError as error:
+            raise PluginError(f"the field {each.name}: {error}") from None
+    return record
 
 
 def _to_argument(value: Any) -> Argument:
@@ -68,6 +89,8 @@ def _to_argument(value: Any) -> Argument:
         return Argument.null()
     if isinstance(value, Argument):
         return value
+    if isinstance(value, Struct):
+        return _to_record(value)
     if isinstance(value, TensorDesc):
         place = value._place
         if place is None:
@@ -77,7 +100,7 @@ def _to_argument(value: Any) -> Argument:
         return Argument.real(0.0 if isinstance(value, Scalar) else float(value))
     if isinstance(value, SymIntExpr | Dim | numbers.Integral | np.bool_):
         return Argument.integer(to_dim(int(value) if isinstance(value, np.bool_) else value))
-    raise PluginError(f"a kernel takes descriptors, numbers and None, not {value!r}")
+    raise PluginError(f"a kernel takes descriptors, numbers, structs and None, not {value!r}")
 
 
 class Launch:
@@ -122,6 +145,10 @@ def target_of(ptx: str) -> tuple[int, bool] | None:
     return (int(found[1]), found[2] == "a") if found else None
 
 
+def _is_compiled(code: bytes) -> bool:
+    return code.startswith(b"\x7fELF") or target_of(code.decode("latin-1")) is not None
+
+
 def _read_entry(ptx: str, name: str) -> tuple[list[_Parameter], int] | None:
     """A kernel's parameters, and the most threads in its block or 0."""
     entry = re.search(rf"\.entry\s+{re.escape(name)}\s*(?:\(([^)]*)\))?([^{{\w][^{{]*)?{{", ptx)
@@ -143,7 +170,7 @@ def _type_for(value: Any, parameter: _Parameter) -> str:
         is_pointer and parameter.size == 8 and parameter.sort != "float"
     ):
         return "void*"
-    if parameter.size not in (1, 2, 4, 8):
+    if parameter.size not in (1, 2, 4, 8) or (isinstance(value, Struct) and not parameter.sort):
         return f"{parameter.size} bytes"
     if parameter.sort == "float" or (is_real(value) and not parameter.sort):
         if parameter.size < 4 and not isinstance(value, np.float16):
@@ -157,7 +184,8 @@ def _type_for(value: Any, parameter: _Parameter) -> str:
 @dataclass
 class _Kernel(Launch):
     name: str
-    code: bytes
+    #: A path is that of CUDA C++.
+    code: bytes | Path
     params: KernelLaunchParams
     values: list[Any]
 
@@ -166,22 +194,25 @@ class _Kernel(Launch):
         launch.grid = list(map(to_dim, (p.grid_x, p.grid_y, p.grid_z)))
         launch.block = list(map(to_dim, (p.block_x, p.block_y, p.block_z)))
         launch.shared_bytes = to_dim(p.shared_mem)
-        # A cubin that has line numbers also has its PTX, a line to a string.
-        text = self.code.replace(b"\0", b"\n").decode("latin-1")
-        if self.code.startswith(b"\x7fELF") or target_of(text):
-            draft.add(launch, self._use_binary(launch, text))
+        if isinstance(self.code, Path):
+            launch.set_binary(_core.compile_file(self.code, self.name, draft.architecture))
+            draft.add(launch, self.values)
+        elif _is_compiled(self.code):
+            draft.add(launch, self._use_binary(launch, self.code))
         else:
-            launch.entry, launch.source = self.name, self.code.decode()
+            launch.entry, launch.source = self.name, self.code.decode(errors="replace")
             draft.add(launch, self.values)
 
-    def _use_binary(self, launch: _core.Launch, ptx: str) -> list[Any]:
+    def _use_binary(self, launch: _core.Launch, code: bytes) -> list[Any]:
         """Returns the arguments, with the hidden ones."""
-        is_ptx = not self.code.startswith(b"\x7fELF")
+        is_ptx = not code.startswith(b"\x7fELF")
+        # A cubin that has line numbers also has its PTX, a line to a string.
+        ptx = code.replace(b"\0", b"\n").decode("latin-1")
         architecture, is_specific = target_of(ptx) or (0, False)
         entry = _read_entry(ptx, self.name)
         kernels = [_core.Kernel(self.name)] if entry else []
         if not is_ptx:
-            architecture, kernels = _core.read_cubin(self.code)
+            architecture, kernels = _core.read_cubin(code)
         kernel = next((each for each in kernels if each.symbol == self.name), None)
         if kernel is None:
             raise PluginError(f"its code has no kernel called {self.name}")
@@ -202,30 +233,40 @@ class _Kernel(Launch):
             )
         values = self.values + [None] * len(hidden)
         kernel.set_parameters(list(map(_type_for, values, parameters)))
-        code = self.code.rstrip(b"\0") if is_ptx else self.code
+        code = code.rstrip(b"\0") if is_ptx else code
         launch.set_binary(_core.Image(code, architecture, kernel, is_ptx, is_specific))
         return values
 
 
-def launch(
-    name: str | bytes, code: str | bytes, params: KernelLaunchParams, arguments: Iterable[Any]
-) -> Launch:
-    """A kernel in PTX, a cubin, or CUDA C++ that includes nothing.
+def _code_in(code: str | bytes | os.PathLike[str]) -> bytes | Path:
+    if isinstance(code, str | bytes):
+        return code if isinstance(code, bytes) else code.encode()
+    path = Path(code)
+    content = path.read_bytes()
+    return content if _is_compiled(content) else path
 
-    An argument is a descriptor, a number, a symbolic integer, or None for a null pointer.
+
+def launch(
+    name: str | bytes,
+    code: str | bytes | os.PathLike[str],
+    params: KernelLaunchParams,
+    arguments: Iterable[Any],
+) -> Launch:
+    """A kernel in PTX, a cubin or CUDA C++, or in a file of one of those.
+
+    An argument is a descriptor, a number, a symbolic integer, a `struct`, a ctypes.Structure of
+    plain values, or None for a null pointer.
     """
     if not (
         isinstance(name, str | bytes)
-        and isinstance(code, str | bytes)
+        and isinstance(code, str | bytes | os.PathLike)
         and isinstance(params, KernelLaunchParams)
     ):
         raise PluginError(
             "a launch takes a kernel's name, its code, KernelLaunchParams and its arguments"
         )
-    text = name if isinstance(name, str) else name.decode()
-    return _Kernel(
-        text, code if isinstance(code, bytes) else code.encode(), params, list(arguments)
-    )
+    values = list(map(as_argument, arguments))
+    return _Kernel(name if isinstance(name, str) else name.decode(), _code_in(code), params, values)
 
 
 def launches_in(

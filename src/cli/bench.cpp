@@ -47,13 +47,13 @@ std::vector<double> time_runs(Execution& execution, const Tensors& buffers) {
 }
 
 Json timed_steps(const Engine& engine, const Tensors& buffers) {
-  const std::vector<double> times = profile_steps(engine, buffers);
   Json steps = Json::array();
-  for (const Step& step : engine.loaded().plan().schedule.steps) {
-    steps.push_back({{"name", step.name},
-                     {"operator", step.op.name},
-                     {"tactic", step.tactics[0].name},
-                     {"us", times[steps.size()]}});
+  for (const auto& [step, tactic, microseconds] : profile_steps(engine, buffers)) {
+    steps.push_back({{"name", step->name},
+                     {"operator", step->op.name},
+                     {"tactic", tactic->name},
+                     {"last_resort", step->is_slow_with(*tactic)},
+                     {"us", microseconds}});
   }
   return steps;
 }
@@ -64,8 +64,10 @@ void add_profile(const Json& steps, Report& report) {
   std::vector<std::vector<std::string>> table{{"us", "share", "step", "operator", "tactic"}};
   for (const Json& step : steps) {
     const double time = step["us"];
-    table.push_back({formatted("{:.1f}", time), formatted("{:.1f}%", 100 * time / total),
-                     step["name"], step["operator"], step["tactic"]});
+    table.push_back(
+        {formatted("{:.1f}", time), formatted("{:.1f}%", 100 * time / total), step["name"],
+         step["operator"],
+         step["tactic"].get<std::string>() + (step["last_resort"] ? " (a slow last resort)" : "")});
   }
   report.json["steps"] = steps;
   report.text += formatted("{}the steps take {:.1f} us\n", aligned_table(table), total);

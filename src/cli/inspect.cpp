@@ -101,7 +101,13 @@ Report describe_engine(const EngineFile& file) {
                     spec.range.min, limits_text(spec.range.max), spec.optional ? ", optional" : "");
     }
   }
-  for (const Step& step : plan.schedule.steps) {
+  for (const ClassSteps& each : plan.classes) {
+    report.json["plans"].push_back(
+        {{"for", to_string(each.sizes)}, {"steps", each.end - each.first}});
+    report.text += formatted("a plan of {} steps for {}{}\n", each.end - each.first, each.sizes,
+                             &each == plan.classes.data() ? ", which is listed below" : "");
+  }
+  for (const Step& step : plan.typical_steps()) {
     report.json["steps"].push_back(
         {{"name", step.name}, {"operator", step.op.name}, {"tactic", step.tactics.at(0).name}});
   }

@@ -115,6 +115,8 @@ class Execution::State {
     has_sizes_ = !engine_->sizes.empty() || !plan_.schedule.numbers.empty();
   }
 
+  const Bindings& bindings() const { return bindings_; }
+
   void run_steps(std::size_t begin, std::size_t end, Stream stream) {
     runner_.run(regions_, bindings_, stream, begin, end);
   }
@@ -419,6 +421,8 @@ Tensors Execution::run(const Tensors& inputs, const RunOptions& options) {
 void enqueue(Execution& execution, Buffers buffers, Stream stream) {
   execution.state().enqueue(buffers, stream);
 }
+
+const Bindings& bindings_of(Execution& execution) { return execution.state().bindings(); }
 
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream) {
   execution.state().run_steps(begin, end, stream);

@@ -15,6 +15,9 @@ struct NamedBuffer {
 /// As `Execution::enqueue`, for a caller that would have to copy its buffers into a map.
 void enqueue(Execution& execution, std::span<const NamedBuffer> buffers, Stream stream);
 
+/// The values of the symbols in the last `enqueue`.
+const Bindings& bindings_of(Execution& execution);
+
 /// Runs the steps `begin..end` again, on the buffers of the last `enqueue`.
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream);
 

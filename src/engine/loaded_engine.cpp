@@ -41,7 +41,7 @@ std::vector<TensorSpec> specs_of(const Plan& plan, const std::vector<Port>& port
 
 std::string describe_steps(const Plan& plan) {
   std::string text;
-  for (const Step& step : plan.schedule.steps) {
+  for (const Step& step : plan.typical_steps()) {
     const std::vector<Operand>& operands = step.tactics.at(0).operands;
     text += formatted("{}: {} -> {}\n", step, join(step.tactics, ", else ", &ResolvedTactic::name),
                       join(std::span(operands).last(step.aliases.size())));

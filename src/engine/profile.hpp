@@ -2,10 +2,17 @@
 #pragma once
 
 #include "opweld/engine.hpp"
+#include "schedule/schedule.hpp"
 
 namespace opweld {
 
-/// Microseconds for each step, on buffers as `enqueue` takes them.
-std::vector<double> profile_steps(const Engine& engine, const Tensors& buffers);
+struct TimedStep {
+  const Step* step;
+  const ResolvedTactic* tactic;
+  double microseconds = 0;
+};
+
+/// The steps of the plan for these sizes, on buffers as `enqueue` takes them.
+std::vector<TimedStep> profile_steps(const Engine& engine, const Tensors& buffers);
 
 }  // namespace opweld

@@ -244,8 +244,11 @@ FusedFormula fused_form(const GraphData& graph, const GraphData::Node& node) {
 std::optional<FormulaNode> FormulaNode::of(const Editor& editor, const GraphData::Node& node) {
   const GraphData& graph = editor.graph();
   const Schema& schema = node.definition->schema();
+  // On a GPU, a generated kernel is as fast on rows as a norm's own.
+  const bool is_as_fast =
+      schema.is_view() || (schema.has(Trait::rowwise) && editor.target().is_cuda());
   if (!is_fusible(schema) &&
-      (!schema.has(Trait::indexed) || (!schema.is_view() && has_tuned_tactic(editor, node))))
+      (!schema.has(Trait::indexed) || (!is_as_fast && has_tuned_tactic(editor, node))))
     return std::nullopt;
   // A formula cannot give a result a scale, or an extent that only a shape input tells of.
   const auto has_scale = [&](int value) { return editor.operand(value).scale != 1; };

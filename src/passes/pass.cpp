@@ -53,6 +53,9 @@ void fuse(GraphData& graph, const Target& target) {
     run_pass(graph, target, "scores", {scored_attention_rules(), score_rules()});
   run_pass(graph, target, "epilogues", {epilogue_rules()});
   run_pass(graph, target, "packing", {packing_rules()});
+}
+
+void fuse_for_sizes(GraphData& graph, const Target& target) {
   run_pass(graph, "norms", [&] { fuse_norms(graph, target); });
   run_pass(graph, target, "formulas", {formula_rules()});
 }

@@ -25,6 +25,8 @@ GraphData with_linears(GraphData graph);
 
 /// The passes that join nodes, in their order.
 void fuse(GraphData& graph, const Target& target);
+/// Then those that depend most on the typical shapes, and so run for each class of sizes.
+void fuse_for_sizes(GraphData& graph, const Target& target);
 
 // Each group of rules has a file, whose first lines say what they do.
 Rules view_folding_rules();

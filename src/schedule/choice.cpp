@@ -19,45 +19,46 @@ bool interchangeable(const ResolvedTactic& a, const ResolvedTactic& b) {
   return std::equal(a.operands.begin(), a.operands.end(), b.operands.begin(), same_arrangement);
 }
 
+struct Chain {
+  std::vector<ResolvedTactic> tactics;
+  Condition covered = false;  ///< Within the class of sizes.
+};
+
 // The tactic at `best`, then those that take over where the guards before them fail. One that does
 // not take the typical shapes was written for others, so it goes before those that lost there.
-std::vector<ResolvedTactic> with_fallbacks(const std::vector<ResolvedTactic>& ranked,
-                                           std::size_t best, const Bindings& typical) {
+Chain with_fallbacks(const std::vector<ResolvedTactic>& ranked, std::size_t best,
+                     const Bindings& typical, const SizeClass& sizes) {
   std::vector<std::size_t> order(ranked.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_partition(order.begin(), order.end(), [&](std::size_t i) {
     return !ranked[i].last_resort && !ranked[i].guard.evaluate(typical);
   });
-  std::vector<ResolvedTactic> chain{ranked[best]};
-  Condition covered = ranked[best].guard;
+  Chain chain{{ranked[best]}, sizes.within(ranked[best].guard)};
   for (const std::size_t i : order) {
-    if (covered.always()) break;
-    const Condition wider = covered || ranked[i].guard;
+    if (chain.covered.always()) break;
+    const Condition wider = chain.covered || sizes.within(ranked[i].guard);
+    const auto has_its_guard = [&](const ResolvedTactic& earlier) {
+      return identical(earlier.guard.indicator(), ranked[i].guard.indicator());
+    };
     if (!interchangeable(ranked[best], ranked[i]) ||
-        identical(wider.indicator(), covered.indicator())) {
+        identical(wider.indicator(), chain.covered.indicator()) ||
+        std::ranges::any_of(chain.tactics, has_its_guard)) {
       continue;
     }
-    if (std::any_of(chain.begin(), chain.end(), [&](const ResolvedTactic& earlier) {
-          return identical(earlier.guard.indicator(), ranked[i].guard.indicator());
-        })) {
-      continue;
-    }
-    chain.push_back(ranked[i]);
-    covered = wider;
+    chain.tactics.push_back(ranked[i]);
+    chain.covered = wider;
   }
   return chain;
 }
 
 // The best chain that takes every shape; if there is none, the best.
 std::vector<ResolvedTactic> best_chain(const std::vector<ResolvedTactic>& ranked,
-                                       const Bindings& typical) {
+                                       const Bindings& typical, const SizeClass& sizes) {
   for (std::size_t i = 0; i < ranked.size(); ++i) {
-    std::vector<ResolvedTactic> chain = with_fallbacks(ranked, i, typical);
-    Condition covered = false;
-    for (const ResolvedTactic& tactic : chain) covered = covered || tactic.guard;
-    if (covered.always()) return chain;
+    Chain chain = with_fallbacks(ranked, i, typical, sizes);
+    if (chain.covered.always()) return std::move(chain.tactics);
   }
-  return with_fallbacks(ranked, 0, typical);
+  return with_fallbacks(ranked, 0, typical, sizes).tactics;
 }
 
 std::vector<ResolvedTactic> those_named(const std::vector<ResolvedTactic>& tactics,
@@ -112,7 +113,7 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   std::sort(costs.begin(), costs.end());
   std::vector<ResolvedTactic> ranked;
   for (const auto& [cost, last_resort, index] : costs) ranked.push_back(std::move(tactics[index]));
-  std::vector<ResolvedTactic> chain = best_chain(ranked, typical_);
+  std::vector<ResolvedTactic> chain = best_chain(ranked, typical_, class_);
   for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
   return chain;
 }

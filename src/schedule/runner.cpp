@@ -106,14 +106,14 @@ class Runner::StepRunner {
   StepRunner(const StepRunner&) = delete;
 
   void run(const Place& place) {
-    std::size_t chosen = 0;
-    while (!step_.tactics[chosen].guard.evaluate(place.bindings)) {
-      if (++chosen < step_.tactics.size()) continue;
+    const ResolvedTactic* found = step_.tactic_at(place.bindings);
+    if (found == nullptr) {
       fail("no tactic takes these shapes and addresses: {}",
            join(step_.tactics, "; ",
                 [](const auto& t) { return formatted("{} needs {}", t.name, t.guard); }));
     }
-    const ResolvedTactic& tactic = step_.tactics[chosen];
+    const ResolvedTactic& tactic = *found;
+    const std::size_t chosen = found - step_.tactics.data();
     locate(tactic, place);
     if (tactics_[chosen].body) return call(tactic, tactics_[chosen], place);
     for (std::size_t i = 0; i < tactic.launches.size(); ++i) {

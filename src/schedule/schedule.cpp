@@ -12,6 +12,12 @@ Dim unknown_address(int region, DType dtype) {
   return Dim::symbol(address_symbol(region), 0, buffer_alignment - 1, size_of(dtype));
 }
 
+const ResolvedTactic* Step::tactic_at(const Bindings& bindings) const {
+  const auto found = std::ranges::find_if(
+      tactics, [&](const ResolvedTactic& tactic) { return tactic.guard.evaluate(bindings); });
+  return found != tactics.end() ? &*found : nullptr;
+}
+
 bool Step::has_callback() const {
   return std::any_of(tactics.begin(), tactics.end(), [](const ResolvedTactic& tactic) {
     return tactic.body == ResolvedTactic::Body::callback;

@@ -79,7 +79,14 @@ struct Step {
   std::vector<Assignment> assignments;  ///< Made all at once, when it has run.
   int jump = -1;  ///< The earlier step that follows it when it has run, if it ends a loop.
   std::vector<Reservation> reservations;
+  /// Whether a last resort is far slower than its other tactics. A formula has no others.
+  bool has_slow_resort = false;
 
+  /// The one that runs at these values; null if none can.
+  const ResolvedTactic* tactic_at(const Bindings& bindings) const;
+  bool is_slow_with(const ResolvedTactic& tactic) const {
+    return has_slow_resort && tactic.last_resort;
+  }
   bool has_callback() const;
   /// Why it cannot be recorded in a CUDA graph; empty if it can.
   std::string capture_obstacle() const;
@@ -87,7 +94,7 @@ struct Step {
   static auto fields(auto& s) {
     return std::tie(s.name, s.op, s.request, s.tactics, s.locations, s.aliases, s.workspace, s.runs,
                     s.sizes, s.awaited, s.constraints, s.sources, s.assignments, s.jump,
-                    s.reservations);
+                    s.reservations, s.has_slow_resort);
   }
 };
 

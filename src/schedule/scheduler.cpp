@@ -129,8 +129,11 @@ Step Scheduler::step_for(const Task& task, Request request) const {
   Step step{.name = task.name,
             .op = schema.id,
             .request = std::move(request),
-            .runs = task.runs && condition_,
+            .runs = task.runs && condition_ && class_.holds(),
             .sources = task.sources};
+  const auto is_for_here = [&](const TacticName& tactic) { return tactic.device == target_.kind; };
+  step.has_slow_resort =
+      !schema.is_formula() && std::ranges::count_if(schema.tactics, is_for_here) > 1;
   for (std::size_t i = 0; i < task.outputs.size(); ++i) {
     step.aliases.push_back(schema.aliased_input(i));
   }
@@ -143,6 +146,7 @@ Step Scheduler::step_for(const Task& task, Request request) const {
 }
 
 void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) {
+  if (plans_ > 1) return;
   for (Constraint constraint : signature.constraints) {
     const Dim& holds = constraint.holds.indicator();
     const auto is_in_it = [&](const Size& size) { return mentions_size({holds}, size); };
@@ -166,7 +170,7 @@ void Scheduler::add_constraints(const ResolvedSignature& signature, Step& step) 
 
 // A model repeats its layers, so most tasks are like an earlier one.
 Scheduler::Resolution Scheduler::resolve(const Task& task, Step& step) {
-  const std::pair key(task.definition, likeness_of(task, step.request, condition_));
+  const std::pair key(task.definition, likeness_of(task, step.request, step.runs));
   if (const auto known = resolved_.find(key); known != resolved_.end()) {
     add_constraints(known->second.signature, step);
     return known->second;
@@ -276,6 +280,13 @@ void Scheduler::emit_on_host(Step step, const char* tactic) {
   step.runs = condition_;
   await_sizes(step);
   schedule_.steps.push_back(std::move(step));
+}
+
+void Scheduler::start_plan(const SizeClass& sizes, const Bindings& typical) {
+  class_ = sizes;
+  ++plans_;
+  for (const auto& [name, value] : typical.values()) typical_.set(name, value);
+  run_only_if(true);
 }
 
 void Scheduler::run_only_if(const Condition& condition) {

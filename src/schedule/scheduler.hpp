@@ -2,6 +2,7 @@
 // with the copies that it needs counted in, and inserts those copies.
 #pragma once
 
+#include "schedule/size_class.hpp"
 #include "schedule/tuner.hpp"
 
 namespace opweld {
@@ -57,6 +58,10 @@ class Scheduler {
   std::vector<Placed> add(Task task);
   /// Adds a copy into a tensor of the same shape.
   void copy(const Placed& from, const Placed& to, const std::string& name);
+
+  /// The steps that are added from now on are the plan for some sizes, and are tuned for `typical`.
+  /// Every plan must have the rules on shapes that the first has.
+  void start_plan(const SizeClass& sizes, const Bindings& typical);
 
   /// The steps that are added from now on run only where this holds.
   void run_only_if(const Condition& condition);
@@ -116,6 +121,8 @@ class Scheduler {
   std::optional<Tuner> tuner_;
   Bindings typical_;
   DefinitionPointer copy_;
+  SizeClass class_;
+  int plans_ = 0;
   Condition condition_ = true;
   Schedule schedule_;
   std::vector<Size> sizes_;

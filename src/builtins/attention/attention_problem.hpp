@@ -59,8 +59,12 @@ struct AttentionProblem {
 /// Whether the kernels below take a head of this size on a GPU of this architecture.
 bool suits_tensor_cores(const Dim& size, int architecture);
 
-/// The first takes all that suits the tensor cores. The second is for sm_90, and guards the rest.
+/// It takes all that suits the tensor cores.
 void launch_tiled_attention(Tactic& t, const AttentionProblem& problem);
+
+/// For sm_90, with this many queries in a block. The launch is guarded by the condition.
+Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
+                                 std::int64_t queries);
 void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries);
 
 }  // namespace opweld

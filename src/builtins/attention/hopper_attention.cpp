@@ -48,21 +48,29 @@ std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem&
 
 }  // namespace
 
+Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
+                                 std::int64_t queries) {
+  const TensorDesc q = t.input("q");
+  // The last group should have queries.
+  if (t.architecture() != 90 || q.dtype() == f32 || q.dim(-1).value() % 8 != 0 ||
+      problem.queries.max() <= queries - 64 || !rings_for(t, problem, queries))
+    return false;
+  // Packed sequences with no keys have no queries either.
+  Condition suits = problem.places ? Condition(true) : problem.keys > 0;
+  for (int tensor = 0; tensor < 4; ++tensor) {
+    suits = suits && problem.is_aligned(t, tensor);
+    for (int axis = 0; axis < 3; ++axis) suits = suits && problem.strides[tensor][axis] >= 0;
+  }
+  return suits;
+}
+
 void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries) {
+  t.guard(suits_hopper_attention(t, problem, queries));
+  if (t.state().result.guard.never()) return;
   const DType dtype = t.input("q").dtype();
   const Dim size = t.input("q").dim(-1);
-  if (t.architecture() != 90 || dtype == f32 || size.value() % 8 != 0) return t.guard(false);
-  const std::optional<AttentionRings> rings = rings_for(t, problem, queries);
-  // The last group should have queries.
-  if (!rings || problem.queries.max() <= queries - 64) return t.guard(false);
-  t.guard(problem.keys > 0);
-  for (int tensor = 0; tensor < 4; ++tensor) {
-    t.guard(problem.is_aligned(t, tensor));
-    for (int axis = 0; axis < 3; ++axis) t.guard(problem.strides[tensor][axis] >= 0);
-  }
-  if (t.state().result.guard.never()) return;
-
-  const AttentionTile& tile = rings->tile;
+  const AttentionRings rings = rings_for(t, problem, queries).value();
+  const AttentionTile& tile = rings.tile;
   const auto map = [&](const char* name, int tensor, const Dim& rows, std::int64_t box) {
     const Shape& strides = problem.strides[tensor];
     const Dim outermost = problem.places ? problem.batch * rows : problem.batch;
@@ -73,7 +81,7 @@ void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::in
         .of(t.input(name));
   };
   const AttentionProblem::Parts parts =
-      problem.parts(t, tile, {{"query_stages", rings->query_stages}, {"stages", rings->stages}});
+      problem.parts(t, tile, {{"query_stages", rings.query_stages}, {"stages", rings.stages}});
   const std::vector<Wgmma> instructions{{"multiply_keys", dtype, tile.keys},
                                         {.name = "multiply_values",
                                          .dtype = dtype,
@@ -85,7 +93,7 @@ void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::in
                                 parts.source + std::string(embedded::hopper_attention_cu)))
       .grid(min(problem.items(t, tile), t.multiprocessors()))
       .block(2 * queries + (queries == 64 ? 32 : 128))
-      .shared_bytes(rings->bytes())
+      .shared_bytes(rings.bytes())
       .overlap_previous()
       .args(map("q", 0, problem.queries, tile.queries), map("k", 1, problem.keys, tile.keys),
             map("v", 2, problem.keys, tile.keys), parts.problem, parts.scores);

@@ -121,18 +121,17 @@ AttentionProblem describe_packed(Tactic& t) {
           .places = places};
 }
 
-// Made-up places would time nothing, so the typical length chooses.
-void attend_packed_on_hopper(Tactic& t) {
-  if (!suits_tensor_cores(t.input("q").dim(-1), t.architecture())) return t.guard(false);
+// Made-up places would time nothing, so it has one tactic, on the best kernel that is sure to
+// take its tensors.
+void attend_packed(Tactic& t) {
+  const Dim size = t.input("q").dim(-1);
+  if (!suits_tensor_cores(size, t.architecture())) return t.guard(false);
   const AttentionProblem problem = describe_packed(t);
-  t.guard(t.typical(problem.queries) >= 256);
-  launch_hopper_attention(t, problem, 128);
-}
-
-void attend_packed_in_tiles(Tactic& t) {
-  if (!suits_tensor_cores(t.input("q").dim(-1), t.architecture())) return t.guard(false);
-  t.last_resort();
-  launch_tiled_attention(t, describe_packed(t));
+  if (suits_hopper_attention(t, problem, 128).always()) {
+    launch_hopper_attention(t, problem, 128);
+  } else {
+    launch_tiled_attention(t, problem);
+  }
 }
 
 }  // namespace
@@ -156,8 +155,7 @@ void declare_token_operators(PackBuilder& pack) {
         const auto to = s.attr<std::string>("to");
         s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
       })
-      .cuda("hopper_128", attend_packed_on_hopper)
-      .cuda("tiles", attend_packed_in_tiles);
+      .cuda("tensor_cores", attend_packed);
 }
 
 }  // namespace opweld

@@ -39,12 +39,12 @@ class HopperTactics : private HopperProblem {
   }
 
   // Timed alone, small tilings rank otherwise than in a chain of different kernels. So `cycles`
-  // chooses one for the typical rows, and the next two tactics leave those rows to it.
-  void for_few_rows() { launch_in_one_wave(typical_rows()); }
-
-  void for_256_rows() {
-    t_.guard(exceeds_few());
-    launch_in_one_wave(256);
+  // chooses one for the typical rows, and the next tactic leaves those rows to it.
+  void for_few_rows() {
+    const std::optional<Tiling> tiling = best_in_one_wave(typical_rows());
+    if (!tiling) return t_.guard(false);
+    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors());
+    launch(*tiling);
   }
 
   void for_some_rows() {
@@ -116,13 +116,6 @@ class HopperTactics : private HopperProblem {
 
   Condition exceeds_few() const {
     return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
-  }
-
-  void launch_in_one_wave(std::int64_t rows) const {
-    const std::optional<Tiling> tiling = best_in_one_wave(rows);
-    if (!tiling) return t_.guard(false);
-    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors());
-    launch(*tiling);
   }
 
   Argument x_map(const Tiling& tiling) const {
@@ -282,7 +275,6 @@ void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&)) 
     });
   };
   add("hopper_few", &HopperTactics::for_few_rows);
-  add("hopper_256", &HopperTactics::for_256_rows);
   add("hopper_some", &HopperTactics::for_some_rows);
   add("hopper_many_192", &HopperTactics::for_many_rows, 192);
   add("hopper_many_128", &HopperTactics::for_many_rows, 128);

@@ -106,10 +106,12 @@ int own_column(const Tiles<T>& tiles, u32 tile) {
 }
 
 // The addends of a block's only tile are worked out behind its MMAs. Where groups alternate,
-// the other group's MMAs hide them, and they take no registers but those of the sums.
+// the other group's MMAs hide them, and they take no registers but those of the sums. A wide tile
+// has no others to spare.
 template <class T>
 void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, int group) {
   using Sum = typename T::Sum;
+  constexpr bool adds_last = T::scales == 0 && !T::alternate && T::columns <= 128;
   const int steps = tiles.sizes.steps, columns = tiles.sizes.columns;
   const int group_row = T::alternate ? 0 : group * T::strips * 64;
   Ring<T> ring;
@@ -128,7 +130,7 @@ void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, in
     Sums<T, Sum> sums{};
     Share<T, Sum> share{};
     if constexpr (T::scales == 0) finish.fetch();
-    if constexpr (T::scales == 0 && T::alternate) sums.start_from(finish.addends());
+    if constexpr (T::scales == 0 && !adds_last) sums.start_from(finish.addends());
     if (!T::alternate) finish.fetch_norm_weights();
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
@@ -136,12 +138,12 @@ void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, in
     sums.accumulate(ring, steps, group_row, [&] {
       if (T::alternate && tile + gridDim.x < count) pass_turn(group);
       if (T::alternate) finish.fetch_norm_weights();
-      if constexpr (T::scales == 0 && !T::alternate) {
+      if constexpr (adds_last) {
         share = finish.addends();
         pin(share.runs);
       }
     });
-    sums.template collect<T::scales == 0 && !T::alternate>(share, ring);
+    sums.template collect<adds_last>(share, ring);
     if constexpr (T::scales == 0) {
       finish.store(share);
     } else {

@@ -68,7 +68,6 @@ void cumsum_on_cuda(Tactic& t, std::int64_t lanes) {
   const TensorDesc y = t.output("y");
   const Lines lines(t);
   const bool is_along = identical(lines.inner, 1);
-  t.last_resort();
   t.guard((is_along ? lines.length : lines.inner) % lanes == 0);
   t.guard(x.aligned(lanes * size_of(x.dtype())) &&
           y.aligned(std::min<std::int64_t>(lanes * size_of(y.dtype()), 16)));

@@ -181,8 +181,9 @@ class FileOpener {
   // What a callback chose is meaningful only to the same version of it and of its library.
   void choose_again(Plan& plan) const {
     Tuner tuner(cache_.device(), now_.target, cache_.store());
-    const Bindings typical = typical_bindings(plan);
+    Bindings typical = typical_bindings(plan);
     for (Step& step : plan.schedule.steps) {
+      for (const Typical& own : step.request.typical) typical.set(own.symbol, own.value);
       for (ResolvedTactic& tactic : step.tactics) {
         if (tactic.choice.empty()) continue;
         Step trial = step;

@@ -76,6 +76,11 @@ void validate(const Plan& plan) {
   for (const Port& port : plan.outputs) require_sound(is_region(port.region), "an output");
   for (const PlacedSize& size : plan.schedule.sizes)
     require_sound(is_region(size.region), "a size");
+  for (const ClassSteps& each : plan.classes) {
+    require_sound(
+        0 <= each.first && each.first <= each.end && each.end <= std::ssize(plan.schedule.steps),
+        "a class of sizes");
+  }
   for (const wire::List<int>& slot : plan.slots)
     require_sound(std::ranges::all_of(slot.items, is_region), "a slot");
   for (const Step& step : plan.schedule.steps) {

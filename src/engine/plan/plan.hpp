@@ -4,6 +4,7 @@
 #include "core/wire.hpp"
 #include "graph/saved_graph.hpp"
 #include "schedule/schedule.hpp"
+#include "schedule/size_class.hpp"
 
 namespace opweld {
 
@@ -40,6 +41,15 @@ struct Port {
 /// index.
 inline std::string type_symbol(const Port& port) { return "#" + port.name; }
 
+/// The steps `first..end` are the plan for a class of sizes.
+struct ClassSteps {
+  SizeClass sizes;
+  int first = 0;
+  int end = 0;
+
+  static auto fields(auto& c) { return std::tie(c.sizes, c.first, c.end); }
+};
+
 struct Plan {
   std::vector<SavedGraph::Symbol> symbols;
   std::vector<Port> inputs;
@@ -54,10 +64,18 @@ struct Plan {
   std::int64_t network_bytes = 0;
   /// The regions that have no bound. Each list shares one allocation, which grows with the shapes.
   std::vector<wire::List<int>> slots;
+  /// Empty if one plan serves all sizes. Otherwise the first is for the typical ones.
+  std::vector<ClassSteps> classes;
+
+  /// All steps but those for other sizes than the typical ones.
+  std::span<const Step> typical_steps() const {
+    return std::span(schedule.steps)
+        .first(classes.empty() ? schedule.steps.size() : classes[0].end);
+  }
 
   static auto fields(auto& p) {
     return std::tie(p.symbols, p.inputs, p.outputs, p.schedule, p.offsets, p.arena_bytes,
-                    p.constant_bytes, p.network_offset, p.network_bytes, p.slots);
+                    p.constant_bytes, p.network_offset, p.network_bytes, p.slots, p.classes);
   }
 };
 

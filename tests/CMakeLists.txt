@@ -28,6 +28,8 @@ add_dependencies(opweld_tests broken_ops)
 opweld_add_pack(hosted_ops SOURCES packs/hosted.cpp KERNELS packs/hosted.cu ARCHITECTURES 80 90)
 add_dependencies(opweld_tests hosted_ops)
 
+opweld_add_pack(smooth_ops SOURCES packs/gradients.cpp ARCHITECTURES 90 HOSTS torch)
+
 opweld_add_pack(fusing_ops SOURCES packs/fusing.cpp ARCHITECTURES 90)
 
 if(opweld_tensorrt_includes)

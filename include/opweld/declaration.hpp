@@ -91,6 +91,11 @@ class Declaration {
   /// in `"FP32|FP16, FP32|FP16"` and `"LINEAR*HWC"`. Empty `types` means all that the inputs take.
   Declaration formats(std::string types, std::string layouts = "LINEAR") const;
 
+  /// Names the operator of this pack that gives the gradients, for PyTorch and JAX. Its inputs are
+  /// named after inputs and outputs of this one, or `grad_<output>`, and its outputs
+  /// `grad_<input>`. It gets those of this one's attributes that it declares too.
+  Declaration gradient(const std::string& name, int version = 1) const;
+
   /// Inputs and attributes that `opweld check` runs, and for which a pack's kernels are built.
   Declaration example(std::vector<ExampleInput> inputs, const Attributes& attributes = {}) const;
 

@@ -99,6 +99,12 @@ Declaration Declaration::formats(std::string types, std::string layouts) const {
   return *this;
 }
 
+Declaration Declaration::gradient(const std::string& name, int version) const {
+  const bool is_qualified = name.find("::") != std::string::npos;
+  state_.schema.gradient = {is_qualified ? name : state_.schema.id.space() + "::" + name, version};
+  return *this;
+}
+
 Declaration Declaration::example(std::vector<ExampleInput> inputs,
                                  const Attributes& attributes) const {
   Example& example = state_.schema.examples.emplace_back();

@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "operator/builders.hpp"
 #include "operator/formats.hpp"
+#include "operator/gradient.hpp"
 
 namespace opweld {
 namespace {
@@ -305,6 +306,7 @@ std::vector<DefinitionPointer> declare_operators(const std::string& pack_name,
       definitions.push_back(std::make_shared<DeclaredOperator>(std::move(declared), digest));
     });
   }
+  validate_gradients(definitions);
   return definitions;
 }
 

@@ -100,10 +100,12 @@ std::string to_string(const Schema& schema) {
     parts.push_back(formatted("{}: {}{}", attribute.name, type_name(attribute.value),
                               attribute.required ? "" : " = " + to_string(attribute.value)));
   }
-  return formatted("{}({}) -> {}", schema.id.name, join(parts),
-                   join(schema.outputs, ", ", [](const OutputSchema& output) {
-                     return output.in_place ? output.name + " in " + output.like : output.name;
-                   }));
+  return formatted("{}({}) -> {}{}", schema.id.name, join(parts),
+                   join(schema.outputs, ", ",
+                        [](const OutputSchema& output) {
+                          return output.in_place ? output.name + " in " + output.like : output.name;
+                        }),
+                   schema.gradient ? ", with the gradient " + schema.gradient->name : "");
 }
 
 std::vector<NamedAttribute> complete_attributes(const Schema& schema, const Attributes& given) {

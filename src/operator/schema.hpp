@@ -47,7 +47,9 @@ struct OutputSchema {
 
 struct Example {
   struct Input : ExampleInput {
-    static auto fields(auto& i) { return std::tie(i.name, i.shape, i.low, i.high); }
+    std::optional<DType> dtype;  ///< None for each type that the input takes.
+
+    static auto fields(auto& i) { return std::tie(i.name, i.shape, i.low, i.high, i.dtype); }
   };
 
   std::vector<Input> inputs;
@@ -86,7 +88,8 @@ struct Schema {
   bool keeps_types = false;  ///< It has not said which types it takes, so no pass may change them.
   bool reads_extents = false;  ///< It may take them for numbers, so a direct call fixes them all.
 
-  std::uint32_t traits = 0;  ///< A bit for each Trait.
+  std::uint32_t traits = 0;            ///< A bit for each Trait.
+  std::optional<OperatorId> gradient;  ///< In the same pack.
 
   bool has(Trait trait) const { return (traits >> static_cast<unsigned>(trait) & 1U) != 0; }
   /// Whether it is a formula that suits any shapes. A pack of version 0.1 has no traits.
@@ -111,7 +114,7 @@ struct Schema {
 
   static auto fields(auto& s) {
     return std::tie(s.id, s.doc, s.inputs, s.attributes, s.outputs, s.examples, s.is_pointwise,
-                    s.tactics, s.keeps_types, s.reads_extents, s.traits);
+                    s.tactics, s.keeps_types, s.reads_extents, s.traits, s.gradient);
   }
 };
 

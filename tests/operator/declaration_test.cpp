@@ -51,6 +51,40 @@ TEST(Declarations, AreValidatedWhenTheyAreRegistered) {
                  "test::twin: version 1 is declared twice");
 }
 
+TEST(Declarations, RefuseAGradientThatDoesNotFit) {
+  const auto pair_with = [](const std::function<void(const Declaration&)>& finish) {
+    const Pack pack("test", [&](PackBuilder& builder) {
+      builder.op("f")
+          .input("x")
+          .input("index", {i64})
+          .input("state")
+          .optional_input("bias")
+          .attr<float>("scale", 1)
+          .output_like("y", "x")
+          .output_in_place("next", "state")
+          .gradient("g");
+      finish(builder.op("g").input("grad_y").output_like("grad_x", "grad_y"));
+    });
+  };
+  pair_with(
+      [](auto g) { g.input("next").optional_input("bias").output_like("grad_state", "next"); });
+  EXPECT_REFUSED(pair_with([](auto g) { g.version(2); }),
+                 "test::f: its gradient, test::g (version 1), is not in its pack");
+  EXPECT_REFUSED(pair_with([](auto g) { g.input("z"); }),
+                 "test::g cannot be the gradient of test::f: its input z must be called one of x,");
+  EXPECT_REFUSED(pair_with([](auto g) { g.input("bias"); }), "its input bias must be optional");
+  EXPECT_REFUSED(pair_with([](auto g) { g.variadic_input("x"); }),
+                 "its input x must be one tensor");
+  EXPECT_REFUSED(pair_with([](auto g) { g.input("state"); }),
+                 "it cannot read state, which the output next overwrites");
+  EXPECT_REFUSED(pair_with([](auto g) { g.output_like("grad_index", "grad_y"); }),
+                 "must be called one of grad_x, grad_state, grad_bias");
+  EXPECT_REFUSED(pair_with([](auto g) { g.output_in_place("grad_bias", "grad_y"); }),
+                 "its output grad_bias overwrites");
+  EXPECT_REFUSED(pair_with([](const Declaration& g) { g.attr<int>("scale"); }),
+                 "its attribute scale is int, but must be float");
+}
+
 TEST(Declarations, RefuseBadAliases) {
   EXPECT_REFUSED(declare([](auto op) { op.output_in_place("y", "z"); }),
                  "there is no input called z");

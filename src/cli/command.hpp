@@ -8,6 +8,7 @@
 
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "tools/table.hpp"
 
 namespace opweld::cli {
 
@@ -39,9 +40,6 @@ class Command {
   virtual ~Command() = default;
   virtual Report run() = 0;
 };
-
-/// Rows of cells, with the columns lined up.
-std::string aligned_table(const std::vector<std::vector<std::string>>& rows);
 
 /// Reads an option's finite number of 0 or more.
 double parse_amount(const char* option, std::string_view text);

@@ -170,7 +170,7 @@ std::vector<Way> ways_for(const FrozenOperator& frozen, const Request& request) 
     for (Way way : ways_on(match.frozen(), request.target.architecture)) {
       match.translate(way);
       way.guard = way.guard && match.holds() && !is_taken;
-      way.name = formatted("case {}: {}", &match.frozen() - frozen.cases.data() + 1, way.name);
+      way.name = formatted("{}: {}", frozen_case_name(frozen, match.frozen()), way.name);
       ways.push_back(std::move(way));
     }
     is_taken = is_taken || match.holds();
@@ -179,6 +179,10 @@ std::vector<Way> ways_for(const FrozenOperator& frozen, const Request& request) 
 }
 
 }  // namespace
+
+std::string frozen_case_name(const FrozenOperator& frozen, const FrozenCase& each) {
+  return formatted("case {}", &each - frozen.cases.data() + 1);
+}
 
 void declare_frozen(PackBuilder& pack, const FrozenOperator& frozen) {
   const auto kept = std::make_shared<const FrozenOperator>(frozen);

@@ -33,6 +33,9 @@ struct FrozenOperator {
   static auto fields(auto& o) { return std::tie(o.schema, o.cases); }
 };
 
+/// What the names of a case's tactics start with.
+std::string frozen_case_name(const FrozenOperator& frozen, const FrozenCase& each);
+
 void declare_frozen(PackBuilder& pack, const FrozenOperator& frozen);
 
 /// Declares those in the bundle of the pack that this code is linked into.

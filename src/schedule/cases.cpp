@@ -13,7 +13,10 @@ using Types = std::vector<DType>;
 
 constexpr std::size_t max_combinations = 4096;
 
-Types types_of(const InputSchema& input) {
+Types types_of(const InputSchema& input, const Example& example) {
+  for (const Example::Input& given : example.inputs) {
+    if (given.name == input.name && given.dtype) return {*given.dtype};
+  }
   Types types = input.types;
   for (std::size_t i = 0; input.types.empty() && i < std::tuple_size_v<ElementTypes>; ++i) {
     types.push_back(static_cast<DType>(i));
@@ -31,15 +34,16 @@ std::vector<Types> combinations(const Schema& schema, const Example& example, bo
           [&](const Example::Input& input) { return input.name == schema.inputs[position].name; });
     };
     std::size_t leader = 0;
-    while (leader < i && !(in_step && is_given(leader) &&
-                           schema.inputs[leader].types == schema.inputs[i].types)) {
+    while (leader < i &&
+           !(in_step && is_given(leader) &&
+             types_of(schema.inputs[leader], example) == types_of(schema.inputs[i], example))) {
       ++leader;
     }
     std::vector<Types> longer;
     for (const Types& start : result) {
       for (const DType dtype : !is_given(i) ? Types{f32}
                                : leader < i ? Types{start[leader]}
-                                            : types_of(schema.inputs[i])) {
+                                            : types_of(schema.inputs[i], example)) {
         longer.emplace_back(start).push_back(dtype);
       }
     }

@@ -115,9 +115,9 @@ std::string_view element_bytes(const Tensor& tensor, std::int64_t index) {
 
 // The error of one output. Throws for the first element that is too far off.
 double compare(const Tensor& found, const Tensor& expected, const std::string& name,
-               unsigned char poison) {
+               unsigned char poison, std::string_view reference) {
   if (found.shape() != expected.shape()) {
-    fail("{} is {}, but the CPU body gives {}", name, found, expected);
+    fail("{} is {}, but {} gives {}", name, found, reference, expected);
   }
   const std::vector<double> got = found.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
@@ -140,7 +140,7 @@ double compare(const Tensor& found, const Tensor& expected, const std::string& n
       continue;
     }
     if (is_poison) fail("unwritten: element {} of {} ({}) still holds the poison", i, name, found);
-    fail("element {} of {} ({}) is {}, but the CPU body gives {}", i, name, found, got[i],
+    fail("element {} of {} ({}) is {}, but {} gives {}", i, name, found, got[i], reference,
          wanted[i]);
   }
   return worst;
@@ -149,19 +149,17 @@ double compare(const Tensor& found, const Tensor& expected, const std::string& n
 // The tactics of one symbolic case.
 class CaseChecker {
  public:
-  CaseChecker(DefinitionPointer definition, const Case& each, const CheckOptions& options,
-              const Store& store)
-      : definition_(std::move(definition)), case_(each), options_(options), store_(store) {}
+  CaseChecker(DefinitionPointer definition, DefinitionPointer reference, const Case& each,
+              const CheckOptions& options, const Store& store)
+      : definition_(std::move(definition)),
+        reference_definition_(std::move(reference)),
+        reference_name_(reference_definition_ == definition_ ? "the CPU body" : "the reference"),
+        case_(each),
+        options_(options),
+        store_(store) {}
 
-  std::vector<std::string> tactics(Device device) const {
-    Request request = with_unknown_addresses(*definition_, case_.request);
-    request.target = target_of(device);
-    request.set_typical(typical());
-    std::vector<std::string> names;
-    for (const ResolvedTactic& tactic : definition_->tactics(request)) names.push_back(tactic.name);
-    const bool only_shapes = std::all_of(request.destinations.begin(), request.destinations.end(),
-                                         [](const Operand& output) { return output.has_values; });
-    return only_shapes ? std::vector<std::string>{"shape"} : names;
+  std::vector<std::string> tactics() const {
+    return tactics_of(*definition_, case_.request, options_.device);
   }
 
   void check(const std::string& name, CheckRow& row) {
@@ -186,6 +184,18 @@ class CaseChecker {
  private:
   static constexpr int attempts = 200;
 
+  std::vector<std::string> tactics_of(const Definition& definition, const Request& given,
+                                      Device device) const {
+    Request request = with_unknown_addresses(definition, given);
+    request.target = target_of(device);
+    request.set_typical(typical());
+    std::vector<std::string> names;
+    for (const ResolvedTactic& tactic : definition.tactics(request)) names.push_back(tactic.name);
+    const bool only_shapes = std::all_of(request.destinations.begin(), request.destinations.end(),
+                                         [](const Operand& output) { return output.has_values; });
+    return only_shapes ? std::vector<std::string>{"shape"} : names;
+  }
+
   Bindings typical() const {
     const std::vector<Constraint> constraints = definition_->signature(case_.request).constraints;
     Random random(1);
@@ -202,10 +212,19 @@ class CaseChecker {
 
   Trial& reference() {
     if (reference_) return *reference_;
-    const std::vector<std::string> names = tactics(Device::cpu());
+    const Schema& schema = reference_definition_->schema();
+    const auto is_for_gpu = [](const TacticName& each) {
+      return each.device == Device::Kind::cuda;
+    };
+    if (!schema.tactics.empty() && std::ranges::all_of(schema.tactics, is_for_gpu))
+      fail("there is none; for a frozen pack, run python -m opweld.check FILE.py --pack PACK");
+    const Request request =
+        make_request(schema, case_.request.inputs, by_name(case_.request.attributes));
+    const std::vector<std::string> names =
+        tactics_of(*reference_definition_, request, Device::cpu());
     if (names.empty()) fail("it has no CPU body for these types to compare with");
     const bool has_plain = std::count(names.begin(), names.end(), reference_tactic) > 0;
-    return reference_.emplace(definition_, case_.request,
+    return reference_.emplace(reference_definition_, request,
                               has_plain ? std::string(reference_tactic) : names[0], Device::cpu(),
                               typical(), store_);
   }
@@ -218,7 +237,7 @@ class CaseChecker {
       setup.bindings = pick_symbols(case_.request, sample, random);
     } while (!trial.applies(setup));
     setup.inputs = make_inputs(case_, setup.bindings, random);
-    const std::vector<Tensor> expected = about("the CPU body", [&] {
+    const std::vector<Tensor> expected = about(reference_name_, [&] {
       return reference().run({setup.bindings, setup.inputs, false, 0});
     });
     const auto run = [&](Trial::Mode mode, unsigned char poison) {
@@ -228,12 +247,13 @@ class CaseChecker {
       try {
         for (std::size_t i = 0; i < found.size(); ++i) {
           const std::string& name = definition_->schema().outputs[i].name;
-          row.error = std::max(row.error, compare(found[i], expected[i], name, poison));
+          row.error =
+              std::max(row.error, compare(found[i], expected.at(i), name, poison, reference_name_));
         }
       } catch (const Error&) {
         // A stray read brings poison into the result, where it would look like another fault.
         if (mode == Trial::Mode::plain) trial.check_reads(setup);
-        about("the CPU body", [&] { reference().check_reads({setup.bindings, setup.inputs}); });
+        about(reference_name_, [&] { reference().check_reads({setup.bindings, setup.inputs}); });
         throw;
       }
       ++row.runs;
@@ -251,6 +271,8 @@ class CaseChecker {
   }
 
   DefinitionPointer definition_;
+  DefinitionPointer reference_definition_;
+  const char* reference_name_;
   const Case& case_;
   const CheckOptions& options_;
   const Store& store_;
@@ -292,66 +314,128 @@ bool may_match(const std::string& name, const std::string& only) {
   return name.starts_with(only) || only.starts_with(name + "/");
 }
 
-void check_operator(const Operator& op, const CheckOptions& options, const Store& store,
-                    CheckResult& result) {
-  auto& [rows, not_run] = result;
-  const Schema& schema = op.definition()->schema();
-  const std::string name =
-      op.version() == 1 ? op.name() : formatted("{}@{}", op.name(), op.version());
-  if (!may_match(name, options.only)) return;
-  const std::vector<Example> examples = schema.examples.empty()
-                                            ? guessed_examples(schema, schema.attributes, 4, 20)
-                                            : schema.examples;
-  std::map<std::pair<std::string, std::string>, CheckRow> found;
-  std::string refusal;
-  bool is_reached = false;
-  for (std::size_t i = 0; i < examples.size(); ++i) {
-    const std::vector<Case> cases = with_strided_cases(
-        cases_of(*op.definition(), examples[i], TypeCoverage::in_step, &refusal));
-    if (cases.empty() && !schema.examples.empty()) {
-      rows.push_back({name, "-", "-", 0, 0, 0, "it refuses its own example: " + refusal, name});
+// Whether a tactic's name is a declared one, alone or followed by its layouts, config or variant.
+bool is_variant_of(std::string_view tactic, std::string_view declared) {
+  return tactic.starts_with(declared) &&
+         (tactic.size() == declared.size() ||
+          std::string_view("[: ").find(tactic[declared.size()]) != std::string_view::npos);
+}
+
+DefinitionPointer reference_for(const Operator& op, const CheckOptions& options) {
+  const Schema& own = op.definition()->schema();
+  for (const Operator& reference : options.references) {
+    const Schema& other = reference.definition()->schema();
+    if (other.id != own.id) continue;
+    if (!std::ranges::equal(own.inputs, other.inputs, {}, &InputSchema::name, &InputSchema::name) ||
+        own.outputs.size() != other.outputs.size()) {
+      fail("it is {}, but its reference is {}", own, other);
     }
-    for (const Case& each : cases) {
-      is_reached = true;
-      const std::string types = join(each.request.inputs, ",", [](const Operand& o) {
-        return o.present ? to_string(o.dtype) : "-";
-      });
-      CaseChecker checker(op.definition(), each, options, store);
-      for (const std::string& tactic : checker.tactics(options.device)) {
-        const std::string case_name =
-            formatted("{}/{}/{}/{}{}", name, tactic, types, i, each.suffix);
-        if (!may_match(case_name, options.only)) continue;
-        CheckRow& row =
-            found.try_emplace({tactic, types}, CheckRow{name, tactic, types}).first->second;
-        if (row.failure.empty()) checker.check(case_name, row);
+    return reference.definition();
+  }
+  return op.definition();
+}
+
+// The examples of one operator.
+class OperatorChecker {
+ public:
+  OperatorChecker(const Operator& op, const CheckOptions& options, const Store& store,
+                  CheckResult& result)
+      : definition_(op.definition()),
+        reference_(reference_for(op, options)),
+        name_(op.version() == 1 ? op.name() : formatted("{}@{}", op.name(), op.version())),
+        options_(options),
+        store_(store),
+        result_(result) {}
+
+  void check() {
+    if (!may_match(name_, options_.only)) return;
+    const Schema& schema = definition_->schema();
+    if (schema.tactics.empty() ||
+        std::ranges::any_of(schema.tactics, std::bind_front(&OperatorChecker::is_for_device, this)))
+      check_examples();
+    list_unchecked_tactics();
+    for (auto& [key, row] : rows_) {
+      if (row.runs == 0 && row.failure.empty()) {
+        row.failure = "its guard held for no sample; add an example() that it takes";
+        row.failed_case = formatted("{}/{}/{}", name_, row.tactic, row.types);
+      }
+      result_.rows.push_back(std::move(row));
+    }
+  }
+
+ private:
+  bool is_for_device(const TacticName& tactic) const {
+    return tactic.device.value_or(options_.device.kind) == options_.device.kind;
+  }
+
+  void add_failure(const std::string& reason) {
+    result_.rows.push_back({name_, "-", "-", 0, 0, 0, reason, name_});
+  }
+
+  void check_examples() {
+    const Schema& schema = reference_->schema();
+    if (schema.examples.empty() && reference_ != definition_)
+      return add_failure("it needs an example()");
+    const bool is_guessed = schema.examples.empty();
+    const std::vector<Example> examples =
+        is_guessed ? guessed_examples(schema, schema.attributes, 4, 20) : schema.examples;
+    std::string refusal;
+    bool is_reached = false;
+    for (std::size_t i = 0; i < examples.size(); ++i) {
+      if (!is_guessed) refusal.clear();
+      const std::vector<Case> cases =
+          with_strided_cases(cases_of(*definition_, examples[i], TypeCoverage::in_step, &refusal));
+      for (const Case& each : cases) check_case(each, i);
+      is_reached |= !cases.empty();
+      if (!cases.empty() || is_guessed) continue;
+      // A frozen operator takes only some of the calls that its reference does.
+      if (cases_of(*reference_, examples[i], TypeCoverage::in_step).empty()) {
+        add_failure("it refuses its own example: " + refusal);
+      } else {
+        result_.not_run.push_back({name_, formatted("example {}", i), refusal});
       }
     }
+    if (!is_reached && is_guessed) add_failure("it needs an example(): " + refusal);
   }
-  if (!is_reached && schema.examples.empty()) {
-    rows.push_back({name, "-", "-", 0, 0, 0, "it needs an example(): " + refusal, name});
-  }
-  for (const TacticName& tactic : schema.tactics) {
-    const auto is_its = [&](const auto& entry) {
-      return entry.first.first == tactic.name || entry.first.first.starts_with(tactic.name + "[");
-    };
-    const bool is_for_this = tactic.device.value_or(options.device.kind) == options.device.kind;
-    if ((is_for_this && std::any_of(found.begin(), found.end(), is_its)) ||
-        !may_match(name + "/" + tactic.name, options.only)) {
-      continue;
+
+  void check_case(const Case& each, std::size_t example) {
+    const std::string types = join(each.request.inputs, ",", [](const Operand& o) {
+      return o.present ? to_string(o.dtype) : "-";
+    });
+    CaseChecker checker(definition_, reference_, each, options_, store_);
+    for (const std::string& tactic : checker.tactics()) {
+      const std::string case_name =
+          formatted("{}/{}/{}/{}{}", name_, tactic, types, example, each.suffix);
+      if (!may_match(case_name, options_.only)) continue;
+      CheckRow& row =
+          rows_.try_emplace({tactic, types}, CheckRow{name_, tactic, types}).first->second;
+      if (row.failure.empty()) checker.check(case_name, row);
     }
-    const char* reason = is_for_this                ? "it takes none of the examples on this device"
-                         : options.device.is_cuda() ? "it is for the CPU"
-                                                    : "it needs a GPU";
-    not_run.push_back({name, tactic.name, reason});
   }
-  for (auto& [key, row] : found) {
-    if (row.runs == 0 && row.failure.empty()) {
-      row.failure = "its guard held for no sample; add an example() that it takes";
-      row.failed_case = formatted("{}/{}/{}", name, row.tactic, row.types);
+
+  void list_unchecked_tactics() {
+    for (const TacticName& tactic : definition_->schema().tactics) {
+      const auto is_its = [&](const auto& entry) {
+        return is_variant_of(entry.second.tactic, tactic.name);
+      };
+      if ((is_for_device(tactic) && std::ranges::any_of(rows_, is_its)) ||
+          !may_match(name_ + "/" + tactic.name, options_.only))
+        continue;
+      const char* reason = is_for_device(tactic) ? "it takes none of the examples on this device"
+                           : options_.device.is_cuda() ? "it is for the CPU"
+                                                       : "it needs a GPU";
+      result_.not_run.push_back({name_, tactic.name, reason});
     }
-    rows.push_back(std::move(row));
   }
-}
+
+  DefinitionPointer definition_;
+  DefinitionPointer reference_;
+  std::string name_;
+  const CheckOptions& options_;
+  const Store& store_;
+  CheckResult& result_;
+  std::map<std::pair<std::string, std::string>, CheckRow> rows_;  ///< By tactic and types.
+};
 
 }  // namespace
 
@@ -359,11 +443,15 @@ CheckResult check_pack(const Pack& pack, const CheckOptions& options) {
   const Store store;
   CheckResult result;
   for (const Operator& op : pack.operators()) {
-    about(op.name(), [&] { check_operator(op, options, store, result); });
+    about(op.name(), [&] { OperatorChecker(op, options, store, result).check(); });
   }
   if (result.rows.empty()) {
-    fail("{} has no tactic for {}{}", pack.name(), options.device,
-         options.only.empty() ? "" : " in a case that starts with " + options.only);
+    const auto explain = [](const UncheckedTactic& each) {
+      return formatted("\n  {}/{}: {}", each.op, each.tactic, each.reason);
+    };
+    fail("{} has no tactic for {}{}{}", pack.name(), options.device,
+         options.only.empty() ? "" : " in a case that starts with " + options.only,
+         join(result.not_run, "", explain));
   }
   return result;
 }

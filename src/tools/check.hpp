@@ -10,6 +10,8 @@ struct CheckOptions {
   std::int64_t seed = 0;
   /// Only the cases whose names start with this.
   std::string only;
+  /// Each lends its examples and its CPU body to the operator that has its name and version.
+  std::vector<Operator> references;
 };
 
 /// One tactic with one combination of types.

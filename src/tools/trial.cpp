@@ -1,6 +1,7 @@
 #include "tools/trial.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "core/convert.hpp"
@@ -14,9 +15,16 @@ namespace opweld {
 namespace {
 
 constexpr std::int64_t guard_bytes = 4096;
-// Setting this much memory keeps any GPU busy while the host enqueues an operator.
+// Setting this much memory takes any GPU over 10 microseconds.
 constexpr std::int64_t delay_bytes = std::int64_t{64} << 20;
-constexpr int delay_rounds = 32;
+
+// Enough of those to keep the GPU busy while the host enqueues, which takes Python long.
+std::int64_t delay_rounds(const std::function<void()>& enqueue) {
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  const auto taken = std::chrono::steady_clock::now() - start;
+  return std::clamp<std::int64_t>(taken / std::chrono::microseconds(2), 32, 1000);
+}
 
 }  // namespace
 
@@ -148,9 +156,10 @@ std::vector<Tensor> Trial::run(const Setup& setup) {
     const Gpu& gpu = *code_.gpu;
     const Handle graph =
         setup.mode == Mode::captured ? gpu.capture(stream_.get(), enqueue) : nullptr;
+    const std::int64_t rounds = graph ? 0 : delay_rounds(enqueue);
     const Buffer delay = gpu.allocate(graph ? 0 : delay_bytes);
     gpu.synchronize(nullptr);
-    for (int round = 0; round < delay_rounds; ++round) {
+    for (std::int64_t round = 0; round < rounds; ++round) {
       gpu.fill(delay.data, 0, delay.bytes, stream_.get());
     }
     poison(memory, setup);

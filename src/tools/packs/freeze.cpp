@@ -33,6 +33,13 @@ void add_examples(FrozenOperator& frozen) {
   }
 }
 
+// So that a check can tell which cases it did not reach.
+void name_tactics(FrozenOperator& frozen) {
+  frozen.schema.tactics.clear();
+  for (const FrozenCase& each : frozen.cases)
+    frozen.schema.tactics.push_back({frozen_case_name(frozen, each), Device::Kind::cuda});
+}
+
 }  // namespace
 
 Members freeze(std::vector<FrozenOperator> operators, const std::string& triton_version) {
@@ -40,6 +47,7 @@ Members freeze(std::vector<FrozenOperator> operators, const std::string& triton_
   std::set<std::string> entries;
   for (FrozenOperator& frozen : operators) {
     add_examples(frozen);
+    name_tactics(frozen);
     recipe.operators.push_back(to_string(frozen.schema));
     for_each_kernel(frozen, [&](const FrozenCase&, int architecture, Launch& launch) {
       if (!launch.binary) {

@@ -1,6 +1,8 @@
-#include "cli/command.hpp"
+#include "tools/table.hpp"
 
-namespace opweld::cli {
+#include "core/text.hpp"
+
+namespace opweld {
 
 std::string aligned_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths(rows.at(0).size());
@@ -16,4 +18,4 @@ std::string aligned_table(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
-}  // namespace opweld::cli
+}  // namespace opweld

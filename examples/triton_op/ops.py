@@ -46,4 +46,5 @@ def on_gpu(x, weight, eps, outputs):
     return trtp.launch_triton(rms_norm_kernel, (rows,), x, weight, outputs[0], width, eps, block)
 
 
+trtp.example("my::rms_norm", x="f16|f32[1:3, rows, width=1:1024]", weight="f16|f32[width]")
 trtp.freeze_for("my::rms_norm", x="f16|f32[?, ?, 1:1024]", weight="f16|f32[1:1024]")

@@ -42,8 +42,11 @@ void bind_values(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_programs(nb::module_& module);
+void bind_torch_executions(nb::module_& module);
 void bind_errors(nb::module_& module);
 void bind_scripts(nb::module_& module);
+void bind_schemas(nb::module_& module);
+void bind_checks(nb::module_& module);
 void bind_hosts(nb::module_& module);
 
 /// Runs Python code for C++, with the GIL. What it raises travels as an Error, and is raised again,

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/layout.hpp"
+#include "core/memory.hpp"
+
 namespace opweld::python {
 
 using Code = nb::dlpack::dtype_code;
@@ -42,6 +45,32 @@ Device from_dlpack(nb::dlpack::device device) {
   }
   if (kind == nb::device::cpu::value || kind == nb::device::cuda_host::value) return Device::cpu();
   fail("it is on a device (DLPack type {}) that is neither a CPU nor CUDA", kind);
+}
+
+const ExchangeApi* api_of(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->version[0] == 1 && api->borrow_from_python != nullptr ? api : nullptr;
+}
+
+Tensor borrowed_tensor(const nb::dlpack::dltensor& array) {
+  const auto rank = static_cast<std::size_t>(array.ndim);
+  const Extents shape = std::span<const std::int64_t>(array.shape, rank);
+  const Extents strides = array.strides != nullptr
+                              ? Extents(std::span<const std::int64_t>(array.strides, rank))
+                              : dense_strides(shape);
+  return adopt({static_cast<std::byte*>(array.data) + array.byte_offset, from_dlpack(array.dtype),
+                shape, strides},
+               from_dlpack(array.device), nullptr);
+}
+
+Stream current_stream(const ExchangeApi& api, Device device) {
+  Stream stream = nullptr;
+  if (device.is_cuda() && api.current_stream(nb::device::cuda::value, device.index, &stream) != 0)
+    throw nb::python_error();
+  return stream;
 }
 
 }  // namespace opweld::python

@@ -20,7 +20,8 @@ void bind_binary(nb::class_<Scalar>& scalar, const std::string& name, Binary ope
 // Each parameter is a "tensor", an "int", a "float" or a "bool".
 Operator make_operator(const std::string& name,
                        const std::vector<std::pair<std::string, std::string>>& parameters,
-                       int outputs, const Trace& trace, bool is_rowwise) {
+                       const std::vector<std::string>& outputs, const Trace& trace,
+                       bool is_rowwise) {
   return Pack("python",
               [&](PackBuilder& pack) {
                 const Declaration op = pack.op(name);
@@ -30,9 +31,7 @@ Operator make_operator(const std::string& name,
                   if (kind == "float") op.attr<double>(parameter);
                   if (kind == "bool") op.attr<bool>(parameter);
                 }
-                for (int i = 0; i < outputs; ++i) {
-                  op.output(outputs == 1 ? "out" : formatted("out{}", i));
-                }
+                for (const std::string& output : outputs) op.output(output);
                 if (is_rowwise) op.trait(Trait::rowwise);
                 pointwise(op, [parameters, trace](const Elements& elements) {
                   std::vector<Scalar> arguments;

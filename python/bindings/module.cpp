@@ -16,6 +16,9 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_engines(module);
   bind_programs(module);
+  bind_torch_executions(module);
+  bind_schemas(module);
   bind_scripts(module);
+  bind_checks(module);
   bind_hosts(module);
 }

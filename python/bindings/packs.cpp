@@ -105,6 +105,7 @@ void bind_packs(nb::module_& module) {
       .def_prop_ro("name", &Operator::name)
       .def_prop_ro("version", &Operator::version)
       .def_prop_ro("signature", [](const Operator& op) { return text(schema_of(op)); })
+      .def_prop_ro("schema", schema_of, nb::rv_policy::reference_internal)
       .def_prop_ro("doc", [](const Operator& op) { return escaped(schema_of(op).doc); })
       .def_prop_ro("inputs", inputs_of)
       .def_prop_ro("attributes", attributes_of, "Each one's name and type.")

@@ -28,7 +28,9 @@ struct Program {
 
   Verdict check(const Tensors& samples, const EngineOptions& options,
                 std::optional<double> tolerance) const {
-    return verify(open(options), graph_of_program(onnx, options), samples, tolerance);
+    const InputFiles inputs;
+    const GraphData graph = graph_of_program(onnx, options);
+    return verify(open_graph(graph, options, TensorRt::installed), graph, samples, tolerance);
   }
 
   Buffer onnx;

@@ -3,57 +3,16 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/layout.hpp"
-#include "core/memory.hpp"
 #include "dlpack.hpp"
 #include "operator/definition.hpp"
 
 namespace opweld::python {
 namespace {
 
-// As in dlpack.h, version 1.
-struct ManagedTensor {
-  std::uint32_t version[2];
-  void* manager;
-  void (*deleter)(ManagedTensor*);
-  std::uint64_t flags;
-  nb::dlpack::dltensor tensor;
-};
-
-struct ExchangeApi {
-  std::uint32_t version[2];
-  const void* previous;
-  int (*allocate)(nb::dlpack::dltensor*, ManagedTensor**, void*,
-                  void (*)(void*, const char*, const char*));
-  int (*from_python)(void*, ManagedTensor**);
-  int (*to_python)(ManagedTensor*, void**);
-  int (*borrow_from_python)(void*, nb::dlpack::dltensor*);
-  int (*current_stream)(std::int32_t, std::int32_t, void**);
-};
-
 struct Release {
   void operator()(ManagedTensor* managed) const { managed->deleter(managed); }
 };
 using Managed = std::unique_ptr<ManagedTensor, Release>;
-
-const ExchangeApi* api_of(nb::handle type) {
-  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  return api->version[0] == 1 && api->borrow_from_python != nullptr ? api : nullptr;
-}
-
-Tensor borrowed_tensor(const nb::dlpack::dltensor& array) {
-  const auto rank = static_cast<std::size_t>(array.ndim);
-  const Extents shape = std::span<const std::int64_t>(array.shape, rank);
-  const Extents strides = array.strides != nullptr
-                              ? Extents(std::span<const std::int64_t>(array.strides, rank))
-                              : dense_strides(shape);
-  return adopt({static_cast<std::byte*>(array.data) + array.byte_offset, from_dlpack(array.dtype),
-                shape, strides},
-               from_dlpack(array.device), nullptr);
-}
 
 // PyTorch negates lazily, and DLPack cannot say so. Only the imaginary part of a complex tensor is
 // ever so, and its strides are even.
@@ -68,6 +27,11 @@ bool is_lazily_negated(nb::handle array, const Tensor& tensor) {
 bool requires_gradient(nb::handle array, const Tensor& tensor) {
   static const nb::handle name = PyUnicode_InternFromString("requires_grad");
   return is_float(tensor.dtype()) && nb::getattr(array, name, Py_False).is(Py_True);
+}
+
+// PyTorch's module for forward-mode gradients, if PyTorch has been imported.
+nb::object forward_mode_module() {
+  return nb::module_::import_("sys").attr("modules").attr("get")("torch.autograd.forward_ad");
 }
 
 // An operator for positional arguments of certain Python types.
@@ -105,7 +69,7 @@ class QuickCall {
 
   /// Nothing if these arguments need the general way. `keywords` may be null.
   nb::object call(const nb::tuple& arguments, nb::handle keywords) const {
-    if (api_ == nullptr) return {};
+    if (api_ == nullptr || may_have_tangents()) return {};
     std::vector<std::optional<Tensor>> inputs;
     Attributes attributes;
     CallOptions options;
@@ -131,6 +95,11 @@ class QuickCall {
   }
 
  private:
+  bool may_have_tangents() const {
+    static const nb::handle level = PyUnicode_InternFromString("_current_level");
+    return !forward_mode_.is_none() && nb::cast<int>(nb::getattr(forward_mode_, level)) >= 0;
+  }
+
   bool read_keywords(const nb::dict& keywords, Attributes& attributes, nb::handle& out) const {
     const std::vector<NamedAttribute>& declared = op_.definition()->schema().attributes;
     for (const auto& [key, value] : keywords) {
@@ -163,11 +132,7 @@ class QuickCall {
       nb::dlpack::device device;
       std::vector<Managed> made;
     } allocations{api, to_dlpack(inputs[0]->device())};
-    if (inputs[0]->device().is_cuda() &&
-        api.current_stream(allocations.device.device_type, allocations.device.device_id,
-                           &options.stream) != 0) {
-      throw nb::python_error();
-    }
+    options.stream = current_stream(api, inputs[0]->device());
     options.allocate = [&allocations](DType dtype, Extents shape) {
       nb::dlpack::dltensor wanted{nullptr, allocations.device,
                                   static_cast<std::int32_t>(shape.size()), to_dlpack(dtype),
@@ -218,6 +183,7 @@ class QuickCall {
   std::vector<nb::object> types_;
   std::vector<std::string> attributes_;  ///< For each position; empty for an input.
   nb::object array_type_;
+  nb::object forward_mode_ = forward_mode_module();
   const ExchangeApi* api_ = nullptr;  ///< Null if there is no quick way.
 };
 

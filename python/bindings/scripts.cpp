@@ -107,44 +107,7 @@ Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::
       declare_operators(schema.id.space(), declare, code.empty() ? "" : digest_of(code))[0]);
 }
 
-void add_attribute(Schema& schema, const std::string& name, nb::handle value,
-                   const std::string& element, bool required) {
-  about("the attribute " + name, [&] {
-    const Attribute given = to_attribute(value);
-    schema.attributes.push_back(
-        {name,
-         element.empty() ? given : given.converted(Attribute::Kind::array, parse_dtype(element)),
-         required});
-  });
-}
-
-void bind_schemas(nb::module_& module) {
-  nb::class_<Schema>(module, "Schema")
-      .def("__init__",
-           [](Schema* self, const std::string& name, const std::string& doc, const Names& inputs) {
-             Schema schema{{name}, doc};
-             validate_namespace(schema.id.space());
-             for (const std::string& input : inputs) schema.inputs.push_back({input});
-             new (self) Schema(std::move(schema));
-           })
-      .def_rw("keeps_types", &Schema::keeps_types)
-      .def_rw("reads_extents", &Schema::reads_extents)
-      .def("add_attribute", add_attribute, "name"_a, "value"_a, "element"_a, "required"_a)
-      .def("add_output",
-           [](Schema& self, const std::string& name, const std::string& alias) {
-             self.outputs.push_back({name, alias, !alias.empty()});
-           })
-      .def("add_device",
-           [](Schema& self, const std::string& name) {
-             self.tactics.push_back({name, parse_device(name).value().kind});
-           })
-      .def("validate", [](const Schema& self) { about(self.id.name, [&] { validate(self); }); })
-      .def("complete", [](const Schema& self, const std::map<std::string, nb::object>& given) {
-        std::map<std::string, nb::object> values;
-        for (const NamedAttribute& each : complete_attributes(self, to_attributes(given)))
-          values[each.name] = from_attribute(each.value);
-        return values;
-      });
+void bind_declaring(nb::module_& module) {
   module.def("scripted_operator", make_scripted_operator);
   module.def("expand_formats",
              [](std::string_view types, std::string_view layouts, std::size_t positions) {
@@ -380,7 +343,7 @@ void bind_freezing(nb::module_& module) {
 
 void bind_scripts(nb::module_& module) {
   bind_requests(module);
-  bind_schemas(module);
+  bind_declaring(module);
   bind_kernels(module);
   bind_ways(module);
   bind_freezing(module);

@@ -38,6 +38,9 @@ class _Library:
     def give(self, tensor: Tensor) -> Array:
         return tensor
 
+    def is_differentiated(self, array: Array) -> bool:
+        return False
+
     def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
         """Tells the library's autograd that `name` made a result of inputs that need gradients."""
 
@@ -70,11 +73,17 @@ class _Torch(_Library):
         # The work is on PyTorch's own stream, so there is nothing to wait for.
         return sys.modules["torch"].from_dlpack(tensor.__dlpack__())
 
-    def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
-        from opweld._gradients import is_differentiated, refuse_gradient
+    def is_differentiated(self, array: Array) -> bool:
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            return True
+        forward = torch.autograd.forward_ad
+        return forward._current_level >= 0 and forward.unpack_dual(array).tangent is not None
 
-        if any(map(is_differentiated, inputs)):
-            refuse_gradient(name, result, inputs)
+    def record(self, name: str, result: Array, inputs: Sequence[Array]) -> None:
+        from opweld._autograd import refuse_gradient
+
+        refuse_gradient(name, result, inputs)
 
 
 class _CuPy(_Library):
@@ -166,6 +175,16 @@ def is_traced(array: Array) -> bool:
     return type(array).__name__ in ("FakeTensor", "FunctionalTensor")
 
 
+def is_differentiated(array: Array) -> bool:
+    """Whether its library's autograd would now follow what is computed from it."""
+    return _library_of(array).is_differentiated(array)
+
+
+def dtype_name(tensor: Array) -> str:
+    """That of one of PyTorch's tensors, as `float32`."""
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def as_tensor(array: Array) -> Tensor:
     """A Tensor over the memory of any DLPack or `__cuda_array_interface__` array."""
     return _library_of(array).take(array, 0)
@@ -189,12 +208,13 @@ class Exchange:
         return empty and (lambda dtype, shape: self.take("", empty(self._model, dtype, shape)))
 
     def take(self, name: str, array: Array) -> Tensor:
+        library = _library_of(array)
         try:
-            tensor = _library_of(array).take(array, self.stream)
+            tensor = library.take(array, self.stream)
         except (Error, BufferError) as error:
             raise Error(f"{name}: {error}") from None
         self._known[_identity(tensor)] = array
-        if getattr(array, "requires_grad", False):
+        if library.is_differentiated(array):
             self._tracked.append(array)
         return tensor
 

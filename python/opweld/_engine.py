@@ -156,8 +156,7 @@ def open_engine(
     elif isinstance(weights, Mapping):
         weights = _weights(weights)
     if program := _program(model, weights):
-        converted = program.converted
-        core = converted.program.open(to_core(converted.completed(options, program.weights)))
+        core = program.open(options)
         source = portable(model) if isinstance(model, str | os.PathLike) else model
         options["rebuild"] = False
         return ProgramEngine(
@@ -212,11 +211,7 @@ def verify(
     The tolerance is a relative L2 error, and follows the precision unless it is given.
     """
     if program := _program(model, weights):
-        converted = program.converted
-        if isinstance(samples, Mapping):
-            samples = program.interface.flatten((), samples)
-        completed = to_core(converted.completed(settled(options), program.weights))
-        return converted.program.verify(read_samples(samples), completed, tolerance)
+        return program.verify(samples, settled(options), tolerance)
     arguments = read_samples(samples), to_core(settled(options)), tolerance
     if callable(model):
         return _core.verify_function(model, _weights(weights), *arguments)

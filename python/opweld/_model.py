@@ -128,7 +128,8 @@ copyreg.pickle(Weights, _reduce_weights)
 
 
 def named_tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
-    exchange = Exchange(arrays.values())
+    """For use on the default stream, which is made to wait for the arrays' own."""
+    exchange = Exchange([])
     return {name: exchange.take(name, array) for name, array in arrays.items()}
 
 

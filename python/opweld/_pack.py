@@ -1,14 +1,18 @@
 """Packs, and their operators as Python functions."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opweld import _core, _tensorrt
-from opweld._arrays import Exchange, is_traced
+from opweld._arrays import Exchange, is_differentiated, is_traced
 from opweld._core import Error, Value
+from opweld._core import Operator as CoreOperator
+from opweld._gradient import Gradient
 from opweld._pickling import require_same
 
 
@@ -19,6 +23,10 @@ def shape_array(value: Any) -> Any:
     )
 
 
+def one_or_all(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 class Operator(_core.QuickCallable):
     """Called on graph values, it adds a node; called on arrays, it runs at once. On TensorRT's
     tensors, it gives what `network.add_plugin` takes.
@@ -27,9 +35,12 @@ class Operator(_core.QuickCallable):
     for the output, or a sequence with an array or None for each.
     """
 
-    def __init__(self, core: _core.Operator) -> None:
+    def __init__(
+        self, core: _core.Operator, find_gradient: "Callable[[], Operator] | None" = None
+    ) -> None:
         super().__init__()
         self._core = core
+        self._find_gradient = find_gradient
         self._inputs = core.inputs
         self.__doc__ = f"{core.signature}\n\n{core.doc}"
 
@@ -48,16 +59,9 @@ class Operator(_core.QuickCallable):
         if any(is_traced(value) for _, _, value in given) and out is None:
             from opweld.torch._registry import trace_call
 
-            arguments = [
-                [value for own, _, value in given if own == name] for name, _ in self._inputs
-            ]
-            pairs = zip(arguments, self._inputs, strict=True)
-            traced = trace_call(
-                self._core,
-                [x if kind == "variadic" else x[0] for x, (_, kind) in pairs],
-                attributes,
-            )
-            return traced[0] if len(traced) == 1 else tuple(traced)
+            return one_or_all(trace_call(self, [value for _, _, value in given], attributes))
+        if self._find_gradient and any(is_differentiated(value) for _, _, value in given):
+            return one_or_all(self._differentiate(given, out, attributes))
         self.learn(self._core, [name for name, _ in self._inputs], inputs)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
         if graph is not None and out is not None:
@@ -66,7 +70,29 @@ class Operator(_core.QuickCallable):
         results = (
             self._add(graph, given, attributes) if graph else self._run(given, outs, attributes)
         )
-        return results[0] if len(results) == 1 else tuple(results)
+        return one_or_all(results)
+
+    def _outputs(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+        results = self(*inputs, **attributes)
+        return results if isinstance(results, tuple) else [results]
+
+    def _gradient(self) -> Gradient | None:
+        return self._find_gradient and Gradient(self._core, self._find_gradient())
+
+    def _differentiate(
+        self, given: list[tuple[str, str, Any]], out: Any, attributes: dict[str, Any]
+    ) -> Sequence[Any]:
+        from opweld._autograd import differentiate
+
+        gradient = self._gradient()
+        assert gradient is not None
+        if out is not None:
+            raise Error(f"{self.name}: an input requires a gradient, so the call takes no `out`")
+        as_torch = sys.modules["torch"].as_tensor
+        inputs = [x if x is None or kind == "shape" else as_torch(x) for _, kind, x in given]
+        return differentiate(
+            gradient, self._outputs, gradient.operator._outputs, inputs, attributes
+        )
 
     def _for_layers(self, attributes: object) -> _core.Operator:
         return self._core
@@ -140,7 +166,11 @@ class Pack:
 
     def __getitem__(self, key: str | tuple[str, int]) -> Operator:
         name, version = (key, 0) if isinstance(key, str) else key
-        return Operator(self._core.op(name, version))
+        return self._operator(self._core.op(name, version))
+
+    def _operator(self, core: CoreOperator) -> Operator:
+        gradient = core.schema.gradient
+        return Operator(core, functools.cache(lambda: self[gradient]) if gradient else None)
 
     def __getattr__(self, name: str) -> Operator:
         if name.startswith("_"):
@@ -153,7 +183,7 @@ class Pack:
         return operator
 
     def __iter__(self) -> Iterator[Operator]:
-        return map(Operator, self._core.operators)
+        return map(self._operator, self._core.operators)
 
     def __dir__(self) -> list[str]:
         return sorted({operator.name.partition("::")[2] for operator in self})

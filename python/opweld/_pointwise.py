@@ -6,7 +6,7 @@ import numbers
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from opweld._core import Error, Promotion, Scalar, Value
 from opweld._pack import Operator
 
 Formula = Callable[..., Any]
-Rules = str | Sequence[str] | None
+Names = str | Sequence[str] | None
+Rules = Names
 
 
 def _kind(argument: Any) -> str:
@@ -35,6 +36,10 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])
+
+
 class Pointwise(_core.QuickCallable):
     """A formula as an operator for any shapes, strides and types.
 
@@ -44,9 +49,15 @@ class Pointwise(_core.QuickCallable):
 
     _is_rowwise = False
 
-    def __init__(self, formula: Formula, promotion: Rules) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        promotion: Rules,
+        outputs: Names = None,
+        gradient: "Pointwise | None" = None,
+    ) -> None:
         super().__init__()
-        names = [promotion] if isinstance(promotion, str) else list(promotion or [])
+        names = _listed(promotion)
         if unknown := [name for name in names if name not in Promotion.__members__]:
             raise Error(f"{unknown[0]} is not a promotion; use {', '.join(Promotion.__members__)}")
         self._rules = [Promotion[name] for name in names]
@@ -58,18 +69,36 @@ class Pointwise(_core.QuickCallable):
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise Error(f"{self._name}: a formula names each of its parameters")
         self._by_kinds: dict[tuple[str, ...], Operator] = {}
+        self._outputs = _listed(outputs) or (["out"] if gradient else [])
+        self._gradient = gradient
+        if gradient is not None:
+            self._check_gradient(gradient)
         functools.update_wrapper(self, formula)
+
+    def _check_gradient(self, gradient: object) -> None:
+        if not isinstance(gradient, Pointwise) or not gradient._outputs:
+            raise Error(
+                f"{self._name}: its gradient must be a formula that names its outputs, as in "
+                f"@opweld.pointwise(outputs=['grad_{self._names[0]}'])"
+            )
+        forward, backward = (
+            each._operator(("tensor",) * len(each._names))._core for each in (self, gradient)
+        )
+        _core.link_gradient(forward.schema, backward.schema)
 
     def _call(self, /, *given: Any, out: Any = None, **keywords: Any) -> Any:
         arguments = self._bind(given, keywords)
         if any(isinstance(argument, Scalar) for argument in arguments):
             return self._formula_of(*arguments)
-        kinds = tuple(map(_kind, arguments))
-        if kinds not in self._by_kinds:
-            self._by_kinds[kinds] = self._declare(kinds, arguments)
-        operator = self._by_kinds[kinds]
+        operator = self._operator(tuple(map(_kind, arguments)), arguments)
         self.learn(operator._core, self._parameters(), arguments)
         return operator._call(out=out, **dict(zip(self._parameters(), arguments, strict=True)))
+
+    def _operator(self, kinds: tuple[str, ...], arguments: Sequence[Any] = ()) -> Operator:
+        """Unless the outputs have names, it takes `arguments` to count them."""
+        if kinds not in self._by_kinds:
+            self._by_kinds[kinds] = self._declare(kinds, arguments)
+        return self._by_kinds[kinds]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if its module has it under one, as a function pickles; otherwise by its
@@ -78,7 +107,12 @@ class Pointwise(_core.QuickCallable):
         module = sys.modules.get(self.__module__)
         if self.__module__ != "__main__" and getattr(module, name, None) is self:
             return name
-        return type(self), (self._formula, [rule.name for rule in self._rules])
+        return type(self), (
+            self._formula,
+            [rule.name for rule in self._rules],
+            self._outputs,
+            self._gradient,
+        )
 
     def _for_layers(self, attributes: Mapping[str, Any]) -> _core.Operator:
         """The parameters that `attributes` lacks are tensors."""
@@ -127,10 +161,7 @@ class Pointwise(_core.QuickCallable):
         )
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _declare(self, kinds: Sequence[str], arguments: Sequence[Any]) -> Operator:
-        if "tensor" not in kinds:
-            raise Error(f"{self._name}: at least one argument must be an array")
-
+    def _unnamed_outputs(self, kinds: Sequence[str], arguments: Sequence[Any]) -> list[str]:
         def example(name: str, kind: str, argument: Any) -> Scalar:
             if kind != "tensor":
                 return Scalar({"bool": bool, "int": int, "float": float}[kind](argument))
@@ -138,12 +169,27 @@ class Pointwise(_core.QuickCallable):
                 argument = Exchange([argument]).take(f"{self._name}: {name}", argument)
             return _core.example_element(argument.dtype)
 
-        names = self._parameters()
-        outputs = len(self._trace(list(map(example, names, kinds, arguments))))
-        core = _core.formula_operator(
-            self._name, list(zip(names, kinds, strict=True)), outputs, self._trace, self._is_rowwise
-        )
-        return Operator(core)
+        count = len(self._trace(list(map(example, self._parameters(), kinds, arguments))))
+        return ["out"] if count == 1 else [f"out{i}" for i in range(count)]
+
+    def _declare(self, kinds: Sequence[str], arguments: Sequence[Any]) -> Operator:
+        if "tensor" not in kinds:
+            raise Error(f"{self._name}: at least one argument must be an array")
+        parameters = list(zip(self._parameters(), kinds, strict=True))
+        outputs = self._outputs or self._unnamed_outputs(kinds, arguments)
+
+        def trace(elements: Sequence[Scalar]) -> list[Scalar]:
+            results = self._trace(elements)
+            if len(results) != len(outputs):
+                raise Error(f"it has {len(results)} results; name each in `outputs`, not {outputs}")
+            return results
+
+        core = _core.formula_operator(self._name, parameters, outputs, trace, self._is_rowwise)
+        if self._gradient is None:
+            return Operator(core)
+        # What is a number here is a number there.
+        own = tuple(dict(parameters).get(name, "tensor") for name in self._gradient._parameters())
+        return Operator(core, functools.partial(self._gradient._operator, own))
 
 
 class Rowwise(Pointwise):
@@ -152,24 +198,44 @@ class Rowwise(Pointwise):
     _is_rowwise = True
 
 
-def rowwise(formula: Formula, /) -> Rowwise:
+class _Declared(TypedDict, total=False):
+    #: The names of its results.
+    outputs: Names
+    #: The formula that gives its gradients.
+    gradient: Pointwise | None
+
+
+@overload
+def rowwise(formula: Formula, /, **declared: Unpack[_Declared]) -> Rowwise: ...
+@overload
+def rowwise(**declared: Unpack[_Declared]) -> Callable[[Formula], Rowwise]: ...
+def rowwise(formula: Formula | None = None, /, **declared: Unpack[_Declared]) -> Any:
     """As `pointwise`, for a function that uses `row_sum`, `row_mean`, `row_max` or `row_min`.
 
     A result that is the same for a whole row has a last axis of 1.
     """
-    return Rowwise(formula, None)
+    make = functools.partial(Rowwise, promotion=None, **declared)
+    return make if formula is None else make(formula)
 
 
 @overload
-def pointwise(formula: Formula, /, *, promotion: Rules = None) -> Pointwise: ...
+def pointwise(
+    formula: Formula, /, *, promotion: Rules = None, **declared: Unpack[_Declared]
+) -> Pointwise: ...
 @overload
-def pointwise(*, promotion: Rules = None) -> Callable[[Formula], Pointwise]: ...
-def pointwise(formula: Formula | None = None, /, *, promotion: Rules = None) -> Any:
+def pointwise(
+    *, promotion: Rules = None, **declared: Unpack[_Declared]
+) -> Callable[[Formula], Pointwise]: ...
+def pointwise(
+    formula: Formula | None = None, /, *, promotion: Rules = None, **declared: Unpack[_Declared]
+) -> Any:
     """Makes an operator of a function that takes one element of each input.
 
     Each operation in it promotes as in PyTorch. `promotion` instead promotes all the inputs first,
     by one rule or one for each result: "default", "int_to_float", "always_bool" or "bool_to_long".
+
+    `outputs` names its results. `gradient` is a formula whose parameters are named after this one's
+    parameters and outputs, or `grad_<output>`, and whose outputs are `grad_<parameter>`.
     """
-    if formula is None:
-        return functools.partial(Pointwise, promotion=promotion)
-    return Pointwise(formula, promotion)
+    make = functools.partial(Pointwise, promotion=promotion, **declared)
+    return make if formula is None else make(formula)

@@ -3,14 +3,14 @@
 import argparse
 import ast
 import functools
-import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from opweld._core import Error
+from opweld.plugin._files import declared_in
 from opweld.plugin._packing import ARCHITECTURES, building_pack
-from opweld.plugin._registry import Plugin, all_plugins, freeze_for
+from opweld.plugin._registry import Plugin, freeze_for, with_gradients
 
 __all__ = ["main"]
 
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="NAMESPACE[::NAME]",
-        help="leave out the other operators",
+        help="leave out the operators that are neither these nor their gradients",
     )
     add(
         "--architectures",
@@ -60,19 +60,6 @@ def _architectures(text: str) -> list[int]:
     return sorted(set(map(int, parts)))
 
 
-def _run(file: Path) -> None:
-    """As a module, which the other files may import."""
-    spec = importlib.util.spec_from_file_location(file.stem, file)
-    if not file.is_file() or spec is None or spec.loader is None:
-        raise Error(f"{file} is not a Python file")
-    sys.path.insert(0, str(file.resolve().parent))
-    earlier = getattr(sys.modules.get(file.stem), "__file__", None)
-    if earlier is None or not file.samefile(earlier):
-        module = importlib.util.module_from_spec(spec)
-        sys.modules.setdefault(file.stem, module)
-        spec.loader.exec_module(module)
-
-
 def _state_case(text: str) -> None:
     try:
         plugin_id, bracket, rest = text.partition("(")
@@ -85,22 +72,19 @@ def _state_case(text: str) -> None:
     freeze_for(plugin_id.strip(), **arguments)
 
 
-def _chosen(only: Sequence[str]) -> list[Plugin]:
+def _chosen(known: Sequence[Plugin], only: Sequence[str]) -> list[Plugin]:
     def names_of(plugin: Plugin) -> set[str]:
         return {plugin.plugin_id, plugin.plugin_id.partition("::")[0]}
 
-    known = all_plugins()
     if unknown := set(only).difference(*map(names_of, known)):
         raise Error(f"the files declare no {min(unknown)}")
     plugins = [each for each in known if not only or names_of(each) & set(only)]
     spaces = sorted({each.plugin_id.partition("::")[0] for each in plugins})
-    if not spaces:
-        raise Error("the files declare no operator with opweld.plugin.register")
     if len(spaces) > 1:
         raise Error(
             f"a pack has one namespace, but the files have {', '.join(spaces)}; choose with --only"
         )
-    return plugins
+    return with_gradients(plugins)
 
 
 def _refuse_input(output: Path, files: Sequence[Path]) -> None:
@@ -118,13 +102,12 @@ def _refuse_input(output: Path, files: Sequence[Path]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
-        for file in options.files:
-            _run(file)
+        known = declared_in(options.files)
         for text in options.case:
             _state_case(text)
         settings = options.output, options.architectures, options.hosts
         with building_pack(
-            _chosen(options.only), *settings, functools.partial(print, file=sys.stderr)
+            _chosen(known, options.only), *settings, functools.partial(print, file=sys.stderr)
         ):
             _refuse_input(options.output, options.files)
     except Error as error:

@@ -1,9 +1,9 @@
-"""A pack's operators as JAX functions, which work under `jit` and `vmap`."""
+"""A pack's operators as JAX functions, which work under `jit`, `vmap` and `grad`."""
 
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 from opweld import _core
 from opweld._arrays import as_tensor, check_fits_jax
 from opweld._core import Dim, Error, Operand
-from opweld._pack import AnyPack, Operator, as_pack
+from opweld._jax_gradient import with_gradient
+from opweld._pack import AnyPack, Operator, as_pack, one_or_all
 
 __all__ = ["register"]
 
@@ -37,6 +38,7 @@ def register(pack: AnyPack) -> Any:
             _call, op
         )
         function.__doc__ = op.__doc__
+        op._gradient()  # It raises if Python declared a gradient that does not fit.
         # A program that was compiled elsewhere may call it.
         _core.jax_call(op._core, {}, [], [])
     return SimpleNamespace(**functions)
@@ -55,6 +57,11 @@ def _as_array(what: str, value: Any) -> Any:
 
 
 def _call(op: Operator, /, *inputs: Any, **attributes: Any) -> Any:
+    return one_or_all(_outputs(op, inputs, attributes))
+
+
+def _outputs(op: Operator, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    attributes = dict(keywords)
     given = op._gather(list(inputs), attributes)
     arrays = {
         i: _as_array(f"{op.name}: {name}", value)
@@ -100,18 +107,21 @@ def _call(op: Operator, /, *inputs: Any, **attributes: Any) -> Any:
         vmap_method="broadcast_all" if is_batched else "sequential",
         input_output_aliases=aliases,
     )
-    raw = call(*arrays.values(), call=np.frombuffer(description, np.uint8))
 
-    results = [
-        each if each.shape == shape else each[..., 0]
-        for each, shape in zip(raw, bounds, strict=True)
-    ]
-    sizes = {repr(size.symbol): results[size.output] for size in resolved.sizes}
-    results = [
-        _padded(each, output.shape, sizes)
-        for each, output in zip(results, resolved.outputs, strict=True)
-    ]
-    return results[0] if len(results) == 1 else tuple(results)
+    def run(*tensors: Any) -> list[Any]:
+        raw = call(*tensors, call=np.frombuffer(description, np.uint8))
+        results = [
+            each if each.shape == shape else each[..., 0]
+            for each, shape in zip(raw, bounds, strict=True)
+        ]
+        sizes = {repr(size.symbol): results[size.output] for size in resolved.sizes}
+        return [
+            _padded(each, output.shape, sizes)
+            for each, output in zip(results, resolved.outputs, strict=True)
+        ]
+
+    values = [arrays.get(i, shapes.get(i)) for i in range(len(given))]
+    return with_gradient(op, run, _outputs, values, attributes, resolved)
 
 
 def _room(op: Operator, dtype: str, shape: tuple[int, ...]) -> Any:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import gradient_ops
 import numpy as np
 import pytest
 import torch
@@ -13,9 +14,9 @@ import trt_style
 from support import ROOT, command, needs_gpu, needs_nvrtc, refused, relative_error, run_graph
 
 import opweld
-import opweld.build
 import opweld.plugin as trtp
 from opweld import Dim, _core
+from opweld.plugin._files import declared_in
 from opweld.plugin._launches import Draft
 from opweld.plugin._triton import as_current_target
 
@@ -46,6 +47,11 @@ def example(tmp_path_factory):
 @pytest.fixture(scope="module")
 def kit_file(tmp_path_factory):
     return frozen(tmp_path_factory, "kit", triton_ops.__file__)
+
+
+@pytest.fixture(scope="module")
+def learn_file(tmp_path_factory):
+    return frozen(tmp_path_factory, "learn", gradient_ops.__file__, "--only", "learn::gate")
 
 
 @pytest.fixture(params=["live", "frozen"])
@@ -115,6 +121,45 @@ def test_cases_that_differ_in_extents_are_told_apart(kit_file):
         shapes_of(pack.above_mean, ("f32", [22]))
     with refused("b does not fit a"):
         shapes_of(pack.product, ("f16", [8, 8]), ("f16", [16, 8]))
+
+
+def test_a_frozen_operator_brings_its_gradient(learn_file):
+    forward, backward = command("inspect", learn_file)["operators"]
+    assert forward.endswith("-> y, with the gradient learn::gate_grad")
+    assert backward.endswith("-> grad_x, grad_gain")
+    import jax
+
+    gate, x = opweld.jax.register(learn_file).gate, np.ones(7, "float32")
+    shapes = jax.eval_shape(jax.grad(lambda *inputs: gate(*inputs).sum(), (0, 1)), x, x)
+    assert [each.shape for each in shapes] == [(7,), (7,)]
+    with refused("learn has no tactic for cpu", "learn::gate/case 2: it needs a GPU"):
+        trtp.check(trtp.op.learn, pack=learn_file, device="cpu")
+
+
+@needs_gpu
+def test_a_frozen_operator_is_differentiated_on_cuda(learn_file):
+    script = f"""
+import opweld, torch
+x, gain = (torch.randn(300, device="cuda", requires_grad=True) for _ in range(2))
+expected = torch.autograd.grad(((x + 2) ** 2 * gain).sum(), (x, gain))
+for ops in (opweld.load_pack("{learn_file}"), opweld.torch.register("{learn_file}")):
+    found = torch.autograd.grad(ops.gate(x, gain, shift=2.0).sum(), (x, gain))
+    torch.testing.assert_close(found, expected)"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@needs_gpu
+def test_a_frozen_pack_is_checked_against_the_same_reference_on_cuda(learn_file, monkeypatch):
+    report = trtp.check(trtp.op.learn, pack=learn_file, device="cuda")
+    assert report
+    assert [row["tactic"] for row in report.json["rows"]] == [
+        "case 1: aot_impl",
+        "case 1: aot_impl aligned",
+    ] * 2
+    assert [each["tactic"] for each in report.json["not_run"]] == ["case 2"]
+    monkeypatch.setattr(trtp.op.learn.gate, "_reference", lambda x, gain: x * x * gain)
+    assert not trtp.check(trtp.op.learn.gate, pack=learn_file, device="cuda")
+    assert "opweld.check" in command("check", learn_file, status=1)["rows"][0]["failure"]
 
 
 SOURCE = """
@@ -282,7 +327,7 @@ def rms_norm_engine(ops, device):
 
 def test_the_example_runs_from_python(device):
     if "my" not in vars(trtp.op):
-        opweld.build._run(EXAMPLE)
+        declared_in([EXAMPLE])
     engine, x, expected = rms_norm_engine(trtp.op.my, device)
     assert relative_error(engine.run(x=x)["y"], expected) < (1e-6 if device == "cpu" else 1e-3)
 

@@ -1,8 +1,11 @@
 """`torch.compile(module, backend="opweld")`."""
 
 import copy
+import gc
 import subprocess
 import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,6 +14,7 @@ from torch import nn
 
 import opweld
 import opweld.torch
+import opweld.torch._compiled_graph
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +70,9 @@ def test_pytorchs_fused_layers_take_masks_and_give_weights(device):
     torch.testing.assert_close(compiled(function)(x, padding), function(x, padding))
 
 
-def test_attention_is_fused(device, monkeypatch):
+@pytest.fixture
+def engines(monkeypatch):
+    """Those that are opened."""
     engines = []
     open_program = opweld._core.Program.open
     monkeypatch.setattr(
@@ -74,6 +80,10 @@ def test_attention_is_fused(device, monkeypatch):
         "open",
         lambda *given: engines.append(open_program(*given)) or engines[-1],
     )
+    return engines
+
+
+def test_attention_is_fused(device, engines):
     attend = torch.nn.functional.scaled_dot_product_attention
     q, k, v = torch.randn(3, 2, 4, 9, 16, device=device)
     found = compiled(lambda q, k, v: attend(q, k, v, is_causal=True))(q, k, v)
@@ -110,13 +120,101 @@ def test_changed_weights_are_seen(device):
         torch.testing.assert_close(found, module(x), msg=name)
 
 
-def test_two_graphs_over_one_weight_both_see_a_change(device):
+def test_a_weight_that_moves_within_its_memory_is_seen(device):
+    module, stack = nn.Linear(8, 4).to(device), torch.randn(2, 4, 8, device=device)
+    fast, x = compiled(module), torch.randn(5, 8, device=device)
+    for layer in stack:
+        module.weight.data = layer
+        torch.testing.assert_close(fast(x), module(x))
+
+
+def test_two_graphs_over_one_weight_both_see_a_change(device, engines):
     module = block(device)
     first, second = compiled(lambda x: module(x) + 1), compiled(lambda x: module(x) * 2)
     x = torch.randn(5, 8, device=device)
     for _ in range(2):
-        torch.testing.assert_close((first(x), second(x)), (module(x) + 1, module(x) * 2))
+        for _ in range(2):
+            torch.testing.assert_close((first(x), second(x)), (module(x) + 1, module(x) * 2))
         module[0].weight.data.mul_(2)
+    assert len(engines) == 4
+
+
+def test_an_input_may_be_a_view_of_a_weight(device, engines):
+    module = nn.Linear(8, 8).to(device)
+    fast, x = compiled(module), module.weight.detach()[:2]
+    for _ in range(2):
+        torch.testing.assert_close(fast(x), module(x))
+    assert len(engines) == 1
+
+
+def test_a_bad_index_among_the_weights_can_be_mended(device):
+    module = nn.Embedding(4, 2).to(device)
+    module.register_buffer("offset", torch.tensor(7, device=device))
+    fast, x = compiled(lambda x: module(x + module.offset)), torch.tensor([1, 0], device=device)
+    with pytest.raises(opweld.Error, match="outside"):
+        fast(x)
+    module.offset.fill_(2)
+    torch.testing.assert_close(fast(x), module(x + 2))
+
+
+def test_a_modules_weights_and_engine_go_with_it(device, monkeypatch):
+    instances = []
+    make = opweld.torch._compiled_graph._Instance
+
+    def recorded(*given):
+        instance = make(*given)
+        instances.append(weakref.ref(instance))
+        return instance
+
+    monkeypatch.setattr(opweld.torch._compiled_graph, "_Instance", recorded)
+    x = torch.randn(5, 8, device=device)
+    for _ in range(2):
+        module = block(device)
+        torch.testing.assert_close(compiled(module)(x), module(x))
+        memory = weakref.ref(module[0].weight.untyped_storage())
+        del module
+        gc.collect()
+        assert (memory(), instances.pop()()) == (None, None)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_an_input_that_is_negated_lazily_is_resolved(shape, device):
+    x = torch.randn(shape, dtype=torch.complex64, device=device)
+    fast = compiled(lambda x: x * 2 + 1)
+    for each in (x.conj().imag, x.imag, torch._neg_view(x.imag.clone())):
+        torch.testing.assert_close(fast(each), each * 2 + 1)
+
+
+def test_results_are_ordinary_tensors_that_later_calls_leave_alone(device):
+    fast = compiled(lambda x: (x + 1, x[0]))
+    x = torch.zeros(2, 3, device=device)
+    first, view = fast(x)
+    fast(x + 5)
+    assert first.resize_(9, 3)[:2].unique().tolist() == [1]
+    assert view.data_ptr() == x.data_ptr()
+
+
+def test_a_shape_may_depend_on_the_data(device):
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        fast = compiled(lambda x: (x.nonzero(), x.T * 2), fullgraph=True)
+        for _ in range(2):
+            x = torch.randn(4, 5, device=device).relu()
+            torch.testing.assert_close(fast(x), (x.nonzero(), x.T * 2))
+
+
+def test_threads_share_a_compiled_module(device):
+    module = block(device)
+    fast = compiled(module, dynamic=True)
+    inputs = [torch.randn(rows, 8, device=device) for rows in (5, 6, 7, 9)]
+    fast(inputs[0])
+
+    @torch.no_grad()
+    def run(x):
+        for _ in range(20):
+            torch.testing.assert_close(fast(x), module(x))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, inputs))
 
 
 def test_modules_of_one_class_keep_their_own_weights(device):
@@ -194,6 +292,19 @@ def test_it_runs_on_the_current_stream():
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         torch.testing.assert_close(fast(x * 2), expected)
+
+
+@needs_gpu
+def test_weights_that_are_still_being_written_on_the_current_stream_are_awaited():
+    module = block("cuda")
+    fast = compiled(module)
+    x = torch.randn(5, 8, device="cuda")
+    fast(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        module[0].weight.mul_(2)
+        torch.testing.assert_close(fast(x), module(x))
 
 
 PROCESS = """

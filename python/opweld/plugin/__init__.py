@@ -4,6 +4,7 @@ It also has TensorRT's names for types and formats, so it can stand in for `tens
 """
 
 from opweld.plugin._autotune import AutoTuneCombination
+from opweld.plugin._checking import CheckReport, check
 from opweld.plugin._descs import (
     Shape,
     SizeTensorDesc,
@@ -34,9 +35,11 @@ from opweld.plugin._registry import (
     aot_impl,
     autotune,
     cpu_impl,
+    example,
     freeze_for,
     impl,
     op,
+    reference,
     register,
     workspace,
 )
@@ -56,6 +59,7 @@ float32 = DataType.FLOAT
 
 __all__ = [
     "AutoTuneCombination",
+    "CheckReport",
     "DataType",
     "KernelLaunchParams",
     "QuickPluginCreationRequest",
@@ -80,7 +84,9 @@ __all__ = [
     "bfloat16",
     "bool",
     "cdiv",
+    "check",
     "cpu_impl",
+    "example",
     "float16",
     "float32",
     "fp8",
@@ -96,6 +102,7 @@ __all__ = [
     "min",
     "nptype",
     "op",
+    "reference",
     "register",
     "require",
     "size_tensor",

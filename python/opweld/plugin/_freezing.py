@@ -3,24 +3,21 @@
 import contextlib
 import importlib.util
 import itertools
-import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opweld import _core
-from opweld._core import Dim, Error, Operand, Resolved, Way
+from opweld._core import Error, Operand, Resolved, Way
 from opweld.plugin._enums import PluginError
 from opweld.plugin._exprs import ShapeExpr, free_numbers
+from opweld.plugin._notation import frozen_inputs
 from opweld.plugin._registry import Plugin
 from opweld.plugin._script import Question, Script
 from opweld.plugin._signatures import EMPTY
 from opweld.plugin._triton import as_current_target
-
-_TENSOR = re.compile(r"\s*([\w|\s]+)\[([\d?:,\s]*)\]\s*")
-_EXTENT = re.compile(r"\?|\d+|(\d*):(\d*)")
 
 
 @dataclass
@@ -31,31 +28,6 @@ class Case:
     signature: Resolved
     aliases: tuple[int, ...]
     ways: dict[int, list[Way]]
-
-
-def _extent(text: str, symbol: str) -> Dim:
-    found = _EXTENT.fullmatch(text)
-    if found is None:
-        raise PluginError(f"'{text}' is not an extent; write 64, 1:4096 or ?")
-    if text.isdigit():
-        return Dim(int(text))
-    return Dim.symbol(symbol, int(found[1] or 0), *([int(found[2])] if found[2] else []))
-
-
-def _inputs(names: Sequence[str], stated: Mapping[str, Any]) -> Iterator[list[Operand]]:
-    """Inputs with several types move in step, as in an AutoTuneCombination."""
-    types, shapes = [], []
-    for name in names:
-        found = _TENSOR.fullmatch(str(stated.get(name)))
-        if found is None:
-            raise PluginError(
-                f"state the input {name} as 'f16|f32[?, 1:4096, 64]', not {stated.get(name)!r}"
-            )
-        extents = [each.strip() for each in found[2].split(",")] if found[2].strip() else []
-        types.append(found[1])
-        shapes.append([_extent(text, f"{name}[{axis}]") for axis, text in enumerate(extents)])
-    for dtypes, _ in _core.expand_formats(",".join(types), "LINEAR", len(names)):
-        yield list(map(Operand, dtypes, shapes))
 
 
 def _trace(
@@ -161,7 +133,7 @@ def freeze(plugin: Plugin, architectures: Sequence[int]) -> tuple[_core.Schema, 
             flags = [
                 name for name, each in declared.items() if each.kind is bool and name not in values
             ]
-            for inputs in _inputs(script.parameters.inputs, stated):
+            for inputs in frozen_inputs(script.parameters.inputs, stated):
                 for settings in itertools.product((False, True), repeat=len(flags)):
                     given = values | dict(zip(flags, settings, strict=True))
                     cases.append(_as_free_as_possible(script, inputs, given, architectures))
@@ -170,4 +142,7 @@ def freeze(plugin: Plugin, architectures: Sequence[int]) -> tuple[_core.Schema, 
     except Error as error:
         error.args = (f"{plugin.plugin_id} cannot be frozen: {error}",)
         raise
-    return script.schema(cases[0].aliases), cases
+    schema = script.schema(cases[0].aliases)
+    if script.gradient:
+        schema.set_gradient(script.gradient)
+    return schema, cases

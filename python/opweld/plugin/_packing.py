@@ -25,8 +25,10 @@ def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int], report: Rep
     # Freezing imports Triton too, but only an operator's own code imports its compiler.
     has_used_triton = "triton" in sys.modules
     operators = []
+    schemas = {}
     for plugin in plugins:
         schema, cases = freeze(plugin, architectures)
+        schemas[plugin.plugin_id] = schema
         operators.append(
             (schema, [(each.inputs, each.fixed, each.signature, each.ways) for each in cases])
         )
@@ -37,6 +39,9 @@ def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int], report: Rep
                 *(f"any {name}" for name in each.free),
             ]
             report(f"{plugin.plugin_id}({', '.join(parts)})")
+    for schema in schemas.values():
+        if schema.gradient:
+            _core.link_gradient(schema, schemas[schema.gradient[0]])
     has_used_triton |= "triton.compiler.code_generator" in sys.modules
     return _core.freeze(operators, sys.modules["triton"].__version__ if has_used_triton else "")
 

@@ -4,15 +4,17 @@ import contextlib
 import dataclasses
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opweld import _core
 from opweld import _tensorrt as host
-from opweld._arrays import as_tensor, is_traced
+from opweld._arrays import as_tensor, dtype_name, is_traced
 from opweld._core import Dim, Error, Operand, Value
+from opweld._core import Operator as CoreOperator
 from opweld._pack import MissingOperatorError, Operator, Pack
 from opweld.plugin._enums import DataType, PluginError, QuickPluginCreationRequest
+from opweld.plugin._notation import ExampleInput, example_inputs
 from opweld.plugin._script import Question, Script
 from opweld.plugin._signatures import EMPTY, Function, check_function, read_register
 
@@ -31,7 +33,7 @@ def _operand(name: str, tensor: Any) -> Operand:
         return Operand(DataType.of(tensor.dtype).long_name, extents)
     if is_traced(tensor):
         extents = [Dim(n) if isinstance(n, int) else Dim.symbol(str(n)) for n in tensor.shape]
-        return Operand(str(tensor.dtype).removeprefix("torch."), extents)
+        return Operand(dtype_name(tensor), extents)
     array = as_tensor(tensor)
     return Operand(array.dtype, list(map(Dim, array.shape)))
 
@@ -54,6 +56,9 @@ class Plugin:
         self._operators: dict[tuple[int, ...], Operator] = {}
         #: What `freeze_for` was given.
         self._cases: list[dict[str, Any]] = []
+        #: What `example` and `reference` were given.
+        self._examples: list[tuple[list[ExampleInput], dict[str, Any]]] = []
+        self._reference: Function | None = None
         self._signature = inspect.signature(script.functions["register"])
         self.__doc__ = script.functions["register"].__doc__
 
@@ -108,8 +113,19 @@ class Plugin:
                 )
             aliases = self._aliases = self._aliases or self._guess()
             if aliases not in self._operators:
-                self._operators[aliases] = Operator(self._script.operator(aliases))
+                self._operators[aliases] = Operator(
+                    self._script.operator(aliases),
+                    (lambda: self._gradient()._declared()) if self._script.gradient else None,
+                )
             return self._operators[aliases]
+
+    def _gradient(self) -> "Plugin":
+        found = _registered(self._script.gradient)
+        if found is None:
+            raise PluginError(
+                f"{self.plugin_id}: its gradient, {self._script.gradient}, is not registered"
+            )
+        return found
 
     def _learn(self, tensors: Any, attributes: Mapping[str, Any]) -> tuple[int, ...]:
         try:
@@ -195,6 +211,9 @@ class Namespace(Pack):
             self._name, [plugin._declared()._core for plugin in self._plugins.values()]
         )
 
+    def _operator(self, core: CoreOperator) -> Operator:
+        return self._plugins[core.name.partition("::")[2]]._declared()
+
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_plugins", ()):
             return self._plugins[name]
@@ -248,30 +267,70 @@ def _split(plugin_id: str) -> tuple[str, str]:
     return space, name
 
 
-def _find(plugin_id: str) -> Plugin:
+def _registered(plugin_id: str) -> Plugin | None:
     space, name = _split(plugin_id)
-    if space not in vars(op) or name not in op._namespace(space)._plugins:
+    return op._namespace(space)._plugins.get(name) if space in vars(op) else None
+
+
+def _find(plugin_id: str) -> Plugin:
+    found = _registered(plugin_id)
+    if found is None:
         raise PluginError(f"{plugin_id} is not registered; its register function comes first")
-    return op._namespace(space)._plugins[name]
+    return found
 
 
-def register(plugin_id: str, lazy_register: bool = False) -> Callable[[F], F]:
+def _check_new(script: Script) -> None:
+    """Its names, and its links to the gradients that are registered already. Which outputs are
+    aliased, and sometimes how many there are, is known only at a call."""
+
+    def schema(each: Script) -> _core.Schema:
+        return each.schema([-1] * (each.parameters.output_count or 1))
+
+    schema(script)
+    scripts = {each.plugin_id: each._script for each in all_plugins()} | {script.plugin_id: script}
+    for forward in scripts.values():
+        pair = forward, scripts.get(forward.gradient)
+        known = [each for each in pair if each and each.parameters.output_count]
+        if len(known) == 2 and any(each is script for each in known):
+            _core.link_gradient(*map(schema, known))
+
+
+def register(
+    plugin_id: str,
+    lazy_register: bool = False,
+    *,
+    outputs: str | Sequence[str] = (),
+    gradient: str | None = None,
+) -> Callable[[F], F]:
     """Declares an operator by a function that describes its outputs.
 
     If TensorRT has been imported, its registry gets the operator too: with `lazy_register`, only at
     the first use.
+
+    `outputs` names the outputs. `gradient` is the id of an operator whose inputs are named after
+    this one's inputs and outputs, or `grad_<output>`, and whose outputs are `grad_<input>`.
     """
     space, name = _split(plugin_id)
+    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    if gradient is not None and _split(gradient)[0] != space:
+        raise PluginError(f"{plugin_id}: its gradient, {gradient}, must be in its own namespace")
 
     def decorate(function: F) -> F:
-        script = Script(plugin_id, read_register(plugin_id, function), {"register": function})
-        try:
-            script.schema([-1])
-        except Error as error:
-            raise PluginError(str(error)) from None
+        parameters = read_register(plugin_id, function, names)
+        script = Script(
+            plugin_id,
+            parameters,
+            {"register": function},
+            output_names=names,
+            gradient=gradient or "",
+        )
         with _lock:
-            if name in op._namespace(space)._plugins:
+            if _registered(plugin_id):
                 raise PluginError(f"{plugin_id} is registered already")
+            try:
+                _check_new(script)
+            except Error as error:
+                raise PluginError(str(error)) from None
             op._namespace(space)._plugins[name] = Plugin(script, lazy_register)
         return function
 
@@ -321,3 +380,36 @@ def freeze_for(plugin_id: str, /, **arguments: Any) -> None:
     except TypeError as error:
         raise PluginError(f"{plugin_id}: {error}") from None
     plugin._cases.append(arguments)
+
+
+def example(plugin_id: str, /, **arguments: Any) -> None:
+    """States calls for `check`: each input as `"f16|f32[rows, width=1:300] in 0..1"`, and the
+    attributes. Extents of one name are equal."""
+    plugin = _find(plugin_id)
+    names = plugin._script.parameters.inputs
+    try:
+        plugin._signature.bind(**arguments)
+        attributes = {name: value for name, value in arguments.items() if name not in names}
+        plugin._script.schema([-1]).complete(attributes)
+        plugin._examples += [(inputs, attributes) for inputs in example_inputs(names, arguments)]
+    except (TypeError, Error) as error:
+        raise PluginError(f"{plugin_id}: an example: {error}") from None
+
+
+def reference(plugin_id: str) -> Callable[[F], F]:
+    """A PyTorch function that `check` compares the bodies with, in place of `cpu_impl`. It takes
+    the inputs, then any of the attributes by name, and returns the outputs."""
+
+    def decorate(function: F) -> F:
+        _find(plugin_id)._reference = function
+        return function
+
+    return decorate
+
+
+def with_gradients(plugins: Sequence[Plugin]) -> list[Plugin]:
+    found = list(plugins)
+    for plugin in found:
+        if plugin._script.gradient and plugin._gradient() not in found:
+            found.append(plugin._gradient())
+    return found

@@ -59,6 +59,10 @@ class Script:
     capturable: bool = False
     #: Text that changes whenever the functions' results would. Without it, no engine is cached.
     code: str = ""
+    #: Empty for `output0` and so on.
+    output_names: tuple[str, ...] = ()
+    #: The id of the operator that gives its gradients, if any.
+    gradient: str = ""
 
     def _call(self, role: str, tensors: Sequence[Any], question: Question, **more: Any) -> Any:
         declared = self.parameters.attributes
@@ -146,9 +150,11 @@ class Script:
         if self.has_both():
             schema.add_attribute("aot", True, "", False)
         for index, alias in enumerate(aliases):
-            schema.add_output(f"output{index}", self.parameters.inputs[alias] if alias >= 0 else "")
-        if "impl" in self.functions or "aot_impl" in self.functions:
-            schema.add_device("cuda")
+            name = self.output_names[index] if self.output_names else f"output{index}"
+            schema.add_output(name, self.parameters.inputs[alias] if alias >= 0 else "")
+        for role in ("aot_impl", "impl"):
+            if role in self.functions:
+                schema.add_tactic(role, "cuda")
         # As in TensorRT, a body that lists no types may be written for those of the graph alone.
         schema.keeps_types = "autotune" not in self.functions
         schema.validate()
@@ -157,7 +163,11 @@ class Script:
     def has_both(self) -> bool:
         return "impl" in self.functions and "aot_impl" in self.functions
 
-    def operator(self, aliases: tuple[int, ...]) -> _core.Operator:
+    def operator(
+        self, aliases: tuple[int, ...], schema: _core.Schema | None = None
+    ) -> _core.Operator:
+        """`schema` is its own, with additions."""
+
         def signature(request: _core.Request) -> Resolved:
             resolved, found = self.describe(Question.of(request))
             if found != aliases:
@@ -167,7 +177,7 @@ class Script:
                 )
             return resolved
 
-        schema = self.schema(aliases)
+        schema = schema or self.schema(aliases)
         schema.reads_extents = True
         return _core.scripted_operator(
             schema,

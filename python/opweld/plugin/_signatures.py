@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,18 @@ class Parameters:
     output_count: int | None
 
 
+def taking(parameters: Sequence[str], body: Function) -> Function:
+    """A function that has these parameters, and passes them to `body` in order."""
+
+    def function(**given: Any) -> Any:
+        return body(*(given[each] for each in parameters))
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(each, kind) for each in parameters])
+    vars(function)["__signature__"] = signature
+    return function
+
+
 def _annotations(function: Function) -> dict[str, Any]:
     try:
         return inspect.get_annotations(function, eval_str=True)
@@ -87,7 +99,7 @@ def _output_count(annotation: Any) -> int | None:
     raise PluginError("its result must be annotated as a TensorDesc, or a tuple of them")
 
 
-def _read_register(function: Function) -> Parameters:
+def _read_register(function: Function, output_names: Sequence[str]) -> Parameters:
     annotations = _annotations(function)
     inputs: list[str] = []
     attributes: dict[str, Attribute] = {}
@@ -108,12 +120,15 @@ def _read_register(function: Function) -> Parameters:
             )
     if not inputs:
         raise PluginError("it has no input")
-    return Parameters(tuple(inputs), attributes, _output_count(annotations.get("return")))
+    count = _output_count(annotations.get("return"))
+    if output_names and count not in (None, len(output_names)):
+        raise PluginError(f"it returns {count} outputs, but `outputs` names {len(output_names)}")
+    return Parameters(tuple(inputs), attributes, len(output_names) or count)
 
 
-def read_register(plugin_id: str, function: Function) -> Parameters:
+def read_register(plugin_id: str, function: Function, output_names: Sequence[str]) -> Parameters:
     try:
-        return _read_register(function)
+        return _read_register(function, output_names)
     except PluginError as error:
         expected = (
             "(input: TensorDesc, ..., attribute: int, ...) -> TensorDesc | tuple[TensorDesc, ...]"

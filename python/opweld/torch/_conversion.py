@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 
 from opweld import _core
 from opweld._core import Error
-from opweld._options import Options
+from opweld._options import Options, to_core
 from opweld._pack import Pack
 from opweld.plugin._registry import Plugin
 from opweld.torch import _kernels
@@ -49,7 +49,10 @@ class Converted:
     constants: Mapping[str, Any]
     kernels: Sequence[Plugin]
 
-    def completed(self, options: Options, weights: Mapping[str, Any]) -> Options:
+    def open(self, options: Options, weights: Mapping[str, Any]) -> _core.Engine:
+        return self.program.open(self.completed(options, weights))
+
+    def completed(self, options: Options, weights: Mapping[str, Any]) -> _core.EngineOptions:
         """With the weights, the operators, and the ranges that the settled options lack."""
         given: Any = options
         shapes = given.get("shapes", {})
@@ -63,7 +66,7 @@ class Converted:
             "constants": {**self.constants, **weights, **given.get("constants", {})},
             "packs": [*given["packs"], *map(Pack, packs)],
         }
-        return completed
+        return to_core(completed)
 
 
 def _range_of(size: Any) -> tuple[int, int, int]:

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opweld import _core, plugin
+from opweld._arrays import dtype_name
 from opweld._core import Error
 from opweld.plugin._registry import Plugin
 from opweld.plugin._script import Script
-from opweld.plugin._signatures import Parameters
+from opweld.plugin._signatures import Parameters, taking
 from opweld.plugin._triton import TracedLaunch
 
 NAMESPACE = "traced"
@@ -36,10 +36,6 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def expression_of(size: Any) -> Any:
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 @dataclass(frozen=True)
@@ -98,15 +94,6 @@ class KernelCall:
         name = f"{self._function.__name__}_{hashlib.sha256(code.encode()).hexdigest()[:8]}"
         # A parameter's own name may be one that operators reserve.
         names = tuple(f"{each}_" for each in self.inputs)
-
-        def taking(parameters: Sequence[str], body: Callable[..., Any]) -> Callable[..., Any]:
-            def function(**given: Any) -> Any:
-                return body(*(given[each] for each in parameters))
-
-            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-            signature = inspect.Signature([inspect.Parameter(each, kind) for each in parameters])
-            vars(function)["__signature__"] = signature
-            return function
 
         functions = {
             "register": taking(names, self._describe),

@@ -11,9 +11,10 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from opweld import _core
 from opweld._core import Error
 from opweld._model import StrPath
-from opweld._options import Options, to_core
+from opweld._options import Options, Samples, read_samples
 from opweld.plugin._packing import ARCHITECTURES, building_pack
 from opweld.plugin._triton import as_current_target
 from opweld.torch._conversion import Converted, convert, quietly
@@ -77,6 +78,15 @@ class Program:
     weights: Mapping[str, Any]
     interface: Interface
 
+    def open(self, options: Options) -> _core.Engine:
+        return self.converted.open(options, self.weights)
+
+    def verify(self, samples: Samples, options: Options, tolerance: float | None) -> _core.Verdict:
+        if isinstance(samples, Mapping):
+            samples = self.interface.flatten((), samples)
+        core = self.converted.completed(options, self.weights)
+        return self.converted.program.verify(read_samples(samples), core, tolerance)
+
     def export(
         self,
         path: Path,
@@ -86,7 +96,7 @@ class Program:
     ) -> list[Path]:
         kernels = self.converted.kernels
         library = Path(pack or path.with_name(f"lib{path.stem}_ops.so"))
-        core = to_core(self.converted.completed(options, self.weights))
+        core = self.converted.completed(options, self.weights)
         if not kernels:
             return self.converted.program.export(path, core)
         if library.resolve() in (path.resolve(), Path(f"{path}.data").resolve()):

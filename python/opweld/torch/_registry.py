@@ -9,7 +9,7 @@ import torch
 
 from opweld import _core
 from opweld._core import Error
-from opweld._pack import AnyPack, Pack, as_pack
+from opweld._pack import AnyPack, Operator, as_pack
 from opweld.torch._onnx import add_onnx_form
 from opweld.torch._operator import TorchOperator
 
@@ -19,25 +19,29 @@ _registered: dict[tuple[str, int], TorchOperator] = {}
 
 
 def register(pack: AnyPack) -> Any:
-    """Registers the operators, their shapes and their ONNX nodes. Returns `torch.ops.namespace`.
+    """Registers the operators with their gradients and ONNX nodes. Returns `torch.ops.namespace`.
 
     An earlier version of an operator is `name_v1`. An in-place output is not returned.
     """
-    core = as_pack(pack)._core
-    newest = {op.name: core.op(op.name, 0).version for op in core.operators}
+    loaded = as_pack(pack)
+    _register(list(loaded))
+    return getattr(torch.ops, loaded._core.name)
+
+
+def _register(operators: Sequence[Operator]) -> None:
+    newest = {op.name: op.version for op in sorted(operators, key=lambda op: op.version)}
     with _lock:
         new = [
             TorchOperator(op, op.version == newest[op.name])
-            for op in core.operators
-            if not _is_registered(op)
+            for op in operators
+            if not _is_registered(op._core)
         ]
         if new and new[0].core.library:
             _register_natively(new[0].core.library)
         for operator in new:
-            operator.register()
+            operator.register(_registered)
             add_onnx_form(operator)
             _registered[operator.core.name, operator.core.version] = operator
-    return getattr(torch.ops, core.name)
 
 
 def _is_registered(op: _core.Operator) -> bool:
@@ -61,12 +65,14 @@ def registered_operators() -> list[_core.Pack]:
         return [_core.Pack(each.space, [each.core]) for each in _registered.values()]
 
 
-def trace_call(
-    op: _core.Operator, inputs: Sequence[Any], attributes: Mapping[str, Any]
-) -> list[Any]:
+def _with_gradients(op: Operator) -> list[Operator]:
+    chain = {op.name: op}
+    while (gradient := op._gradient()) and gradient.operator.name not in chain:
+        op = chain[gradient.operator.name] = gradient.operator
+    return list(chain.values())
+
+
+def trace_call(op: Operator, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
     """A direct call on tensors that are being traced. It returns every output."""
-    register(op.library or Pack(_core.Pack(op.name.partition("::")[0], [op])))
-    operator = _registered[op.name, op.version]
-    results = operator.overload(operator.name)(*inputs, **attributes)
-    new = iter(results if isinstance(results, tuple) else [results])
-    return [inputs[alias] if alias >= 0 else next(new) for alias in op.aliases]
+    _register(list(as_pack(op._core.library)) if op._core.library else _with_gradients(op))
+    return _registered[op.name, op.version].call(inputs, attributes)

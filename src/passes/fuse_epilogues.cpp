@@ -78,15 +78,6 @@ class Candidate {
     if (packing_key(editor_, a).empty() || packing_key(editor_, b).empty())
       return declined(
           "its GEMMs need constant weights, no residual, and a width that fills 16 bytes");
-    if ((a.input("bias") < 0) != (b.input("bias") < 0)) {
-      Node& bare = a.input("bias") < 0 ? a : b;
-      const Operand bias = editor_.operand(std::max(a.input("bias"), b.input("bias")));
-      const Tensor zeros = Tensor::of<float>({}, {0}).broadcast_to(evaluate(bias.shape, {}));
-      Node biased = bare;
-      biased.input("bias") = editor_.graph().add_value(constant_of(zeros, bias.dtype, "zeros"));
-      editor_.replace(bare, std::move(biased));
-      return fired();
-    }
     if (packing_key(editor_, a) != packing_key(editor_, b))
       return declined("its GEMMs differ in their attributes or scales");
     pack_linears(editor_, {&a, &b});

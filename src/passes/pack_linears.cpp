@@ -10,17 +10,29 @@ using Node = GraphData::Node;
 
 // The inputs that have something for each column of the result.
 bool is_joined(const Editor& editor, const Node& gemm, std::size_t position) {
-  return position > 0 && position < gemm.definition->schema().inputs.size() &&
-         gemm.inputs[position] >= 0 && !editor.operand(gemm.inputs[position]).shape.empty();
+  const Schema& schema = gemm.definition->schema();
+  if (position == schema.input_position("bias")) return true;
+  return position > 0 && position < schema.inputs.size() && gemm.inputs[position] >= 0 &&
+         !editor.operand(gemm.inputs[position]).shape.empty();
 }
 
+// A GEMM with no bias adds zeros to those of the others. -1 if none has one.
 int joined_constant(GraphData& graph, const std::vector<Node*>& group, std::size_t position) {
-  GraphData::Value joined = graph.values[group[0]->inputs[position]];
+  const auto given =
+      std::ranges::find_if(group, [&](const Node* node) { return node->inputs[position] >= 0; });
+  if (given == group.end()) return -1;
+  GraphData::Value joined = graph.values[(*given)->inputs[position]];
+  joined.parts.clear();
   Shape shape = joined.operand.shape;
-  for (const Node* node : std::span(group).subspan(1)) {
-    const GraphData::Value& next = graph.values[node->inputs[position]];
-    joined.parts.insert(joined.parts.end(), next.parts.begin(), next.parts.end());
-    shape[0] = shape[0] + next.operand.shape[0];
+  shape[0] = 0;
+  for (const Node* node : group) {
+    const Dim columns = graph.values[node->input("weight")].operand.shape[0];
+    if (const int own = node->inputs[position]; own >= 0) {
+      std::ranges::copy(graph.values[own].parts, std::back_inserter(joined.parts));
+    } else {
+      joined.parts.push_back(Tensor::of<float>({}, {0}).broadcast_to({columns.value()}));
+    }
+    shape[0] = shape[0] + columns;
   }
   joined.operand = dense_operand(joined.operand.dtype, shape);
   return graph.add_value(std::move(joined));

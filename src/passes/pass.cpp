@@ -28,8 +28,8 @@ namespace {
 
 Rules recovery_rules() {
   Rules rules;
-  for (const Rules& group : {view_folding_rules(), view_rules(), matmul_rules(), zero_point_rules(),
-                             norm_rules(), gelu_rules(), attention_rules()})
+  for (const Rules& group : {view_folding_rules(), view_rules(), cast_rules(), matmul_rules(),
+                             zero_point_rules(), norm_rules(), gelu_rules(), attention_rules()})
     rules.insert(rules.end(), group.begin(), group.end());
   return rules;
 }
@@ -45,6 +45,7 @@ GraphData with_linears(GraphData graph) {
 
 void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "patches", {patch_rules(), activation_rules()});
+  if (target.is_cuda()) run_pass(graph, target, "widths", {width_rules()});
   run_pass(graph, target, "norm-addends", {norm_addend_rules()});
   run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
   run_pass(graph, target, "quantisers", {quantization_rules()});

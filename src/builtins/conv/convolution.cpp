@@ -82,11 +82,15 @@ void conv_formula(Indices& f) {
   store_convolution(f, [](const Scalar& sum) { return sum; });
 }
 
-// Generated code is the fastest for a depthwise convolution, and the last resort for any other.
+// Generated code is the fastest for a depthwise convolution, and competes for a small one on single
+// pixels, as in a squeeze-and-excitation. For any other it is the last resort.
 void conv_by_formula(Tactic& t, Access access) {
   const bool is_own = is_depthwise(t).always();
+  const TensorDesc x = t.input("x");
+  const bool is_small =
+      identical(x.dim(2) * x.dim(3), 1) && t.input("weight").size().max() <= 1 << 17;
   if (access == Access::vectors && !is_own) return t.guard(false);
-  if (access == Access::elements) t.last_resort();
+  if (access == Access::elements && !is_small) t.last_resort();
   arrange_channels_last(t, is_own ? Order{1, 2, 3, 0} : channels_last);
   const Epilogue epilogue = activated_epilogue(t, 1);
   const Tactic::State& state = t.state();

@@ -238,11 +238,20 @@ class AttentionMatch {
   }
 
   Expr transposed(const Expr& keys) {
+    // PyTorch's exporter transposes them with the batch and the heads as one axis.
+    if (const Node* merged = made_by(editor_, keys.id(), "reshape");
+        merged != nullptr && keeps_matrices(*merged) &&
+        made_by(editor_, merged->input("x"), "transpose") != nullptr) {
+      Shape shape = keys.shape();
+      std::swap(shape.back(), shape.end()[-2]);
+      return transposed(writer_[merged->input("x")]).reshape(shape);
+    }
     const Node* earlier = made_by(editor_, keys.id(), "transpose");
     if (earlier == nullptr) return keys.move_axis(-1, -2);
     auto order = earlier->attributes.at("order").as<Axes>();
     std::swap(order.back(), order.end()[-2]);
-    return writer_[earlier->input("x")].transpose(order);
+    const Expr x = writer_[earlier->input("x")];
+    return std::ranges::is_sorted(order) ? x : x.transpose(order);
   }
 
   // To broadcast the scores is to broadcast the queries or the keys.
@@ -268,14 +277,17 @@ class AttentionMatch {
 
   // The heads of which `x` has each several times in a row; omitted if there are none.
   Expr unrepeated(const Expr& x) {
-    const Node* merged = made_by(editor_, x.id(), "reshape");
-    const Node* repeated =
-        made_by(editor_, merged != nullptr ? merged->input("x") : x.id(), "broadcast");
+    int value = x.id();
+    while (const Node* view = made_by(editor_, value, "reshape")) value = view->input("x");
+    const bool is_merged = value != x.id();
+    const Node* repeated = made_by(editor_, value, "broadcast");
     if (repeated == nullptr) return {};
     const Expr shared = writer_[repeated->input("x")];
     const Shape one_each{x.dim(0), shared.rank() == 5 ? shared.dim(1) : 1, 1, x.dim(2), x.dim(3)};
     const Shape heads{one_each[0], one_each[1], x.dim(2), x.dim(3)};
-    if (!identical(shared.shape(), merged != nullptr ? one_each : heads) ||
+    if (!identical(shared.shape(), is_merged ? one_each : heads) ||
+        !identical(shape_of(value).end()[-2], x.dim(2)) ||
+        (is_merged && !identical(shape_of(value)[1], one_each[1])) ||
         !identical(shape_of(repeated->outputs[0])[0], x.dim(0)))
       return {};
     const Node* widened = made_by(editor_, shared.id(), "reshape");

@@ -40,6 +40,29 @@ class Composer {
     return builder.rounded(result, stored.is_narrowed ? f32 : stored.operand.dtype);
   }
 
+  // What a load reads of a producer's result, from the producer's formula at that index.
+  // `reductions` are the values of those that it has.
+  int recomputed(const Instruction& load, const FormulaNode& producer, std::size_t output,
+                 std::span<const int> reductions = {}) {
+    auto next = reductions.begin();
+    const int result = builder.append(producer.formula(), [&](Instruction step) {
+      if (is_reduction(step.opcode)) return *next++;
+      step = at_index(std::move(step), load.index);
+      if (step.opcode == Opcode::load) step.when = step.when && load.when;
+      return add(std::move(step), producer);
+    })[output];
+    if (builder[result].opcode == Opcode::load && builder[result].dtype == load.dtype &&
+        graph_.values[builder[result].integer].operand.dtype ==
+            graph_.values[producer.outputs[output]].operand.dtype)
+      return result;
+    const int value = as_stored(result, producer.outputs[output]);
+    if (load.when.always()) return value;
+    const int is_read =
+        builder.add({.opcode = Opcode::index, .dtype = boolean, .index = {load.when.indicator()}});
+    return builder.add(
+        {Opcode::where, load.dtype, {is_read, value, builder.add({Opcode::constant, load.dtype})}});
+  }
+
   FormulaNode finish(const std::vector<int>& results, Loops loops, std::vector<int> outputs,
                      std::vector<Constraint> constraints) const {
     FormulaNode node{{builder.finish(results), {}, std::move(constraints)}, {}, std::move(outputs)};
@@ -147,31 +170,65 @@ std::vector<Shape> placements(const Shape& extents, const Loops& loops) {
   return found;
 }
 
+// The same where a map reads a result of the other formula with its axes in another order.
+std::optional<Shape> transposed_placement(const Shape& extents, const Instruction& load,
+                                          const Destination& made) {
+  Shape index;
+  for (const Dim& own : axis_symbols(extents)) {
+    const auto found = std::ranges::find_if(load.index, [&](const Dim& at) { return identical(at, own); });
+    const std::size_t axis = found - load.index.begin();
+    if (!own.is_constant() && (found == load.index.end() || !identical(made.shape[axis], extents[index.size()])))
+      return std::nullopt;
+    index.push_back(own.is_constant() ? own : made.index[axis]);
+  }
+  return identical(volume(extents), volume(made.shape)) ? std::optional(index) : std::nullopt;
+}
+
 FormulaNode placed(FormulaNode map, const Loops& loops, const Shape& index) {
   map.fused.formula = on_loops(map.formula(), loops.extents, loops.reduced, index);
   return map;
 }
 
+// Whether a load of a formula that reduces stays in the row at hand, as a rotary embedding's does.
+bool reads_own_row(const Instruction& load, const FormulaNode& producer, const Destination& made) {
+  const Loops& loops = producer.loops();
+  if (loops.reduced.empty() || !load.operands.empty() || producer.formula().has(Opcode::checked) ||
+      producer.formula().has(Opcode::refuse_nan) || !identical(made.shape, loops.extents) ||
+      !identical(made.index, axis_symbols(loops.extents)))
+    return false;
+  for (std::size_t axis = 0; axis < made.index.size(); ++axis) {
+    if (!loops.reduces(axis) && !identical(load.index[axis], made.index[axis])) return false;
+  }
+  return true;
+}
+
 // Both have the same loops.
 std::optional<FormulaNode> side_by_side(const GraphData& graph, const FormulaNode& producer,
                                         const FormulaNode& consumer, const std::vector<int>& kept) {
+  const auto is_in_place = [&](const Instruction& load, std::size_t output) {
+    const Destination& made = producer.loops().destinations[output];
+    const Shape strides = dense_strides(made.shape);
+    return load.when.always() &&
+           identical(offset_at(load.index, strides), offset_at(made.index, strides));
+  };
   for (const Instruction& step : consumer.formula().instructions) {
     const std::optional<std::size_t> output = output_read_by(step, consumer, producer);
-    if (!output) continue;
-    const Destination& made = producer.loops().destinations[*output];
-    const Shape strides = dense_strides(made.shape);
-    if (!step.when.always() ||
-        !identical(offset_at(step.index, strides), offset_at(made.index, strides)))
+    if (output && !is_in_place(step, *output) &&
+        !reads_own_row(step, producer, producer.loops().destinations[*output]))
       return std::nullopt;
   }
   Composer composer(graph);
+  std::vector<int> reductions;
   const std::vector<int> made = composer.builder.append(producer.formula(), [&](Instruction step) {
-    return composer.add(std::move(step), producer);
+    const bool reduces = is_reduction(step.opcode);
+    const int value = composer.add(std::move(step), producer);
+    return reduces ? reductions.emplace_back(value) : value;
   });
   std::vector<int> results = composer.builder.append(consumer.formula(), [&](Instruction step) {
     const std::optional<std::size_t> output = output_read_by(step, consumer, producer);
-    return output ? composer.as_stored(made[*output], producer.outputs[*output])
-                  : composer.add(std::move(step), consumer);
+    if (!output) return composer.add(std::move(step), consumer);
+    return is_in_place(step, *output) ? composer.as_stored(made[*output], producer.outputs[*output])
+                                      : composer.recomputed(step, producer, *output, reductions);
   });
   Loops loops = consumer.loops();
   std::vector<int> outputs = consumer.outputs;
@@ -302,22 +359,7 @@ FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,
   FormulaBuilder& builder = composer.builder;
   const std::vector<int> results = builder.append(consumer.formula(), [&](Instruction load) {
     const std::optional<std::size_t> output = output_read_by(load, consumer, producer);
-    if (!output) return composer.add(std::move(load), consumer);
-    const int result = builder.append(producer.formula(), [&](Instruction step) {
-      step = at_index(std::move(step), load.index);
-      if (step.opcode == Opcode::load) step.when = step.when && load.when;
-      return composer.add(std::move(step), producer);
-    })[*output];
-    if (builder[result].opcode == Opcode::load && builder[result].dtype == load.dtype &&
-        graph.values[builder[result].integer].operand.dtype ==
-            graph.values[producer.outputs[*output]].operand.dtype)
-      return result;
-    const int value = composer.as_stored(result, producer.outputs[*output]);
-    if (load.when.always()) return value;
-    const int is_read =
-        builder.add({.opcode = Opcode::index, .dtype = boolean, .index = {load.when.indicator()}});
-    return builder.add(
-        {Opcode::where, load.dtype, {is_read, value, builder.add({Opcode::constant, load.dtype})}});
+    return output ? composer.recomputed(load, producer, *output) : composer.add(std::move(load), consumer);
   });
   return composer.finish(results, consumer.loops(), consumer.outputs,
                          constraints_of(producer, consumer));
@@ -326,7 +368,17 @@ FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,
 std::optional<FormulaNode> merged(const GraphData& graph, const FormulaNode& producer,
                                   const FormulaNode& consumer, const std::vector<int>& kept) {
   if (consumer.is_map()) {
-    for (const Shape& index : placements(consumer.loops().extents, producer.loops())) {
+    std::vector<Shape> ways = placements(consumer.loops().extents, producer.loops());
+    for (const Instruction& step : consumer.formula().instructions) {
+      const std::optional<std::size_t> output = output_read_by(step, consumer, producer);
+      // The kernel's stores would be far apart if the last axis moved.
+      if (!output || step.index.empty() || consumer.loops().extents.empty() ||
+          !identical(step.index.back(), axis_symbols(consumer.loops().extents).back()))
+        continue;
+      if (auto way = transposed_placement(consumer.loops().extents, step, producer.loops().destinations[*output]))
+        ways.push_back(std::move(*way));
+    }
+    for (const Shape& index : ways) {
       if (auto both =
               side_by_side(graph, producer, placed(consumer, producer.loops(), index), kept))
         return both;

@@ -73,7 +73,7 @@ def test_passes_leave_only_tuned_steps_in_a_layer(engine, device):
         tuned = {
             "linear": ("hopper", "cublaslt"),
             "normed_linear": "hopper",
-            "attention": "tensor_cores",
+            "attention": ("hopper", "tiles"),
             "layer_norm": "warp_per_row",
         }
     assert all(tactic.startswith(tuned[op]) for op, tactic in found), found

@@ -42,6 +42,43 @@ def count_gemm_steps(engine):
     return count_steps(engine) - (len(engine.inputs) if engine.precision == "fp16" else 0)
 
 
+def test_a_norm_and_the_rotary_embedding_after_it_are_one_step(device):
+    def ours(x, weight, cosines, sines):
+        heads = written_norm(x, weight).transpose([0, 2, 1, 3])
+        return heads * cosines + ops.concat(-heads[..., 32:], heads[..., :32], axis=-1) * sines
+
+    x, weights = torch.randn(2, 9, 3, 64), [torch.randn(64), *torch.randn(2, 9, 64)]
+    heads = (functional.layer_norm(x, [64]) * weights[0]).transpose(1, 2)
+    turned = torch.cat([-heads[..., 32:], heads[..., :32]], -1)
+    engine = engine_of(ours, {"x": x}, weights, device=device)
+    assert count_steps(engine) == 1
+    assert relative_error(engine.run(x=x)["y"], heads * weights[1] + turned * weights[2]) < 1e-6
+
+
+def test_odd_widths_are_right_with_a_tied_table(fast):
+    ids, table, bias = torch.randint(1001, (300,)), torch.randn(1001, 132) / 12, torch.randn(1001)
+
+    def define(graph):
+        weight = graph.constant(table)
+        hidden = ops.gather(weight, graph.input("ids", "i64", [300]))
+        graph.output("y", ops.linear(hidden, weight, graph.constant(bias)))
+
+    engine = opweld.open_engine(define, **fast)
+    assert ("[300,1008]" in engine.steps()) == (fast["device"] == "cuda")
+    assert relative_error(engine.run(ids=ids)["y"], table[ids] @ table.T + bias) < 1e-3
+
+
+def test_projections_are_packed_though_one_has_no_bias(device):
+    def ours(x, first, second, bias):
+        return ops.concat(ops.linear(x, first, bias), ops.linear(x, second), axis=0)
+
+    x, weights = torch.randn(5, 16), [*torch.randn(2, 8, 16), torch.randn(8)]
+    engine = engine_of(ours, {"x": x}, weights, device=device)
+    assert engine.steps().count("opweld::linear") == 1
+    expected = torch.cat([x @ weights[0].T + weights[2], x @ weights[1].T])
+    assert relative_error(engine.run(x=x)["y"], expected) < 1e-6
+
+
 def written_norm(x, weight):
     centred = x - ops.reduce_mean(x, axes=[-1], keep_axes=True)
     variance = ops.reduce_mean(centred * centred, axes=[-1], keep_axes=True)

@@ -120,6 +120,13 @@ class Packer {
     return true;
   }
 
+  // A node that reads a mask may give the padding a value of its own, as before a maximum.
+  bool may_be_mask(int value) const {
+    const Operand& operand = graph_.values[value].operand;
+    return !packed_.contains(value) &&
+           (!is_float(operand.dtype) || identical(operand.shape.back(), 1));
+  }
+
   bool maps_tokens(const Node& node) {
     const bool is_gemm = node.is("linear|quantized_linear");
     if (!treats_rows_alone(node) || !has_tokens(node.outputs[0])) return false;
@@ -133,6 +140,7 @@ class Packer {
           (is_gemm && input == node.input("weight")))
         continue;
       if (shape_of(input).size() != rank || !has_tokens(input)) return false;
+      if (!is_gemm && may_be_mask(input)) return false;
       varying.push_back(i);
       gains |= packed_.contains(input);
     }

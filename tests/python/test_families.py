@@ -187,8 +187,9 @@ def test_sentence_pooling_joins_its_modes_in_order(tmp_path, device, modules):
     expected = torch.cat([tokens[:, 0], largest, sums / counts, sums / counts.sqrt()], 1)
     if "Normalize" in modules:
         expected = torch.nn.functional.normalize(expected)
-    engine = opweld.open_engine(tmp_path, device=device, precision="fp32")
-    assert relative_error(engine.run(**inputs)["sentence_embedding"], expected) < 1e-5
+    for skips in (False, True):
+        engine = opweld.open_engine(tmp_path, device=device, precision="fp32", skip_padding=skips)
+        assert relative_error(engine.run(**inputs)["sentence_embedding"], expected) < 1e-5
 
 
 def test_cls_pooling_passes_over_padding_on_the_left(tmp_path, device):

@@ -119,6 +119,7 @@ struct RunOptions {
   Allocator allocate;
 };
 
+class ExecutionPool;
 struct LoadedEngine;
 
 /// The memory and state for one run at a time. Use one for each thread or stream.
@@ -177,17 +178,15 @@ class Engine {
   void save(const std::filesystem::path& path) const;
 
   Execution execution() const;
-  /// `Execution::run` on an execution that is not in use, or else on a new one.
+  /// `Execution::run` on one of a few executions, for which further threads wait.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
 
   /// For opweld's own use.
   const LoadedEngine& loaded() const { return *loaded_; }
 
  private:
-  struct Idle;
-
   std::shared_ptr<const LoadedEngine> loaded_;
-  std::shared_ptr<Idle> idle_;
+  std::shared_ptr<ExecutionPool> pool_;
 };
 
 /// A line for each step, with its tactic.

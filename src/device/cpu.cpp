@@ -1,32 +1,17 @@
 #include "device/cpu.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <fstream>
 #include <thread>
 
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
+#include "device/processors.hpp"
 
 namespace opweld {
 namespace {
-
-int available_processors() {
-  cpu_set_t allowed;
-  std::int64_t count =
-      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  // A container's quota is often far below the number of processors that it can see.
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    count = std::min(count, ceil_divide(quota, period));
-  }
-  return static_cast<int>(count);
-}
 
 // Spinning leaves most of a core to its other thread. After a while, other processes get a turn
 // too.
@@ -42,7 +27,9 @@ void wait_briefly([[maybe_unused]] int turn) {
 class Pool {
  public:
   Pool() {
-    for (int i = 1; i < thread_count(); ++i) std::thread([this] { serve(); }).detach();
+    const int processors = std::max(available_processors(), thread_count());
+    for (int i = 1; i < thread_count(); ++i)
+      std::thread(&Pool::serve, this, processors - i).detach();
   }
 
   struct Job {
@@ -81,10 +68,12 @@ class Pool {
     }
   }
 
-  [[noreturn]] void serve() {
+  // It helps while there are no more than `most_runs`.
+  [[noreturn]] void serve(int most_runs) {
     // An engine's next step comes within microseconds; waking from sleep takes far longer.
     constexpr std::chrono::microseconds patience(300);
     while (true) {
+      BusyProcessor::wait_for_at_most(most_runs);
       take_pieces();
       const auto deadline = std::chrono::steady_clock::now() + patience;
       for (int turn = 0; untaken_ == 0 && std::chrono::steady_clock::now() < deadline; ++turn)

@@ -2,11 +2,11 @@
 
 #include <array>
 #include <fstream>
-#include <mutex>
 
 #include "core/files/input_files.hpp"
 #include "core/files/new_file.hpp"
 #include "core/text.hpp"
+#include "engine/execution_pool.hpp"
 #include "engine/loaded_engine.hpp"
 
 namespace opweld {
@@ -45,13 +45,8 @@ Backend parse_backend(std::string_view name) {
   fail("{} is not a backend; use native or tensorrt", name);
 }
 
-struct Engine::Idle {
-  std::mutex mutex;
-  std::vector<Execution> executions;
-};
-
 Engine::Engine(std::shared_ptr<const LoadedEngine> loaded)
-    : loaded_(std::move(loaded)), idle_(std::make_shared<Idle>()) {}
+    : loaded_(std::move(loaded)), pool_(std::make_shared<ExecutionPool>()) {}
 
 const std::vector<TensorSpec>& Engine::inputs() const { return loaded_->inputs; }
 const std::vector<TensorSpec>& Engine::outputs() const { return loaded_->outputs; }
@@ -75,23 +70,7 @@ void Engine::save(const Path& path) const {
 }
 
 Tensors Engine::run(const Tensors& inputs, const RunOptions& options) const {
-  std::unique_lock lock(idle_->mutex);
-  if (idle_->executions.empty()) idle_->executions.push_back(execution());
-  Execution taken = std::move(idle_->executions.back());
-  idle_->executions.pop_back();
-  lock.unlock();
-  const auto give_back = [&] {
-    lock.lock();
-    idle_->executions.push_back(std::move(taken));
-  };
-  try {
-    Tensors outputs = taken.run(inputs, options);
-    give_back();
-    return outputs;
-  } catch (...) {
-    give_back();
-    throw;
-  }
+  return pool_->run(*this, inputs, options);
 }
 
 std::string to_string(const Engine& engine) { return describe_steps(engine.loaded().plan()); }

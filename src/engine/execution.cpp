@@ -8,9 +8,11 @@
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "device/processors.hpp"
 #include "engine/replay.hpp"
 #include "engine/shapes.hpp"
 #include "engine/slots.hpp"
+#include "engine/staging.hpp"
 #include "opweld/device.hpp"
 #include "schedule/prepared_call.hpp"
 #include "schedule/shape_class.hpp"
@@ -25,17 +27,6 @@ struct Reached {
   AddressSpan span;
   std::size_t port = 0;
 };
-
-// 0 for the input's own type, else 1 + the index of the alternative.
-std::size_t type_index(const Port& port, const Tensor& tensor) {
-  if (tensor.dtype() == port.operand.dtype) return 0;
-  for (std::size_t i = 0; i < port.alternatives.size(); ++i) {
-    if (port.alternatives[i].dtype == tensor.dtype()) return i + 1;
-  }
-  fail("{} must be {}{}{}, but is {}", port.name, port.operand.dtype,
-       port.alternatives.empty() ? "" : " or ",
-       join(port.alternatives, " or ", &Port::Alternative::dtype), tensor);
-}
 
 Extents given_extents(const Port& port, const Tensor& tensor) {
   return port.operand.has_values ? shape_numbers(tensor, port.name) : tensor.shape();
@@ -53,6 +44,7 @@ class Execution::State {
         slots_(plan_, gpu_, regions_),
         runner_(plan_.schedule, engine_->code, std::bind_front(&State::reserve, this)),
         replayed_steps_(plan_.schedule.replayable_steps()),
+        staging_(plan_, gpu_),
         bindings_(typical_bindings(plan_)),
         given_(plan_.inputs.size()) {
     for (std::size_t i = 0; i < plan_.offsets.size(); ++i) {
@@ -65,6 +57,13 @@ class Execution::State {
     for (const Port& port : plan_.inputs) {
       if (port.fill) fill(port);
       bindings_.set(type_symbols_.emplace_back(type_symbol(port)), 0);
+    }
+    for (const Port& port : plan_.outputs) {
+      all_outputs_.push_back(all_outputs_.size());
+      has_known_shape_.push_back(
+          !port.is_late && std::ranges::all_of(port.operand.shape, [&](const Dim& extent) {
+            return identical(at_upper_bounds(extent, engine_->sizes), extent);
+          }));
     }
     trial_ = bindings_;
     tensors_.resize(plan_.inputs.size() + plan_.outputs.size());
@@ -122,51 +121,127 @@ class Execution::State {
   }
 
   Tensors run(const Tensors& inputs, const RunOptions& options) {
+    return run_for(all_outputs_, inputs, options);
+  }
+
+  Tensors run_for(std::span<const std::size_t> wanted, const Tensors& inputs,
+                  const RunOptions& options) {
     // Memory for the outputs comes from the engine's context.
     const Gpu::Scope scope(gpu_);
     finish_interrupted_run();
     read_shapes(listed(inputs), false);
-    const bool from_host = std::none_of(inputs.begin(), inputs.end(), [](const auto& entry) {
-      return entry.second.device().is_cuda();
-    });
-    const bool is_staged = from_host && gpu_ != nullptr;
-    Tensors buffers;
-    for (const auto& [name, tensor] : inputs) {
-      buffers[name] = prepared(plan_.inputs[input_index(*engine_, name)], tensor, options.stream);
-    }
-    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+    PlainRun run{wanted, options.stream, gpu_ != nullptr && are_on_host(inputs)};
+    run.results.resize(plan_.outputs.size());
+    for (const std::size_t i : wanted) {
       const Port& port = plan_.outputs[i];
-      if (port.is_late) continue;
-      buffers[port.name] = is_staged ? staging(port.name, port.operand.dtype, output_shapes_[i])
-                                     : allocate_with(options.allocate, port.operand.dtype,
-                                                     output_shapes_[i], engine_->device);
+      if (run.answers_on_host || port.is_late) continue;
+      run.results[i] =
+          allocate_with(options.allocate, port.operand.dtype, output_shapes_[i], engine_->device);
     }
-    start(listed(buffers), options.stream);
+    run.stages_small = run.answers_on_host || gains_by_staging(inputs, run);
     try {
+      start_staged(inputs, run);
       synchronize();
     } catch (...) {
-      if (gpu_ != nullptr && poll_interruption()) interrupted_ = std::move(buffers);
+      if (gpu_ == nullptr) throw;
+      stream_ = run.stream;
+      // Copies may still be under way.
+      if (poll_interruption()) {
+        interrupted_ = std::move(run);
+      } else {
+        gpu_->synchronize(run.stream);
+      }
       throw;
     }
-    Tensors outputs;
-    bool has_copied = false;
-    for (const Port& port : plan_.outputs) {
-      const Extents shape = output_shape(port.name);
-      if (!is_staged && !port.is_late) {
-        outputs[port.name] = dense_view(buffers[port.name], shape);
-        continue;
-      }
-      const Tensor& output = outputs[port.name] = allocate_with(
-          options.allocate, port.operand.dtype, shape, is_staged ? Device::cpu() : engine_->device);
-      copy_bytes(gpu_, output.data(), regions_[port.region], dense_bytes(output.dtype(), shape),
-                 options.stream);
-      has_copied = true;
-    }
-    if (has_copied && gpu_ != nullptr) gpu_->synchronize(options.stream);
-    return outputs;
+    return collect(run, options.allocate);
   }
 
  private:
+  // What one call of `run` works with.
+  struct PlainRun {
+    std::span<const std::size_t> wanted;
+    Stream stream = nullptr;
+    bool answers_on_host = false;  ///< Though the engine is on a GPU.
+    bool stages_small = false;     ///< Whether small tensors go through `staging_`.
+    Tensors buffers;               ///< What the steps read and write.
+    /// For each output, where it lies once the stream has finished: in the caller's memory, or in
+    /// pinned memory. Nothing if it is still in the execution's memory on the device.
+    std::vector<std::optional<Tensor>> results;
+  };
+
+  // A graph is recorded for some shapes and addresses. The caller's own addresses serve if they
+  // keep coming back with these shapes, and so do any for an engine of few steps.
+  bool gains_by_staging(const Tensors& inputs, const PlainRun& run) {
+    if (!replay_ || replayed_steps_ <= 2 * tensors_.size()) return false;
+    ReplayKey key;
+    for (const auto& [name, tensor] : inputs) {
+      key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
+      if (tensor.device().is_cuda()) key.push_back(reinterpret_cast<std::intptr_t>(tensor.data()));
+    }
+    for (const std::optional<Tensor>& result : run.results) {
+      if (result) key.push_back(reinterpret_cast<std::intptr_t>(result->data()));
+    }
+    std::shift_right(recent_keys_.begin(), recent_keys_.end(), 1);
+    recent_keys_[0] = hash_of_key(key);
+    return std::ranges::count(recent_keys_, recent_keys_[0]) < 3;
+  }
+
+  void start_staged(const Tensors& inputs, PlainRun& run) {
+    for (const auto& [name, tensor] : inputs)
+      run.buffers[name] = prepared(input_index(*engine_, name), tensor, run);
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const Port& port = plan_.outputs[i];
+      if (port.is_late) continue;
+      const bool is_direct = run.results[i] && !stages(run, port.operand.dtype, output_shapes_[i]);
+      run.buffers[port.name] =
+          is_direct
+              ? *run.results[i]
+              : staging_.on_device(plan_.inputs.size() + i, port.operand.dtype, output_shapes_[i]);
+    }
+    start(listed(run.buffers), run.stream);
+    for (const std::size_t i : run.wanted) {
+      const Port& port = plan_.outputs[i];
+      if (port.is_late || !stages(run, port.operand.dtype, output_shapes_[i])) continue;
+      if (run.answers_on_host && has_known_shape_[i])
+        run.results[i] =
+            staging_.pinned(plan_.inputs.size() + i, port.operand.dtype, output_shapes_[i]);
+      if (run.results[i]) copy_dense(*run.results[i], regions_[port.region], run.stream);
+    }
+  }
+
+  Tensors collect(const PlainRun& run, const Allocator& allocate) {
+    Tensors outputs;
+    bool has_copied = false;
+    for (const std::size_t i : run.wanted) {
+      const Port& port = plan_.outputs[i];
+      const Extents shape = output_shape(port.name);
+      if (run.results[i] && !run.answers_on_host) {
+        outputs[port.name] = dense_view(*run.results[i], shape);
+        continue;
+      }
+      const Tensor& output = outputs[port.name] =
+          allocate_with(allocate, port.operand.dtype, shape,
+                        run.answers_on_host ? Device::cpu() : engine_->device);
+      if (run.results[i]) {
+        copy_bytes(nullptr, output.data(), run.results[i]->data(),
+                   dense_bytes(output.dtype(), shape), nullptr);
+      } else {
+        copy_dense(output, regions_[port.region], run.stream);
+        has_copied = true;
+      }
+    }
+    if (has_copied && gpu_ != nullptr) gpu_->synchronize(run.stream);
+    return outputs;
+  }
+
+  bool stages(const PlainRun& run, DType dtype, const Extents& shape) const {
+    return run.stages_small && staging_.is_small(dtype, shape);
+  }
+
+  void copy_dense(const Tensor& to, const void* from, Stream stream) const {
+    copy_bytes(gpu_, to.data(), from, dense_bytes(to.dtype(), to.shape()), stream);
+  }
+
   void start(Buffers buffers, Stream stream) {
     read_shapes(buffers, true);
     key_.clear();
@@ -177,6 +252,8 @@ class Execution::State {
     has_sizes_ = false;
     stream_ = stream;
 
+    std::optional<BusyProcessor> busy;
+    if (gpu_ == nullptr) busy.emplace();
     std::size_t next = 0;
     if (gpu_ != nullptr && gpu_->is_capturing(stream)) {
       if (!engine_->capture_obstacle.empty())
@@ -222,10 +299,10 @@ class Execution::State {
   }
 
   void finish_interrupted_run() {
-    if (interrupted_.empty()) return;
+    if (!interrupted_) return;
     gpu_->synchronize_interruptibly(stream_);
     runner_.take_fault();
-    interrupted_.clear();
+    interrupted_.reset();
   }
 
   // One value repeated is right for every shape.
@@ -344,30 +421,32 @@ class Execution::State {
     }
   }
 
-  // Device memory that stays at one address, so that recorded graphs are used again.
-  Tensor staging(const std::string& name, DType dtype, const Extents& shape) {
-    Buffer& buffer = staging_[name];
-    const std::int64_t bytes = dense_bytes(dtype, shape);
-    if (buffer.data == nullptr || buffer.bytes < bytes) {
-      buffer = allocate_bytes(std::max(bytes, 2 * buffer.bytes));
-    }
-    return {buffer, dtype, shape};
-  }
-
   // An input as `enqueue` needs it.
-  Tensor prepared(const Port& port, const Tensor& tensor, Stream stream) {
-    if (port.operand.has_values) return tensor;
+  Tensor prepared(std::size_t index, const Tensor& tensor, const PlainRun& run) {
+    if (plan_.inputs[index].operand.has_values) return tensor;
+    const DType dtype = tensor.dtype();
     if (tensor.device().is_cuda()) {
-      if (tensor.view().is_dense() || tensor.device() != engine_->device) return tensor;
-      Tensor staged = staging(port.name, tensor.dtype(), tensor.shape());
-      copy_into(staged, tensor, stream);
+      if (tensor.device() != engine_->device) return tensor;
+      const bool is_dense = tensor.view().is_dense();
+      if (is_dense && !(stages(run, dtype, tensor.shape()) && is_aligned(tensor))) return tensor;
+      Tensor staged = staging_.on_device(index, dtype, tensor.shape());
+      if (is_dense) {
+        copy_dense(staged, tensor.data(), run.stream);
+      } else {
+        copy_into(staged, tensor, run.stream);
+      }
       return staged;
     }
-    Tensor dense =
-        tensor.view().is_dense() && is_aligned(tensor) ? tensor : tensor.converted(tensor.dtype());
+    Tensor dense = tensor;
+    if (run.answers_on_host && stages(run, dtype, tensor.shape())) {
+      dense = staging_.pinned(index, dtype, tensor.shape());
+      copy_elements(dense.view(), tensor.view());
+    } else if (!tensor.view().is_dense() || !is_aligned(tensor)) {
+      dense = tensor.converted(dtype);
+    }
     if (gpu_ == nullptr) return dense;
-    Tensor staged = staging(port.name, dense.dtype(), dense.shape());
-    gpu_->copy(staged.data(), dense.data(), dense_bytes(dense.dtype(), dense.shape()), stream);
+    Tensor staged = staging_.on_device(index, dtype, tensor.shape());
+    copy_dense(staged, dense.data(), run.stream);
     return staged;
   }
 
@@ -382,14 +461,17 @@ class Execution::State {
   std::optional<ReplayCache> replay_;
   std::vector<std::string> address_symbols_;  ///< For each region.
   std::vector<std::string> type_symbols_;     ///< For each input.
-  std::map<std::string, Buffer> staging_;
+  Staging staging_;
+  std::vector<std::size_t> all_outputs_;
+  std::vector<bool> has_known_shape_;  ///< For each output, whether the inputs' shapes tell it.
+  std::array<std::size_t, 8> recent_keys_{};  ///< Hashes of the callers' shapes and addresses.
 
   GivenShapes shapes_;
   Bindings bindings_;
   std::vector<Extents> output_shapes_;  ///< At their upper bounds; empty until shapes are set.
   bool has_sizes_ = false;  ///< Whether `bindings_` has the last run's data-dependent extents.
   Stream stream_ = nullptr;
-  Tensors interrupted_;  ///< The buffers of a run that was left going on the GPU.
+  std::optional<PlainRun> interrupted_;  ///< A run that was left going on the GPU.
 
   // Kept only so that their memory is used again.
   std::vector<NamedBuffer> listed_;
@@ -397,7 +479,7 @@ class Execution::State {
   std::vector<Reached> by_address_;
   GivenShapes given_;
   Bindings trial_;
-  std::vector<std::int64_t> key_;
+  ReplayKey key_;
 };
 
 Execution::Execution(std::shared_ptr<const LoadedEngine> engine)
@@ -423,6 +505,16 @@ void enqueue(Execution& execution, Buffers buffers, Stream stream) {
 }
 
 const Bindings& bindings_of(Execution& execution) { return execution.state().bindings(); }
+
+Tensors run_for(Execution& execution, std::span<const std::size_t> outputs, const Tensors& inputs,
+                const RunOptions& options) {
+  return execution.state().run_for(outputs, inputs, options);
+}
+
+bool are_on_host(const Tensors& tensors) {
+  return std::ranges::none_of(tensors,
+                              [](const auto& entry) { return entry.second.device().is_cuda(); });
+}
 
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream) {
   execution.state().run_steps(begin, end, stream);

@@ -18,6 +18,13 @@ void enqueue(Execution& execution, std::span<const NamedBuffer> buffers, Stream 
 /// The values of the symbols in the last `enqueue`.
 const Bindings& bindings_of(Execution& execution);
 
+/// As `Execution::run`, but it gives only the outputs at these positions. It allocates them in the
+/// engine's order, which `outputs` must have.
+Tensors run_for(Execution& execution, std::span<const std::size_t> outputs, const Tensors& inputs,
+                const RunOptions& options);
+
+bool are_on_host(const Tensors& tensors);
+
 /// Runs the steps `begin..end` again, on the buffers of the last `enqueue`.
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream);
 

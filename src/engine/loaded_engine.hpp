@@ -32,8 +32,8 @@ struct LoadedEngine {
   std::unordered_map<std::string_view, std::size_t> port_positions;
   /// For each extent that is not a constant, the first input and axis that have it.
   std::unordered_map<Dim, std::pair<std::size_t, std::size_t>> first_axes;
-  std::string capture_obstacle;  ///< Empty if a run can be recorded in a CUDA graph.
-  std::size_t kept_graphs = 64;  ///< By each execution.
+  std::string capture_obstacle;   ///< Empty if a run can be recorded in a CUDA graph.
+  std::size_t kept_graphs = 512;  ///< By each execution.
   /// Sets the symbols of those outputs' extents that the plan has no formula for.
   std::function<void(const GivenShapes&, Bindings&)> bind_outputs;
 };

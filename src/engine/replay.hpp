@@ -1,7 +1,7 @@
 // Recorded CUDA graphs, by the shapes and addresses that they were recorded with.
 #pragma once
 
-#include <list>
+#include <algorithm>
 #include <vector>
 
 #include "core/text.hpp"
@@ -9,39 +9,48 @@
 
 namespace opweld {
 
+using ReplayKey = std::vector<std::int64_t>;
+
+inline std::size_t hash_of_key(const ReplayKey& key) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]});
+}
+
 class ReplayCache {
  public:
   /// No key is empty, or longer than `key_length`.
   ReplayCache(const Gpu& gpu, std::size_t capacity, std::size_t key_length)
-      : gpu_(gpu), recorder_(gpu.new_stream()), entries_(capacity) {
+      : gpu_(gpu),
+        recorder_(gpu.new_stream()),
+        entries_(capacity),
+        hashes_(capacity),
+        last_uses_(capacity) {
     for (Entry& entry : entries_) entry.key.reserve(key_length);
   }
 
-  /// Does the work of `enqueue` on `stream`: directly the first time that it sees a key, and from
-  /// the second by replaying a recording. So addresses that never come back cost no recording.
+  /// Does the work of `enqueue` on `stream`: directly the first time that it sees a key, and once
+  /// the key has come back by replaying a recording. So fresh addresses cost no recording.
   template <class Enqueue>
-  void run(const std::vector<std::int64_t>& key, Stream stream, const Enqueue& enqueue) {
-    auto entry = entries_.begin();
-    while (entry != entries_.end() && entry->key != key) ++entry;
-    if (entry == entries_.end()) {
+  void run(const ReplayKey& key, Stream stream, const Enqueue& enqueue) {
+    const std::size_t hash = hash_of_key(key);
+    std::size_t at = 0;
+    while (at < entries_.size() && (hashes_[at] != hash || entries_[at].key != key)) ++at;
+    if (at == entries_.size()) {
       enqueue(stream);
-      // The oldest entry is used again, so that a new key allocates nothing.
-      entries_.splice(entries_.begin(), entries_, std::prev(entries_.end()));
-      entries_.front().graph = nullptr;
-      entries_.front().key = key;
-      return;
+      return replace_oldest(key, hash);
     }
-    entries_.splice(entries_.begin(), entries_, entry);
+    last_uses_[at] = ++clock_;
+    Entry& entry = entries_[at];
     try {
-      if (!entry->graph && records_) {
-        entry->graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
+      if (!entry.graph && records_ && --entry.returns_to_record <= 0) {
+        entry.graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
       }
     } catch (const Error& error) {
       // Another library's engine may turn out to wait for the device.
       warn(formatted("going on without CUDA graphs: {}", error.what()));
       records_ = false;
     }
-    entry->graph ? gpu_.replay(entry->graph, stream) : enqueue(stream);
+    entry.graph ? gpu_.replay(entry.graph, stream) : enqueue(stream);
   }
 
   /// For when memory that the recordings use has moved.
@@ -51,14 +60,32 @@ class ReplayCache {
 
  private:
   struct Entry {
-    std::vector<std::int64_t> key;
+    ReplayKey key;
     Handle graph;
+    int returns_to_record = 0;
   };
+
+  // The entry is used again, so that a new key allocates nothing.
+  void replace_oldest(const ReplayKey& key, std::size_t hash) {
+    // A recording costs several runs. Among more keys than are kept, most would never repay it.
+    constexpr int returns_when_full = 6;
+    const auto at = std::ranges::min_element(last_uses_) - last_uses_.begin();
+    Entry& entry = entries_[at];
+    entry.returns_to_record = entry.key.empty() ? 1 : returns_when_full;
+    entry.graph = nullptr;
+    entry.key = key;
+    hashes_[at] = hash;
+    last_uses_[at] = ++clock_;
+  }
 
   const Gpu& gpu_;
   Handle recorder_;
   bool records_ = true;
-  std::list<Entry> entries_;  ///< The last used comes first.
+  std::vector<Entry> entries_;
+  // Apart from the entries, so that a search reads little memory.
+  std::vector<std::size_t> hashes_;
+  std::vector<std::int64_t> last_uses_;
+  std::int64_t clock_ = 0;
 };
 
 }  // namespace opweld

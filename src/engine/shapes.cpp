@@ -58,6 +58,16 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
   plan.schedule.check_constraints(bindings);
 }
 
+std::size_t type_index(const Port& port, const Tensor& tensor) {
+  if (tensor.dtype() == port.operand.dtype) return 0;
+  for (std::size_t i = 0; i < port.alternatives.size(); ++i) {
+    if (port.alternatives[i].dtype == tensor.dtype()) return i + 1;
+  }
+  fail("{} must be {}{}{}, but is {}", port.name, port.operand.dtype,
+       port.alternatives.empty() ? "" : " or ",
+       join(port.alternatives, " or ", &Port::Alternative::dtype), tensor);
+}
+
 std::size_t input_index(const LoadedEngine& engine, std::string_view name) {
   const auto found = engine.port_positions.find(name);
   if (found == engine.port_positions.end() || found->second >= engine.inputs.size())

@@ -4,6 +4,7 @@
 
 #include "device/gpu.hpp"
 #include "device/library.hpp"
+#include "engine/loaded_engine.hpp"
 #include "support/layers.hpp"
 
 namespace opweld::test {
@@ -32,6 +33,7 @@ INSTANTIATE_ON_DEVICES(Replays);
 
 TEST_P(Replays, EqualPlainRunsAsDataShapesAndAddressesChange) {
   const Engine engine = make_engine();
+  const_cast<LoadedEngine&>(engine.loaded()).kept_graphs = 64;
   Execution execution = engine.execution();
   const Tensor x = put(noise({400, 32}, 0));
   const Tensor y = put(noise({400, 32}, 0));
@@ -42,13 +44,34 @@ TEST_P(Replays, EqualPlainRunsAsDataShapesAndAddressesChange) {
     const int rows = 1 + place % 70 % 5 * 49;
     const Tensors buffers{{"x", x.slice(0, start, start + rows)},
                           {"y", y.slice(0, place % 2, place % 2 + rows)}};
-    for (int round = 0; round < 3; ++round) {
+    for (int round = 0; round < (place < 64 ? 3 : 8); ++round) {
       const Tensor data = noise({rows, 32}, ++seed);
       copy_into(buffers.at("x"), put(data));
       execution.enqueue(buffers);
       execution.synchronize();
       ASSERT_EQ(compare(buffers.at("y"), plain_run(engine, data)).mismatches, 0) << place;
     }
+  }
+}
+
+TEST_P(Replays, OfRunAreRightAtFreshAddressesOnEitherSide) {
+  const Engine engine = make_engine();
+  std::vector<std::pair<Tensor, Tensor>> kept;
+  for (unsigned seed = 0; seed < 36; ++seed) {
+    const Tensor x = noise({1 + seed % 3 * 40, 32}, seed);
+    const Tensor given = seed < 12 ? x : put(x);
+    // The last come back at one address, for which a graph is then recorded.
+    for (int round = 0; round < (seed < 33 ? 0 : 8); ++round) engine.run({{"x", given}});
+    kept.emplace_back(given, engine.run({{"x", given}}).at("y"));
+  }
+  for (const auto& [x, y] : kept) {
+    EXPECT_EQ(y.device(), x.device());
+    const Tensor expected = allocate(f32, y.shape(), GetParam());
+    Execution execution = engine.execution();
+    const Tensors buffers{{"x", put(x)}, {"y", expected}};
+    execution.enqueue(buffers);
+    execution.synchronize();
+    EXPECT_EQ(compare(y, expected).mismatches, 0);
   }
 }
 

@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1, whose GPUs have no memory pools. The environment describes it:
 //
 //   FAKE_VERSION         its CUDA version, as 13000
-//   FAKE_GPUS            each GPU's architecture, as "70 90"; its memory is the host's, and nothing runs
+//   FAKE_GPUS            each GPU's architecture, as "70 90"; its memory is the host's, and only copies run
 //   FAKE_RECORDED_BYTES  how much of its first argument each launch prints, in hexadecimal
 //   REAL_DRIVER          or else a real driver, to which every other call goes
 //
@@ -24,6 +24,33 @@ static void record(const unsigned char* argument, int bytes) {
   fflush(stdout);
 }
 
+// For tests to read. A kernel in a graph does not count as launched.
+_Atomic int launched_kernels, launched_graphs;
+
+typedef struct {
+  int count;
+  Word copies[64][3];
+} Graph;
+static _Thread_local Graph* captured;
+
+static void copy(const Word* words) { memmove((void*)words[0], (void*)words[1], words[2]); }
+
+static void fake_work(const char* name, Word a, Word b, Word c) {
+  const Word words[] = {a, b, c};
+  if (IS("cuMemcpyAsync") && captured == NULL) copy(words);
+  if (IS("cuMemcpyAsync") && captured != NULL) memcpy(captured->copies[captured->count++], words, sizeof words);
+  if (IS("cuLaunchKernel") && captured == NULL) ++launched_kernels;
+  if (IS("cuStreamBeginCapture")) captured = calloc(1, sizeof(Graph));
+  if (IS("cuStreamEndCapture")) {
+    *(Graph**)b = captured;
+    captured = NULL;
+  }
+  if (IS("cuGraphInstantiate")) *(Word*)a = b;
+  if (!IS("cuGraphLaunch")) return;
+  ++launched_graphs;
+  for (int i = 0; i < ((Graph*)a)->count; ++i) copy(((Graph*)a)->copies[i]);
+}
+
 static int fake(const char* name, Word a, Word b, Word c) {
   int gpus[2] = {0};
   const int count = sscanf(getenv("FAKE_GPUS"), "%d %d", &gpus[0], &gpus[1]);
@@ -36,8 +63,9 @@ static int fake(const char* name, Word a, Word b, Word c) {
     const int gpu = gpus[(int)c];
     *(int*)a = (int)b == major_attribute ? gpu / 10 : (int)b == minor_attribute ? gpu % 10 : 1 << 16;
   }
-  if (IS("cuMemAlloc_")) *(void**)a = aligned_alloc(256, (b + 255) / 256 * 256);
-  if (IS("cuMemFree_")) free((void*)a);
+  if (IS("cuMemAlloc_") || IS("cuMemHostAlloc")) *(void**)a = memset(aligned_alloc(256, (b + 255) / 256 * 256), 0, b);
+  if (IS("cuMemFree_") || IS("cuMemFreeHost")) free((void*)a);
+  fake_work(name, a, b, c);
   const char* recorded = getenv("FAKE_RECORDED_BYTES");
   if (IS("cuLaunchKernel") && recorded != NULL) record(*(unsigned char**)c, atoi(recorded));
   return 0;

@@ -6,6 +6,7 @@ set(opweld_missing "")
 add_library(opweld_headers INTERFACE)
 foreach(need IN ITEMS
     fmt/core.h=libfmt-dev nlohmann/json.hpp=nlohmann-json3-dev CLI/CLI.hpp=libcli11-dev
+    dlpack/dlpack.h=libdlpack-dev
     xxhash.h=libxxhash-dev xsimd/xsimd.hpp=libxsimd-dev protozero/pbf_reader.hpp=libprotozero-dev)
   string(REPLACE "=" ";" need "${need}")
   list(GET need 0 header)

@@ -2,8 +2,10 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder lib/cmake/opweld)
-install(TARGETS opweld opweld_runtime opweld_cli EXPORT opweld
-  ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
+install(TARGETS opweld opweld_runtime opweld_c opweld_cli EXPORT opweld
+  ARCHIVE DESTINATION lib LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+configure_file(cmake/opweld.pc.in package/opweld.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/package/opweld.pc" DESTINATION lib/pkgconfig)
 install(DIRECTORY include/opweld DESTINATION include)
 set(adapters ${package_folder}/adapters)
 install(DIRECTORY src/hosts/tensorrt DESTINATION ${adapters}/hosts)

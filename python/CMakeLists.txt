@@ -25,6 +25,6 @@ if(NOT SKBUILD)
   add_custom_command(OUTPUT installed.stamp VERBATIM
     COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${folder}" --strip
     COMMAND "${CMAKE_COMMAND}" -E touch installed.stamp
-    DEPENDS opweld opweld_runtime opweld_cli)
+    DEPENDS opweld opweld_runtime opweld_c opweld_cli)
   add_custom_target(opweld_package ALL DEPENDS installed.stamp)
 endif()

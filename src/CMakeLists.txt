@@ -1,5 +1,5 @@
-# opweld_runtime is what a pack links, opweld what a program links, and opweld_tools what only the
-# command and the tests need.
+# opweld_runtime is what a pack links, opweld what a C++ program links, opweld_c what any other
+# links, and opweld_tools what only the command and the tests need.
 
 set(generated "${PROJECT_BINARY_DIR}/generated")
 add_library(opweld_private INTERFACE)
@@ -77,7 +77,8 @@ target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 opweld_library(opweld builtins/simd
   io kernels kernels/sm90 vendor vendor/${cuda} builtins builtins/attention builtins/conv
   builtins/gemm builtins/index builtins/norm builtins/quantize builtins/reduce builtins/sort graph
-  passes passes/lower passes/recover passes/scores onnx onnx/export onnx/import onnx/import/operators ${tensorrt} engine engine/file engine/network engine/plan models tools)
+  passes passes/lower passes/recover passes/scores onnx onnx/export onnx/import onnx/import/operators ${tensorrt} engine engine/file engine/network engine/plan models tools
+  serving)
 target_link_libraries(opweld PUBLIC opweld_runtime)
 if(opweld_has_tensorrt)
   target_sources(opweld PRIVATE hosts/tensorrt/creators.cpp)
@@ -94,6 +95,17 @@ foreach(archive IN ITEMS "${OPWELD_MINIZIP}" "${OPWELD_ZLIB}")
   target_link_options(opweld INTERFACE "LINKER:--exclude-libs,${name}")
 endforeach()
 
+opweld_sources_in(c_sources c_api)
+add_library(opweld_c SHARED ${c_sources})
+target_link_libraries(opweld_c PRIVATE opweld "$<BUILD_INTERFACE:opweld_private>")
+target_include_directories(opweld_c PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map")
+target_link_options(opweld_c PRIVATE "LINKER:--version-script=${exports}")
+# The CPU's threads outlive every engine, so the library is never unloaded.
+target_link_options(opweld_c PRIVATE LINKER:-z,nodelete)
+set_target_properties(opweld_c PROPERTIES EXPORT_NAME c SOVERSION 1 LINK_DEPENDS "${exports}")
+
 opweld_sources_in(tool_sources bundle/producer tools/packs)
 add_library(opweld_tools STATIC ${tool_sources})
 target_link_libraries(opweld_tools PUBLIC opweld opweld_private PRIVATE OpenSSL::Crypto)
@@ -106,7 +118,7 @@ target_link_libraries(opweld_cli PRIVATE opweld_tools)
 opweld_compile_by_folder(opweld_runtime APART
   operator/pack_export.cpp hosts/own_pack.cpp hosts/onnxruntime/entry.cpp hosts/torch/entry.cpp
   frozen/own_frozen.cpp)
-foreach(target IN ITEMS opweld opweld_tools opweld_cli)
+foreach(target IN ITEMS opweld opweld_c opweld_tools opweld_cli)
   opweld_compile_by_folder(${target})
 endforeach()
 
@@ -114,5 +126,6 @@ set_target_properties(opweld_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(opweld_cli PROPERTIES
   EXPORT_NAME cli OUTPUT_NAME opweld RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_library(opweld::opweld ALIAS opweld)
+add_library(opweld::c ALIAS opweld_c)
 add_library(opweld::runtime ALIAS opweld_runtime)
 add_executable(opweld::cli ALIAS opweld_cli)

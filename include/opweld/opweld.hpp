@@ -1,6 +1,7 @@
 // Everything that a program needs to build and run engines.
 #pragma once
 
+#include "opweld/batcher.hpp"
 #include "opweld/compare.hpp"
 #include "opweld/device.hpp"
 #include "opweld/engine.hpp"

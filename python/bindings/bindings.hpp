@@ -41,6 +41,7 @@ void bind_packs(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
+void bind_batchers(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_torch_executions(nb::module_& module);
 void bind_errors(nb::module_& module);

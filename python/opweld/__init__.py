@@ -4,8 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from opweld._arrays import as_tensor
+from opweld._batcher import Batcher
 from opweld._compare import compare
 from opweld._core import (
+    BatcherStats,
     Comparison,
     Condition,
     Dim,
@@ -13,6 +15,7 @@ from opweld._core import (
     Graph,
     InternalError,
     Pointer,
+    QueueFull,
     Scalar,
     Tensor,
     TensorSpec,
@@ -77,6 +80,8 @@ else:
 
 
 __all__ = [
+    "Batcher",
+    "BatcherStats",
     "Comparison",
     "Condition",
     "Dim",
@@ -90,6 +95,7 @@ __all__ = [
     "Pack",
     "Pointer",
     "Pointwise",
+    "QueueFull",
     "Rowwise",
     "Scalar",
     "Tensor",

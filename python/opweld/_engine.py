@@ -110,6 +110,9 @@ class Engine:
         """A line for each step, with its tactic."""
         return self._core.steps()
 
+    def _by_port(self, inputs: dict[str, Any]) -> dict[str, Array]:
+        return inputs
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, (), self._core.model
 
@@ -131,7 +134,10 @@ class ProgramEngine(Engine):
 
     def run(self, /, **inputs: Any) -> dict[str, Array]:
         """A nested input may be given whole, or by the names of its leaves."""
-        return super().run(**self._interface.flatten((), inputs))
+        return super().run(**self._by_port(inputs))
+
+    def _by_port(self, inputs: dict[str, Any]) -> dict[str, Array]:
+        return self._interface.flatten((), inputs)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         inputs = self._interface.flatten(arguments, keywords)

@@ -20,7 +20,9 @@ std::vector<Path> package_folders() {
   std::vector<Path> folders;
   Dl_info self{};
   if (::dladdr(reinterpret_cast<void*>(&package_folders), &self) != 0) {
-    folders.push_back(Path(self.dli_fname).parent_path().parent_path());
+    // The Python module is in the package's folder, and the C API in its `lib`.
+    const Path above = Path(self.dli_fname).parent_path().parent_path();
+    folders.push_back(above.filename() == "opweld" ? above.parent_path() : above);
   }
   folders.push_back(program.parent_path().parent_path().parent_path());
   for (const Path& prefix :

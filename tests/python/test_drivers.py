@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import HOSTED_PACK, needs_gpu, needs_nvrtc
+from support import DEMO_PACK, HOSTED_PACK, needs_gpu, needs_nvrtc
 
 pytestmark = needs_nvrtc
 
@@ -43,3 +43,41 @@ def test_a_call_on_cuda_is_right_with_no_memory_pool(run_with_driver):
     real = re.search(r"/\S*libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]
     script = WITH_WORKSPACE + "print(numpy.asarray(y.to('cpu')).tolist())"
     assert run_with_driver(script, REAL_DRIVER=real) == ("[103.0, 103.0, 103.0]", "")
+
+
+# Kernels do not run on the stand-in, so y is the copy of x that the first addition works in.
+COPIER = f"""
+import ctypes
+def define(graph):
+    x = graph.input("x", "f32", [("rows", 1, 4, 40), ("width", 1, 4, 99)])
+    for _ in range(6):
+        x = opweld.load_pack("{DEMO_PACK}").inplace_add(x)
+    graph.output("y", x)
+engine = opweld.open_engine(define, device="cuda")
+launched = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "launched_kernels")
+random = numpy.random.default_rng(0)
+"""
+
+
+@pytest.mark.parametrize("side", ["cpu", "cuda"])
+def test_run_replays_a_graph_at_each_shape_whatever_the_addresses(run_with_driver, side):
+    script = f"""
+kept = []
+for round in range(3):
+    before = launched.value
+    for width in range(1, 100):
+        x = random.random((2, width), "float32")
+        given = opweld.as_tensor(x).to("{side}")
+        kept.append((x, given, engine.run(x=given)["y"]))
+print(before > 0, launched.value - before, all((y.to("cpu") == x).all() for x, _, y in kept))"""
+    assert run_with_driver(COPIER + script, FAKE_GPUS="90") == ("True 0 True", "")
+
+
+def test_a_batcher_fills_buckets_and_cuts_each_request_out_again(run_with_driver):
+    script = """
+arrays = [random.random((1 + i % 3, 1 + i % 99), "float32") for i in range(3000)]
+with opweld.Batcher(engine, pad={"x": 0}) as batcher:
+    futures = [batcher.submit(x=x) for x in arrays]
+same = all(numpy.array_equal(future.result()["y"], x) for future, x in zip(futures, arrays))
+print(repr(batcher.batching_obstacle), batcher.stats().batches < 3000, same)"""
+    assert run_with_driver(COPIER + script, FAKE_GPUS="90") == ("'' True True", "")

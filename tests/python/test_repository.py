@@ -19,9 +19,11 @@ PUBLIC_HEADERS = {
     "codegen": "epilogue formula pointwise",
     "builtins": "builtins",
     "graph": "graph",
-    "engine": "engine",
+    "engine": "compare engine",
     "models": "model",
-    "tools": "compare opweld verify",
+    "serving": "batcher",
+    "tools": "opweld verify",
+    "c_api": "c_api",
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -62,9 +64,8 @@ def test_a_layer_includes_only_those_before_it():
 def test_public_headers_include_only_each_other_and_the_standard_library():
     for header in ROOT.glob("include/opweld/*"):
         assert all(name.startswith("opweld/") for name in includes(header)), header
-        assert all(re.fullmatch(r"\w+|stdint\.h", name) for name in includes(header, "<(.+?)>")), (
-            header
-        )
+        standard = r"stdint\.h|dlpack/dlpack\.h" if header.suffix == ".h" else r"\w+"
+        assert all(re.fullmatch(standard, name) for name in includes(header, "<(.+?)>")), header
 
 
 def words(text):
@@ -76,11 +77,13 @@ def test_snippets_are_cut_from_code_that_runs_and_links_resolve(page):
     sources = [path for folder in ("examples", "tests") for path in (ROOT / folder).rglob("*.*")]
     code = words(
         " ".join(
-            path.read_text() for path in sources if path.suffix in (".cpp", ".cu", ".py", ".txt")
+            path.read_text()
+            for path in sources
+            if path.suffix in (".c", ".cpp", ".cu", ".py", ".txt")
         )
     )
     for snippet in re.findall(
-        r"```(?:cpp|cuda|python|cmake)\n(.*?)```", page.read_text(), re.DOTALL
+        r"```(?:c|cpp|cuda|python|cmake)\n(.*?)```", page.read_text(), re.DOTALL
     ):
         assert words(snippet) in code
     for link in re.findall(r"\[[^\]]+\]\((?!http)([\w./]+)[)#]", page.read_text()):

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <random>
 
+#include "cli/load_options.hpp"
 #include "cli/model_options.hpp"
 #include "core/files/new_file.hpp"
 #include "engine/loaded_engine.hpp"
@@ -12,6 +13,7 @@ namespace opweld::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using NamedShapes = std::map<std::string, Extents, std::less<>>;
 
 // Floats in -1..1. Integers are 1, which is a token, a mask and a count.
 Tensor made_up(const TensorSpec& spec, const Extents& shape) {
@@ -26,6 +28,33 @@ Tensor made_up(const TensorSpec& spec, const Extents& shape) {
                       is_float(spec.dtype) ? std::uniform_real_distribution(-1.0, 1.0)(random) : 1);
   }
   return tensor;
+}
+
+// The given inputs, and made-up ones of `shapes`, with `length` on their later ranged axes.
+Tensors with_made_up(Tensors inputs, NamedShapes shapes, const Engine& engine,
+                     std::optional<std::int64_t> length = {}) {
+  for (const TensorSpec& spec : engine.inputs()) {
+    auto named = shapes.extract(spec.name);
+    if (!named) continue;
+    Extents& shape = named.mapped();
+    for (std::size_t axis = 1; length && axis < std::min(shape.size(), spec.shape.size()); ++axis) {
+      if (spec.shape[axis].is_constant()) continue;
+      if (*length > spec.shape[axis].max())
+        fail("--lengths reaches {}, but {} is at most {}", *length, spec.name, spec.range.max);
+      shape[axis] = *length;
+    }
+    inputs.emplace(spec.name, made_up(spec, shape));
+  }
+  if (!shapes.empty()) fail("--at names {}, which is not an input", shapes.begin()->first);
+  return inputs;
+}
+
+// The tuned shape; for a request under load, with the fewest rows.
+Extents usual_shape(const TensorSpec& spec, bool is_request) {
+  Extents shape = spec.range.opt;
+  if (is_request && !spec.is_shape && !shape.empty())
+    shape[0] = std::max<std::int64_t>(spec.range.min[0], 1);
+  return shape;
 }
 
 // Sorted microseconds from before `enqueue` to after `synchronize`.
@@ -100,7 +129,7 @@ Json trace_of(const Json& steps, Device device) {
 
 class Bench final : public Command {
  public:
-  explicit Bench(Parser& parser) : model_(parser) {
+  explicit Bench(Parser& parser) : model_(parser), load_(parser) {
     parser.option("--input", inputs_, "A safetensors or .npz file, or NAME=FILE.npy");
     parser.option("--at", shapes_,
                   "NAME=1x128: made-up data of this shape (default: the opt shape)");
@@ -110,7 +139,11 @@ class Bench final : public Command {
 
   Report run() override {
     Tensors inputs = read_inputs("--input", inputs_);
-    std::map<std::string, Extents, std::less<>> shapes;
+    std::optional<Load> load = load_.load();
+    const std::vector<std::int64_t> lengths = load_.lengths();
+    if (load && (profile_ || !trace_.empty()))
+      throw UsageError("--profile and --trace time single runs, so they go with no load");
+    NamedShapes shapes;
     for (const std::string& text : shapes_) {
       const std::pair at = split_assignment("--at", text);
       shapes[at.first] = parse_option("--at", [&] { return parse_shape_range(at.second).opt; });
@@ -119,17 +152,20 @@ class Bench final : public Command {
     const Engine engine = model_.open(report);
     if (!report.ok) return report;
     for (const TensorSpec& spec : engine.inputs()) {
-      if (!spec.optional && !inputs.contains(spec.name)) shapes.emplace(spec.name, spec.range.opt);
+      if (!spec.optional && !inputs.contains(spec.name))
+        shapes.emplace(spec.name, usual_shape(spec, load.has_value()));
+    }
+    if (load) {
+      for (const std::int64_t length : lengths)
+        load->requests.push_back(with_made_up(inputs, shapes, engine, length));
+      if (lengths.empty()) load->requests.push_back(with_made_up(inputs, shapes, engine));
+      load_.measure(*load, engine, report);
+      return report;
     }
     Execution execution = engine.execution();
     // A shape out of range is refused before memory is taken for it.
     if (inputs.empty()) execution.set_shapes(shapes);
-    for (const TensorSpec& spec : engine.inputs()) {
-      if (const auto shape = shapes.extract(spec.name)) {
-        inputs.emplace(spec.name, made_up(spec, shape.mapped()));
-      }
-    }
-    if (!shapes.empty()) fail("--at names {}, which is not an input", shapes.begin()->first);
+    inputs = with_made_up(std::move(inputs), shapes, engine);
 
     const Tensors buffers = device_buffers(engine, execution, inputs);
     const std::vector<double> times = time_runs(execution, buffers);
@@ -156,7 +192,7 @@ class Bench final : public Command {
 
  private:
   static Tensors device_buffers(const Engine& engine, Execution& execution, Tensors buffers) {
-    std::map<std::string, Extents, std::less<>> shapes;
+    NamedShapes shapes;
     for (auto& [name, tensor] : buffers) {
       const auto is_shape = [&name = name](const TensorSpec& spec) {
         return spec.name == name && spec.is_shape;
@@ -181,6 +217,7 @@ class Bench final : public Command {
   }
 
   ModelOptions model_;
+  LoadOptions load_;
   std::vector<std::string> inputs_;
   std::vector<std::string> shapes_;
   std::string trace_;

@@ -47,6 +47,9 @@ double parse_amount(const char* option, std::string_view text);
 /// Reads an option's bytes, as `500M`, `1.5GB` or `2GiB`.
 double parse_size(const char* option, const std::string& text);
 
+/// This process's memory, by a field of /proc/self/status such as `VmRSS:`.
+std::int64_t host_bytes(std::string_view field);
+
 /// As `1.5 MB`.
 std::string size_text(std::int64_t bytes);
 

@@ -18,7 +18,7 @@ struct Entry {
 constexpr Entry entries[] = {
     {"run", "Run a model on tensors from files", run_command},
     {"build", "Build a model's engine into the cache or a file", build_command},
-    {"bench", "Time a model", bench_command},
+    {"bench", "Time a model, alone or under load", bench_command},
     {"export", "Write a model as ONNX", export_command},
     {"bundle", "Compile CUDA kernels to cubins and a manifest", bundle_command},
     {"check", "Compare every tactic of a pack with its CPU body", check_command},

@@ -1,21 +1,11 @@
 #include "cli/model_options.hpp"
 
 #include <chrono>
-#include <fstream>
 
 #include "io/contents.hpp"
 
 namespace opweld::cli {
 namespace {
-
-// getrusage would count the memory of the program that started this one.
-std::int64_t peak_host_bytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word && word != "VmHWM:";) continue;
-  std::int64_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes * 1024;
-}
 
 Attribute to_attribute(const Json& value) {
   if (value.is_boolean()) return value.get<bool>();
@@ -212,7 +202,7 @@ Engine ModelOptions::open(Report& report) const {
       {"cache", engine.was_built() ? "built" : "hit"}, {"key", engine.key()},
       {"device", to_string(engine.device())},          {"precision", to_string(engine.precision())},
       {"backend", to_string(engine.backend())},        {"open_seconds", seconds},
-      {"peak_host_bytes", peak_host_bytes()}};
+      {"peak_host_bytes", host_bytes("VmHWM:")}};
   report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
                           engine.was_built() ? "built" : "opened", engine.precision(),
                           engine.device(), target_of(engine.device()).identity[0].value, seconds);

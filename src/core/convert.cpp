@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "core/layout.hpp"
 #include "core/text.hpp"
 
@@ -24,6 +28,23 @@ void convert_typed(const Run& to, const Run& from, std::int64_t count) {
   }
 }
 
+#ifdef __x86_64__
+// Between dense f32 and f16, which is most of the work of giving an engine its weights.
+[[gnu::target("avx2,f16c")]] void convert_eights(const Run& to, const Run& from,
+                                                 std::int64_t eights) {
+  for (std::int64_t i = 0; i < eights; ++i) {
+    if (to.dtype == f16) {
+      const __m256 wide = _mm256_loadu_ps(static_cast<const float*>(from.data) + 8 * i);
+      _mm_storeu_si128(static_cast<__m128i_u*>(to.data) + i,
+                       _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
+    } else {
+      const __m128i narrow = _mm_loadu_si128(static_cast<const __m128i_u*>(from.data) + i);
+      _mm256_storeu_ps(static_cast<float*>(to.data) + 8 * i, _mm256_cvtph_ps(narrow));
+    }
+  }
+}
+#endif
+
 }  // namespace
 
 void convert_run(const Run& to, const Run& from, std::int64_t count) {
@@ -40,6 +61,19 @@ void convert_run(const Run& to, const Run& from, std::int64_t count) {
       std::memcpy(start + done, start, std::min(done, bytes - done));
     return;
   }
+#ifdef __x86_64__
+  const bool is_half =
+      (to.dtype == f16 && from.dtype == f32) || (to.dtype == f32 && from.dtype == f16);
+  // Every processor with AVX2 has F16C.
+  if (is_half && to.stride == 1 && from.stride == 1 && count >= 8 &&
+      __builtin_cpu_supports("avx2")) {
+    convert_eights(to, from, count / 8);
+    const auto rest = [&](const Run& run) {
+      return Run{static_cast<std::byte*>(run.data) + count / 8 * 8 * size_of(run.dtype), run.dtype};
+    };
+    return convert_run(rest(to), rest(from), count % 8);
+  }
+#endif
   with_type(to.dtype, [&]<class To>(To) {
     with_type(from.dtype, [&]<class From>(From) { convert_typed<To, From>(to, from, count); });
   });

@@ -9,6 +9,8 @@
 
 #include "builtins/gemm/hopper_tiling.hpp"
 #include "builtins/gemm/normed_linear.hpp"
+#include "core/convert.hpp"
+#include "device/cpu.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -151,20 +153,23 @@ class NormFuser {
   // The norm's weight and bias, through the GEMM's weight.
   void read_as_x(Node& gemm, const Node& norm, std::vector<float>& shifts) {
     const std::int64_t depth = graph_.values[gemm.input("weight")].operand.shape[1].value();
-    const std::vector<float> matrix = numbers(gemm.input("weight"), 0);
+    const Tensor matrix = tensor_of(graph_.values[gemm.input("weight")]);
     const std::vector<float> factors = numbers(norm.input("weight"), depth);
     const std::vector<float> addends = numbers(norm.input("bias"), depth);
     std::vector<float> drifts(shifts.size());
-    for (std::int64_t row = 0; row < std::ssize(shifts); ++row) {
+    for_each_in_parallel(std::ssize(shifts), [&](std::int64_t row) {
+      std::vector<float> weights(depth);
+      convert_run({weights.data(), f32}, {element_at(matrix.view(), row * depth), matrix.dtype()},
+                  depth);
       double drift = 0;
       double shift = shifts[row];
       for (std::int64_t i = 0; i < depth; ++i) {
-        drift += matrix[row * depth + i] * factors[i];
-        shift += matrix[row * depth + i] * addends[i];
+        drift += weights[i] * factors[i];
+        shift += weights[i] * addends[i];
       }
       drifts[row] = static_cast<float>(drift);
       shifts[row] = static_cast<float>(shift);
-    }
+    });
     gemm.input("x_drift") = constant(gemm, ".drift", drifts);
   }
 

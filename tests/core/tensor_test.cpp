@@ -15,6 +15,15 @@ TEST(SmallFloats, HaveTheirStandardBits) {
   EXPECT_EQ(static_cast<float>(Float8E5M2(-1e9F)), -57344);
 }
 
+TEST(Tensors, ConvertRunsOfHalvesAsTheyDoSingleOnes) {
+  std::vector<float> wide{65520, 0x1p-25F, -HUGE_VALF};
+  for (Half half; half.bits < 0x7c00; ++half.bits)
+    wide.insert(wide.end(), {half, half * -0x1.002p0F, half * 0x1.0021p0F});
+  std::vector<float> expected(wide.size());
+  std::ranges::transform(wide, expected.begin(), [](float each) -> float { return Half(each); });
+  EXPECT_EQ(floats({std::ssize(wide)}, wide).converted(f16).to_vector<float>(), expected);
+}
+
 TEST(Tensors, ReadZeroAndNegativeStrides) {
   const Tensor base = counting({6});
   EXPECT_THAT(values_of(Tensor(base.buffer(), f32, {2, 3}, {0, -2}, 5)),

@@ -18,7 +18,7 @@ import opweld
 COMMAND = Path(__file__).parents[1] / "build/opweld"
 
 
-def save_bert(folder: Path, layers: int, width: int, vocabulary: int) -> int:
+def save_bert(folder: Path, layers: int, width: int, vocabulary: int, seed: int = 0) -> int:
     """Returns the bytes of its weights."""
     shapes = {
         "embeddings.word_embeddings.weight": (vocabulary, width),
@@ -34,7 +34,7 @@ def save_bert(folder: Path, layers: int, width: int, vocabulary: int) -> int:
         parts |= {f"encoder.layer.{layer}.{name}": shape for name, shape in sizes.items()}
     for name, shape in parts.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     weights = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
     folder.mkdir()
     opweld.write_safetensors(folder / "model.safetensors", weights)
@@ -45,11 +45,11 @@ def save_bert(folder: Path, layers: int, width: int, vocabulary: int) -> int:
     return sum(array.nbytes for array in weights.values())
 
 
-def build(model: Path, device: str, cache: str) -> tuple[float, float]:
+def build(model: Path, device: str, cache: str, *options: str | Path) -> tuple[float, float]:
     """The seconds that opening took, and the process's peak of resident MB."""
     precision = "fp32" if device == "cpu" else "fp16"
     result = subprocess.run(
-        [COMMAND, "build", model, "--device", device, "--precision", precision, "--json"],
+        [COMMAND, "build", model, "--device", device, "--precision", precision, "--json", *options],
         env=os.environ | {"OPWELD_CACHE_DIR": cache},
         capture_output=True,
         check=True,
@@ -58,10 +58,28 @@ def build(model: Path, device: str, cache: str) -> tuple[float, float]:
     return report["open_seconds"], report["peak_host_bytes"] / 1e6
 
 
+def refit(device: str) -> tuple[float, float]:
+    """The same for BERT-base's engine file with other weights: the median, and the peak."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for seed in (0, 1):
+            save_bert(folder / str(seed), 12, 768, 30522, seed)
+        build(folder / "0", device, name, "-o", folder / "a.engine")
+        options: list[str | Path] = ["--weights", folder / "1", "-o", folder / "b.engine"]
+        empty = str(folder / "empty")
+        runs = [build(folder / "a.engine", device, empty, *options) for _ in range(5)]
+    return statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    device = parser.parse_args().device
+    parser.add_argument("--only-refit", action="store_true")
+    arguments = parser.parse_args()
+    device = arguments.device
+    print("BERT-base with other weights: {:.3f} s, peak {:.0f} MB".format(*refit(device)))
+    if arguments.only_refit:
+        return
     models = {
         "smallest": (1, 32, 100),
         "BERT-base": (12, 768, 30522),

@@ -42,7 +42,7 @@ class Row:
         # This fills the cache of kernels. The engine is tuned again once the GPU is quiet, from the
         # same conversion.
         self.program = read_program(torch.export.export(model, tuple(self.inputs)))
-        self.program.open(settled({}))
+        self.program.open(self.program.completed(settled({})))
         self.runs: dict[str, Run] = {}
         if has_peer:
             replay, _ = peers.captured(model, self.inputs, "default")
@@ -52,7 +52,7 @@ class Row:
     def measure(self, keep: Path | None) -> dict[str, Any]:
         for tuned in ("engines", "timings"):
             shutil.rmtree(self.cache / tuned, ignore_errors=True)
-        engine = opweld.Engine(self.program.open(settled({})), lambda: engine)
+        engine = opweld.Engine(self.program.open(self.program.completed(settled({}))), lambda: engine)
         if keep:
             engine.save(keep)
         buffers = {spec.name: x for spec, x in zip(engine.inputs, self.inputs, strict=True)}

@@ -1,6 +1,8 @@
 // Building, saving and running engines.
 #pragma once
 
+#include <variant>
+
 #include "opweld/graph.hpp"
 
 namespace nvinfer1 {
@@ -98,6 +100,9 @@ struct EngineOptions {
   bool skip_padding = false;
   /// For an ONNX file: inputs that always have these values, and so are no inputs of the engine.
   Tensors constants;
+  /// Weights in place of the model's own, by name: tensors, a file or a folder. The folder of a
+  /// LoRA adapter is merged into the model's own. An engine file keeps its tactics and kernels.
+  std::variant<std::monostate, std::filesystem::path, Weights> weights;
 };
 
 /// An input or output of an engine.
@@ -168,7 +173,7 @@ class Engine {
   Backend backend() const;
   /// The digest of everything that went into it.
   const std::string& key() const;
-  /// Whether opening it had to build it.
+  /// Whether opening it had to build it or, for other weights, to tune or compile any step.
   bool was_built() const;
   /// Why its runs cannot be recorded in a CUDA graph; empty if they can.
   const std::string& capture_obstacle() const;

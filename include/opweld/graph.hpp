@@ -47,6 +47,11 @@ struct InputOptions {
   double scale = 1;
 };
 
+struct OutputOptions {
+  /// Whether `enqueue` may be given no buffer for it.
+  bool optional = false;
+};
+
 /// A tensor in a graph. A default-constructed Value stands for an omitted input.
 class Value {
  public:
@@ -116,7 +121,7 @@ class Graph {
                               const Attributes& attributes = {}) const;
 
   /// Makes a value an output of the engine.
-  void output(const std::string& name, const Value& value) const;
+  void output(const std::string& name, const Value& value, const OutputOptions& options = {}) const;
 
   /// While it lives, `name.` goes before the names of weights, and new nodes belong to that layer.
   class [[nodiscard]] Scope {

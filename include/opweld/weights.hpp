@@ -14,11 +14,13 @@ struct Weights {
   std::string source;  ///< Where they came from, for errors.
   /// The entries of a PyTorch checkpoint that are not tensors, such as an epoch.
   std::vector<std::string> skipped;
+  /// For a model's folder: the settings that change its results, and that no weight's shape shows.
+  std::map<std::string, std::string> settings;
 };
 
 /// Reads a safetensors file, a PyTorch checkpoint, a .npz file, a sharded model's index, or a
-/// folder that holds one. The tensors own their memory, so they and the files may then change
-/// freely.
+/// folder that holds one. A folder's LoRA adapter is merged. The tensors own their memory, so they
+/// and the files may then change freely.
 Weights read_weights(const std::filesystem::path& path);
 
 /// Writes host tensors as safetensors. The file appears complete or not at all.

@@ -110,6 +110,10 @@ void bind_options(nb::module_& module) {
       .def_rw("graph_version", &EngineOptions::graph_version)
       .def_rw("calibration", &EngineOptions::calibration)
       .def_rw("constants", &EngineOptions::constants)
+      .def("set_weights",
+           [](Self self, const std::variant<Weights, Path>& weights) {
+             std::visit([&](const auto& given) { self.weights = given; }, weights);
+           })
       .def("replace",
            [](Self self, const std::string& layers, const Operator& op,
               const std::map<std::string, nb::object>& attributes) {

@@ -81,7 +81,12 @@ void bind_graphs(nb::module_& module) {
           "shape",
           [](const Graph& self, const Numbers& numbers) { return self.shape(to_dims(numbers)); },
           "numbers"_a)
-      .def("output", &Graph::output, "name"_a, "value"_a)
+      .def(
+          "output",
+          [](const Graph& self, const std::string& name, const Value& value, bool optional) {
+            self.output(name, value, {optional});
+          },
+          "name"_a, "value"_a, nb::kw_only(), "optional"_a = false)
       .def(
           "scope",
           [](const Graph& self, std::string name) {

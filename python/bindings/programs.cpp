@@ -5,6 +5,7 @@
 #include "core/files/input_files.hpp"
 #include "core/memory.hpp"
 #include "engine/open.hpp"
+#include "engine/other_weights.hpp"
 #include "tools/verify.hpp"
 
 namespace opweld::python {
@@ -16,9 +17,16 @@ struct Program {
     std::memcpy(onnx.data, bytes.data(), bytes.size());
   }
 
-  Engine open(const EngineOptions& options) const {
+  // `state` names the constants that a `state_dict` has, which other weights must have too.
+  Engine open(EngineOptions options, const std::vector<std::string>& state = {}) const {
     const InputFiles inputs;
-    return open_graph(graph_of_program(onnx, options), options, TensorRt::installed);
+    auto weights = std::exchange(options.weights, {});
+    GraphData graph = graph_of_program(onnx, options);
+    for (NamedWeight& weight : graph.weight_table.weights)
+      weight.is_optional = std::ranges::count(state, weight.name) == 0;
+    options.weights = std::move(weights);
+    take_other_weights(graph, options);
+    return open_graph(std::move(graph), options, TensorRt::installed);
   }
 
   std::vector<Path> write(const Path& file, const EngineOptions& options) const {
@@ -41,7 +49,8 @@ struct Program {
 void bind_programs(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const nb::bytes&>())
-      .def("open", &Program::open, ReleasesGil())
+      .def("open", &Program::open, "options"_a, "state"_a = std::vector<std::string>(),
+           ReleasesGil())
       .def("export", &Program::write, ReleasesGil())
       .def("verify", &Program::check, ReleasesGil());
 }

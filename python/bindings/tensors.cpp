@@ -2,6 +2,7 @@
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "io/contents.hpp"
+#include "io/model_folder.hpp"
 #include "opweld/builtins.hpp"
 #include "opweld/device.hpp"
 #include "opweld/weights.hpp"
@@ -133,6 +134,13 @@ void bind_tensors(nb::module_& module) {
       .def_ro("source", &Weights::source, "The file that they are in, if any.")
       .def_ro("metadata", &Weights::metadata)
       .def_ro("skipped", &Weights::skipped, "The entries of a checkpoint that are not tensors.");
+  module.def(
+      "model_folders",
+      [](const Path& path) {
+        const ModelFolder folder(path);
+        return std::pair(folder.encoder, folder.base);
+      },
+      "The folder of a model's encoder, and that of its config.json.");
   module.def("map_weights", map_weights, ReleasesGil());
   module.def(
       "read_weights", read_weights, "path"_a, ReleasesGil(),

@@ -155,18 +155,23 @@ def open_engine(
 
     It comes from the cache, or else is built, tuned and stored there. With `backend="tensorrt"`,
     the model may be an `opweld.tensorrt.Network` too.
+
+    `weights` are those that a function reads. For any other model they take the place of its own,
+    or are a LoRA adapter to merge into them, and an engine file keeps its tactics and kernels.
     """
     options = settled(options)
     if isinstance(weights, str | os.PathLike):
         weights = portable(weights)
     elif isinstance(weights, Mapping):
         weights = _weights(weights)
-    if program := _program(model, weights):
-        core = program.open(options)
+    if program := _program(model):
+        core = program.open(_with_weights(program.completed(options), weights))
         source = portable(model) if isinstance(model, str | os.PathLike) else model
         options["rebuild"] = False
         return ProgramEngine(
-            core, functools.partial(open_engine, source, **options), program.interface
+            core,
+            functools.partial(open_engine, source, weights=weights, **options),
+            program.interface,
         )
     if isinstance(model, Network):
         # Its function is handed the weights, so they are not merely mapped.
@@ -175,7 +180,8 @@ def open_engine(
     elif callable(model):
         core = _core.open_function(model, _weights(weights), to_core(options))
     else:
-        core, model = _core.open_path(_path(model, weights), to_core(options)), portable(model)
+        core = _core.open_path(locate(model), _with_weights(to_core(options), weights))
+        model = portable(model)
     options["rebuild"] = False
     return Engine(core, functools.partial(open_engine, model, weights=weights, **options))
 
@@ -201,7 +207,7 @@ def export_onnx(
         raise Error("pack and architectures are for the Triton kernels of a PyTorch program")
     if callable(model):
         return _core.export_function(model, _weights(weights), path, to_core(settled(options)))
-    return _core.export_path(_path(model, weights), path, to_core(settled(options)))
+    return _core.export_path(locate(model), path, _with_weights(to_core(settled(options)), weights))
 
 
 def verify(
@@ -218,13 +224,13 @@ def verify(
     """
     if program := _program(model, weights):
         return program.verify(samples, settled(options), tolerance)
-    arguments = read_samples(samples), to_core(settled(options)), tolerance
+    inputs, options = read_samples(samples), settled(options)
     if callable(model):
-        return _core.verify_function(model, _weights(weights), *arguments)
-    return _core.verify_path(_path(model, weights), *arguments)
+        return _core.verify_function(model, _weights(weights), inputs, to_core(options), tolerance)
+    return _core.verify_path(locate(model), inputs, _with_weights(to_core(options), weights), tolerance)
 
 
-def _program(model: Any, weights: AnyWeights) -> "Program | None":
+def _program(model: Any, weights: AnyWeights = None) -> "Program | None":
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module):
         raise Error(
@@ -235,7 +241,7 @@ def _program(model: Any, weights: AnyWeights) -> "Program | None":
     if not is_file and not (torch and isinstance(model, torch.export.ExportedProgram)):
         return None
     if weights is not None:
-        raise Error("a PyTorch program has its own weights; `weights` is for a graph function")
+        raise Error("only open_engine gives a PyTorch program other weights")
     if missing := [name for name in ("torch", "onnxscript") if not importlib.util.find_spec(name)]:
         raise Error(f"a PyTorch program needs {missing[0]}; pip install 'opweld[torch]'")
     from opweld.torch._program import read_program
@@ -249,7 +255,10 @@ def _weights(weights: AnyWeights) -> Weights:
     return weights if isinstance(weights, Weights) else _core.map_weights(portable(weights))
 
 
-def _path(model: StrPath, weights: AnyWeights) -> Path:
-    if weights is not None:
-        raise Error(f"{model} has its own weights; `weights` is for a graph function")
-    return locate(model)
+def _with_weights(core: _core.EngineOptions, weights: AnyWeights) -> _core.EngineOptions:
+    """For a model that has weights of its own."""
+    if isinstance(weights, str | os.PathLike):
+        core.set_weights(locate(weights, with_base=False))
+    elif weights is not None:
+        core.set_weights(_weights(weights))
+    return core

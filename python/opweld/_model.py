@@ -15,32 +15,53 @@ from opweld import _core
 from opweld._arrays import Array, Exchange, as_tensor
 from opweld._core import Error, Tensor, Weights
 from opweld._pickling import require_same
-from opweld._tokenizer import Text, Tokenizer
+from opweld._tokenizer import Text, Tokenizer, read_settings
 
 StrPath = str | os.PathLike[str]
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_HUB_FILES = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt"]
-_HUB_CHECKPOINTS = ["pytorch_model*.bin"]
+# The folders of sentence-transformers' modules start with a number, as 2_Dense does.
+_HUB_SETTINGS = ["*.json", "vocab.txt", "merges.txt", "[0-9]*/vocab.txt", "[0-9]*/merges.txt"]
+_HUB_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+_HUB_CHECKPOINTS = ["pytorch_model*.bin", "adapter_model.bin"]
 
 
-def locate(model: StrPath) -> Path:
-    """The path itself, unless it is a name that only the Hugging Face hub could have."""
+def locate(model: StrPath, *, with_base: bool = True, revision: str | None = None) -> Path:
+    """The path itself, unless it is a name that only the Hugging Face hub could have.
+
+    For a folder that holds only an adapter, it downloads the base model too.
+    """
     path = Path(model)
     is_file_name = path.suffix in (".engine", ".onnx", ".safetensors")
-    if not isinstance(model, str) or path.exists() or is_file_name or not _HUB_ID.fullmatch(model):
-        return path
+    if isinstance(model, str) and _HUB_ID.fullmatch(model) and not (path.exists() or is_file_name):
+        path = _download(model, revision)
+    if with_base and not (path / "config.json").exists():
+        adapter = read_settings(path / "adapter_config.json")
+        if base := adapter.get("base_model_name_or_path"):
+            locate(str(base), with_base=False, revision=adapter.get("revision"))
+    return path
+
+
+def _download(name: str, revision: str | None) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError:
-        raise Error(f"{model} does not exist; for a hub id, pip install 'opweld[hub]'") from None
+        raise Error(f"{name} does not exist; for a hub id, pip install 'opweld[hub]'") from None
+
+    def fetch(patterns: list[str]) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+
     try:
-        folder = Path(snapshot_download(model, allow_patterns=_HUB_FILES))
-        if not any(folder.glob("model*.safetensors")):
-            folder = Path(snapshot_download(model, allow_patterns=_HUB_FILES + _HUB_CHECKPOINTS))
-        return folder
+        folder = fetch(_HUB_SETTINGS + _HUB_WEIGHTS + [f"[0-9]*/{each}" for each in _HUB_WEIGHTS])
+        checkpoints = [
+            str(Path(part.relative_to(folder), each))
+            for part in [folder, *folder.glob("[0-9]*/")]
+            if not any(part.glob("*.safetensors")) and not part.match("*_Pooling")
+            for each in _HUB_CHECKPOINTS
+        ]
+        return fetch(checkpoints) if checkpoints else folder
     except Exception as error:
-        raise Error(f"{model} is not a path, and the hub could not supply it: {error}") from error
+        raise Error(f"{name} is not a path, and the hub could not supply it: {error}") from error
 
 
 class Model(_core.Model):
@@ -65,7 +86,8 @@ class Model(_core.Model):
 
         Each text is a string or a pair of them; `pairs` gives the second halves apart instead. A
         prompt goes before each text: `prompt` itself, or the folder's one called `prompt_name`, or
-        else the folder's default. The arrays are padded to the longest text.
+        else the folder's default. The arrays are padded to the longest text. If the folder's
+        pooling leaves the prompt out, they include `prompt_length`.
         """
         return self._tokenizer.encode(texts, pairs, self._tokenizer.prompt(prompt, prompt_name))
 
@@ -85,7 +107,7 @@ class Model(_core.Model):
 
 def _digest_of_settings(folder: Path) -> str:
     files = [*folder.glob("*config*.json"), *folder.glob("modules.json")]
-    files += folder.glob("[0-9]*/config.json")
+    files += folder.glob("[0-9]*/*config.json")
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

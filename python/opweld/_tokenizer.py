@@ -7,29 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from opweld._core import Error
+from opweld._core import Error, model_folders
 
 Text = str | Sequence[str]
 Settings = dict[str, Any]
 
 _BERT_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 _ROBERTA_TOKENS = {"unk": "<unk>", "sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
+_MPNET_TOKENS = _ROBERTA_TOKENS | {"unk": "[UNK]"}
 _CLASSES = {
     "bert": "Bert",
+    "camembert": "Camembert",
     "distilbert": "DistilBert",
+    "electra": "Bert",
+    "mpnet": "MPNet",
     "roberta": "Roberta",
     "xlm-roberta": "XLMRoberta",
 }
-_MODELS = {
-    "Bert": "WordPiece",
-    "DistilBert": "WordPiece",
-    "Roberta": "BPE",
-    "XLMRoberta": "Unigram",
+#: Each class's kind of model, and its special tokens.
+_KINDS = {
+    "Bert": ("WordPiece", _BERT_TOKENS),
+    "Camembert": ("Unigram", _ROBERTA_TOKENS),
+    "DistilBert": ("WordPiece", _BERT_TOKENS),
+    "MPNet": ("WordPiece", _MPNET_TOKENS),
+    "Roberta": ("BPE", _ROBERTA_TOKENS),
+    "XLMRoberta": ("Unigram", _ROBERTA_TOKENS),
 }
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def _read(file: Path) -> Settings:
+def read_settings(file: Path) -> Settings:
     """Without the keys that are null. A file that is not there has none."""
     if not file.exists():
         return {}
@@ -65,16 +72,28 @@ class Tokenizer:
         except ImportError:
             raise Error("tokenize needs tokenizers; pip install 'opweld[hub]'") from None
         self._library = tokenizers
-        self._folder = folder
-        self._config = _read(folder / "config.json")
-        has_modules = (folder / "modules.json").exists()
-        sentence = _read(folder / "sentence_bert_config.json") if has_modules else {}
-        self._prompts = _read(folder / "config_sentence_transformers.json") if has_modules else {}
+        root = folder
+        encoder, base = model_folders(root)
+        # An adapter may be saved with no tokenizer of its own.
+        has_own = any(encoder.glob("tokenizer*.json")) or any(encoder.glob("vocab.*"))
+        self._folder = folder = encoder if has_own else base
+        self._config = read_settings(base / "config.json")
+        sentence: Settings = {}
+        self._prompts: Settings = {}
+        self._pools_prompt = True
+        if (root / "modules.json").exists():
+            named = [encoder / "sentence_bert_config.json", *encoder.glob("sentence_*_config.json")]
+            sentence = next(filter(None, map(read_settings, named)), {})
+            self._prompts = read_settings(root / "config_sentence_transformers.json")
+            self._pools_prompt = all(
+                read_settings(root / module["path"] / "config.json").get("include_prompt", True)
+                for module in json.loads((root / "modules.json").read_bytes())[1:2]
+            )
         if sentence.get("processing_kwargs"):
             raise Error(
                 f"{folder}: opweld does not apply sentence_bert_config.json's processing_kwargs"
             )
-        self._settings = _read(folder / "special_tokens_map.json") | _read(
+        self._settings = read_settings(folder / "special_tokens_map.json") | read_settings(
             folder / "tokenizer_config.json"
         )
         if "max_seq_length" in sentence:
@@ -84,15 +103,17 @@ class Tokenizer:
         family = self._config["model_type"]
         if family not in _CLASSES:
             raise Error(f"{folder} holds a {family} model, which takes no text")
-        named = str((self._config | self._settings).get("tokenizer_class", ""))
-        self._kind = named.removesuffix("Fast").removesuffix("Tokenizer") or _CLASSES[family]
+        kind = str((self._config | self._settings).get("tokenizer_class", ""))
+        kind = kind.removesuffix("Fast").removesuffix("Tokenizer") or _CLASSES[family]
+        self._kind = "Bert" if kind == "Electra" else kind
+        self._model, self._tokens = _KINDS.get(self._kind, ("", _BERT_TOKENS))
         names = self._settings.get("model_input_names", ["token_type_ids"] * (self._kind == "Bert"))
-        self._has_types = "token_type_ids" in names and family != "distilbert"
+        self._has_types = "token_type_ids" in names and family not in ("distilbert", "mpnet")
         try:
             self._tokenizer = self._load()
             # A class has no say over a tokenizer of another kind.
-            if type(self._tokenizer.model).__name__ != _MODELS.get(self._kind):
-                self._kind = ""
+            if type(self._tokenizer.model).__name__ != self._model:
+                self._model = ""
             self._configure(lowers=sentence.get("do_lower_case", False))
         except Error:
             raise
@@ -122,14 +143,22 @@ class Tokenizer:
         fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
         if self._has_types:
             fields["token_type_ids"] = "type_ids"
-        return {
+        arrays = {
             name: np.array([getattr(each, field) for each in encoded], np.int64)
             for name, field in fields.items()
         }
+        if prompt and not self._pools_prompt:
+            arrays["prompt_length"] = np.full(len(items), self._length_of(prompt), np.int64)
+        return arrays
+
+    def _length_of(self, prompt: str) -> int:
+        """With the special token before it, but not the one after."""
+        ids = self._tokenizer.encode(prompt).ids
+        last = self._tokenizer.get_added_tokens_decoder().get(ids[-1]) if ids else None
+        return len(ids) - bool(last and last.special)
 
     def _token(self, role: str) -> str:
-        defaults = _ROBERTA_TOKENS if "Roberta" in self._kind else _BERT_TOKENS
-        token = self._settings.get(f"{role}_token", defaults[role])
+        token = self._settings.get(f"{role}_token", self._tokens[role])
         return str(token["content"] if isinstance(token, dict) else token)
 
     def _load(self) -> Any:
@@ -137,23 +166,21 @@ class Tokenizer:
         library, folder = self._library, self._folder
         if (folder / "tokenizer.json").exists():
             return library.Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8-sig"))
-        if self._kind in ("Bert", "DistilBert") and (folder / "vocab.txt").exists():
+        if self._model == "WordPiece" and (folder / "vocab.txt").exists():
             words = (folder / "vocab.txt").read_text("utf-8-sig").removesuffix("\n").split("\n")
             vocabulary = {word: i for i, word in enumerate(words)}
             model = library.models.WordPiece(vocabulary, unk_token=self._token("unk"))
-            processing = library.processors.BertProcessing
-        elif self._kind == "Roberta" and (folder / "merges.txt").exists():
+        elif self._model == "BPE" and (folder / "merges.txt").exists():
             model = library.models.BPE.from_file(
                 str(folder / "vocab.json"), str(folder / "merges.txt")
             )
-            processing = library.processors.RobertaProcessing
         else:
             raise Error(
                 f"{folder} has no tokenizer.json; transformers writes one with "
                 "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)"
             )
         tokenizer = library.Tokenizer(model)
-        added = _read(folder / "added_tokens.json")
+        added = read_settings(folder / "added_tokens.json")
         tokenizer.add_tokens(sorted(added, key=added.__getitem__))
         tokenizer.add_special_tokens(list(map(self._token, _BERT_TOKENS)))
         for _, token in sorted(
@@ -165,23 +192,26 @@ class Tokenizer:
         ends = [
             (self._token(role), tokenizer.token_to_id(self._token(role))) for role in ("sep", "cls")
         ]
-        tokenizer.post_processor = processing(*ends)
+        if self._kind in ("Roberta", "MPNet"):
+            tokenizer.post_processor = library.processors.RobertaProcessing(*ends)
+        else:
+            tokenizer.post_processor = library.processors.BertProcessing(*ends)
         return tokenizer
 
     def _configure(self, *, lowers: bool) -> None:
         """tokenizer_config.json outranks tokenizer.json, as it does in transformers."""
         tokenizer, settings = self._tokenizer, self._settings
         normalizers, splitters = self._library.normalizers, self._library.pre_tokenizers
-        if self._kind in ("Bert", "DistilBert"):
+        if self._model == "WordPiece":
             tokenizer.pre_tokenizer = splitters.BertPreTokenizer()
             tokenizer.normalizer = normalizers.BertNormalizer(
                 handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
                 strip_accents=settings.get("strip_accents"),
                 lowercase=settings.get("do_lower_case", True),
             )
-        elif self._kind == "Roberta":
+        elif self._model == "BPE":
             tokenizer.pre_tokenizer = splitters.ByteLevel(settings.get("add_prefix_space", False))
-        elif self._kind == "XLMRoberta":
+        elif self._model == "Unigram":
             scheme = "always" if settings.get("add_prefix_space", True) else "never"
             tokenizer.pre_tokenizer = splitters.Sequence(
                 [splitters.WhitespaceSplit(), splitters.Metaspace(prepend_scheme=scheme)]
@@ -191,7 +221,7 @@ class Tokenizer:
             tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
 
         positions = self._config.get("max_position_embeddings", 512)
-        if "roberta" in self._config["model_type"]:
+        if self._config["model_type"] in ("camembert", "mpnet", "roberta", "xlm-roberta"):
             positions -= self._config.get("pad_token_id", 1) + 1
         stated = settings.get("model_max_length") or settings.get("max_len") or positions
         longest = int(min(stated, positions))

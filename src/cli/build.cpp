@@ -16,7 +16,7 @@ class Build final : public Command {
     const Engine engine = model_.open(report);
     if (!report.ok) return report;
     if (output_.empty() && is_engine_file && !Store().find(Store::Kind::engines, engine.key())) {
-      fail("the cache could not keep the new engine; give -o to write it to a file");
+      fail("the cache does not keep the new engine; give -o to write it to a file");
     }
     if (output_.empty()) return report;
     engine.save(output_);

@@ -81,7 +81,11 @@ Tensors read_input(const std::string& option, const std::string& text) {
 }  // namespace
 
 ModelOptions::ModelOptions(Parser& parser) {
-  parser.required("MODEL", model_, "An ONNX file, a Hugging Face folder or an engine file");
+  parser.required("MODEL", model_,
+                  "An ONNX file, a Hugging Face folder or downloaded id, or an engine file");
+  parser.option(
+      "--weights", weights_,
+      "A file or folder of other weights, or a LoRA adapter. An engine file keeps its plan");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
                 "fp32, fp16, bf16, int8 or fp8 (default: the types that the model states)");
@@ -133,6 +137,7 @@ EngineOptions ModelOptions::options() const {
     options.shapes[assignment.first] =
         parse_option("--shape", [&] { return parse_shape_range(assignment.second); });
   }
+  if (!weights_.empty()) options.weights = Path(weights_);
   options.constants = read_inputs("--constant", constants_);
   for (const std::string& pack : packs_) options.packs.push_back(load_pack(pack));
   if (!backend_.empty())
@@ -215,7 +220,7 @@ bool ModelOptions::rebuild_if_engine_file() {
   std::error_code ignored;
   const bool is_one =
       std::filesystem::is_regular_file(model_, ignored) && !model_.ends_with(".onnx");
-  rebuild_ |= is_one;
+  rebuild_ |= is_one && weights_.empty();
   return is_one;
 }
 

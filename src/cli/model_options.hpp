@@ -19,13 +19,15 @@ class ModelOptions {
 
   /// Opens the engine, and starts the report with where it came from. It runs that gate too.
   Engine open(Report& report) const;
-  /// Has an engine file built again from its graph, rather than opened. Returns whether it is one.
+  /// Has an engine file built again from its graph, unless it is given other weights. Returns
+  /// whether it is one.
   bool rebuild_if_engine_file();
 
  private:
   void add_layer_options(EngineOptions& options) const;
 
   std::string model_;
+  std::string weights_;
   std::string device_ = "auto";
   std::string precision_;
   std::string backend_;

@@ -19,10 +19,12 @@ class Run final : public Command {
     if (!report.ok) return report;
     const Tensors outputs = engine.run(inputs);
     if (output_.ends_with(".npy")) {
-      if (outputs.size() != 1) {
+      std::vector<TensorSpec> wanted = engine.outputs();
+      if (wanted.size() > 1) std::erase_if(wanted, std::mem_fn(&TensorSpec::optional));
+      if (wanted.size() != 1) {
         fail("{} holds one tensor, but there are {}; use .safetensors", output_, outputs.size());
       }
-      write_npy(output_, outputs.begin()->second);
+      write_npy(output_, outputs.at(wanted[0].name));
     } else if (!output_.empty()) {
       write_safetensors(output_, outputs);
     }

@@ -271,6 +271,7 @@ class Execution::State {
   }
 
   void copy_out(const Port& port, const Tensor* tensor) {
+    if (port.fill && tensor == nullptr) return;
     const Extents shape = evaluate(port.operand.shape, bindings_);
     if (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
         tensor->view().size() < volume(shape)) {
@@ -384,6 +385,7 @@ class Execution::State {
   void bind_output(std::size_t index, const Tensor* tensor) {
     const Port& port = plan_.outputs[index];
     if (port.is_late && tensor == nullptr) return key_.push_back(0);
+    if (port.fill && tensor == nullptr) return bind(port.region, regions_[port.filled]);
     if (!port.is_late && (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
                           tensor->shape() != output_shapes_[index])) {
       fail("the output {} needs a buffer of {}{}, but {}", port.name, port.operand.dtype,

@@ -5,6 +5,7 @@
 #include "core/files/input_files.hpp"
 #include "core/text.hpp"
 #include "engine/file/weight_digest.hpp"
+#include "engine/other_weights.hpp"
 #include "engine/plan/samples.hpp"
 #include "onnx/export/export.hpp"
 #include "onnx/import/import.hpp"
@@ -62,7 +63,9 @@ class Opener {
  private:
   // Returns the digest of all but its weights.
   std::string add_graph(const GraphData& graph, const std::vector<Path>& files) {
-    const SavedGraph saved = save_graph(graph);
+    SavedGraph saved = save_graph(graph);
+    // What the graph does not use is no part of the key.
+    saved.weight_table = {std::move(saved.weight_table.weights)};
     for (std::size_t i = 0; i < graph.values.size(); ++i) {
       if (!saved.values[i].operand.is_constant) continue;
       const Tensor& weight = graph.values[i].parts.at(0);
@@ -77,10 +80,7 @@ class Opener {
     const std::string weights = digest_of_weights(weights_);
     recipe_.content = {{"graph", graph_digest}, {"weights", weights}};
     recipe_.key = key_of(recipe_);
-    source.check = [&] {
-      if (digest_of_weights(weights_) == weights) return;
-      fail("the weights changed while the engine was being built; try again");
-    };
+    source.check = [&] { require_unchanged(weights, digest_of_weights(weights_)); };
     Engine engine = cache_.open(recipe_, source);
     check_expectations(engine, options_);
     return engine;
@@ -96,16 +96,24 @@ void check_network_options(const EngineOptions& options, const char* source) {
   if (options.backend == Backend::native)
     fail("only TensorRT builds from {}; give --backend tensorrt", source);
   if (!options.constants.empty()) fail("TensorRT takes no constants for the inputs of {}", source);
+  if (has_other_weights(options)) fail("TensorRT takes no other weights for {}", source);
   if (!options.replace.empty()) fail("{} has no layers to replace", source);
   if (options.skip_padding) fail("only opweld's own backend can skip padding");
   if (options.precision || !options.keep.empty())
     fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
 
+// With the options' operators and weights in the place of its own.
 GraphData with_replacements(GraphData graph, const EngineOptions& options) {
   prune(graph);
   for (const Replacement& each : options.replace)
     replace_layers(graph, each.layers, each.op.definition(), each.attributes);
+  graph.weight_table = std::exchange(graph.tracker, nullptr)->table(graph);
+  if (graph.weights) {
+    for (const auto& [key, value] : graph.weights->settings)
+      graph.weight_table.settings.push_back({key, value});
+  }
+  take_other_weights(graph, options);
   return graph;
 }
 

@@ -29,16 +29,25 @@ Writer& Expr::writer() const {
 
 const GraphData::Value& Expr::value() const { return writer().graph().values[id_]; }
 int Expr::axis(std::int64_t given) const { return static_cast<int>(axis_index(given, rank())); }
-std::optional<Shape> Expr::numbers() const { return known_numbers(value()); }
+
+std::optional<Shape> Expr::numbers() const {
+  std::optional<Shape> known = known_numbers(value());
+  if (known) writer().graph().rely_on(id_);
+  return known;
+}
 
 std::vector<double> Expr::reals() const {
   if (!is_constant()) fail("{} must be a constant", value().name);
+  writer().graph().rely_on(id_);
   return tensor_of(value()).to_vector<double>();
 }
 
 bool Expr::is_all(double element) const {
-  return is_constant() &&
-         std::ranges::all_of(reals(), [&](double each) { return each == element; });
+  const auto is_it = [&](double each) { return each == element; };
+  if (!is_constant() || !std::ranges::all_of(tensor_of(value()).to_vector<double>(), is_it))
+    return false;
+  writer().graph().rely_on(id_);
+  return true;
 }
 
 Expr Expr::call(std::string_view builtin, const Attributes& attributes) const {

@@ -30,6 +30,8 @@ const Tensor& find_weight(const GraphData& graph, const std::string& name) {
 Graph::Graph(Weights weights, ShapeRanges shapes) : data_(std::make_shared<GraphData>()) {
   data_->weights = std::make_shared<const Weights>(std::move(weights));
   data_->ranges = std::move(shapes);
+  data_->tracker = std::make_shared<WeightTracker>();
+  for (const auto& [name, tensor] : data_->weights->tensors) data_->tracker->add_name(name);
 }
 
 int Graph::id_of(const Value& value) const {
@@ -57,7 +59,8 @@ Value Graph::weight(std::string_view name, const Extents& shape, DType dtype) co
     fail("the weight {} is {}, but the model needs {}{}", path, tensor, dtype, shape);
   }
   const Tensor on_host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
-  return {data_, data_->add_value(constant_of(on_host, dtype, path))};
+  return {data_,
+          data_->add_value(constant_of(data_->tracker->add(path, on_host, false), dtype, path))};
 }
 
 Value Graph::weight(std::string_view name) const {
@@ -97,10 +100,14 @@ Value Graph::call(std::string_view builtin, const std::vector<Value>& inputs,
   return call(builtins().op(builtin), inputs, attributes);
 }
 
-void Graph::output(const std::string& name, const Value& value) const {
+void Graph::output(const std::string& name, const Value& value,
+                   const OutputOptions& options) const {
   data_->check_port_name(name);
   if (!value) fail("the output {} has no value", name);
+  if (options.optional && volume(value.shape()).max() == Dim::unbounded)
+    fail("the output {} has no largest size, so it cannot be optional", name);
   data_->outputs.push_back({name, id_of(value)});
+  if (options.optional) data_->outputs.back().options.fill = 0;
   data_->port_names.insert(name);
 }
 

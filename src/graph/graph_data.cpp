@@ -6,16 +6,27 @@
 #include "core/convert.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/files/file.hpp"
+#include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "device/cpu.hpp"
 #include "graph/known_numbers.hpp"
 
 namespace opweld {
 namespace {
 
 constexpr std::size_t max_nodes = 1'000'000;
+
+void copy_in_parallel(const View& to, const View& from) {
+  constexpr std::int64_t piece = 1 << 16;
+  if (!from.is_dense()) return copy_elements(to, from);
+  for_each_in_parallel(ceil_divide(from.size(), piece), [&](std::int64_t i) {
+    convert_run({element_at(to, i * piece), to.dtype}, {element_at(from, i * piece), from.dtype},
+                std::min(piece, from.size() - i * piece));
+  });
+}
 
 }  // namespace
 
@@ -87,14 +98,25 @@ void GraphData::resolve(Node& node) {
             const Operand& given = values[input].operand;
             const bool is_vector =
                 !given.has_values && given.shape.size() == 1 && is_integer(given.dtype);
-            if (const auto numbers = is_vector ? known_numbers(values[input]) : std::nullopt)
+            if (const auto numbers = is_vector ? known_numbers(values[input]) : std::nullopt) {
+              rely_on(input);
               node.inputs[i] = add_shape(*numbers);
+            }
           }
           const Request request = request_of(node);
           const ResolvedSignature signature = node.definition->signature(request);
           const std::vector<Operand>& results = signature.outputs;
+          // A trained weight's elements are not followed, even if they are round numbers now.
+          const auto is_trained = [&](int input) {
+            return tracker && tracker->is_trained(*this, input);
+          };
           const std::vector<std::optional<Fractions>> numbers =
-              known_results(*this, node, request, signature);
+              std::ranges::any_of(node.inputs, is_trained)
+                  ? std::vector<std::optional<Fractions>>(results.size())
+                  : known_results(*this, node, request, signature);
+          if (std::ranges::any_of(numbers, &std::optional<Fractions>::has_value)) {
+            for (const int input : node.inputs) rely_on(input);
+          }
           node.attributes = by_name(request.attributes);
           for (std::size_t i = 0; i < results.size(); ++i) {
             const std::string name =
@@ -171,7 +193,7 @@ Buffer materialize(const GraphData::Value& constant) {
   std::int64_t offset = 0;
   for (const Tensor& part : constant.parts) {
     const Tensor place(buffer, dtype, part.shape(), dense_strides(part.shape()), offset);
-    copy_elements(place.view(), part.view());
+    copy_in_parallel(place.view(), part.view());
     release_pages(part.buffer());
     offset += part.view().size();
   }

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "graph/weight_table.hpp"
 #include "operator/definition.hpp"
 #include "opweld/graph.hpp"
 
@@ -60,7 +61,7 @@ struct GraphData {
   struct Port {
     std::string name;
     int value = -1;
-    InputOptions options;
+    InputOptions options;  ///< An output is optional if it has a `fill`.
   };
 
   std::vector<Value> values;
@@ -69,6 +70,7 @@ struct GraphData {
   std::vector<Port> outputs;
   Bindings typical;                ///< Each symbol's opt.
   std::set<std::string> warnings;  ///< What the passes found that may surprise a user.
+  WeightTable weight_table;
 
   std::map<std::string, int, std::less<>>
       size_holders;              ///< The value that holds each data-dependent extent.
@@ -76,6 +78,7 @@ struct GraphData {
 
   // Needed only while it is built.
   std::shared_ptr<const Weights> weights;
+  std::shared_ptr<WeightTracker> tracker;  ///< Null once `weight_table` is filled.
   ShapeRanges ranges;
   std::string scope;
   std::map<std::string, Axis> axes;
@@ -86,6 +89,10 @@ struct GraphData {
   int add_shape(const Shape& numbers);
   /// Those of the data-dependent extents in some numbers.
   std::vector<int> holders_of_sizes(const Shape& numbers) const;
+  /// To be called when a constant's elements decide what is added to the graph.
+  void rely_on(int value) const {
+    if (tracker) tracker->fix(*this, value);
+  }
   /// Throws if it is empty, or an input or output has it.
   void check_port_name(const std::string& name) const;
 

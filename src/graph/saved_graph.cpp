@@ -32,6 +32,7 @@ class Restorer {
       use(port.value);
       graph_.outputs.push_back(port);
     }
+    graph_.weight_table = saved_.weight_table;
     return std::move(graph_);
   }
 
@@ -150,6 +151,7 @@ SavedGraph save_graph(const GraphData& graph) {
     keep(saved.outputs.emplace_back(SavedGraph::Port{port}).value);
   for (const auto& [name, typical] : graph.typical.values())
     saved.symbols.push_back({name, typical});
+  saved.weight_table = graph.weight_table;
   return saved;
 }
 

@@ -49,9 +49,10 @@ struct SavedGraph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Symbol> symbols;
+  WeightTable weight_table;
 
   static auto fields(auto& g) {
-    return std::tie(g.values, g.nodes, g.inputs, g.outputs, g.symbols);
+    return std::tie(g.values, g.nodes, g.inputs, g.outputs, g.symbols, g.weight_table);
   }
 };
 

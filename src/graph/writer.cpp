@@ -5,6 +5,7 @@
 #include "builtins/builtins.hpp"
 #include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
+#include "core/memory.hpp"
 #include "graph/constants.hpp"
 #include "graph/known_numbers.hpp"
 
@@ -35,6 +36,10 @@ bool may_be_repeated(const Dim& a, const Dim& b) {
   return false;
 }
 
+bool is_view_of(const GraphData::Value& constant, const Tensor& result) {
+  return constant.is_constant() && may_overlap(constant.parts[0], result);
+}
+
 }  // namespace
 
 std::vector<Expr> Writer::call_all(std::string_view builtin, const std::vector<Expr>& inputs,
@@ -56,6 +61,9 @@ std::vector<Expr> Writer::call_all(const DefinitionPointer& definition,
       GraphData::Value& value = graph_.values[node.outputs[i]];
       value.parts = {(*tensors)[i]};
       value.operand.is_constant = true;
+    }
+    for (const int input : node.inputs) {
+      if (input >= 0 && !is_view_of(graph_.values[input], tensors->at(0))) graph_.rely_on(input);
     }
   } else if (editor_ != nullptr) {
     editor_->insert(*place_, std::move(node));
@@ -81,7 +89,11 @@ std::optional<std::vector<Tensor>> Writer::folded(const GraphData::Node& node) c
   const auto size_of_value = [&](int value) {
     return value < 0 ? 0 : volume(graph_.values[value].operand.shape).value();
   };
-  const auto is_small = [&](int value) { return size_of_value(value) <= max_known_elements; };
+  // What is computed from a trained weight stays a node, so that the weight can be replaced.
+  const auto is_small = [&](int value) {
+    return size_of_value(value) <= max_known_elements &&
+           !(graph_.tracker && graph_.tracker->is_trained(graph_, value));
+  };
   // A view of a weight costs nothing, unless it repeats it.
   const bool is_free =
       schema.is_view() && size_of_value(node.outputs[0]) <= size_of_value(node.inputs[0]);

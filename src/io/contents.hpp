@@ -12,11 +12,8 @@ inline constexpr std::size_t max_tensors = 1'000'000;
 /// `read_weights` through `map_file`, with its limits. A tensor may not be aligned to its elements.
 Weights map_weights(const Path& path);
 
-/// The file in a model's folder that holds its weights, or lists their shards.
-Path find_weights(const Path& folder);
-
-/// Throws if a folder holds a PEFT adapter, since its weights alone are then another model.
-void refuse_adapter(const Path& folder);
+/// One file of any format, or shards and their index.
+Weights read_file_of_weights(const Path& path, FileReader read);
 
 /// The parsers, on bytes. Their errors do not name the file.
 Weights parse_checkpoint(const Buffer& file);

@@ -1,18 +1,17 @@
-// Finding a model's weights: one file, or shards and their index.
+// Finding a model's weights: one file, shards and their index, or all that a folder holds.
 #include <algorithm>
-#include <array>
 
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "io/adapter.hpp"
 #include "io/contents.hpp"
+#include "io/model_folder.hpp"
+#include "io/weight_names.hpp"
 
 namespace opweld {
 namespace {
 
-constexpr std::array usual_names{"model.safetensors", "model.safetensors.index.json",
-                                 "pytorch_model.bin", "pytorch_model.bin.index.json"};
-
-Weights read_file_of_weights(const Path& path, FileReader read) {
+Weights read_one_file(const Path& path, FileReader read) {
   const Buffer file = read(path);
   return about(path, [&] {
     if (path.extension() == ".npz") return parse_npz(file);
@@ -38,7 +37,7 @@ Weights read_shards(const Path& index, FileReader read) {
            json_text(*entry));
     }
     if (!files.contains(file)) {
-      files[file] = read_file_of_weights(index.parent_path() / file, read);
+      files[file] = read_one_file(index.parent_path() / file, read);
       weights.metadata.merge(files[file].metadata);
     }
     const auto tensor = files[file].tensors.find(entry.key());
@@ -50,39 +49,49 @@ Weights read_shards(const Path& index, FileReader read) {
   return weights;
 }
 
+// safetensors keeps one name of a tied pair, which may be that of the head for masked tokens.
+void restore_tied_table(Tensors& tensors, const Path& folder) {
+  const auto norm = std::ranges::find_if(tensors, [](const auto& entry) {
+    return plain_name(entry.first) == "embeddings.LayerNorm.weight";
+  });
+  if (norm == tensors.end() ||
+      !Config::if_present(folder / "config.json").flag("tie_word_embeddings", true))
+    return;
+  const std::string table =
+      norm->first.substr(0, norm->first.rfind("LayerNorm")) + "word_embeddings.weight";
+  for (const char* head : {"lm_head.decoder.weight", "cls.predictions.decoder.weight",
+                           "vocab_projector.weight", "generator_lm_head.weight"}) {
+    if (tensors.contains(head)) tensors.emplace(table, tensors.at(head));
+  }
+}
+
 Weights weights_in(const Path& path, FileReader read) {
-  std::error_code ignored;
-  const Path file = is_directory(path, ignored) ? find_weights(path) : path;
-  Weights weights =
-      file.extension() == ".json" ? read_shards(file, read) : read_file_of_weights(file, read);
-  weights.source = file;
+  if (std::error_code ignored; !is_directory(path, ignored))
+    return read_file_of_weights(path, read);
+  const ModelFolder folder(path);
+  Weights weights = read_file_of_weights(find_weights(folder.base), read);
+  weights.settings = settings_of(folder);
+  const std::size_t in_file = weights.tensors.size();
+  restore_tied_table(weights.tensors, folder.base);
+  if (has_adapter(folder.encoder)) Adapter(folder.encoder, read).merge_into(weights);
+  for (const ModelFolder::Module& module : folder.modules) {
+    if (module.kind != "Dense" && module.kind != "LayerNorm") continue;
+    const Weights own = read_file_of_weights(find_weights(path / module.path), read);
+    for (const auto& [name, tensor] : own.tensors)
+      weights.tensors[module.path + "." + name] = tensor;
+  }
+  // Reading the source again must give the same tensors.
+  if (weights.tensors.size() > in_file || has_adapter(folder.encoder)) weights.source = path;
   return weights;
 }
 
 }  // namespace
 
-void refuse_adapter(const Path& folder) {
-  if (std::error_code ignored; !exists(folder / "adapter_config.json", ignored)) return;
-  fail(
-      "{} has adapter_config.json, and opweld does not apply PEFT adapters; merge it with peft's "
-      "merge_and_unload(), and save the model in another folder",
-      folder);
-}
-
-Path find_weights(const Path& folder) {
-  refuse_adapter(folder);
-  std::vector<Path> found;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (entry.path().extension() == ".safetensors") found.push_back(entry.path().filename());
-  }
-  for (const char* name : usual_names) {
-    if (exists(symlink_status(folder / name, ignored))) return folder / name;
-  }
-  if (found.size() == 1) return folder / found[0];
-  std::sort(found.begin(), found.end());
-  fail("{} has no {}{}", folder, join(usual_names, " or "),
-       found.empty() ? "" : "; name one of " + join(found));
+Weights read_file_of_weights(const Path& path, FileReader read) {
+  Weights weights =
+      path.extension() == ".json" ? read_shards(path, read) : read_one_file(path, read);
+  weights.source = path;
+  return weights;
 }
 
 Weights map_weights(const Path& path) { return weights_in(path, map_file); }

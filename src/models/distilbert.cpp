@@ -48,7 +48,7 @@ Value encode_distilbert(const ModelSource& m) {
 }  // namespace
 
 Values define_distilbert(const ModelSource& m) {
-  return m.with_text_head(encode_distilbert(m), [&](const Value& x) {
+  return m.with_text_head({{"last_hidden_state", encode_distilbert(m)}}, [&](const Value& x) {
     return m.classifier("classifier",
                         m.graph.call("relu", {m.linear("pre_classifier", x, x.dim(1).value())}));
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "graph/graph_data.hpp"
 
 namespace opweld {
 namespace {
@@ -28,7 +29,7 @@ Value leaky_relu(const Value& x) {
 // By their names in transformers.
 struct NamedActivation {
   std::string_view name;
-  Value (*apply)(const Value&);
+  ActivationFunction apply;
 };
 
 constexpr NamedActivation model_activations[] = {
@@ -88,7 +89,9 @@ Graph::Scope ModelSource::encoder_scope(const std::string& prefix,
 
 std::string ModelSource::head(const std::vector<std::string>& heads) const {
   const std::vector<std::string> listed = config.texts("architectures");
-  const std::string name = listed.empty() ? "Model" : listed[0];
+  std::string name = listed.empty() ? "Model" : listed[0];
+  if (const auto& settings = graph.data().weights->settings; settings.contains("head"))
+    name = "For" + settings.at("head");
   for (const std::string& each : heads) {
     if (name.ends_with("For" + each)) return each;
   }
@@ -96,7 +99,8 @@ std::string ModelSource::head(const std::vector<std::string>& heads) const {
   if (name.ends_with("LMHeadModel") ||
       std::ranges::none_of(
           std::array{"Model", "ForMaskedLM", "ForPreTraining", "ForMaskedImageModeling"}, is_it)) {
-    config.refuse("architectures", "the encoder, or its head for " + join(heads, " or "));
+    config.refuse("architectures", formatted("the encoder, or its head for {}. {}",
+                                             join(heads, " or "), other_ways_in));
   }
   return "";
 }
@@ -131,16 +135,13 @@ Value ModelSource::embedding(const std::string& name, const Value& indices, std:
 
 Value ModelSource::activate(const std::string& key, const std::string& otherwise,
                             const Value& x) const {
-  const std::string name = config.text(key, otherwise);
-  for (const NamedActivation& activation : model_activations) {
-    if (activation.name == name) return activation.apply(x);
-  }
+  if (const auto apply = activation(config.text(key, otherwise))) return apply(x);
   config.refuse(key, join(model_activations, ", ", &NamedActivation::name));
 }
 
 Value ModelSource::attend(const Attention& attention, const Value& x, const Value& mask) const {
   const std::int64_t width = x.dim(2).value();
-  const std::int64_t heads = config.count(attention.heads_key, 12);
+  const std::int64_t heads = config.count(attention.heads_key, attention.usual_heads);
   if (width % heads != 0) config.refuse(attention.heads_key, "a divisor of the hidden size");
   std::vector<Value> inputs;
   for (const char* name : attention.projections) {
@@ -148,15 +149,16 @@ Value ModelSource::attend(const Attention& attention, const Value& x, const Valu
                          .reshape({x.dim(0), x.dim(1), heads, width / heads})
                          .transpose({0, 2, 1, 3}));
   }
-  inputs.push_back(mask);
+  inputs.insert(inputs.end(), {mask, attention.score_bias});
   return graph.call("attention", inputs).transpose({0, 2, 1, 3}).reshape(x.shape());
 }
 
-Values ModelSource::with_text_head(const Value& hidden,
+Values ModelSource::with_text_head(Values encoded,
                                    const std::function<Value(const Value&)>& classify) const {
   const std::string kind =
       head({"SequenceClassification", "TokenClassification", "QuestionAnswering"});
-  Values results{{"last_hidden_state", hidden}};
+  Values results = std::move(encoded);
+  const Value hidden = results.at("last_hidden_state");
   if (kind == "SequenceClassification") results["logits"] = classify(first_token(hidden));
   if (kind == "TokenClassification") results["logits"] = classifier("classifier", hidden);
   if (kind == "QuestionAnswering") {
@@ -165,6 +167,11 @@ Values ModelSource::with_text_head(const Value& hidden,
     results["end_logits"] = ends[1].reshape({hidden.dim(0), hidden.dim(1)});
   }
   return results;
+}
+
+ActivationFunction activation(std::string_view name) {
+  const auto* found = std::ranges::find(model_activations, name, &NamedActivation::name);
+  return found != std::end(model_activations) ? found->apply : nullptr;
 }
 
 Value first_token(const Value& x) { return x.slice(1, 0, 1).reshape({x.dim(0), x.dim(2)}); }

@@ -4,10 +4,17 @@
 
 #include <array>
 
-#include "models/config.hpp"
+#include "io/config.hpp"
 #include "opweld/model.hpp"
 
 namespace opweld {
+
+/// The end of an error about a model that has no graph function here.
+inline constexpr std::string_view other_ways_in =
+    "Any other model comes in through PyTorch, with opweld.open_engine(torch.export.export(model, "
+    "inputs)) in Python, or through ONNX: run `optimum-cli export onnx --model MODEL out`, and "
+    "then "
+    "`opweld build out/model.onnx`";
 
 class ModelSource {
  public:
@@ -27,8 +34,9 @@ class ModelSource {
   /// The scope of the encoder, which a checkpoint with a head puts under a prefix.
   Graph::Scope encoder_scope(const std::string& prefix, const std::string& some_weight) const;
 
-  /// What `architectures` has after "For", if it is among `heads`. Empty for a bare encoder, or for
-  /// one with the head that it was pretrained with. Any other is refused.
+  /// An adapter's head, or else what `architectures` has after "For", if it is among `heads`. Empty
+  /// for a bare encoder, or for one with the head that it was pretrained with. Any other is
+  /// refused.
   std::string head(const std::vector<std::string>& heads) const;
 
   Value linear(const std::string& name, const Value& x, std::int64_t features,
@@ -45,12 +53,14 @@ class ModelSource {
     std::array<const char*, 3> projections;
     const char* heads_key;
     bool has_bias = true;
+    std::int64_t usual_heads = 12;
+    Value score_bias;
   };
   /// From [batch, positions, width] to the same, without the output's projection.
   Value attend(const Attention& attention, const Value& x, const Value& mask) const;
 
   /// The heads that every text encoder has but the one for sequences, which is `classify`.
-  Values with_text_head(const Value& hidden,
+  Values with_text_head(Values encoded,
                         const std::function<Value(const Value& first_token)>& classify) const;
 
   Graph& graph;
@@ -60,6 +70,11 @@ class ModelSource {
   const Values& given_;
   mutable Values inputs_;
 };
+
+using ActivationFunction = Value (*)(const Value&);
+
+/// The activation that transformers has under a name; null if opweld lacks it.
+ActivationFunction activation(std::string_view name);
 
 /// [batch, width] of [batch, positions, width].
 Value first_token(const Value& x);

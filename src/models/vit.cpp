@@ -43,7 +43,7 @@ Value widen(const ModelSource& m, const Value& x) {
                     m.linear("dense", x, m.config.count("intermediate_size", 3072)));
 }
 
-Value encode_vit(const ModelSource& m) {
+Values encode_vit(const ModelSource& m) {
   const std::vector<std::int64_t> size = height_and_width(m.config, "image_size", 224);
   const double epsilon = m.config.number("layer_norm_eps", 1e-12);
   const Value pixels = m.pixels(size[0], size[1]);
@@ -60,14 +60,22 @@ Value encode_vit(const ModelSource& m) {
         x;
     x = m.linear("output.dense", widen(m, m.norm("layernorm_after", x, epsilon)), width) + x;
   }
-  return m.norm("layernorm", x, epsilon);
+  x = m.norm("layernorm", x, epsilon);
+  Values results{{"last_hidden_state", x}};
+  if (m.graph.has_weight("pooler.dense.weight")) {
+    const auto pooler = m.graph.scope("pooler");
+    results["pooler_output"] =
+        m.activate("pooler_act", "tanh",
+                   m.linear("dense", first_token(x), m.config.count("pooler_output_size", width)));
+  }
+  return results;
 }
 
 }  // namespace
 
 Values define_vit(const ModelSource& m) {
-  const Value hidden = encode_vit(m);
-  Values results{{"last_hidden_state", hidden}};
+  Values results = encode_vit(m);
+  const Value hidden = results.at("last_hidden_state");
   if (!m.head({"ImageClassification"}).empty())
     results["logits"] = m.classifier("classifier", first_token(hidden));
   return results;

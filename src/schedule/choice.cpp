@@ -89,6 +89,11 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
   std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
   if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
+  if (precedent_) {
+    std::vector<ResolvedTactic> chain = precedent_->chain_for(step, tactics);
+    for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
+    if (!chain.empty()) return chain;
+  }
   keep_runnable(tactics, task.definition->bundle());
   if (tactics.empty()) {
     fail("it has no tactic for {} that takes {}", target_.identity.at(0).value,
@@ -101,6 +106,7 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
     return !tactic.last_resort && is_plausible(step, tactic) && tactic.guard.evaluate(typical_);
   };
   const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
+  if (!alone) note_departure(step);
   std::vector<std::tuple<double, bool, std::size_t>> costs;
   for (std::size_t i = 0; i < tactics.size(); ++i) {
     ResolvedTactic& tactic = tactics[i];
@@ -180,17 +186,32 @@ double Scheduler::copy_cost(const Operand& from, const Operand& to) {
       .microseconds;
 }
 
+void Scheduler::note_departure(const Step& step) {
+  if (precedent_ && !step.name.empty() && std::ranges::count(departures_, step.name) == 0)
+    departures_.push_back(step.name);
+}
+
+Image Scheduler::image_for(const Launch& launch, const Definition& definition, const Step& step) {
+  if (launch.binary) return *launch.binary;
+  const std::string entry = bundle_entry(launch.entry, launch.source);
+  if (launch.source.empty() || definition.bundle().contains(entry)) {
+    const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
+    return definition.bundle().find(entry, target_.architecture, driver);
+  }
+  if (precedent_) {
+    if (auto earlier = precedent_->image_for(launch, target_.architecture)) return *earlier;
+  }
+  note_departure(step);
+  return compile_cached(store_, launch.source, launch.entry, target_.architecture);
+}
+
 void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, const Step& step) {
   for (Launch& launch : tactic.launches) {
     if (launch.is_memset() || !launch.image.empty()) continue;
     const std::string entry = bundle_entry(launch.entry, launch.source);
     auto& [digest, kernel, architecture] = compiled_[definition.digest() + entry];
     if (digest.empty()) {
-      const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
-      Image image = launch.binary ? *launch.binary
-                    : launch.source.empty() || definition.bundle().contains(entry)
-                        ? definition.bundle().find(entry, target_.architecture, driver)
-                        : compile_cached(store_, launch.source, launch.entry, target_.architecture);
+      Image image = image_for(launch, definition, step);
       if (!runs_on(image, target_.architecture)) {
         fail("the kernel {} was compiled for sm_{}, and does not run on sm_{}",
              image.kernels.at(0).symbol, image.architecture, target_.architecture);
@@ -199,9 +220,10 @@ void Scheduler::compile(ResolvedTactic& tactic, const Definition& definition, co
       kernel = image.kernels.at(0);
       architecture = image.architecture;
       const auto is_same = [&](const StoredImage& stored) { return stored.bytes == image.bytes; };
-      if (std::none_of(schedule_.images.begin(), schedule_.images.end(), is_same)) {
-        schedule_.images.push_back({digest, std::move(image.bytes)});
-      }
+      auto stored = std::ranges::find_if(schedule_.images, is_same);
+      if (stored == schedule_.images.end())
+        stored = schedule_.images.insert(stored, {digest, std::move(image.bytes)});
+      stored->origins.push_back(entry);
     }
     launch.image = digest;
     launch.kernel = kernel;

@@ -104,8 +104,9 @@ std::string to_string(const Step& step);
 struct StoredImage {
   std::string digest;
   std::string bytes;
+  std::vector<std::string> origins;  ///< The `bundle_entry` of each kernel that compiled to it.
 
-  static auto fields(auto& i) { return std::tie(i.digest, i.bytes); }
+  static auto fields(auto& i) { return std::tie(i.digest, i.bytes, i.origins); }
 };
 
 struct Schedule {

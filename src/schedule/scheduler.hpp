@@ -2,6 +2,7 @@
 // with the copies that it needs counted in, and inserts those copies.
 #pragma once
 
+#include "schedule/precedent.hpp"
 #include "schedule/size_class.hpp"
 #include "schedule/tuner.hpp"
 
@@ -45,6 +46,14 @@ class Scheduler {
 
   /// Times nothing on the device, as while a stream is being captured.
   void use_only_stored_timings() { tuner_.value().use_only_stored_timings(); }
+
+  /// Takes the current plan's tactics from some steps of an earlier schedule, and its kernels from
+  /// that schedule, wherever it has them.
+  void follow(const Schedule& earlier, std::span<const Step> steps) {
+    precedent_.emplace(earlier, steps, class_);
+  }
+  /// The steps for which it did not, and that had to be timed or compiled.
+  const std::vector<std::string>& departures() const { return departures_; }
 
   /// Copies between linear tensors use this one-input operator, if it is faster than `reformat`.
   void copy_with(DefinitionPointer definition) { copy_ = std::move(definition); }
@@ -99,6 +108,8 @@ class Scheduler {
   Step step_for(const Task& task, Request request) const;
   void add_constraints(const ResolvedSignature& signature, Step& step);
   std::vector<ResolvedTactic> choose(const Task& task, const Step& step);
+  Image image_for(const Launch& launch, const Definition& definition, const Step& step);
+  void note_departure(const Step& step);
   double cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone);
   double copy_cost(const Operand& from, const Operand& to);
   void compile(ResolvedTactic& tactic, const Definition& definition, const Step& step);
@@ -119,6 +130,8 @@ class Scheduler {
   Target target_;
   const Store& store_;
   std::optional<Tuner> tuner_;
+  std::optional<Precedent> precedent_;
+  std::vector<std::string> departures_;
   Bindings typical_;
   DefinitionPointer copy_;
   SizeClass class_;

@@ -10,6 +10,7 @@ from runtimes import open_session, run_session
 from support import (
     SMALL_BERT,
     SMALL_ENCODER,
+    command,
     edit_config,
     padded_batch,
     refused,
@@ -22,12 +23,18 @@ import opweld
 DISTILBERT = {"dim": 32, "n_heads": 2, "hidden_dim": 48, "n_layers": 2, "vocab_size": 50}
 VIT = SMALL_ENCODER | {"image_size": 24, "patch_size": 8}
 RESNET = {"embedding_size": 8, "hidden_sizes": [32, 64], "depths": [2, 2]}
+ELECTRA = SMALL_BERT | {"embedding_size": 16}
 SMALL = [
     ("BertForSequenceClassification", SMALL_BERT),
     ("BertForQuestionAnswering", SMALL_BERT),
     ("RobertaForSequenceClassification", SMALL_BERT),
     ("XLMRobertaForTokenClassification", SMALL_BERT),
     ("XLMRobertaModel", SMALL_BERT | {"pad_token_id": 0}),
+    ("CamembertForSequenceClassification", SMALL_BERT),
+    ("MPNetModel", SMALL_BERT),
+    ("MPNetForSequenceClassification", SMALL_BERT),
+    ("ElectraForSequenceClassification", ELECTRA),
+    ("ElectraForQuestionAnswering", ELECTRA | {"embedding_size": 32}),
     ("DistilBertForSequenceClassification", DISTILBERT),
     ("DistilBertModel", DISTILBERT | {"activation": "relu"}),
     ("ViTForImageClassification", VIT),
@@ -50,9 +57,7 @@ def inputs_for(engine, rows):
 def largest_error(outputs, reference, inputs):
     """Of what is not at padding."""
     expected = reference(**inputs)
-    assert any(name.endswith("logits") for name in outputs) == any(
-        name.endswith("logits") for name in expected
-    )
+    assert outputs.keys() == expected.keys()
     mask = inputs.get("attention_mask")
     errors = []
     for name, found in outputs.items():
@@ -162,6 +167,70 @@ def test_an_option_that_is_not_implemented_is_named(tmp_path, kind, settings, ed
         opweld.open_engine(tmp_path)
 
 
+@pytest.mark.parametrize("skips", [False, True])
+def test_mpnet_has_the_bias_of_every_distance(tmp_path, device, skips):
+    settings = SMALL_BERT | {"max_position_embeddings": 202}
+    reference = save_random(tmp_path, transformers.MPNetModel, **settings)
+    inputs = padded_batch(3, 200, 50)
+    del inputs["token_type_ids"]
+    engine = opweld.open_engine(tmp_path, device=device, skip_padding=skips)
+    assert largest_error(engine.run(**inputs), reference, inputs) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("BertForMaskedLM", SMALL_BERT),
+        ("RobertaForMaskedLM", SMALL_BERT),
+        ("DistilBertForMaskedLM", DISTILBERT),
+        ("ElectraForMaskedLM", ELECTRA),
+    ],
+)
+def test_a_tied_table_may_be_saved_only_as_the_heads(tmp_path, kind, settings):
+    reference = save_random(tmp_path, getattr(transformers, kind), **settings)
+    state = {name: x for name, x in reference.state_dict().items() if "word_embeddings" not in name}
+    opweld.write_safetensors(tmp_path / "model.safetensors", state)
+    engine = opweld.open_engine(tmp_path, device="cpu")
+    inputs = inputs_for(engine, 3)
+    assert largest_error(engine.run(**inputs), reference.base_model, inputs) < 1e-5
+    edit_config(tmp_path, tie_word_embeddings=False)
+    with refused("word_embeddings.weight is missing"):
+        opweld.open_engine(tmp_path)
+
+
+def test_enqueue_needs_no_buffer_for_the_poolers_output(tmp_path, device):
+    save_random(tmp_path, transformers.BertModel, **SMALL_BERT)
+    engine = opweld.open_engine(tmp_path, device=device)
+    assert [each.optional for each in engine.outputs] == [False, True]
+    ids = torch.randint(50, (2, 7), device=device)
+    expected, execution = engine.run(input_ids=ids), engine.execution()
+    for names in [["last_hidden_state"], expected] * 3:
+        buffers = {name: torch.zeros_like(expected[name]) for name in names}
+        execution.enqueue(buffers | {"input_ids": ids})
+        execution.synchronize()
+        assert all(relative_error(buffers[name], expected[name]) < 1e-6 for name in names)
+
+
+def test_another_architecture_is_shown_the_ways_in(tmp_path):
+    save_random(tmp_path, transformers.BertModel, **SMALL_BERT)
+    for edit in [{"architectures": ["BertForMultipleChoice"]}, {"model_type": "deberta-v2"}]:
+        edit_config(tmp_path, **edit)
+        with refused(f"{min(edit)} is ", "torch.export.export", "model.onnx"):
+            opweld.open_engine(tmp_path)
+
+
+def test_the_command_takes_a_hub_id_that_has_been_downloaded(tmp_path, monkeypatch):
+    repository = tmp_path / "models--some--model"
+    save_random(repository / "snapshots/0123", transformers.BertModel, **SMALL_BERT)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("0123")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    key = command("build", repository / "snapshots/0123")["key"]
+    assert command("build", "some/model")["key"] == key
+    error = command("build", "some/model", "--weights", "some/other", status=1)["error"]
+    assert "`hf download some/other`" in error
+
+
 def save_sentence_model(folder, modules, **pooling):
     listed = [
         {"path": f"{i}_{name}" if i else "", "type": f"sentence_transformers.models.{name}"}
@@ -205,7 +274,8 @@ def test_cls_pooling_passes_over_padding_on_the_left(tmp_path, device):
 
 def test_a_folder_that_lists_no_pooling_gives_no_embedding(tmp_path):
     save_sentence_model(tmp_path, [])
-    assert [each.name for each in opweld.open_engine(tmp_path).outputs] == ["last_hidden_state"]
+    names = [each.name for each in opweld.open_engine(tmp_path).outputs]
+    assert names == ["last_hidden_state", "pooler_output"]
 
 
 def test_other_sentence_modules_are_refused(tmp_path):
@@ -214,13 +284,9 @@ def test_other_sentence_modules_are_refused(tmp_path):
     (tmp_path / "2_Normalize/config.json").write_text('{"module_input_name": "token_embeddings"}')
     with refused("module_input_name is "):
         opweld.open_engine(tmp_path)
-    save_sentence_model(tmp_path, ["Pooling", "Dense"])
-    with refused("modules.json", "sentence_transformers.models.Dense"):
+    save_sentence_model(tmp_path, ["Pooling", "LSTM"])
+    with refused("modules.json", "sentence_transformers.models.LSTM", "ONNX"):
         opweld.open_engine(tmp_path)
-    save_sentence_model(tmp_path, ["Pooling"], pooling_mode_lasttoken=True)
-    with refused("pooling_mode_lasttoken is true"):
-        opweld.open_engine(tmp_path)
-    save_sentence_model(tmp_path, ["Pooling"])
-    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 8}')
-    with refused("truncate_dim is 8"):
+    save_sentence_model(tmp_path, ["Pooling"], pooling_mode="median")
+    with refused("pooling_mode is "):
         opweld.open_engine(tmp_path)

@@ -204,13 +204,6 @@ def test_the_cache_stays_within_its_size_and_drops_the_least_recently_used(tmp_p
         builds(1)
 
 
-def test_a_folder_with_an_adapter_is_refused_by_name(folder):
-    (folder / "m/adapter_config.json").write_text("{}")
-    for use in (opweld.open_engine, opweld.Model, opweld.read_weights):
-        with refused("adapter_config.json", "merge_and_unload"):
-            use("m")
-
-
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_inputs_may_come_from_an_npz_file(folder, save):
     save("one.npz", IDS)

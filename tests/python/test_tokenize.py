@@ -53,12 +53,14 @@ def minilm(tmp_path):
         ("FacebookAI/roberta-base", ""),
         ("FacebookAI/roberta-base", "tokenizer.json"),
         ("FacebookAI/xlm-roberta-base", ""),
+        ("sentence-transformers/all-mpnet-base-v2", ""),
+        ("sentence-transformers/all-mpnet-base-v2", "tokenizer.json"),
     ],
 )
 def test_a_plain_folder_gives_what_transformers_does(name, left_out, tmp_path):
     source = snapshot_download(name, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*")
     folder = shutil.copytree(
-        source, tmp_path / "model", ignore=shutil.ignore_patterns(left_out, "model*")
+        source, tmp_path / "model", ignore=shutil.ignore_patterns(left_out, "mod*")
     )
     opweld.write_safetensors(folder / "model.safetensors", {})
     model, theirs = opweld.Model(folder), transformers.AutoTokenizer.from_pretrained(folder)
@@ -70,6 +72,21 @@ def test_a_plain_folder_gives_what_transformers_does(name, left_out, tmp_path):
             expected.pop("token_type_ids", None)
         assert_same(model.tokenize(texts), expected)
     assert_same(model.tokenize(*zip(*PAIRS, strict=True)), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "source"),
+    [("Electra", "google-bert/bert-base-cased"), ("Camembert", "FacebookAI/xlm-roberta-base")],
+)
+def test_a_family_has_its_own_class_of_tokenizer(family, source, tmp_path):
+    save_random(tmp_path, getattr(transformers, f"{family}Model"), **SMALL_BERT)
+    files = snapshot_download(source, allow_patterns="tokenizer.json")
+    shutil.copy(f"{files}/tokenizer.json", tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    longest = 40 if family == "Electra" else 38
+    for texts in (TEXTS, PAIRS):
+        expected = theirs(texts, padding=True, truncation=True, max_length=longest)
+        assert_same(opweld.Model(tmp_path).tokenize(texts), expected)
 
 
 def test_a_long_text_is_cut_at_max_seq_length_and_embeds_as_in_sentence_transformers():

@@ -77,14 +77,19 @@ class Program:
     converted: Converted
     weights: Mapping[str, Any]
     interface: Interface
+    #: The weights that are in the module's `state_dict`.
+    state: Sequence[str]
 
-    def open(self, options: Options) -> _core.Engine:
-        return self.converted.open(options, self.weights)
+    def completed(self, options: Options) -> _core.EngineOptions:
+        return self.converted.completed(options, self.weights)
+
+    def open(self, completed: _core.EngineOptions) -> _core.Engine:
+        return self.converted.program.open(completed, self.state)
 
     def verify(self, samples: Samples, options: Options, tolerance: float | None) -> _core.Verdict:
         if isinstance(samples, Mapping):
             samples = self.interface.flatten((), samples)
-        core = self.converted.completed(options, self.weights)
+        core = self.completed(options)
         return self.converted.program.verify(read_samples(samples), core, tolerance)
 
     def export(
@@ -96,7 +101,7 @@ class Program:
     ) -> list[Path]:
         kernels = self.converted.kernels
         library = Path(pack or path.with_name(f"lib{path.stem}_ops.so"))
-        core = self.converted.completed(options, self.weights)
+        core = self.completed(options)
         if not kernels:
             return self.converted.program.export(path, core)
         if library.resolve() in (path.resolve(), Path(f"{path}.data").resolve()):
@@ -200,4 +205,5 @@ def read_program(source: torch.export.ExportedProgram | Path) -> Program:
         leaves,
         {name: output for name, (output, _) in changed.items()},
     )
-    return Program(convert(program.graph_module, inputs, list(outputs), run), weights, interface)
+    converted = convert(program.graph_module, inputs, list(outputs), run)
+    return Program(converted, weights, interface, list(original.state_dict))

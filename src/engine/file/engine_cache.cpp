@@ -112,9 +112,13 @@ std::optional<EngineFile> EngineCache::find(const std::string& key, bool reports
   return std::nullopt;
 }
 
-BuiltPlan EngineCache::build(const Recipe& recipe, const Source& source) const {
+BuiltPlan EngineCache::build(Recipe& recipe, const Source& source, const Plan* precedent) const {
+  Numerics numerics = recipe.numerics();
+  find_ranges(
+      numerics, source.graph, options_, [&] { return device_; }, store_);
+  recipe.ranges = numerics.ranges;
   if (recipe.backend == Backend::native) {
-    return build_plan(source.graph, {recipe.target, device_, recipe.numerics(), recipe.tf32},
+    return build_plan(source.graph, {recipe.target, device_, numerics, recipe.tf32, precedent},
                       store_);
   }
   const NetworkBuild build{tensorrt_with_plugins(), recipe, device_, store_};
@@ -123,11 +127,8 @@ BuiltPlan EngineCache::build(const Recipe& recipe, const Source& source) const {
 }
 
 EngineFile EngineCache::build_and_store(Recipe recipe, const Source& source) const {
-  Numerics numerics = recipe.numerics();
-  find_ranges(
-      numerics, source.graph, options_, [&] { return device_; }, store_);
-  recipe.ranges = std::move(numerics.ranges);
-  const EngineWriter writer(recipe, source.graph, build(recipe, source));
+  BuiltPlan built = build(recipe, source);
+  const EngineWriter writer(recipe, source.graph, std::move(built));
   const auto write = [&](const Sink& sink) {
     writer.write(sink);
     source.check();
@@ -154,6 +155,19 @@ Engine EngineCache::open(const Recipe& recipe, const Source& source) const {
     if (was_built) file = build_and_store(recipe, source);
   }
   return load(std::move(*file), was_built);
+}
+
+Engine EngineCache::refit(Recipe recipe, const GraphData& graph, const Plan& precedent) const {
+  BuiltPlan built = build(recipe, {graph}, &precedent);
+  const std::vector<std::string> departures = built.departures;
+  if (!departures.empty()) {
+    warn(
+        formatted("the plan lacks a tactic or a kernel that these weights need, so {} of its "
+                  "steps had to be built, such as {}",
+                  departures.size(), departures[0]));
+  }
+  const Buffer content = EngineWriter(recipe, graph, std::move(built)).write_to_memory();
+  return load(read_engine(content), !departures.empty());
 }
 
 Engine EngineCache::load(EngineFile file, bool was_built) const {

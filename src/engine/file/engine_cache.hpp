@@ -40,12 +40,16 @@ class EngineCache {
 
   /// The recipe's engine, which is built and stored unless another thread or process does so first.
   Engine open(const Recipe& recipe, const Source& source) const;
+  /// The same with the tactics and kernels of a plan for other weights. It is not stored, since
+  /// reading it back would take about as long.
+  Engine refit(Recipe recipe, const GraphData& graph, const Plan& precedent) const;
   Engine load(EngineFile file, bool was_built) const;
 
  private:
   std::vector<Path> plugin_libraries() const;
   const TensorRt& tensorrt_with_plugins() const;
-  BuiltPlan build(const Recipe& recipe, const Source& source) const;
+  /// It fills in the recipe's ranges.
+  BuiltPlan build(Recipe& recipe, const Source& source, const Plan* precedent = nullptr) const;
   EngineFile build_and_store(Recipe recipe, const Source& source) const;
 
   const EngineOptions& options_;

@@ -6,8 +6,10 @@
 #include "bundle/elf.hpp"
 #include "core/digest.hpp"
 #include "core/integer.hpp"
+#include "core/interruption.hpp"
 #include "core/memory.hpp"
 #include "core/progress.hpp"
+#include "device/cpu.hpp"
 #include "engine/file/weight_homes.hpp"
 #include "io/contents.hpp"
 
@@ -113,10 +115,30 @@ void EngineWriter::write(const Sink& sink) const {
   sink(std::string(weight_bytes_ - written, '\0'));
 }
 
+// Converting the weights is most of the work, so the pieces are made side by side.
 Buffer EngineWriter::write_to_memory() const {
   Buffer buffer = allocate_host(std::ssize(head_) + weight_bytes_);
-  auto* next = static_cast<char*>(buffer.data);
-  write([&](std::string_view bytes) { next += bytes.copy(next, bytes.size()); });
+  char* weights = std::ranges::copy(head_, static_cast<char*>(buffer.data)).out;
+  const std::vector<std::pair<std::int64_t, std::function<Buffer()>>> pieces(pieces_.begin(),
+                                                                             pieces_.end());
+  const auto start_of = [&](std::size_t i) {
+    return weights + (i < pieces.size() ? pieces[i].first : weight_bytes_);
+  };
+  std::fill(weights, start_of(0), 0);
+  std::vector<std::exception_ptr> failures(pieces.size());
+  for_each_in_parallel(std::ssize(pieces), [&](std::int64_t i) {
+    try {
+      const Buffer piece = pieces[i].second();
+      std::fill(start_of(i) + text_of(piece).copy(start_of(i), piece.bytes), start_of(i + 1), 0);
+      release_pages(piece);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  });
+  check_interruption();
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
   return buffer;
 }
 

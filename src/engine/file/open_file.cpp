@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "builtins/builtins.hpp"
+#include "core/digest.hpp"
 #include "core/files/input_files.hpp"
 #include "core/text.hpp"
 #include "device/selection.hpp"
+#include "engine/file/weight_digest.hpp"
 #include "engine/network/network_operator.hpp"
 #include "engine/open.hpp"
+#include "engine/other_weights.hpp"
 #include "engine/plan/samples.hpp"
 #include "schedule/tuner.hpp"
 
@@ -34,12 +37,27 @@ bool still_has(const Definition& definition, const Step& step, const ResolvedTac
   return false;
 }
 
+// A transposed matrix is far quicker to read in the order in which it is stored.
+std::string digest_of_constants(const GraphData& graph) {
+  std::vector<Tensor> stored;
+  Hasher hasher;
+  for (const GraphData::Value& value : graph.values) {
+    for (const Tensor& part : value.parts) {
+      const bool is_transposed = part.shape().size() == 2 && part.strides()[0] < part.strides()[1];
+      stored.push_back(is_transposed ? part.permute({1, 0}) : part);
+      hasher.add(is_transposed ? "T" : "N");
+    }
+  }
+  return hasher.add(digest_of_weights(stored)).digest();
+}
+
 class FileOpener {
  public:
   FileOpener(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt)
       : path_(path),
         options_(options),
-        file_(read_engine_file(path, load_file)),
+        // With other weights, the engine keeps none of the file's memory.
+        file_(read_engine_file(path, has_other_weights(options) ? map_file : load_file)),
         cache_(options, tensorrt),
         operators_(cache_.operators()) {
     operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
@@ -51,11 +69,11 @@ class FileOpener {
     if (options_.rebuild) return rebuild();
     const std::vector<std::string> foreign = what_is_foreign();
     std::string outdated = foreign.empty() ? outdated_callback(file_.plan) : "";
-    if (foreign.empty() && outdated.empty()) return load(std::move(file_));
+    if (foreign.empty() && outdated.empty()) return load(file_);
 
     if (std::optional<EngineFile> rebuilt = cache_.find(now_.key, true)) {
       outdated = outdated_callback(rebuilt->plan);
-      if (outdated.empty()) return load(std::move(*rebuilt));
+      if (outdated.empty()) return load(*rebuilt);
       cache_.start_afresh();
     }
     if (outdated.empty()) {
@@ -93,8 +111,10 @@ class FileOpener {
     const Numerics numerics = with_options(then.numerics(), options_);
     now_.kept = numerics.kept;
     now_.skips_padding = numerics.skips_padding;
-    now_.ranges_source = source.empty() ? then.ranges_source : source;
-    now_.ranges = then.ranges;
+    // Other weights bring their own ranges, which do not make the plan foreign.
+    now_.ranges_source =
+        source.empty() || has_other_weights(options_) ? then.ranges_source : source;
+    now_.ranges = numerics.ranges;
     const bool stays_on_cpu = !then.target.is_cuda() && !is_converted;
     const std::string device = options_.device != "auto" ? options_.device
                                : stays_on_cpu            ? "cpu"
@@ -168,14 +188,42 @@ class FileOpener {
     return "";
   }
 
-  Engine load(EngineFile file) const {
+  Engine load(EngineFile& file) {
     Properties current = conditions_of(now_);
     for (const DefinitionPointer& op : operators_) current.push_back(property_of(*op));
     const auto is_cudnn = [](const Property& each) { return each.name == "cuDNN"; };
     if (std::ranges::any_of(file.recipe.software, is_cudnn)) current.push_back(cudnn_property());
     std::erase_if(current, [](const Property& each) { return each.name == "NVRTC"; });
     if (!differences(conditions_of(file.recipe), current).empty()) choose_again(file.plan);
-    return cache_.load(std::move(file), false);
+    if (!has_other_weights(options_)) return cache_.load(std::move(file), false);
+    if (now_.backend == Backend::native) return refit(file.plan);
+    warn(formatted("building {} again, since only opweld's own plans take other weights", path_));
+    return rebuild();
+  }
+
+  // The file's graph with the options' weights, which `now_` describes from here on.
+  GraphData wanted_graph() {
+    GraphData graph = graph_in(file_, operators_);
+    if (has_other_weights(options_)) {
+      now_.ranges_source = ranges_digest(options_);
+      if (now_.numerics().asks_for_eight_bits() && now_.ranges_source.empty()) {
+        fail(
+            "its 8-bit ranges were calibrated for its own weights; for others, give --calibrate "
+            "SAMPLES or --range again");
+      }
+      take_other_weights(graph, options_);
+      other_weights_ = digest_of_constants(graph);
+      std::erase_if(now_.content, [](const Property& each) { return each.name == "weights"; });
+      now_.content.push_back({"weights", other_weights_});
+      now_.key = key_of(now_);
+    }
+    cache_.add_operators(graph, now_);
+    return graph;
+  }
+
+  Engine refit(const Plan& precedent) {
+    const GraphData graph = wanted_graph();
+    return cache_.refit(now_, graph, precedent);
   }
 
   // What a callback chose is meaningful only to the same version of it and of its library.
@@ -195,20 +243,23 @@ class FileOpener {
   }
 
   Engine rebuild() {
-    const GraphData graph = graph_in(file_, operators_);
+    const GraphData graph = wanted_graph();
     const bool changes = now_.precision != file_.recipe.precision ||
                          precisions_of(now_)[0] != precisions_of(file_.recipe)[0];
-    if (changes && has_rounded_weights(file_)) {
+    if (changes && !has_other_weights(options_) && has_rounded_weights(file_)) {
       now_.warnings.push_back(formatted(
           "its source holds its weights in {}, so the {} engine has no more digits of them",
           file_.recipe.precision, now_.precision));
     }
-    cache_.add_operators(graph, now_);
-    Engine engine = cache_.open(now_, {graph});
+    const auto check = [&] {
+      if (has_other_weights(options_))
+        require_unchanged(other_weights_, digest_of_constants(graph));
+    };
+    Engine engine = cache_.open(now_, {.graph = graph, .check = check});
     // Another process may have got there first, with other packs.
     if (engine.was_built() || outdated_callback(engine.loaded().plan()).empty()) return engine;
     cache_.start_afresh();
-    return cache_.open(now_, {graph});
+    return cache_.open(now_, {.graph = graph, .check = check});
   }
 
   const Path& path_;
@@ -217,6 +268,7 @@ class FileOpener {
   EngineCache cache_;
   std::vector<DefinitionPointer> operators_;
   Recipe now_;
+  std::string other_weights_;  ///< Their digest.
 };
 
 }  // namespace

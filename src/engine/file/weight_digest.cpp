@@ -3,6 +3,7 @@
 #include "core/digest.hpp"
 #include "core/files/file.hpp"
 #include "core/interruption.hpp"
+#include "core/text.hpp"
 #include "device/cpu.hpp"
 #include "graph/graph_data.hpp"
 #include "opweld/device.hpp"
@@ -54,6 +55,10 @@ std::string digest_of_weights(const std::vector<Tensor>& weights) {
   for (const Tensor& tensor : weights)
     hasher.add(tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor);
   return hasher.finish();
+}
+
+void require_unchanged(const std::string& before, const std::string& after) {
+  if (before != after) fail("the weights changed while the engine was being built; try again");
 }
 
 }  // namespace opweld

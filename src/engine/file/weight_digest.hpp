@@ -9,4 +9,7 @@ namespace opweld {
 /// a time.
 std::string digest_of_weights(const std::vector<Tensor>& weights);
 
+/// Throws unless the digests from before and after a build are equal.
+void require_unchanged(const std::string& before, const std::string& after);
+
 }  // namespace opweld

@@ -24,7 +24,7 @@ BuiltNetwork run_builder(const NetworkBuild& build, const NetworkSource& source,
 BuiltPlan plan_around(const NetworkBuild& build, GraphData graph, const NetworkFacts& facts,
                       std::size_t named, Buffer network) {
   graph.nodes.clear();
-  graph.outputs.clear();
+  const std::vector<GraphData::Port> stated = std::exchange(graph.outputs, {});
   std::vector<int> inputs;
   for (const GraphData::Port& input : graph.inputs) inputs.push_back(input.value);
   Attribute saved = Bytes();
@@ -33,7 +33,8 @@ BuiltPlan plan_around(const NetworkBuild& build, GraphData graph, const NetworkF
       graph.make_node("", Network::declare(facts, nullptr), inputs, {{"facts", saved}});
   graph.resolve(node);
   for (std::size_t i = 0; i < named; ++i)
-    graph.outputs.push_back({facts.outputs[i].name, node.outputs[i]});
+    graph.outputs.push_back({facts.outputs[i].name, node.outputs[i],
+                             i < stated.size() ? stated[i].options : InputOptions()});
   graph.nodes.push_back(std::move(node));
   BuiltPlan built = build_plan(std::move(graph), {build.recipe.target}, build.store);
   built.network = std::move(network);

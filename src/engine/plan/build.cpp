@@ -120,20 +120,24 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
     classes[i].graph.typical = tuned[i].typical;
     fuse_for_sizes(classes[i].graph, settings.target);
   }
-  if (settings.device && settings.target.is_cuda()) compile_ahead(classes, settings.target, store);
+  const Plan* precedent = settings.precedent;
+  if (settings.device && settings.target.is_cuda() && precedent == nullptr)
+    compile_ahead(classes, settings.target, store);
 
   const auto steps = [&] { return static_cast<int>(scheduler.schedule().steps.size()); };
   for (auto& [sizes, own] : classes) {
     const int first = steps();
     scheduler.start_plan(sizes, own.typical);
+    if (precedent != nullptr) scheduler.follow(precedent->schedule, precedent->steps_of(sizes));
     lower_graph(own, scheduler, shared);
     if (classes.size() > 1) plan.classes.push_back({sizes, first, steps()});
   }
   for (const GraphData::Port& output : classes[0].graph.outputs)
-    plan.outputs.push_back(shared.port_of(output.name));
+    plan.outputs.push_back(shared.add_output(output));
   plan.schedule = scheduler.finish();
   plan_memory(plan);
   built.constants = scheduler.constants();
+  built.departures = scheduler.departures();
   built.warnings = slow_step_warnings(plan);
   built.warnings.merge(classes[0].graph.warnings);
   return built;

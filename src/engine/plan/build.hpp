@@ -13,6 +13,8 @@ struct BuildSettings {
   std::optional<Device> device;
   Numerics numerics;
   bool tf32 = false;
+  /// A plan of the same graph with other weights, whose tactics and kernels are taken.
+  const Plan* precedent = nullptr;
 };
 
 struct BuiltPlan {
@@ -23,6 +25,7 @@ struct BuiltPlan {
   std::map<int, GraphData::Value> values;
   Buffer network;  ///< TensorRT's own engine.
   std::set<std::string> warnings;
+  std::vector<std::string> departures;  ///< The steps that the precedent had no answer for.
 };
 
 /// Every pass, in order. It needs no device.

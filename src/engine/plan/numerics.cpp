@@ -1,6 +1,7 @@
 #include "engine/plan/numerics.hpp"
 
 #include "core/text.hpp"
+#include "engine/other_weights.hpp"
 #include "passes/layers.hpp"
 #include "passes/tactics.hpp"
 
@@ -79,6 +80,7 @@ Numerics with_options(Numerics numerics, const EngineOptions& options) {
                   [&](const Numerics::Kept& earlier) { return earlier.layers == kept.layers; });
     numerics.kept.push_back(kept);
   }
+  if (has_other_weights(options)) numerics.ranges.clear();
   numerics.skips_padding |= options.skip_padding;
   return numerics;
 }

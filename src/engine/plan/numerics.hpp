@@ -23,7 +23,8 @@ struct Numerics {
 
 std::vector<Numerics::Kept> kept_in(const EngineOptions& options);
 
-/// Those of an engine file, under options. Layers stay kept unless the precision changes.
+/// Those of an engine file, under options. Layers stay kept unless the precision changes, and
+/// ranges unless the weights do.
 Numerics with_options(Numerics numerics, const EngineOptions& options);
 
 /// Throws if the device lacks one of the precisions.

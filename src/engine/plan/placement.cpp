@@ -66,12 +66,16 @@ const Placed& SharedPlacement::destination(const std::string& name, const Operan
   return destinations_[name];
 }
 
-Port SharedPlacement::port_of(const std::string& output) const {
-  const Placed& target = destinations_.at(output);
-  return {.name = output,
-          .operand = target.operand,
-          .region = target.location.region,
-          .is_late = is_late(output, target.operand)};
+Port SharedPlacement::add_output(const GraphData::Port& output) {
+  const Placed& target = destinations_.at(output.name);
+  Port port{.name = output.name,
+            .operand = target.operand,
+            .region = target.location.region,
+            .fill = output.options.fill,
+            .is_late = is_late(output.name, target.operand)};
+  if (port.fill)
+    port.filled = scheduler_.place(port.operand, Region::Kind::persistent).location.region;
+  return port;
 }
 
 }  // namespace opweld

@@ -17,7 +17,7 @@ class SharedPlacement {
   /// Where an output must end up.
   const Placed& destination(const std::string& name, const Operand& operand);
   /// Once each has a destination.
-  Port port_of(const std::string& output) const;
+  Port add_output(const GraphData::Port& output);
 
  private:
   Port add_input(const GraphData::Port& input, const Operand& operand);

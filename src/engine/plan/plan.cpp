@@ -73,7 +73,8 @@ void validate(const Plan& plan) {
       require_sound(is_region(alternative.region) && is_region(port.staging), "an input");
     }
   }
-  for (const Port& port : plan.outputs) require_sound(is_region(port.region), "an output");
+  for (const Port& port : plan.outputs)
+    require_sound(is_region(port.region) && (!port.fill || is_region(port.filled)), "an output");
   for (const PlacedSize& size : plan.schedule.sizes)
     require_sound(is_region(size.region), "a size");
   for (const ClassSteps& each : plan.classes) {

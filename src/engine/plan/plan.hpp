@@ -21,8 +21,8 @@ struct Port {
   int region = -1;  ///< None for a shape input.
   std::vector<Alternative> alternatives;
   int staging = -1;
-  std::optional<double> fill;
-  int filled = -1;  ///< The region that holds `fill`, for when the input is omitted.
+  std::optional<double> fill;  ///< An output that has one needs no buffer.
+  int filled = -1;             ///< The region that stands in for an omitted buffer.
 
   /// For an output whose shape the host learns only during a run, or that has an input's name. It
   /// is made in the engine's own memory, and then copied out.
@@ -71,6 +71,15 @@ struct Plan {
   std::span<const Step> typical_steps() const {
     return std::span(schedule.steps)
         .first(classes.empty() ? schedule.steps.size() : classes[0].end);
+  }
+
+  /// Those of one class's plan; all of them if there is no such class.
+  std::span<const Step> steps_of(const SizeClass& sizes) const {
+    for (const auto& [own, first, end] : classes) {
+      if (own.least == sizes.least && own.most == sizes.most)
+        return std::span(schedule.steps).subspan(first, end - first);
+    }
+    return schedule.steps;
   }
 
   static auto fields(auto& p) {

@@ -61,6 +61,9 @@ class Importer {
   GraphData run() {
     const AttributeMap none;
     Frame frame{file_.opsets, none};
+    graph_.tracker = std::make_shared<WeightTracker>();
+    for (const OnnxFile::Stored& initializer : file_.graph.initializers)
+      graph_.tracker->add_name(initializer.name);
     for (const GraphData::Port& input : graph_.inputs)
       frame.items[input.name] = writer_[input.value];
     for (const auto& [name, tensor] : options_.constants)
@@ -92,7 +95,19 @@ class Importer {
       fail("the constant for {} is {}, but that input is {}[{}]", name, tensor, dtype,
            port->axes ? join(*port->axes, ",", describe) : "...");
     }
-    return writer_.constant(copy_to(tensor, Device::cpu()), name);
+    graph_.tracker->add_name(name);
+    return writer_.constant(graph_.tracker->add(name, copy_to(tensor, Device::cpu()), true), name);
+  }
+
+  // Only the main graph's initializers are weights, since those of other graphs may share names.
+  Expr initializer(const OnnxFile::Stored& stored, bool is_weight) {
+    const std::string name(stored.name);
+    Tensor tensor = stored_.load(stored);
+    if (is_weight) {
+      if (graph_.tracker->follows(tensor)) tensor = tensor.converted(tensor.dtype());
+      graph_.tracker->add(name, tensor, !is_float(tensor.dtype()) || tensor.shape().empty());
+    }
+    return writer_.constant(tensor, name);
   }
 
   void add_output(const std::string& name, const Item& item) {
@@ -136,9 +151,8 @@ class Importer {
         return found->second;
       const auto stored = frame->initializers.find(name);
       if (stored == frame->initializers.end()) continue;
-      return frame->items[name] = {
-                 writer_.constant(stored_.load(*stored->second), std::string(name)),
-                 packed_bits(stored->second->type)};
+      return frame->items[name] = {initializer(*stored->second, frame->depth == 0),
+                                   packed_bits(stored->second->type)};
     }
     fail("nothing gives {}", name);
   }
@@ -320,9 +334,21 @@ GraphData import_onnx(const OnnxFile& file, const ImportOptions& options) {
   std::optional<GraphData> graph;
   while (!graph) graph = importing::try_import(file, options, axes);
   // Before any layer is replaced, and so that an engine file holds each weight as a GEMM takes it.
-  recover_operators(*graph);
+  graph->tracker->watch(*graph, recover_operators);
   axes.settle_typical(*graph);
   return std::move(*graph);
+}
+
+Weights onnx_weights(const Path& path) {
+  const Buffer bytes = map_file(path);
+  return about(path, [&] {
+    const OnnxFile file = parse_onnx(bytes, path);
+    importing::StoredTensors stored(file);
+    Weights weights{.source = path};
+    for (const OnnxFile::Stored& initializer : file.graph.initializers)
+      weights.tensors.emplace(initializer.name, stored.load(initializer));
+    return weights;
+  });
 }
 
 std::string onnx_operator_table() {

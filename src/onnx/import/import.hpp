@@ -19,6 +19,9 @@ struct ImportOptions {
 /// The graph's weights share the file's memory. Throws, listing every node that it cannot take.
 GraphData import_onnx(const OnnxFile& file, const ImportOptions& options);
 
+/// The initializers of a file's main graph, through `map_file`.
+Weights onnx_weights(const Path& path);
+
 /// The operators that it takes, as Markdown.
 std::string onnx_operator_table();
 

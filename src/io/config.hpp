@@ -1,4 +1,4 @@
-// A model's config.json.
+// A model's config.json, and the files like it.
 #pragma once
 
 #include <filesystem>
@@ -9,12 +9,19 @@
 
 namespace opweld {
 
+inline bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return exists(path, ignored);
+}
+
 /// Each accessor throws, naming the file and the key, for a value of the wrong sort. A key that is
 /// missing or null gives `otherwise`, which is transformers' default.
 class Config {
  public:
   explicit Config(const std::filesystem::path& file);
 
+  /// With no keys, if there is no such file.
+  static Config if_present(const std::filesystem::path& file);
   /// One for each object in a file that is a list of them.
   static std::vector<Config> list(const std::filesystem::path& file);
 
@@ -32,6 +39,10 @@ class Config {
                                    std::vector<std::int64_t> otherwise) const;
   /// Strings, of which one may stand alone.
   std::vector<std::string> texts(const std::string& key) const;
+
+  Config object(const std::string& key) const;
+  /// Any value as JSON text.
+  std::string json(const std::string& key) const;
 
   std::vector<std::string> keys() const;
 

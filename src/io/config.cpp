@@ -1,4 +1,4 @@
-#include "models/config.hpp"
+#include "io/config.hpp"
 
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -29,6 +29,11 @@ Config::Config(const Path& file) {
     return std::make_shared<const Content>(
         Content{file, parse_json_object(with_non_finite_quoted(text))});
   });
+}
+
+Config Config::if_present(const Path& file) {
+  return is_present(file) ? Config(file)
+                          : Config(std::make_shared<const Content>(Content{file, Json::object()}));
 }
 
 std::vector<Config> Config::list(const Path& file) {
@@ -85,6 +90,15 @@ std::vector<std::string> Config::texts(const std::string& key) const {
   }
   return strings;
 }
+
+Config Config::object(const std::string& key) const {
+  const Json value = content_->at(key);
+  if (!value.is_null() && !value.is_object()) refuse(key, "an object");
+  return Config(std::make_shared<const Content>(
+      Content{content_->file, value.is_null() ? Json::object() : value}));
+}
+
+std::string Config::json(const std::string& key) const { return json_text(content_->at(key)); }
 
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> all;

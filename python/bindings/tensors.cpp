@@ -138,7 +138,7 @@ void bind_tensors(nb::module_& module) {
       "model_folders",
       [](const Path& path) {
         const ModelFolder folder(path);
-        return std::pair(folder.encoder, folder.base);
+        return std::pair(folder.encoder, folder.base());
       },
       "The folder of a model's encoder, and that of its config.json.");
   module.def("map_weights", map_weights, ReleasesGil());

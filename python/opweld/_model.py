@@ -35,7 +35,7 @@ def locate(model: StrPath, *, with_base: bool = True, revision: str | None = Non
     is_file_name = path.suffix in (".engine", ".onnx", ".safetensors")
     if isinstance(model, str) and _HUB_ID.fullmatch(model) and not (path.exists() or is_file_name):
         path = _download(model, revision)
-    if with_base and not (path / "config.json").exists():
+    if with_base and not any(path.glob("model*.safetensors")) and not any(path.glob("pytorch_*")):
         adapter = read_settings(path / "adapter_config.json")
         if base := adapter.get("base_model_name_or_path"):
             locate(str(base), with_base=False, revision=adapter.get("revision"))

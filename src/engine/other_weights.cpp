@@ -39,11 +39,7 @@ class WeightReplacer {
 
   void take(const Weights& weights) {
     InputFiles::add(weights.tensors);
-    Properties settings;
-    for (const auto& [key, value] : weights.settings) settings.push_back({key, value});
-    for (const std::string& difference : differences(settings, table_.settings))
-      problems_.push_back("their " + difference);
-
+    compare_settings(weights.settings);
     WeightNames given;
     for (const auto& [name, tensor] : weights.tensors) given.add(name);
     for (const NamedWeight& weight : table_.weights) {
@@ -54,7 +50,7 @@ class WeightReplacer {
       }
     }
     // A folder's settings say which layers it has, so the rest are heads that the graph leaves out.
-    if (settings.empty() || table_.settings.empty()) {
+    if (weights.settings.empty() || table_.settings.empty()) {
       for (const auto& [name, tensor] : weights.tensors) {
         if (is_float(tensor.dtype()) && !is_pretraining_head(name)) find(name);
       }
@@ -64,6 +60,7 @@ class WeightReplacer {
   }
 
   void take(const Adapter& adapter) {
+    compare_settings(adapter.settings());
     Tensors base;
     for (const std::string& target : adapter.targets()) {
       if (const NamedWeight* weight = find(target)) base[target] = current(*weight);
@@ -75,6 +72,13 @@ class WeightReplacer {
   }
 
  private:
+  void compare_settings(const std::map<std::string, std::string>& given) {
+    Properties settings;
+    for (const auto& [key, value] : given) settings.push_back({key, value});
+    for (const std::string& difference : differences(settings, table_.settings))
+      problems_.push_back("their " + difference);
+  }
+
   // Null for one that the graph does not use, which is a problem unless its source had it too.
   const NamedWeight* find(const std::string& name) {
     const std::optional<std::string> own = names_.find(name);

@@ -82,8 +82,13 @@ Adapter::Adapter(const Path& folder, FileReader read)
 
 std::optional<Adapter> Adapter::alone_at(const Path& path) {
   if (path.stem() == "adapter_model") return Adapter(path.parent_path(), map_file);
-  if (has_adapter(path) && !has_weights(path)) return Adapter(path, map_file);
-  return std::nullopt;
+  if (!has_adapter(path) || has_weights(path)) return std::nullopt;
+  // sentence-transformers saves its modules whole, beside the adapter.
+  const ModelFolder folder(path);
+  Adapter adapter(path, map_file);
+  adapter.whole_.merge(module_weights(folder, map_file));
+  adapter.settings_ = module_settings(folder);
+  return adapter;
 }
 
 void Adapter::add(std::string name, const Tensor& tensor) {
@@ -195,6 +200,11 @@ Tensors Adapter::changes_to(const Tensors& base) const {
 }
 
 void Adapter::merge_into(Weights& weights) const {
+  for (const auto& [key, value] : settings_) {
+    if (const auto own = weights.settings.find(key);
+        own != weights.settings.end() && own->second != value)
+      fail("{}: its {} is {}, but the model's is {}", folder_, key, value, own->second);
+  }
   WeightNames names;
   for (const auto& [name, tensor] : weights.tensors) names.add(name);
   Tensors base;

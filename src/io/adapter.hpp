@@ -31,6 +31,8 @@ class Adapter {
   void merge_into(Weights& weights) const;
 
   const Path& folder() const { return folder_; }
+  /// Those of the modules beside it, as in `Weights::settings`.
+  const std::map<std::string, std::string>& settings() const { return settings_; }
 
  private:
   struct Layer {
@@ -49,6 +51,7 @@ class Adapter {
   Config config_;
   std::map<std::string, Layer> layers_;
   Tensors whole_;
+  std::map<std::string, std::string> settings_;
 };
 
 }  // namespace opweld

@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "io/adapter.hpp"
+#include "io/contents.hpp"
 
 namespace opweld {
 namespace {
@@ -111,7 +112,10 @@ ModelFolder::ModelFolder(const Path& folder) : root(folder), encoder(folder) {
     if (!modules[0].path.empty()) encoder /= modules[0].path;
     modules.erase(modules.begin());
   }
-  base = has_adapter(encoder) && !has_weights(encoder) ? base_of_adapter(encoder) : encoder;
+}
+
+Path ModelFolder::base() const {
+  return has_adapter(encoder) && !has_weights(encoder) ? base_of_adapter(encoder) : encoder;
 }
 
 Path find_weights(const Path& folder) {
@@ -153,9 +157,10 @@ std::vector<std::string> pooling_modes(const Config& config) {
 }
 
 std::map<std::string, std::string> settings_of(const ModelFolder& folder) {
-  std::map<std::string, std::string> settings;
-  if (!is_present(folder.base / "config.json")) return settings;
-  const Config config(folder.base / "config.json");
+  std::map<std::string, std::string> settings = module_settings(folder);
+  const Path file = folder.base() / "config.json";
+  if (!is_present(file)) return settings;
+  const Config config(file);
   for (const char* key : unseen_settings) {
     if (config.json(key) != "null") settings[key] = config.json(key);
   }
@@ -165,6 +170,11 @@ std::map<std::string, std::string> settings_of(const ModelFolder& folder) {
   // Its positions count from this id.
   if (is_roberta) settings["pad_token_id"] = std::to_string(config.index("pad_token_id", 1));
   settings["position_embedding_type"] = config.text("position_embedding_type", "absolute");
+  return settings;
+}
+
+std::map<std::string, std::string> module_settings(const ModelFolder& folder) {
+  std::map<std::string, std::string> settings;
   if (folder.modules.empty()) return settings;
   settings["modules.json"] = join(folder.modules, ", ", [&](const ModelFolder::Module& module) {
     return describe(folder, module);
@@ -173,6 +183,16 @@ std::map<std::string, std::string> settings_of(const ModelFolder& folder) {
                                  .count("truncate_dim", 0);
   settings["truncate_dim"] = width == 0 ? "null" : std::to_string(width);
   return settings;
+}
+
+Tensors module_weights(const ModelFolder& folder, FileReader read) {
+  Tensors tensors;
+  for (const ModelFolder::Module& module : folder.modules) {
+    if (module.kind != "Dense" && module.kind != "LayerNorm") continue;
+    const Weights own = read_file_of_weights(find_weights(folder.root / module.path), read);
+    for (const auto& [name, tensor] : own.tensors) tensors[module.path + "." + name] = tensor;
+  }
+  return tensors;
 }
 
 std::optional<Path> locate(const Path& model, const std::string& revision) {

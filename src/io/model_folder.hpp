@@ -16,9 +16,11 @@ struct ModelFolder {
 
   explicit ModelFolder(const Path& folder);
 
+  /// Where config.json and the weights are: `encoder`, unless that holds only an adapter.
+  Path base() const;
+
   Path root;
   Path encoder;  ///< `root`, or a sub-folder such as `0_Transformer`. It may hold an adapter.
-  Path base;  ///< Where config.json and the weights are: `encoder`, unless that is only an adapter.
   std::vector<Module> modules;  ///< Those after the encoder.
 };
 
@@ -31,6 +33,10 @@ std::vector<std::string> pooling_modes(const Config& config);
 
 /// What a folder's files say about its results that the shapes of its weights do not.
 std::map<std::string, std::string> settings_of(const ModelFolder& folder);
+/// The part of those that is about its modules.
+std::map<std::string, std::string> module_settings(const ModelFolder& folder);
+/// The weights of its modules.
+Tensors module_weights(const ModelFolder& folder, FileReader read);
 
 /// The path itself if it exists, or else the folder of that hub id in Hugging Face's cache.
 std::optional<Path> locate(const Path& model, const std::string& revision = "main");

@@ -69,17 +69,12 @@ Weights weights_in(const Path& path, FileReader read) {
   if (std::error_code ignored; !is_directory(path, ignored))
     return read_file_of_weights(path, read);
   const ModelFolder folder(path);
-  Weights weights = read_file_of_weights(find_weights(folder.base), read);
+  Weights weights = read_file_of_weights(find_weights(folder.base()), read);
   weights.settings = settings_of(folder);
   const std::size_t in_file = weights.tensors.size();
-  restore_tied_table(weights.tensors, folder.base);
+  restore_tied_table(weights.tensors, folder.base());
   if (has_adapter(folder.encoder)) Adapter(folder.encoder, read).merge_into(weights);
-  for (const ModelFolder::Module& module : folder.modules) {
-    if (module.kind != "Dense" && module.kind != "LayerNorm") continue;
-    const Weights own = read_file_of_weights(find_weights(path / module.path), read);
-    for (const auto& [name, tensor] : own.tensors)
-      weights.tensors[module.path + "." + name] = tensor;
-  }
+  weights.tensors.merge(module_weights(folder, read));
   // Reading the source again must give the same tensors.
   if (weights.tensors.size() > in_file || has_adapter(folder.encoder)) weights.source = path;
   return weights;

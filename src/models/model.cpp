@@ -41,10 +41,10 @@ auto graph_function(const Config& config) {
 struct Model::State {
   explicit State(const ModelFolder& folder)
       : root(absolute(folder.root)),
-        config(folder.base / "config.json"),
+        config(folder.base() / "config.json"),
         define(graph_function(config)),
         sentence(folder) {
-    find_weights(folder.base);
+    find_weights(folder.base());
   }
 
   Path root;

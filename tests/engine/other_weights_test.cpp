@@ -27,7 +27,7 @@ GraphData normed_gemms(float gain, float power) {
     const Value x = g.call("copy", {g.input("x", f32, {{"n", 1, 8, 200}, 64})});
     const Value normed =
         g.call("layer_norm", {g.call("linear", {x, g.weight("a")}), g.weight("gain")});
-    g.output("y", g.call("copy", {g.call("linear", {normed, g.weight("b")})}));
+    g.output("y", g.call("softmax", {g.call("linear", {normed, g.weight("b")})}));
     g.output("z", g.call("pow", {g.call("abs", {x}), g.weight("power")}));
   };
   return graph_from(define,

@@ -248,9 +248,9 @@ def test_the_gate_names_the_layer_that_spoils_the_result(bert, device):
 def test_the_gate_reports_the_true_error(bert, reference, device):
     inputs = {"input_ids": HELD_OUT["input_ids"]}
     found = opweld.open_engine(bert, device=device, precision="bf16").run(**inputs)
-    error = relative_error(found["last_hidden_state"], reference(**inputs).last_hidden_state)
+    errors = {name: relative_error(found[name], y) for name, y in reference(**inputs).items()}
     verdict = opweld.verify(bert, inputs, device=device, precision="bf16")
-    assert verdict.outputs == {"last_hidden_state": pytest.approx(error, rel=1e-2)}
+    assert verdict.outputs == pytest.approx(errors, rel=1e-2)
 
 
 @pytest.mark.parametrize(("step", "passes"), [(0.02, True), (5, False)])

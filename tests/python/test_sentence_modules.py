@@ -5,6 +5,7 @@ import pickle
 import shutil
 import string
 
+import peft
 import pytest
 import torch
 import transformers
@@ -93,6 +94,19 @@ def test_the_encoder_may_be_in_a_folder_of_its_own(tmp_path):
     (folder / "modules.json").write_text(json.dumps(listed))
     assert opweld.Model(folder).tokenize(TEXTS)["input_ids"].shape == (4, 9)
     assert error_of(folder) < 1e-5
+
+
+def test_an_adapter_brings_the_modules_that_were_trained_with_it(tmp_path):
+    folder = save_pipeline(tmp_path / "m", modules.Pooling(32), modules.Dense(32, 8))
+    opweld.open_engine(folder, device="cpu").save(tmp_path / "a.engine")
+    theirs, adapter = SentenceTransformer(str(folder), device="cpu"), tmp_path / "adapter"
+    theirs.add_adapter(peft.LoraConfig(init_lora_weights=False))
+    theirs[2].linear.weight.data.normal_(0, 0.2)
+    theirs.save(str(adapter), create_model_card=False)
+    inputs = opweld.Model(adapter).tokenize(TEXTS)
+    for model, weights in [(adapter, None), (folder, adapter), (tmp_path / "a.engine", adapter)]:
+        found = opweld.open_engine(model, weights=weights, device="cpu").run(**inputs)
+        assert relative_error(found["sentence_embedding"], theirs.encode(TEXTS)) < 1e-5
 
 
 def test_a_dense_layers_unknown_activation_is_named(tmp_path):

@@ -30,7 +30,12 @@ class Precisions {
   std::vector<LayerPattern> patterns_;
 };
 
-NodeTypes eight_bit_gemms(const GraphData& graph, const Precisions& precisions) {
+// A GEMM that serves only an optional output stays wide, so that it needs no range.
+NodeTypes eight_bit_gemms(GraphData graph, const Precisions& precisions) {
+  const auto is_optional = [](const GraphData::Port& port) {
+    return port.options.fill.has_value();
+  };
+  if (std::erase_if(graph.outputs, is_optional) > 0) prune(graph);
   NodeTypes types;
   // Samples may never reach a branch, and show only the last turn of a loop.
   const std::vector<bool> is_in_block = nodes_in_blocks(graph);
@@ -119,8 +124,10 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
 
   // Folding would hide the constants that the graph itself narrows.
   find_overflows(graph);
-  run_pass(graph, "quantise",
-           [&] { quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges); });
+  run_pass(graph, "quantise", [&] {
+    if (numerics.asks_for_eight_bits())
+      quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges);
+  });
   run_pass(graph, target, "folding",
            {folding_rules(), matmul_rules(), batch_norm_rules(),
             target.is_cuda() ? Rules() : transposed_convolution_rules(),

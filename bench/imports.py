@@ -20,7 +20,8 @@ from pathlib import Path
 
 import peers
 import torch
-from speed import made_up, medians
+from own_models import made_up
+from turns import medians
 
 import opweld
 

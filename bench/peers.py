@@ -1,4 +1,4 @@
-"""The benchmark's models, with random weights, and each as a plain PyTorch module in fp16."""
+"""The benchmark's models, with random weights, and each as a plain PyTorch module."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,10 +13,19 @@ from torch import Tensor
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn import functional
 
-MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+
+def bert(width: int, layers: int, heads: int, **more: int) -> tuple[str, dict[str, int]]:
+    sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
+    return "BertModel", sizes | {"intermediate_size": 4 * width} | more
+
+
 MODELS = {
-    "MiniLM-L6": ("BertModel", MINILM),
-    "BERT-base": ("BertModel", {}),
+    "BERT-mini": bert(256, 4, 4),
+    "TinyBERT": bert(312, 4, 12, intermediate_size=1200),
+    "MiniLM-L6": bert(384, 6, 12),
+    "BERT-long": bert(512, 4, 8, max_position_embeddings=8192),
+    "BERT-base": bert(768, 12, 12),
+    "BERT-large": bert(1024, 24, 16),
     "ViT-base": ("ViTForImageClassification", {"num_labels": 1000}),
     "ResNet-50": ("ResNetForImageClassification", {"num_labels": 1000}),
 }
@@ -45,7 +54,7 @@ class Encoder(torch.nn.Module):
             if ".query." in name:
                 parts = [tensors[name.replace("query", part)] for part in ("query", "key", "value")]
                 name, tensor = name.replace("query", "qkv"), torch.cat(parts)
-            self.weights[name.removeprefix("vit.").replace(".", "/")] = tensor.half().cuda()
+            self.weights[name.removeprefix("vit.").replace(".", "/")] = tensor
 
     def pair(self, layer: str) -> tuple[Tensor, Tensor]:
         return self.weights[f"{layer}/weight"], self.weights[f"{layer}/bias"]
@@ -102,7 +111,7 @@ class ResNet(torch.nn.Module):
     def __init__(self, config: transformers.PretrainedConfig, folder: Path) -> None:
         super().__init__()
         model = transformers.ResNetForImageClassification.from_pretrained(folder, config=config)
-        self.model = model.half().cuda().to(memory_format=torch.channels_last)
+        self.model = model.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.model(pixels).logits
@@ -120,25 +129,27 @@ def tune_holding(lock: AbstractContextManager[Any]) -> None:
     benchmarker.benchmark_gpu = locked
 
 
-def captured(
-    plain: torch.nn.Module, inputs: list[Tensor], mode: str
-) -> tuple[Callable[[], None], Tensor]:
-    """For that one shape, with frozen weights, as a CUDA graph. Returns a replay and its result."""
+def captured(module: torch.nn.Module, inputs: list[Tensor]) -> tuple[Callable[[], object], Tensor]:
+    """For that one shape, with frozen weights, as a CUDA graph.
+
+    Returns what replays it and waits, and its result.
+    """
     torch._inductor.config.freezing = True
     torch._dynamo.config.recompile_limit = 64
     torch.backends.cudnn.benchmark = True
-    module = torch.compile(plain.eval(), fullgraph=True, dynamic=False, mode=mode)
+    compiled = torch.compile(module.eval(), fullgraph=True, dynamic=False)
     for _ in range(3):
-        module(*inputs)
+        compiled(*inputs)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        result = module(*inputs)
-    # The graph reads the module's weights, so the replay keeps it alive.
-    return (lambda _=module: graph.replay()), result
+        result = compiled(*inputs)
+    wait = torch.cuda.current_stream().synchronize
+    # The graph reads the inputs and the module's weights, so the replay keeps them alive.
+    return (lambda _=(compiled, inputs): (graph.replay(), wait())), result
 
 
-def compiled(
-    config: transformers.PretrainedConfig, folder: Path, inputs: list[Tensor], mode: str
-) -> tuple[Callable[[], None], Tensor]:
+def plain(
+    config: transformers.PretrainedConfig, folder: Path, dtype: torch.dtype
+) -> torch.nn.Module:
     kind = {"bert": Bert, "vit": Vit, "resnet": ResNet}[config.model_type]
-    return captured(kind(config, folder), inputs, mode)
+    return kind(config, folder).to("cuda", dtype)

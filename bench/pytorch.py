@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch._inductor.config
 import transformers
-from speed import medians
+from turns import medians
 
 import opweld
 

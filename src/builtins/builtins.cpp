@@ -37,6 +37,7 @@ const std::vector<DefinitionPointer>& own_operators() {
     declare_pad(pack);
     declare_pool(pack);
     declare_quantization(pack);
+    declare_quantized_products(pack);
     declare_reduce(pack);
     declare_resize(pack);
     declare_softmax(pack);

@@ -65,16 +65,68 @@ EpilogueOperand arranged_operand(Tactic& t, int position, const Shape& whole,
   return found;
 }
 
-// The statement that reads an operand for `N` neighbours.
+// The expression that reads an operand for `N` neighbours.
 std::string read_text(const EpilogueOperand& operand, std::size_t number) {
   std::string row = "row";
   if (!identical(operand.divisor, 1)) row = formatted("quotient({}, divisor{})", row, number);
   if (!identical(operand.period, 0)) row = formatted("remainder({}, period{})", row, number);
   const std::string start = operand.has_rows ? formatted("p{0} + {1} * stride{0}", number, row)
                                              : formatted("p{}", number);
-  if (operand.has_columns)
-    return formatted("    const auto t{} = load<N>({} + column);\n", number, start);
-  return formatted("    const auto t{} = *({});\n", number, start);
+  return operand.has_columns ? formatted("load<N>({} + column)", start) : formatted("*({})", start);
+}
+
+// Where the result is quantised to i8, the step that has it before it is saturated and rounded.
+std::optional<int> steps_before_rounding(const Formula& formula) {
+  using enum Opcode;
+  int value = formula.results[0];
+  for (const Opcode opcode : {cast, subtract, add, minimum, maximum}) {
+    const Instruction& step = formula.instructions[value];
+    if (step.opcode != opcode) return std::nullopt;
+    value = step.operands[0];
+  }
+  if (formula.instructions[value].opcode != refuse_nan) return std::nullopt;
+  return value;
+}
+
+// What gives `results[lane]`, and the type of that. The store rounds floats itself, several at a
+// time.
+std::pair<std::string, DType> lane_statements(const Epilogue::State& state) {
+  const std::vector<Instruction>& instructions = state.formula.instructions;
+  int result = state.formula.results[0];
+  Formula smooth = state.formula;
+  DType coarsest = size_of(state.own_dtype) < 4 ? state.dtype : f32;
+  const Instruction& last = instructions[result];
+  if (const std::optional<int> steps = steps_before_rounding(state.formula);
+      steps && last.dtype == i8) {
+    result = *steps;
+    smooth.instructions.resize(result);
+    smooth.results = {instructions[result].operands[0]};
+    if (coarsest == i8) coarsest = f8e4m3;
+  } else if (last.opcode == Opcode::cast && last.dtype == state.dtype && is_float(last.dtype) &&
+             instructions[last.operands[0]].dtype == f32) {
+    result = last.operands[0];
+  }
+  const std::vector<bool> is_approximate = can_be_approximated(smooth, {coarsest});
+  const std::string_view space = size_of(state.dtype) == 1 ? "for_8_bits" : "for_16_bits";
+  std::string statements;
+  for (int i = 0; i <= result; ++i) {
+    const Instruction& step = instructions[i];
+    const std::int64_t operand = step.integer - EpilogueData::first_operand;
+    std::string value;
+    if (step.opcode == Opcode::refuse_nan) {
+      value = formatted("v{}", step.operands[0]);
+      statements += formatted("    has_nan |= {0} != {0};\n", value);
+    } else if (step.opcode != Opcode::input) {
+      value = arithmetic_text(step, is_approximate[i] ? space : "primitive");
+    } else if (operand < 0) {
+      value = step.integer == 0 ? "values[lane]" : "pairs[lane]";
+    } else {
+      value = formatted("t{}{}", operand, state.operands[operand].has_columns ? "[lane]" : "");
+    }
+    statements += definition_text(step, i, value);
+  }
+  return {statements + formatted("    results[lane] = v{};\n", result),
+          compute_type(instructions[result].dtype)};
 }
 
 bool is_zero_constant(const Formula& formula, int value) {
@@ -103,10 +155,11 @@ Epilogue::Epilogue(Tactic& t, int column_axis, const std::function<Scalar(const 
   std::vector<EpilogueOperand> operands;
   for (auto i = static_cast<int>(request.own_inputs()); i < position; ++i)
     operands.push_back(arranged_operand(t, i, output.shape, order));
-  state_ =
-      std::make_shared<State>(State{formula, is_paired, operands, order, position, output.dtype,
-                                    request.epilogue ? tactic.signature.own_dtype : output.dtype,
-                                    output.shape[order.back()], Interpreter(formula)});
+  const bool can_raise = request.target.is_cuda() && formula.has(Opcode::refuse_nan);
+  state_ = std::make_shared<State>(State{
+      formula, is_paired, operands, order, position, output.dtype,
+      request.epilogue ? tactic.signature.own_dtype : output.dtype, output.shape[order.back()],
+      Interpreter(formula), can_raise ? t.fault(nan_refusal) : t.on_device(0)});
 }
 
 bool Epilogue::is_paired() const { return state_->is_paired; }
@@ -163,55 +216,58 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
   };
   guard_alignment(state_->output_position, state_->dtype);
   std::string fields;
+  std::string held;
+  std::string fetches;
   std::string reads;
+  std::int64_t held_bytes = 0;
   for (std::size_t i = 0; i < state_->operands.size(); ++i) {
     const EpilogueOperand& operand = state_->operands[i];
     if (operand.has_columns) guard_alignment(operand.position, operand.dtype);
     fields += formatted("  const {1}* p{0};\n  i64 divisor{0}, period{0}, stride{0};\n", i,
                         type_text(operand.dtype));
-    reads += read_text(operand, i);
+    const bool is_held = operand.has_rows && operand.has_columns;
+    reads += formatted("    const auto t{} = {};\n", i,
+                       is_held ? formatted("held.t{}", i) : read_text(operand, i));
+    if (!is_held) continue;
+    held += formatted("Vector<{}, N> t{}; ", type_text(operand.dtype), i);
+    fetches += read_text(operand, i) + ", ";
+    held_bytes += size_of(operand.dtype);
   }
-  const std::vector<bool> is_approximate =
-      can_be_approximated(state_->formula, {size_of(state_->own_dtype) < 4 ? state_->dtype : f32});
-  const std::string_view space = size_of(state_->dtype) == 1 ? "for_8_bits" : "for_16_bits";
-  std::string statements;
-  for (std::size_t i = 0; i < state_->formula.instructions.size(); ++i) {
-    const Instruction& step = state_->formula.instructions[i];
-    const std::int64_t operand = step.integer - EpilogueData::first_operand;
-    std::string value;
-    if (step.opcode != Opcode::input) {
-      value = arithmetic_text(step, is_approximate[i] ? space : "primitive");
-    } else if (operand < 0) {
-      value = step.integer == 0 ? "values[lane]" : "pairs[lane]";
-    } else {
-      value = formatted("t{}{}", operand, state_->operands[operand].has_columns ? "[lane]" : "");
-    }
-    statements += definition_text(step, i, value);
-  }
-  // The store rounds floats itself, and two at a time.
-  int result = state_->formula.results[0];
-  const Instruction& last = state_->formula.instructions[result];
-  if (last.opcode == Opcode::cast && last.dtype == state_->dtype && is_float(last.dtype) &&
-      state_->formula.instructions[last.operands[0]].dtype == f32)
-    result = last.operands[0];
-  statements += formatted("    results[lane] = v{};\n", result);
-  return formatted(
-      "{}{}{}\nstruct Epilogue {{\n  static constexpr bool is_paired = {};\n  {}* y;\n  i64 "
-      "columns;\n{}\n"
-      "  template <int N>\n  void store(i64 row, int column, const float* values, const float* "
-      "pairs) const {{\n"
-      "{}    {} results[N];\n{}    store_run(y + row * columns + column, results);\n  }}\n}};\n",
-      formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh, state_->is_paired,
-      type_text(state_->dtype), fields, reads,
-      type_text(compute_type(state_->formula.instructions[result].dtype)),
-      unrolled("lane", "N", statements));
+  const auto [statements, computed] = lane_statements(*state_);
+  return formatted(R"({}{}{}
+struct Epilogue {{
+  static constexpr bool is_paired = {};
+  static constexpr int held_bytes = {};
+  {}* y;
+  Fault* nan;
+  i64 columns;
+{}
+  template <int N> struct Held {{ {}}};
+  template <int N> Held<N> fetch(i64 row, int column) const {{ return {{{}}}; }}
+
+  template <int N>
+  void store(i64 row, int column, const float* values, const float* pairs, const Held<N>& held) const {{
+{}    {} results[N];
+    bool has_nan = false;
+{}    if (has_nan) nan->raise(0);
+    store_run(y + row * columns + column, results);
+  }}
+  template <int N>
+  void store(i64 row, int column, const float* values, const float* pairs) const {{
+    store<N>(row, column, values, pairs, fetch<N>(row, column));
+  }}
+}};
+)",
+                   formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh,
+                   state_->is_paired, held_bytes, type_text(state_->dtype), fields, held, fetches,
+                   reads, type_text(computed), unrolled("lane", "N", statements));
 }
 
 Argument Epilogue::argument() const {
   const auto pointer = [](int position) {
     return ArgumentData{.kind = Argument::Kind::tensor, .position = position}.to_argument();
   };
-  std::vector<Argument> fields{pointer(state_->output_position), state_->columns};
+  std::vector<Argument> fields{pointer(state_->output_position), state_->nan, state_->columns};
   for (const EpilogueOperand& operand : state_->operands)
     fields.insert(fields.end(),
                   {pointer(operand.position), operand.divisor, operand.period, operand.row_stride});

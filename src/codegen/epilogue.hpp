@@ -33,6 +33,7 @@ struct Epilogue::State {
   DType own_dtype = f32;  ///< That the output would have with no formula.
   Dim columns;
   Interpreter interpreter;
+  Argument nan;  ///< The fault for a NaN that is quantised, or null.
 };
 
 /// What vendors' libraries can do after a GEMM or convolution.

@@ -1,6 +1,6 @@
 // A pointwise formula becomes the epilogue of the GEMM or convolution whose result it reads, unless
 // - something else reads that result too, or the formula broadcasts it;
-// - the formula has several results, or can raise an error;
+// - the formula has several results;
 // - no fast kernel on the device takes it, as a vendor's library takes only a few.
 #include "codegen/formula_builder.hpp"
 #include "codegen/indices.hpp"
@@ -114,7 +114,6 @@ class Candidate {
     const Operand& result = editor_.operand(own[0]);
     if (!identical(result.shape, shape()))
       return declined("it broadcasts the result of " + gemm.name);
-    if (pointwise_.has(Opcode::refuse_nan)) return declined("it can raise an error");
     if (!form_.fused.constraints.empty()) return declined("it has a rule on shapes to check");
     if (gemm.epilogue || size_of(result.dtype) == 1)
       return declined(gemm.name + " has an epilogue already");

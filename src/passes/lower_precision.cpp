@@ -95,7 +95,9 @@ class Lowering {
   }
 
   // Whether its result's type is an attribute, since its operands have 8 bits.
-  static bool widens(const GraphData::Node& node) { return node.is("dequantize|quantized_linear"); }
+  static bool widens(const GraphData::Node& node) {
+    return node.is("dequantize|quantized_linear|quantized_conv2d");
+  }
 
   // An input that must be f32, as a scale, stays so. This is whether they all must.
   bool is_too_narrow(const GraphData::Node& node, DType dtype) const {

@@ -70,7 +70,7 @@ void pack_linears(Editor& editor, const std::vector<GraphData::Node*>& group);
 /// The type that each node is to compute in, by the node's name.
 using NodeTypes = std::map<std::string, DType>;
 
-/// Whether a node is a GEMM that `quantize_gemms` takes.
+/// Whether a node is a GEMM or convolution that `quantize_gemms` takes.
 bool is_quantizable(const GraphData& graph, const GraphData::Node& node);
 
 /// What a GEMM's input has to hold in 8 bits.

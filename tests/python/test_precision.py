@@ -313,7 +313,7 @@ def test_layers_that_a_file_keeps_stay_kept_until_its_precision_changes(bert):
     "options", [{"keep": {"*.LayerNorm": "int8"}}, {"ranges": {"*.LayerNorm": 1}}]
 )
 def test_8_bits_for_layers_with_no_product_are_refused(bert, options):
-    with refused("*.LayerNorm has no linear that can have 8 bits"):
+    with refused("*.LayerNorm has no linear or convolution that can have 8 bits"):
         opweld.open_engine(bert, precision="int8", calibration=SAMPLES, **options)
 
 

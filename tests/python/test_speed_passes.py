@@ -63,8 +63,7 @@ def test_skipping_padding_waits_for_nothing_on_cuda(tmp_path, precision):
     engine = opweld.open_engine(tmp_path, **options)
     assert engine.capture_obstacle == ""
     assert engine.steps().count("packed_attention)") == 2
-    # A product rounds only to fp8.
-    assert len(re.findall(r"/quantize\b", engine.steps())) == (2 if precision == "int8" else 0)
+    assert not re.search(r"/quantize\b", engine.steps())
     assert opweld.verify(tmp_path, padded_batch(9, 33, 50), **options).passed
 
 

@@ -71,14 +71,22 @@ AttentionProblem describe_attention(Tactic& t) {
     t.accept("bias", Strides::rows);
     scores.add_bias(state.result.operands[bias], bias, extents);
   }
-  return {.strides = {q.strides(), t.input("k").strides(), t.input("v").strides(),
-                      t.output("y").strides()},
-          .batch = extents[0],
-          .heads = extents[1],
-          .queries = extents[2],
-          .keys = extents[3],
-          .mask = t.input("mask"),
-          .scores = std::move(scores)};
+  // An axis of one index may have any stride, which must not count against the alignment.
+  const auto strides = [](const TensorDesc& tensor) {
+    Shape own = tensor.strides();
+    for (int axis = 0; axis < 3; ++axis) {
+      if (tensor.dim(axis).max() <= 1) own[axis] = 0;
+    }
+    return own;
+  };
+  return {
+      .strides = {strides(q), strides(t.input("k")), strides(t.input("v")), strides(t.output("y"))},
+      .batch = extents[0],
+      .heads = extents[1],
+      .queries = extents[2],
+      .keys = extents[3],
+      .mask = t.input("mask"),
+      .scores = std::move(scores)};
 }
 
 void attention_in_warps(Tactic& t) {

@@ -9,34 +9,22 @@
 namespace opweld {
 namespace {
 
+// `quantized_conv2d` has a scale, and no residual.
+bool is_quantized(const Arguments& arguments) { return size_of(arguments.input("x").dtype()) == 1; }
+
+bool has_residual(const Arguments& arguments) {
+  return !is_quantized(arguments) && arguments.input("residual");
+}
+
 template <int Spatial>
 void conv_shapes(Signature& s) {
-  const TensorDesc x = s.input("x");
-  const TensorDesc weight = s.input("weight");
-  s.require(x.rank() == 2 + Spatial && weight.rank() == x.rank() && weight.dtype() == x.dtype(),
-            formatted("x and weight must have {} axes and one type", 2 + Spatial));
-  const Convolution c(s);
-  activation_of(s);
-  const Dim inputs = c.is_transposed ? weight.dim(0) : weight.dim(1) * c.groups;
-  constexpr std::array windows{"width", "height, width", "depth, height, width"};
-  s.require(inputs == x.dim(1) && weight.dim(0) % c.groups == 0 && weight.size() > 0,
-            formatted("weight must be [{} / groups, {}] for x",
-                      c.is_transposed ? "in, out" : "out, in", windows[Spatial - 1]));
-  Shape shape{x.dim(0), c.is_transposed ? weight.dim(1) * c.groups : weight.dim(0)};
-  for (int i = 0; i < Spatial; ++i) {
-    const Dim span = (weight.dim(2 + i) - 1) * c.dilation[i] + 1 - 2 * c.padding[i];
-    shape.push_back(c.is_transposed ? (x.dim(2 + i) - 1) * c.stride[i] + span + c.output_padding[i]
-                                    : (x.dim(2 + i) - span) / c.stride[i] + 1);
-    s.require(shape.back() > 0 && x.dim(2 + i) > 0, "x is too small for weight");
-  }
-  if (const TensorDesc bias = s.input("bias"))
-    s.require(bias.shape() == Shape{shape[1]} && bias.dtype() == x.dtype(),
-              "bias does not fit weight");
+  const DType dtype = s.input("x").dtype();
+  const Shape shape = convolution_shape(s, Spatial, dtype);
   if (const TensorDesc residual = s.input("residual")) {
-    s.require(residual.shape() == shape && residual.dtype() == x.dtype(),
-              formatted("residual must be {}{}", x.dtype(), shape));
+    s.require(residual.shape() == shape && residual.dtype() == dtype,
+              formatted("residual must be {}{}", dtype, shape));
   }
-  s.output("y", x.dtype(), shape);
+  s.output("y", dtype, shape);
 }
 
 void conv_by_cudnn(Tactic& t) {
@@ -73,9 +61,14 @@ void store_convolution(Indices& f, Activation activation) {
     is_inside = is_inside && from.back() >= 0 && from.back() < x[2 + i];
   }
   const Shape place(at.begin(), at.begin() + rank);
-  Scalar sum = row_sum(f.load("x", from, is_inside) * f.load("weight", tap));
+  const auto widened = [&](const Scalar& value) {
+    return is_quantized(f) ? cast(value, f32) : value;
+  };
+  Scalar sum = row_sum(widened(f.load("x", from, is_inside)) * widened(f.load("weight", tap)));
+  if (is_quantized(f))
+    sum = sum * f.load("scale", f.input("scale").rank() > 0 ? Shape{at[1]} : Shape{});
   if (f.input("bias")) sum = sum + f.load("bias", {at[1]});
-  f.store("y", place, activation(f.input("residual") ? sum + f.load("residual", place) : sum));
+  f.store("y", place, activation(has_residual(f) ? sum + f.load("residual", place) : sum));
 }
 
 void conv_formula(Indices& f) {
@@ -87,8 +80,8 @@ void conv_formula(Indices& f) {
 void conv_by_formula(Tactic& t, Access access) {
   const bool is_own = is_depthwise(t).always();
   const TensorDesc x = t.input("x");
-  const bool is_small =
-      identical(x.dim(2) * x.dim(3), 1) && t.input("weight").size().max() <= 1 << 17;
+  const bool is_small = !is_quantized(t) && identical(x.dim(2) * x.dim(3), 1) &&
+                        t.input("weight").size().max() <= 1 << 17;
   if (access == Access::vectors && !is_own) return t.guard(false);
   if (access == Access::elements && !is_small) t.last_resort();
   arrange_channels_last(t, is_own ? Order{1, 2, 3, 0} : channels_last);
@@ -123,7 +116,7 @@ Axes conv_attribute(const Arguments& arguments, const char* name, std::int64_t l
 
 template <int Spatial>
 Declaration declare_conv(PackBuilder& pack) {
-  return with_onnx(conv_in_onnx, pack.op(formatted("conv{}d", Spatial)))
+  return with_geometry(with_onnx(conv_in_onnx, pack.op(formatted("conv{}d", Spatial))))
       .doc(formatted("activation(x convolved with weight + bias + residual), as PyTorch's conv{0}d "
                      "or conv_transpose{0}d.",
                      Spatial))
@@ -131,12 +124,6 @@ Declaration declare_conv(PackBuilder& pack) {
       .input("weight", model_floats())
       .optional_input("bias", model_floats())
       .optional_input("residual", model_floats())
-      .template attr<Axes>("stride", {1})
-      .template attr<Axes>("padding", {0})
-      .template attr<Axes>("dilation", {1})
-      .template attr<int>("groups", 1)
-      .template attr<bool>("transposed", false)
-      .template attr<Axes>("output_padding", {0})
       .template attr<std::string>("activation", "none")
       .template attr<bool>("tf32", false)
       .output("y")
@@ -170,6 +157,42 @@ Convolution::Convolution(const Arguments& arguments)
   }
 }
 
+Shape convolution_shape(Signature& s, int spatial, DType result) {
+  const TensorDesc x = s.input("x");
+  const TensorDesc weight = s.input("weight");
+  s.require(x.rank() == 2 + spatial && weight.rank() == x.rank() && weight.dtype() == x.dtype(),
+            formatted("x and weight must have {} axes and one type", 2 + spatial));
+  const Convolution c(s);
+  activation_of(s);
+  const Dim inputs = c.is_transposed ? weight.dim(0) : weight.dim(1) * c.groups;
+  constexpr std::array windows{"width", "height, width", "depth, height, width"};
+  s.require(inputs == x.dim(1) && weight.dim(0) % c.groups == 0 && weight.size() > 0,
+            formatted("weight must be [{} / groups, {}] for x",
+                      c.is_transposed ? "in, out" : "out, in", windows[spatial - 1]));
+  Shape shape{x.dim(0), c.is_transposed ? weight.dim(1) * c.groups : weight.dim(0)};
+  for (int i = 0; i < spatial; ++i) {
+    const Dim span = (weight.dim(2 + i) - 1) * c.dilation[i] + 1 - 2 * c.padding[i];
+    shape.push_back(c.is_transposed ? (x.dim(2 + i) - 1) * c.stride[i] + span + c.output_padding[i]
+                                    : (x.dim(2 + i) - span) / c.stride[i] + 1);
+    s.require(shape.back() > 0 && x.dim(2 + i) > 0, "x is too small for weight");
+  }
+  if (const TensorDesc bias = s.input("bias"))
+    s.require(bias.shape() == Shape{shape[1]} && bias.dtype() == result,
+              "bias does not fit weight");
+  return shape;
+}
+
+Declaration with_geometry(const Declaration& op) {
+  return op.attr<Axes>("stride", {1})
+      .attr<Axes>("padding", {0})
+      .attr<Axes>("dilation", {1})
+      .attr<int>("groups", 1)
+      .attr<bool>("transposed", false)
+      .attr<Axes>("output_padding", {0});
+}
+
+void convolve_by_elements(Tactic& t) { conv_by_formula(t, Access::elements); }
+
 Condition is_depthwise(const Tactic& t) {
   const Dim groups = Convolution(t).groups;
   return groups > 1 && t.input("x").dim(1) == groups && t.output("y").dim(1) == groups;
@@ -178,7 +201,7 @@ Condition is_depthwise(const Tactic& t) {
 void arrange_channels_last(Tactic& t, const Order& weight) {
   t.arrange("x", channels_last);
   t.arrange("weight", weight);
-  if (t.input("residual")) t.arrange("residual", channels_last);
+  if (has_residual(t)) t.arrange("residual", channels_last);
   t.arrange("y", channels_last);
 }
 
@@ -198,7 +221,7 @@ void declare_convolution(PackBuilder& pack) {
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", conv_by_cudnn)
       .cuda("depthwise", [](Tactic& t) { conv_by_formula(t, Access::vectors); })
-      .cuda("elements", [](Tactic& t) { conv_by_formula(t, Access::elements); });
+      .cuda("elements", convolve_by_elements);
   add_hopper_tactics(op, [](Tactic& t) {
     arrange_channels_last(t);
     return HopperGemm{activated_epilogue(t, 1), t.input("residual"), {}, Convolution(t)};

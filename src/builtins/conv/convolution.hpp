@@ -3,6 +3,7 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/gemm/gemm.hpp"
+#include "opweld/declaration.hpp"
 #include "vendor/cudnn.hpp"
 
 namespace opweld {
@@ -21,10 +22,22 @@ struct Convolution : ConvolutionGeometry {
   }
 };
 
+/// Adds the attributes that a Convolution reads.
+Declaration with_geometry(const Declaration& op);
+
+/// That of y, for x, weight and a bias of the result's type.
+Shape convolution_shape(Signature& s, int spatial, DType result);
+
 Condition is_depthwise(const Tactic& t);
 
 /// Has x, the residual and y channels-last, and the weight in this order.
 void arrange_channels_last(Tactic& t, const Order& weight = channels_last);
+
+/// On the CPU: the patch of x that each of a tile's pixels is made from, as the rows of a matrix.
+void copy_patches(const Call& call, const Convolution& c, const Tile& tile, const View& patches);
+
+/// A generated kernel, which takes any convolution.
+void convolve_by_elements(Tactic& t);
 
 void convolve_plainly(Tactic& t);
 void convolve_by_gemms(Tactic& t);

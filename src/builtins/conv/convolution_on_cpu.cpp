@@ -1,4 +1,5 @@
 #include <array>
+#include <cstring>
 
 #include "builtins/conv/convolution.hpp"
 #include "builtins/conv/window_math.hpp"
@@ -81,7 +82,6 @@ void add_product(const Call& call, const Convolution& c, const Tile& tile, const
   thread_local std::array<std::vector<float>, 2> scratch;
   const View& x = call.input("x");
   const View& weight = call.input("weight");
-  const View& whole = call.output("y");
   const std::int64_t inputs = x.dim(1) / c.groups;
   const std::int64_t depth = inputs * weight.dim(2) * weight.dim(3);
   const Floats filters =
@@ -96,18 +96,7 @@ void add_product(const Call& call, const Convolution& c, const Tile& tile, const
                     filters, y);
   }
   scratch[1].resize(std::max(std::ssize(scratch[1]), tile.rows * depth));
-  for (std::int64_t i = 0; i < tile.rows; ++i) {
-    for_each_tap(c, x, weight, {whole, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
-      float* to = scratch[1].data() + i * depth + tap * inputs;
-      if (pixel < 0) {
-        std::fill_n(to, inputs, 0);
-      } else if (x.dtype == f32) {
-        std::copy_n(static_cast<const float*>(x.data) + pixel + tile.matrix * inputs, inputs, to);
-      } else {
-        convert_run({to, f32}, {element_at(x, pixel + tile.matrix * inputs), x.dtype}, inputs);
-      }
-    });
-  }
+  copy_patches(call, c, tile, {scratch[1].data()});
   multiply(gemm, Floats({scratch[1].data()}, 0, tile.rows, depth, depth, scratch[1]), filters, y);
 }
 
@@ -183,6 +172,28 @@ void multiply_tile(const Call& call, const Convolution& c, const Tile& tile, boo
 }
 
 }  // namespace
+
+void copy_patches(const Call& call, const Convolution& c, const Tile& tile, const View& patches) {
+  const View& x = call.input("x");
+  const View& weight = call.input("weight");
+  const View& y = call.output("y");
+  const std::int64_t inputs = x.dim(1) / c.groups;
+  const std::int64_t taps = weight.dim(2) * weight.dim(3);
+  const std::int64_t bytes = inputs * size_of(patches.dtype);
+  for (std::int64_t i = 0; i < tile.rows; ++i) {
+    for_each_tap(c, x, weight, {y, tile.row + i}, [&](std::int64_t tap, std::int64_t pixel) {
+      void* to = element_at(patches, (i * taps + tap) * inputs);
+      if (pixel < 0) {
+        std::memset(to, 0, bytes);
+      } else if (x.dtype == patches.dtype) {
+        std::memcpy(to, element_at(x, pixel + tile.matrix * inputs), bytes);
+      } else {
+        convert_run({to, patches.dtype}, {element_at(x, pixel + tile.matrix * inputs), x.dtype},
+                    inputs);
+      }
+    });
+  }
+}
 
 void convolve_plainly(Tactic& t) {
   t.last_resort();

@@ -68,6 +68,10 @@ struct Finish {
   using Floats = Share<T, float>;
   using Run = Vector<Addend, T::run>;
   static constexpr int own_rows = T::own_rows, spans = T::own_spans;
+  // What the epilogue reads for each element waits in registers, if there are enough.
+  static constexpr bool holds = Epilogue::held_bytes > 0 && !Epilogue::is_paired && !T::is_f32 &&
+                                T::columns <= 128 &&
+                                Epilogue::held_bytes * spans * own_rows * T::run <= 256;
 
   const Operands& given;
   const Epilogue& epilogue;
@@ -77,6 +81,7 @@ struct Finish {
   Spread<T::residual_spans> residual_spreads[own_rows];
   Run shifts[spans], x_drifts[spans], residual_drifts[spans], norm_weights[spans];
   Run added[spans][own_rows];
+  Epilogue::Held<T::run> held[spans][own_rows];
 
   static void prefetch_columns(const Operands& given, int first, int columns) {
     const int own = first + 8 * threadIdx.x;
@@ -121,6 +126,15 @@ struct Finish {
       shifts[span] = read(T::biased, given.bias, span);
       x_drifts[span] = read(T::x_spans > 0, given.x_drift, span);
       residual_drifts[span] = read(T::residual_spans > 0, given.residual_drift, span);
+    }
+  }
+
+  void fetch_held() {
+#pragma unroll
+    for (int piece = 0; piece < spans * own_rows && holds; ++piece) {
+      const int span = piece / own_rows, k = piece % own_rows;
+      held[span][k] = epilogue.fetch<T::run>(min(row_at(k), rows - 1),
+                                             has(span) ? column + span * T::own_step : 0);
     }
   }
 
@@ -211,8 +225,11 @@ struct Finish {
     }
   }
 
-  void store_result(int own_row, int first, const float (&values)[T::run]) const {
-    if constexpr (Epilogue::is_paired) {
+  void store_result(int k, int span, const float (&values)[T::run]) const {
+    const int own_row = row_at(k), first = column + span * T::own_step;
+    if constexpr (holds) {
+      epilogue.store<T::run>(own_row, first, values, values, held[span][k]);
+    } else if constexpr (Epilogue::is_paired) {
       float halves[2][T::run / 2];
       for (int i = 0; i < T::run; ++i) halves[i % 2][i / 2] = values[i];
       epilogue.store<T::run / 2>(own_row, first / 2, halves[0], halves[1]);
@@ -226,7 +243,7 @@ struct Finish {
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
       if (!has(span)) continue;
-      if (T::keeps_y) store_result(row_at(k), column + span * T::own_step, values[span]);
+      if (T::keeps_y) store_result(k, span, values[span]);
       if (!T::measures) continue;
 #pragma unroll
       for (int i = 0; i < T::run; ++i) values[span][i] *= norm_weights[span][i];

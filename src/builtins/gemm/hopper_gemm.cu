@@ -132,6 +132,7 @@ void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, in
     if constexpr (T::scales == 0) finish.fetch();
     if constexpr (T::scales == 0 && !adds_last) sums.start_from(finish.addends());
     if (!T::alternate) finish.fetch_norm_weights();
+    finish.fetch_held();
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
     if (T::alternate && tile != tiles.first) await_turn(group);

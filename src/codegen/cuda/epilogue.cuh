@@ -51,3 +51,25 @@ void store_run(Result* to, const Held (&values)[N]) {
   for (int i = 0; i < N; ++i) results[i] = convert<Result>(values[i]);
   store(to, results);
 }
+
+// Floats are steps here, which are rounded and saturated.
+template <int N>
+void store_run(i8* to, const float (&values)[N]) {
+  Vector<i8, N> results;
+#if __CUDA_ARCH__ >= 750
+  if constexpr (N % 4 == 0) {
+    for (int i = 0; i < N; i += 4) {
+      u32 four = 0;
+      for (int j = i + 2; j >= i; j -= 2) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(four)
+            : "r"(__float2int_rn(values[j + 1])), "r"(__float2int_rn(values[j])));
+      }
+      memcpy(&results[i], &four, 4);
+    }
+    return store(to, results);
+  }
+#endif
+  for (int i = 0; i < N; ++i) results[i] = max(min(__float2int_rn(values[i]), 127), -128);
+  store(to, results);
+}

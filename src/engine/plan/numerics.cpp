@@ -14,11 +14,21 @@ bool has_eight_bits(Precision precision) {
 
 class Precisions {
  public:
-  Precisions(const GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
+  Precisions(GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
     for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers, graph);
+    if (patterns_.empty()) return;
+    // A batch norm becomes part of its convolution, so to keep it is to keep that.
+    const Uses uses(graph);
+    for (const GraphData::Node& node : graph.nodes) {
+      if (!node.is("batch_norm") || of(node) == numerics.precision) continue;
+      const GraphData::Node* owner = uses.source(node.input("x"));
+      if (owner != nullptr && owner->is("conv2d") && uses.sole_reader(node.input("x")) == &node)
+        kept_with_norms_[owner->name] = of(node);
+    }
   }
 
   Precision of(const GraphData::Node& node) const {
+    if (kept_with_norms_.contains(node.name)) return kept_with_norms_.at(node.name);
     for (std::size_t i = patterns_.size(); i-- > 0;) {
       if (patterns_[i].match(node)) return numerics_.kept[i].precision;
     }
@@ -28,6 +38,7 @@ class Precisions {
  private:
   const Numerics& numerics_;
   std::vector<LayerPattern> patterns_;
+  std::map<std::string, Precision> kept_with_norms_;
 };
 
 // A GEMM that serves only an optional output stays wide, so that it needs no range.
@@ -96,7 +107,9 @@ void check_device(const Numerics& numerics, const Target& target) {
 }
 
 NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics) {
-  return eight_bit_gemms(graph, Precisions(graph, numerics));
+  GraphData own = graph;
+  const Precisions precisions(own, numerics);
+  return eight_bit_gemms(std::move(own), precisions);
 }
 
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
@@ -109,21 +122,12 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
     return float_type(precisions.of(node),
                       beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
   };
-  const Uses uses(graph);
   NodeTypes floats;
-  for (const GraphData::Node& node : graph.nodes) {
-    floats[node.name] = type_of(node);
-    // A batch norm becomes part of its convolution, so to keep it is to keep that.
-    const GraphData::Node* owner =
-        node.is("batch_norm") && uses.sole_reader(node.input("x")) == &node
-            ? uses.source(node.input("x"))
-            : nullptr;
-    if (owner != nullptr && owner->is("conv2d") && precisions.of(node) != numerics.precision)
-      floats[owner->name] = type_of(node);
-  }
+  for (const GraphData::Node& node : graph.nodes) floats[node.name] = type_of(node);
 
   // Folding would hide the constants that the graph itself narrows.
   find_overflows(graph);
+  if (numerics.asks_for_eight_bits()) run_pass(graph, target, "batch-norms", {batch_norm_rules()});
   run_pass(graph, "quantise", [&] {
     if (numerics.asks_for_eight_bits())
       quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges);

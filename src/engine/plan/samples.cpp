@@ -58,7 +58,7 @@ void require_product(const GraphData& graph, const std::string& glob) {
     return is_quantizable(graph, node) && pattern.match(node);
   };
   if (std::ranges::none_of(graph.nodes, is_one))
-    fail("{} has no linear that can have 8 bits", glob);
+    fail("{} has no linear or convolution that can have 8 bits", glob);
 }
 
 }  // namespace
@@ -122,7 +122,8 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
   NodeTypes open = quantized_gemms(graph, numerics);
   if (open.empty() && (is_given || numerics.precision > Precision::bf16)) {
     fail("{}", numerics.precision > Precision::bf16
-                   ? "the graph has no linear with a constant weight that is left to have 8 bits"
+                   ? "the graph has no linear or convolution with a constant weight that is left "
+                     "to have 8 bits"
                    : "samples and ranges are for int8 and fp8, and no layer has either");
   }
   for (const Numerics::Kept& kept : numerics.kept) {
@@ -149,8 +150,10 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
   for (const InputRange& earlier : numerics.ranges) ranges.emplace(earlier.node, earlier);
   std::erase_if(open, is_known);
   // Version 0.1 left each `matmul` wide, so its engines have no range for one.
+  // A convolution has 8 bits only where it has a range.
   for (const GraphData::Node& node : graph.nodes) {
-    if (!is_given && !ranges.empty() && !node.origin.empty()) open.erase(node.name);
+    const bool stays_wide = node.is("conv2d") || (!is_given && !node.origin.empty());
+    if (stays_wide && !ranges.empty()) open.erase(node.name);
   }
   if (!open.empty())
     fail("{} needs the range of its input, to have 8 bits; give --calibrate SAMPLES, or --range",

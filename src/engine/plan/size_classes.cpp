@@ -29,11 +29,11 @@ GemmSurvey survey_gemms(const GraphData& graph) {
   std::set<std::string> kinds;
   GemmSurvey survey;
   for (const GraphData::Node& node : graph.nodes) {
-    if (!node.is("linear|quantized_linear|conv2d")) continue;
+    if (!node.is("linear|quantized_linear|conv2d|quantized_conv2d")) continue;
     const Shape& weight = graph.values[node.input("weight")].operand.shape;
     Shape shape = graph.values[node.outputs[0]].operand.shape;
     kinds.insert(formatted("{} {}", shape, weight));
-    shape.erase(node.is("conv2d") ? shape.begin() + 1 : shape.end() - 1);
+    shape.erase(node.is("conv2d|quantized_conv2d") ? shape.begin() + 1 : shape.end() - 1);
     const Dim rows = volume(shape);
     if (rows.is_constant()) continue;
     const double own = work[rows] += typical_volume(graph, shape) * typical_volume(graph, weight);

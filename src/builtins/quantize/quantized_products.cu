@@ -1,13 +1,34 @@
+// A convolution's rows are the windows of x, which is channels-last. Pairs are for down and across.
+struct Windows {
+  i64 channels, taps_across, x[2], y[2], stride[2], padding[2], dilation[2];
+
+  // Null in the padding.
+  const u8* at(const u8* images, u32 pixel, u32 column) const {
+    const u32 line = pixel / u32(y[1]), tap = column / u32(channels);
+    const int down = line % u32(y[0]) * int(stride[0]) + tap / u32(taps_across) * int(dilation[0]) -
+                     int(padding[0]);
+    const int across = pixel % u32(y[1]) * int(stride[1]) +
+                       tap % u32(taps_across) * int(dilation[1]) - int(padding[1]);
+    if (u32(down) >= u32(x[0]) || u32(across) >= u32(x[1])) return nullptr;
+    return images + ((line / u32(y[0]) * x[0] + down) * x[1] + across) * channels +
+           column % u32(channels);
+  }
+};
+
 // Starts copying 64 bytes of each of `Rows` rows to shared memory, with zeros past the matrix.
 template <int Rows>
-void start_rows(u8 (&tile)[Rows][80], const u8* from, i64 rows, int depth, int first) {
+void start_rows(u8 (&tile)[Rows][80], const u8* matrix, i64 first_row, i64 rows, int depth,
+                int first, const Windows* windows = nullptr) {
 #pragma unroll
   for (int i = threadIdx.x; i < Rows * 4; i += 256) {
+    const i64 row = first_row + i / 4;
     const int column = first + i % 4 * 16;
-    const bool inside = i / 4 < rows && column < depth;
+    const u8* from =
+        windows != nullptr ? windows->at(matrix, row, column) : matrix + row * depth + column;
+    const bool inside = row < rows && column < depth && from != nullptr;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                      shared_address(&tile[i / 4][i % 4 * 16])),
-                 "l"(inside ? from + i64(i / 4) * depth + column : from), "r"(inside ? 16 : 0)
+                 "l"(inside ? from : matrix), "r"(inside ? 16 : 0)
                  : "memory");
   }
 }
@@ -38,12 +59,13 @@ void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 // A block of 2 x 4 warps computes a square tile of y, `Side` wide, from two buffers of 64 bytes of
 // each row, whose extra 16 put neighbouring rows in different banks. A lane holds rows lane / 4 and
 // lane / 4 + 8 of each 16, and in each 8 columns the two from lane % 4 * 2.
-template <class Sum, class Addend, int Side>
+template <class Sum, class Addend, int Side, bool HasWindows>
 __global__ __launch_bounds__(256) void eight_bit_gemm(const u8* x, const u8* weight,
                                                       const float* scale, const Addend* bias,
                                                       Epilogue epilogue, i64 rows,
                                                       const void* counted_rows, int columns,
-                                                      int depth, int scale_stride) {
+                                                      int depth, int scale_stride,
+                                                      const Windows windows) {
   constexpr int high = Side / 32, wide = Side / 64;  // A warp's 16 x 16 pieces.
   __shared__ alignas(16) u8 x_tiles[2][Side][80];
   __shared__ alignas(16) u8 weight_tiles[2][Side][80];
@@ -54,9 +76,9 @@ __global__ __launch_bounds__(256) void eight_bit_gemm(const u8* x, const u8* wei
   const int warp_row = threadIdx.x / 128 * (Side / 2);
   const int warp_column = threadIdx.x / 32 % 4 * (Side / 4);
   const auto start = [&](int first) {
-    start_rows(x_tiles[first / 64 % 2], x + first_row * depth, rows - first_row, depth, first);
-    start_rows(weight_tiles[first / 64 % 2], weight + i64(first_column) * depth,
-               columns - first_column, depth, first);
+    start_rows(x_tiles[first / 64 % 2], x, first_row, rows, depth, first,
+               HasWindows ? &windows : nullptr);
+    start_rows(weight_tiles[first / 64 % 2], weight, first_column, columns, depth, first);
   };
   wait_for_previous_kernel();
   release_next_kernel();

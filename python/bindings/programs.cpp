@@ -35,9 +35,9 @@ struct Program {
   }
 
   Verdict check(const Tensors& samples, const EngineOptions& options,
-                std::optional<double> tolerance) const {
+                std::optional<double> tolerance, const std::vector<std::string>& state) const {
     const InputFiles inputs;
-    const GraphData graph = graph_of_program(onnx, options);
+    const GraphData graph = graph_of_program(onnx, options, state);
     return verify(open_graph(graph, options, TensorRt::installed), graph, samples, tolerance);
   }
 

@@ -118,12 +118,12 @@ GraphData with_replacements(GraphData graph, const EngineOptions& options) {
 }
 
 GraphData imported_graph(const OnnxFile& file, const EngineOptions& options,
-                         bool ties_names = false) {
+                         bool ties_names = false, const std::vector<std::string>& trained = {}) {
   add_input_files(options);
   InputFiles::add(options.constants);
   GraphData graph = with_replacements(
       import_onnx(file, {options.shapes, options.constants, operators_in(options.packs),
-                         ties_names || options.skip_padding}),
+                         ties_names || options.skip_padding, trained}),
       options);
   release_pages(file.bytes);
   return graph;
@@ -205,8 +205,9 @@ GraphData graph_of_onnx(const Path& path, const EngineOptions& options) {
   return about(path, [&] { return imported_graph(parse_onnx(bytes, path), options); });
 }
 
-GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options) {
-  return imported_graph(parse_onnx(onnx), options, true);
+GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options,
+                           const std::vector<std::string>& state) {
+  return imported_graph(parse_onnx(onnx), options, true, state);
 }
 
 Engine open_onnx_file(const Path& path, const EngineOptions& options,

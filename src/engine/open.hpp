@@ -24,8 +24,10 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
 /// The graph of an ONNX file, with the options' shapes, constants and replacements.
 GraphData graph_of_onnx(const Path& path, const EngineOptions& options);
 
-/// The same for an export of a program, whose axes are equal if they have one name.
-GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options);
+/// The same for an export of a program, whose axes are equal if they have one name. `state` names
+/// those of the options' constants that are in its `state_dict`.
+GraphData graph_of_program(const Buffer& onnx, const EngineOptions& options,
+                           const std::vector<std::string>& state = {});
 
 /// Opens a graph that has had its replacements.
 Engine open_graph(GraphData graph, const EngineOptions& options, const FindTensorRt& tensorrt);

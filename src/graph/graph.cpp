@@ -60,7 +60,7 @@ Value Graph::weight(std::string_view name, const Extents& shape, DType dtype) co
   }
   const Tensor on_host = tensor.device().is_cuda() ? copy_to(tensor, Device::cpu()) : tensor;
   return {data_,
-          data_->add_value(constant_of(data_->tracker->add(path, on_host, false), dtype, path))};
+          data_->add_value(constant_of(data_->tracker->add(path, on_host, {}), dtype, path))};
 }
 
 Value Graph::weight(std::string_view name) const {

@@ -28,8 +28,8 @@ std::string digest_of_elements(const Tensor& tensor, DType dtype) {
   return digest_of(text_of(materialize(constant_of(tensor, dtype))));
 }
 
-Tensor WeightTracker::add(const std::string& name, const Tensor& tensor, bool is_optional) {
-  const auto [entry, is_new] = followed_.try_emplace(name, Followed{tensor, is_optional});
+Tensor WeightTracker::add(const std::string& name, const Tensor& tensor, Role role) {
+  const auto [entry, is_new] = followed_.try_emplace(name, Followed{tensor, role});
   if (is_new && tensor.view().size() > 0) by_address_.emplace(tensor.data(), name);
   return entry->second.tensor;
 }
@@ -74,8 +74,9 @@ void WeightTracker::watch(GraphData& graph, void (*rewrite)(GraphData&)) {
 bool WeightTracker::is_trained(const GraphData& graph, int value) const {
   const std::string name = weight_in(graph, value);
   if (name.empty()) return false;
-  const Tensor& weight = followed_.at(name).tensor;
-  return is_float(weight.dtype()) && weight.view().size() > static_cast<std::int64_t>(max_rank);
+  const auto& [weight, role] = followed_.at(name);
+  return is_float(weight.dtype()) &&
+         (role.is_trained || weight.view().size() > static_cast<std::int64_t>(max_rank));
 }
 
 WeightTable WeightTracker::table(const GraphData& graph) const {
@@ -85,7 +86,7 @@ WeightTable WeightTracker::table(const GraphData& graph) const {
   for (const auto& [name, followed] : followed_) {
     const Tensor& whole = followed.tensor;
     NamedWeight weight{name, whole.dtype(), {whole.shape().begin(), whole.shape().end()}};
-    weight.is_optional = followed.is_optional;
+    weight.is_optional = followed.role.is_optional;
     bool is_fixed = fixed_.contains(name);
     for (const int value : std::set(reads[name].begin(), reads[name].end())) {
       const Tensor& view = graph.values[value].parts[0];

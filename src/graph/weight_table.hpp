@@ -48,18 +48,25 @@ std::string digest_of_elements(const Tensor& tensor, DType dtype);
 /// Follows weights while a graph is written. It knows a view of one by its memory.
 class WeightTracker {
  public:
+  /// What its source says about a tensor.
+  struct Role {
+    bool is_optional = false;
+    /// Whether it is surely no setting, such as a resize's scales. A large float never is.
+    bool is_trained = false;
+  };
+
   /// Counts a tensor of the source, which the graph may never use.
   void add_name(std::string_view name) { names_.emplace(name); }
   /// Whether a tensor starts where one that it follows does. Their views could not be told apart.
   bool follows(const Tensor& tensor) const { return by_address_.contains(tensor.data()); }
   /// Starts to follow a host tensor. Returns the first that had this name.
-  Tensor add(const std::string& name, const Tensor& tensor, bool is_optional);
+  Tensor add(const std::string& name, const Tensor& tensor, Role role);
 
   /// Notes that a constant's elements have been built into the graph, if it is a weight.
   void fix(const GraphData& graph, int value);
   /// Runs rules on a graph, and fixes each weight that they take a reader from.
   void watch(GraphData& graph, void (*rewrite)(GraphData&));
-  /// Whether a constant is a weight that is too large to be a setting, such as a resize's scales.
+  /// Whether a constant is a trained weight of floats, which nothing should be folded from yet.
   bool is_trained(const GraphData& graph, int value) const;
 
   /// For a graph that has been pruned.
@@ -68,7 +75,7 @@ class WeightTracker {
  private:
   struct Followed {
     Tensor tensor;
-    bool is_optional = false;
+    Role role;
   };
 
   /// Empty if the value shows none.

@@ -62,14 +62,12 @@ Value distance_bias(const ModelSource& m, const Dim& length) {
   if (table.dim(0).value() < 32) m.config.refuse("relative_attention_num_buckets", "32 or more");
   const std::int64_t longest = length.max();
   std::vector<std::int64_t> buckets;
-  std::vector<std::int64_t> numbers;
   for (std::int64_t distance = -longest; distance < longest; ++distance)
     buckets.push_back(distance_bucket(distance));
-  for (std::int64_t i = 0; i < longest; ++i) numbers.push_back(i);
   const auto columns = [&](const Value& matrix, const Value& indices) {
     return m.graph.call("gather", {matrix, indices}, {{"axis", 1}});
   };
-  const Value places = m.graph.constant(Tensor::of({longest}, numbers)).slice(0, 0, length);
+  const Value places = m.graph.call("arange", {m.graph.shape({0, length})});
   return columns(
       columns(table.transpose({1, 0}), m.graph.constant(Tensor::of({2 * longest}, buckets))),
       places - places.reshape({length, 1}) + number(m.graph, longest));

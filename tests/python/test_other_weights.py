@@ -208,10 +208,12 @@ class Recurrent(torch.nn.Module):
         self.lstm = torch.nn.LSTM(16, 12, batch_first=True)
         self.head = torch.nn.Linear(12, 1)
         self.gain = torch.nn.Parameter(torch.randn(16))
+        self.log_scale = torch.nn.Parameter(torch.tensor(0.5))
         self.register_buffer("ramp", torch.rand(16), persistent=False)
 
     def forward(self, x):
-        return self.head(self.lstm(self.encoder(x * (1 + self.gain) + self.ramp))[0])
+        x = self.encoder(x * (1 + self.gain) + self.ramp)
+        return self.head(self.lstm(x)[0]) * self.log_scale.exp()
 
 
 def test_a_programs_engine_takes_a_state_dict(device):

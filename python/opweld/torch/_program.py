@@ -90,7 +90,7 @@ class Program:
         if isinstance(samples, Mapping):
             samples = self.interface.flatten((), samples)
         core = self.completed(options)
-        return self.converted.program.verify(read_samples(samples), core, tolerance)
+        return self.converted.program.verify(read_samples(samples), core, tolerance, self.state)
 
     def export(
         self,

@@ -96,7 +96,9 @@ class Importer {
            port->axes ? join(*port->axes, ",", describe) : "...");
     }
     graph_.tracker->add_name(name);
-    return writer_.constant(graph_.tracker->add(name, copy_to(tensor, Device::cpu()), true), name);
+    const bool is_trained = std::ranges::count(options_.trained, name) > 0;
+    const WeightTracker::Role role{.is_optional = !is_trained, .is_trained = is_trained};
+    return writer_.constant(graph_.tracker->add(name, copy_to(tensor, Device::cpu()), role), name);
   }
 
   // Only the main graph's initializers are weights, since those of other graphs may share names.
@@ -105,7 +107,8 @@ class Importer {
     Tensor tensor = stored_.load(stored);
     if (is_weight) {
       if (graph_.tracker->follows(tensor)) tensor = tensor.converted(tensor.dtype());
-      graph_.tracker->add(name, tensor, !is_float(tensor.dtype()) || tensor.shape().empty());
+      graph_.tracker->add(name, tensor,
+                          {.is_optional = !is_float(tensor.dtype()) || tensor.shape().empty()});
     }
     return writer_.constant(tensor, name);
   }

@@ -14,6 +14,8 @@ struct ImportOptions {
   std::vector<DefinitionPointer> operators;
   /// Whether axes that have one name are taken to be equal.
   bool ties_names = false;
+  /// Those of `constants` that are a module's trained weights.
+  std::vector<std::string> trained;
 };
 
 /// The graph's weights share the file's memory. Throws, listing every node that it cannot take.

@@ -60,6 +60,8 @@ class Execution::State {
     }
     for (const Port& port : plan_.outputs) {
       all_outputs_.push_back(all_outputs_.size());
+      omission_symbols_.push_back(port.fill ? omission_symbol(port.name) : "");
+      if (port.fill) bindings_.set(omission_symbols_.back(), 0);
       has_known_shape_.push_back(
           !port.is_late && std::ranges::all_of(port.operand.shape, [&](const Dim& extent) {
             return identical(at_upper_bounds(extent, engine_->sizes), extent);
@@ -191,7 +193,7 @@ class Execution::State {
       run.buffers[name] = prepared(input_index(*engine_, name), tensor, run);
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
       const Port& port = plan_.outputs[i];
-      if (port.is_late) continue;
+      if (port.is_late || (port.fill && std::ranges::count(run.wanted, i) == 0)) continue;
       const bool is_direct = run.results[i] && !stages(run, port.operand.dtype, output_shapes_[i]);
       run.buffers[port.name] =
           is_direct
@@ -384,6 +386,8 @@ class Execution::State {
 
   void bind_output(std::size_t index, const Tensor* tensor) {
     const Port& port = plan_.outputs[index];
+    if (port.fill)
+      bindings_.set(omission_symbols_[index], !port.is_late && tensor == nullptr ? 1 : 0);
     if (port.is_late && tensor == nullptr) return key_.push_back(0);
     if (port.fill && tensor == nullptr) return bind(port.region, regions_[port.filled]);
     if (!port.is_late && (tensor == nullptr || tensor->dtype() != port.operand.dtype ||
@@ -461,8 +465,9 @@ class Execution::State {
   Runner runner_;
   std::size_t replayed_steps_;
   std::optional<ReplayCache> replay_;
-  std::vector<std::string> address_symbols_;  ///< For each region.
-  std::vector<std::string> type_symbols_;     ///< For each input.
+  std::vector<std::string> address_symbols_;   ///< For each region.
+  std::vector<std::string> type_symbols_;      ///< For each input.
+  std::vector<std::string> omission_symbols_;  ///< For each output.
   Staging staging_;
   std::vector<std::size_t> all_outputs_;
   std::vector<bool> has_known_shape_;  ///< For each output, whether the inputs' shapes tell it.

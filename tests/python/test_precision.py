@@ -369,3 +369,60 @@ def test_samples_whose_rotation_overflows_are_calibrated_as_they_are(device):
 
     engine = opweld.open_engine(define, device=device, precision="int8", calibration={"x": x})
     assert relative_error(engine.run(x=x)["y"], torch.full((2, 16), 1000)) < 2e-3
+
+
+def shortcut_blocks(graph, weights):
+    x = graph.input("x", "f32", [3, 32, 13, 9])
+    for first, second in weights:
+        inner = ops.relu(ops.conv2d(x, graph.constant(first), padding=1))
+        x = ops.relu(ops.conv2d(inner, graph.constant(second)) + x)
+    graph.output("y", ops.reduce_mean(x, axes=[2]))
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("int8", 2e-2), ("fp8", 6e-2)])
+def test_convolutions_pass_eight_bits_to_each_other(device, precision, bound):
+    if (device, precision) == ("cpu", "fp8"):
+        pytest.skip("the CPU has no fp8")
+    torch.manual_seed(0)
+    weights = [(torch.randn(48, 32, 3, 3) / 17, torch.randn(32, 48, 1, 1) / 7) for _ in range(3)]
+    inputs = {"x": torch.randn(3, 32, 13, 9)}
+
+    def define(graph):
+        shortcut_blocks(graph, weights)
+
+    engine = opweld.open_engine(define, device=device, precision=precision, calibration=inputs)
+    expected = inputs["x"]
+    for first, second in weights:
+        inner = torch.conv2d(expected, first, padding=1).relu()
+        expected = (torch.conv2d(inner, second) + expected).relu()
+    assert 1e-3 < relative_error(engine.run(**inputs)["y"], expected.mean(2)) < bound
+    # Only the input is quantised by a step of its own.
+    steps = engine.steps()
+    assert steps.count("quantized_conv2d)") == 6
+    assert len(steps.splitlines()) == 8, steps
+
+
+def test_a_resnet_has_eight_bits_but_for_its_stem_and_what_is_kept(tmp_path, device):
+    sizes = {"embedding_size": 16, "hidden_sizes": [64, 128], "depths": [1, 2]}
+    save_random(tmp_path, transformers.ResNetModel, **sizes)
+    samples = {"pixel_values": torch.randn(2, 3, 224, 224)}
+    options = {"device": device, "precision": "int8", "calibration": samples}
+    options["shapes"] = {"pixel_values": (2, 3, 224, 224)}
+    assert opweld.open_engine(tmp_path, **options).steps().count("quantized_conv2d)") == 11
+    assert opweld.verify(tmp_path, samples, **options).passed
+    kept = opweld.open_engine(tmp_path, keep={"*.shortcut.normalization": "fp32"}, **options)
+    assert kept.steps().count("quantized_conv2d)") == 9
+
+
+def test_a_nan_in_an_epilogue_that_quantises_is_an_error(device):
+    def define(graph):
+        x = graph.input("x", "f32", [1, 16, 4, 4])
+        filters = graph.constant(torch.eye(16).reshape(16, 16, 1, 1))
+        graph.output("y", ops.conv2d(ops.sqrt(ops.conv2d(x, filters)), filters))
+
+    engine = opweld.open_engine(define, device=device, precision="int8", ranges={"*": 4})
+    x = torch.full((1, 16, 4, 4), 4.0)
+    assert relative_error(engine.run(x=x)["y"], x / 2) < 1e-2
+    x[0, 3, 2, 1] = -1
+    with refused("it met a NaN"):
+        engine.run(x=x)

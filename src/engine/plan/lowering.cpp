@@ -9,6 +9,28 @@
 namespace opweld {
 namespace {
 
+// For each node, when a run needs it. What only optional outputs need is left out without them, as
+// far as that has no effect but its results.
+std::vector<Condition> needs_of(const GraphData& graph, const Uses& uses) {
+  std::vector<Condition> needs(graph.nodes.size(), true);
+  for (std::size_t i = needs.size(); i-- > 0;) {
+    const GraphData::Node& node = graph.nodes[i];
+    if (!node.definition->schema().is_formula() && !node.is("linear")) continue;
+    needs[i] = std::ranges::all_of(node.outputs, [&](int value) { return uses.of(value).empty(); });
+    for (const int value : node.outputs) {
+      for (const auto& [reader, position] : uses.of(value)) {
+        const GraphData::Port* port =
+            reader == nullptr && position >= 0 ? &graph.outputs[position] : nullptr;
+        needs[i] = needs[i] || (reader != nullptr ? needs[reader - graph.nodes.data()]
+                                : port != nullptr && port->options.fill
+                                    ? Dim::symbol(omission_symbol(port->name), 0, 1) == 0
+                                    : Condition(true));
+      }
+    }
+  }
+  return needs;
+}
+
 class Lowering {
  public:
   Lowering(GraphData& graph, Scheduler& scheduler, SharedPlacement& shared)
@@ -24,11 +46,19 @@ class Lowering {
     for (const GraphData::Port& output : graph_.outputs) {
       first_output_.emplace(output.value, output.name);
     }
+    const std::vector<Condition> needs = needs_of(graph_, uses_);
     Progress progress;
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       progress.update(
           formatted("tuning {} of {}: {}", i + 1, graph_.nodes.size(), graph_.nodes[i].name));
+      if (needs[i].always()) {
+        add_node(i);
+        continue;
+      }
+      const Condition outside = scheduler_.condition();
+      scheduler_.run_only_if(outside && needs[i]);
       add_node(i);
+      scheduler_.run_only_if(outside);
     }
     for (const GraphData::Port& output : graph_.outputs) {
       if (written_.contains(output.name)) continue;

@@ -41,6 +41,9 @@ struct Port {
 /// index.
 inline std::string type_symbol(const Port& port) { return "#" + port.name; }
 
+/// The symbol that is 1 in a run that has no buffer for an optional output.
+inline std::string omission_symbol(const std::string& output) { return "#no " + output; }
+
 /// The steps `first..end` are the plan for a class of sizes.
 struct ClassSteps {
   SizeClass sizes;

@@ -227,7 +227,9 @@ def verify(
     inputs, options = read_samples(samples), settled(options)
     if callable(model):
         return _core.verify_function(model, _weights(weights), inputs, to_core(options), tolerance)
-    return _core.verify_path(locate(model), inputs, _with_weights(to_core(options), weights), tolerance)
+    return _core.verify_path(
+        locate(model), inputs, _with_weights(to_core(options), weights), tolerance
+    )
 
 
 def _program(model: Any, weights: AnyWeights = None) -> "Program | None":

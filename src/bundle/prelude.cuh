@@ -49,10 +49,20 @@ struct Float8 {
 #endif
   }
   operator float() const {
+#if __CUDA_ARCH__ >= 890
+    const unsigned short own = bits;
+    unsigned pair;
+    if (Mantissa == 3) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(own));
+    if (Mantissa == 2) asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(pair) : "h"(own));
+    f16 low;
+    low.bits = pair;
+    return low;
+#else
     const unsigned code = bits & 0x7f;
     const unsigned special = Mantissa == 2 && code == Largest + 1 ? 0x7f800000 : 0x7fc00000;
     const float magnitude = code > Largest ? __uint_as_float(special) : decode(code);
     return bits & 0x80 ? -magnitude : magnitude;
+#endif
   }
   static float decode(unsigned code) {
     return __uint_as_float(code << (23 - Mantissa)) * __uint_as_float((254u - Bias) << 23);

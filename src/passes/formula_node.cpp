@@ -37,6 +37,9 @@ class Composer {
   // As a reader would find it. A type that the model did not state need not be rounded to.
   int as_stored(int result, int value) {
     const GraphData::Value& stored = graph_.values[value];
+    if (stored.is_narrowed && builder[result].opcode == Opcode::cast &&
+        builder[result].dtype == stored.operand.dtype)
+      result = builder[result].operands[0];
     return builder.rounded(result, stored.is_narrowed ? f32 : stored.operand.dtype);
   }
 
@@ -175,9 +178,11 @@ std::optional<Shape> transposed_placement(const Shape& extents, const Instructio
                                           const Destination& made) {
   Shape index;
   for (const Dim& own : axis_symbols(extents)) {
-    const auto found = std::ranges::find_if(load.index, [&](const Dim& at) { return identical(at, own); });
+    const auto found =
+        std::ranges::find_if(load.index, [&](const Dim& at) { return identical(at, own); });
     const std::size_t axis = found - load.index.begin();
-    if (!own.is_constant() && (found == load.index.end() || !identical(made.shape[axis], extents[index.size()])))
+    if (!own.is_constant() &&
+        (found == load.index.end() || !identical(made.shape[axis], extents[index.size()])))
       return std::nullopt;
     index.push_back(own.is_constant() ? own : made.index[axis]);
   }
@@ -359,7 +364,8 @@ FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,
   FormulaBuilder& builder = composer.builder;
   const std::vector<int> results = builder.append(consumer.formula(), [&](Instruction load) {
     const std::optional<std::size_t> output = output_read_by(load, consumer, producer);
-    return output ? composer.recomputed(load, producer, *output) : composer.add(std::move(load), consumer);
+    return output ? composer.recomputed(load, producer, *output)
+                  : composer.add(std::move(load), consumer);
   });
   return composer.finish(results, consumer.loops(), consumer.outputs,
                          constraints_of(producer, consumer));
@@ -375,7 +381,8 @@ std::optional<FormulaNode> merged(const GraphData& graph, const FormulaNode& pro
       if (!output || step.index.empty() || consumer.loops().extents.empty() ||
           !identical(step.index.back(), axis_symbols(consumer.loops().extents).back()))
         continue;
-      if (auto way = transposed_placement(consumer.loops().extents, step, producer.loops().destinations[*output]))
+      if (auto way = transposed_placement(consumer.loops().extents, step,
+                                          producer.loops().destinations[*output]))
         ways.push_back(std::move(*way));
     }
     for (const Shape& index : ways) {

@@ -4,9 +4,9 @@
 
 #include "cli/load_options.hpp"
 #include "cli/model_options.hpp"
+#include "cli/profile_report.hpp"
 #include "core/files/new_file.hpp"
 #include "engine/loaded_engine.hpp"
-#include "engine/profile.hpp"
 #include "schedule/shape_class.hpp"
 
 namespace opweld::cli {
@@ -75,65 +75,14 @@ std::vector<double> time_runs(Execution& execution, const Tensors& buffers) {
   return times;
 }
 
-Json timed_steps(const Engine& engine, const Tensors& buffers) {
-  Json steps = Json::array();
-  for (const auto& [step, tactic, microseconds] : profile_steps(engine, buffers)) {
-    steps.push_back({{"name", step->name},
-                     {"operator", step->op.name},
-                     {"tactic", tactic->name},
-                     {"last_resort", step->is_slow_with(*tactic)},
-                     {"us", microseconds}});
-  }
-  return steps;
-}
-
-void add_profile(const Json& steps, Report& report) {
-  double total = 0;
-  for (const Json& step : steps) total += step["us"].get<double>();
-  std::vector<std::vector<std::string>> table{{"us", "share", "step", "operator", "tactic"}};
-  for (const Json& step : steps) {
-    const double time = step["us"];
-    table.push_back(
-        {formatted("{:.1f}", time), formatted("{:.1f}%", 100 * time / total), step["name"],
-         step["operator"],
-         step["tactic"].get<std::string>() + (step["last_resort"] ? " (a slow last resort)" : "")});
-  }
-  report.json["steps"] = steps;
-  report.text += formatted("{}the steps take {:.1f} us\n", aligned_table(table), total);
-}
-
-// Chrome's trace events, with the steps laid end to end.
-Json trace_of(const Json& steps, Device device) {
-  Json events = Json::array();
-  events.push_back({{"ph", "M"},
-                    {"name", "thread_name"},
-                    {"pid", 1},
-                    {"tid", 1},
-                    {"args", {{"name", to_string(device)}}}});
-  // A viewer rounds to nanoseconds, and drops a slice that then overlaps the next.
-  std::int64_t start = 0;
-  for (const Json& step : steps) {
-    const auto nanoseconds = static_cast<std::int64_t>(step["us"].get<double>() * 1000);
-    events.push_back({{"ph", "X"},
-                      {"name", step["name"]},
-                      {"cat", step["operator"]},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"ts", static_cast<double>(start) / 1000},
-                      {"dur", static_cast<double>(nanoseconds) / 1000},
-                      {"args", {{"tactic", step["tactic"]}}}});
-    start += nanoseconds + 2;
-  }
-  return {{"traceEvents", events}};
-}
-
 class Bench final : public Command {
  public:
   explicit Bench(Parser& parser) : model_(parser), load_(parser) {
     parser.option("--input", inputs_, "A safetensors or .npz file, or NAME=FILE.npy");
     parser.option("--at", shapes_,
                   "NAME=1x128: made-up data of this shape (default: the opt shape)");
-    parser.flag("--profile", profile_, "Also time each step");
+    parser.flag("--profile", profile_,
+                "Also time each step and operator, against the device's peaks");
     parser.option("--trace", trace_, "Write the steps' times as JSON that Perfetto opens");
   }
 
@@ -184,9 +133,9 @@ class Bench final : public Command {
       report.text += formatted("no CUDA graph is replayed: {}\n", engine.capture_obstacle());
     }
     if (!profile_ && trace_.empty()) return report;
-    const Json steps = timed_steps(engine, buffers);
+    const std::vector<TimedStep> steps = profile_steps(engine, buffers);
     if (!trace_.empty()) write_file(trace_, json_text(trace_of(steps, engine.device())));
-    if (profile_) add_profile(steps, report);
+    if (profile_) add_profile(engine, steps, report);
     return report;
   }
 

@@ -67,7 +67,8 @@ std::vector<TimedStep> profile_steps(const Engine& engine, const Tensors& buffer
   for (const std::size_t i : steps) {
     const Step& step = plan.schedule.steps[i];
     const ResolvedTactic* ran = step.runs.evaluate(bindings) ? step.tactic_at(bindings) : nullptr;
-    timed.push_back({&step, ran != nullptr ? ran : step.tactics.data(), times[timed.size()]});
+    timed.push_back({&step, ran != nullptr ? ran : step.tactics.data(), times[timed.size()],
+                     ran != nullptr ? work_of(step, *ran, bindings) : Work()});
   }
   return timed;
 }

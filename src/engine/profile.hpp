@@ -1,8 +1,8 @@
 // The time of each step of an engine.
 #pragma once
 
+#include "engine/work.hpp"
 #include "opweld/engine.hpp"
-#include "schedule/schedule.hpp"
 
 namespace opweld {
 
@@ -10,6 +10,7 @@ struct TimedStep {
   const Step* step;
   const ResolvedTactic* tactic;
   double microseconds = 0;
+  Work work;
 };
 
 /// The steps of the plan for these sizes, on buffers as `enqueue` takes them.

@@ -1,3 +1,4 @@
+#include "cli/drawing.hpp"
 #include "cli/model_options.hpp"
 #include "cli/pass_report.hpp"
 #include "device/nvrtc.hpp"
@@ -138,6 +139,9 @@ class Inspect final : public Command {
                 "For an engine: each rule that fires on its graph, and why a near match does not");
     parser.option("--after", passes_.after, "For an engine: its graph after the pass of this name");
     parser.option("--pack", passes_.packs, "A pack that the graph needs");
+    parser.option("--draw", drawing_.picture, "For an engine: the SVG file to draw its steps in");
+    parser.option("--color", drawing_.colors,
+                  "For --draw: a file with the JSON of bench --profile or of run --reference");
   }
 
   Report run() override {
@@ -149,7 +153,13 @@ class Inspect final : public Command {
 
  private:
   Report describe_file() const {
-    if (passes_.lists_rules || !passes_.after.empty()) return describe_passes(file_, passes_);
+    const bool shows_passes = passes_.lists_rules || !passes_.after.empty();
+    if (!drawing_.picture.empty()) {
+      if (shows_passes) throw UsageError("--draw goes with neither --passes nor --after");
+      return draw_engine(file_, drawing_);
+    }
+    if (!drawing_.colors.empty()) throw UsageError("--color needs --draw");
+    if (shows_passes) return describe_passes(file_, passes_);
     const std::map<std::string, Inspection> items = inspect_code(file_);
     if (!items.empty()) {
       return items.size() == 1 && items.contains("") ? describe_code(items.at(""))
@@ -169,6 +179,7 @@ class Inspect final : public Command {
 
   std::string file_;
   PassQuestion passes_;
+  DrawingRequest drawing_;
 };
 
 }  // namespace

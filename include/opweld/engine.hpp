@@ -103,6 +103,12 @@ struct EngineOptions {
   /// Weights in place of the model's own, by name: tensors, a file or a folder. The folder of a
   /// LoRA adapter is merged into the model's own. An engine file keeps its tactics and kernels.
   std::variant<std::monostate, std::filesystem::path, Weights> weights;
+  /// Inner tensors that become outputs too. Each is a name or a glob: for a layer, for a tensor of
+  /// an ONNX file, or else for nodes or operators. It is an error if it matches nothing.
+  std::vector<std::string> taps;
+  /// If there are any, the engine gives only these outputs or inner tensors, and its taps. What
+  /// they do not need is not computed.
+  std::vector<std::string> only;
 };
 
 /// An input or output of an engine.

@@ -3,6 +3,7 @@
 
 #include "opweld/batcher.hpp"
 #include "opweld/compare.hpp"
+#include "opweld/compare_layers.hpp"
 #include "opweld/device.hpp"
 #include "opweld/engine.hpp"
 #include "opweld/model.hpp"

@@ -42,6 +42,7 @@ void bind_values(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_batchers(nb::module_& module);
+void bind_layer_reports(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_torch_executions(nb::module_& module);
 void bind_errors(nb::module_& module);

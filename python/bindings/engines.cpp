@@ -110,6 +110,8 @@ void bind_options(nb::module_& module) {
       .def_rw("graph_version", &EngineOptions::graph_version)
       .def_rw("calibration", &EngineOptions::calibration)
       .def_rw("constants", &EngineOptions::constants)
+      .def_rw("taps", &EngineOptions::taps)
+      .def_rw("only", &EngineOptions::only)
       .def("set_weights",
            [](Self self, const std::variant<Weights, Path>& weights) {
              std::visit([&](const auto& given) { self.weights = given; }, weights);

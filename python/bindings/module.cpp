@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_engines(module);
   bind_batchers(module);
+  bind_layer_reports(module);
   bind_programs(module);
   bind_torch_executions(module);
   bind_schemas(module);

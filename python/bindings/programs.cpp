@@ -6,6 +6,7 @@
 #include "core/memory.hpp"
 #include "engine/open.hpp"
 #include "engine/other_weights.hpp"
+#include "tools/compare_layers.hpp"
 #include "tools/verify.hpp"
 
 namespace opweld::python {
@@ -41,6 +42,14 @@ struct Program {
     return verify(open_graph(graph, options, TensorRt::installed), graph, samples, tolerance);
   }
 
+  LayerReport compare(const Tensors& inputs, const Tensors& reference, const EngineOptions& options,
+                      std::optional<double> tolerance) const {
+    const ComparedModel model{
+        [&](const EngineOptions& chosen) { return graph_of_program(onnx, chosen); },
+        [&](const EngineOptions& chosen) { return open(chosen); }};
+    return compare_layers(model, inputs, reference, options, tolerance);
+  }
+
   Buffer onnx;
 };
 
@@ -52,7 +61,8 @@ void bind_programs(nb::module_& module) {
       .def("open", &Program::open, "options"_a, "state"_a = std::vector<std::string>(),
            ReleasesGil())
       .def("export", &Program::write, ReleasesGil())
-      .def("verify", &Program::check, ReleasesGil());
+      .def("verify", &Program::check, ReleasesGil())
+      .def("compare_layers", &Program::compare, ReleasesGil());
 }
 
 }  // namespace opweld::python

@@ -14,6 +14,7 @@ from opweld._core import (
     Error,
     Graph,
     InternalError,
+    LayerReport,
     Pointer,
     QueueFull,
     Scalar,
@@ -64,6 +65,7 @@ from opweld._core import (
 )
 from opweld._core import version as __version__
 from opweld._engine import Engine, Execution, export_onnx, open_engine, verify
+from opweld._layers import compare_layers
 from opweld._model import Model, write_safetensors
 from opweld._pack import Operator, Pack, load_pack, ops
 from opweld._pointwise import Pointwise, Rowwise, pointwise, rowwise
@@ -90,6 +92,7 @@ __all__ = [
     "Execution",
     "Graph",
     "InternalError",
+    "LayerReport",
     "Model",
     "Operator",
     "Pack",
@@ -116,6 +119,7 @@ __all__ = [
     "ceil",
     "clamp",
     "compare",
+    "compare_layers",
     "cos",
     "cosh",
     "erf",

@@ -131,6 +131,9 @@ class ProgramEngine(Engine):
     ) -> None:
         super().__init__(core, reopen)
         self._interface = interface
+        given = {spec.name for spec in self.outputs}
+        needed = [*interface.leaves, *interface.changed.values()]
+        self._lacking = [name for name in needed if isinstance(name, str) and name not in given]
 
     def run(self, /, **inputs: Any) -> dict[str, Array]:
         """A nested input may be given whole, or by the names of its leaves."""
@@ -140,6 +143,8 @@ class ProgramEngine(Engine):
         return self._interface.flatten((), inputs)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if self._lacking:
+            raise Error(f"the engine lacks {self._lacking[0]}, which the module gives; use run")
         inputs = self._interface.flatten(arguments, keywords)
         return self._interface.unflatten(inputs, super().run(**inputs))
 

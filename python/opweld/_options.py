@@ -1,4 +1,4 @@
-"""The keywords of `open_engine`, `export_onnx` and `verify`."""
+"""The keywords of `open_engine`, `export_onnx`, `verify` and `compare_layers`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -34,6 +34,10 @@ class Options(TypedDict, total=False):
     #: The `(dtype, shape)` that the caller relies on, with -1 for any extent.
     inputs: Expected | None
     outputs: Expected | None
+    #: Names or globs of inner tensors, which become outputs too.
+    taps: str | Iterable[str] | None
+    #: Names or globs of the outputs or inner tensors to give, in place of the model's outputs.
+    only: str | Iterable[str] | None
     #: An operator, or `(operator, attributes)`.
     replace: Mapping[str, Any] | None
     #: A precision.
@@ -63,6 +67,12 @@ def settled(options: Options) -> Options:
         given = copy.get(name, {})
         if not isinstance(given, dict) or any(value is None for value in given.values()):
             raise Error(f"{name} must be a dict that gives each name a value, not {copy[name]!r}")
+    for name in {"taps", "only"} & copy.keys():
+        globs = copy[name]
+        is_list = isinstance(globs, Iterable) and not isinstance(globs, str)
+        copy[name] = list(globs) if is_list else [globs]
+        if not all(isinstance(glob, str) for glob in copy[name]):
+            raise Error(f"{name} must be a name or a list of names, not {globs!r}")
     copy["packs"] = list(map(as_pack, copy.get("packs", ())))
     copy["plugins"] = list(map(portable, copy.get("plugins", ())))
     if not isinstance(copy.get("calibration", {}), Mapping):
@@ -86,6 +96,7 @@ def to_core(options: Options) -> _core.EngineOptions:
     core.skip_padding = given.get("skip_padding", False)
     core.graph_version = str(given.get("graph_version", ""))
     core.packs = [pack._core for pack in given["packs"]]
+    core.taps, core.only = given.get("taps", []), given.get("only", [])
     core.calibration = read_samples(given.get("calibration", {}))
     core.constants = named_tensors(given.get("constants", {}))
     core.expect(given.get("inputs", {}), given.get("outputs", {}))

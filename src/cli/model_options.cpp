@@ -97,6 +97,11 @@ ModelOptions::ModelOptions(Parser& parser) {
   parser.option(
       "--replace", replace_,
       "LAYER_GLOB=ns::op, or ns::op(name=value, ...): your operator in each layer's place");
+  parser.option(
+      "--tap", taps_,
+      "A name or glob of layers, nodes or an ONNX file's tensors, to give as outputs too");
+  parser.option("--only", only_,
+                "A name or glob of outputs or inner tensors: give these, and skip the rest");
   parser.option("--keep", keep_,
                 "LAYER_GLOB[=PRECISION]: layers that stay in fp32, or in that precision");
   parser.option("--calibrate", calibrate_,
@@ -124,7 +129,9 @@ EngineOptions ModelOptions::options() const {
                         .rebuild = rebuild_,
                         .name = name_,
                         .graph_version = graph_version_,
-                        .skip_padding = skip_padding_};
+                        .skip_padding = skip_padding_,
+                        .taps = taps_,
+                        .only = only_};
   parse_option("--device", [&] { return parse_device(device_); });
   if (!precision_.empty()) {
     options.precision = parse_option("--precision", [&] { return parse_precision(precision_); });
@@ -175,15 +182,23 @@ void ModelOptions::add_layer_options(EngineOptions& options) const {
     options.ranges.push_back({layers, parse_amount("--range", largest)});
   }
   if (!calibrate_.empty()) options.calibration = read_inputs("--calibrate", {calibrate_});
-  if (verify_.empty() && !tolerance_.empty()) throw UsageError("--tolerance needs --verify");
-  if (!tolerance_.empty()) parse_amount("--tolerance", tolerance_);
+  if (tolerance() && verify_.empty() && !is_tolerance_claimed_)
+    throw UsageError("--tolerance needs --verify, or run's --reference");
+}
+
+std::optional<double> ModelOptions::tolerance() const {
+  return tolerance_.empty() ? std::nullopt : std::optional(parse_amount("--tolerance", tolerance_));
+}
+
+std::optional<double> ModelOptions::claim_tolerance() {
+  is_tolerance_claimed_ = true;
+  return tolerance();
 }
 
 void ModelOptions::verify(Report& report, const EngineOptions& options) const {
   if (verify_.empty()) return;
-  const Verdict verdict = opweld::verify(
-      model_, read_inputs("--verify", {verify_}), options,
-      tolerance_.empty() ? std::nullopt : std::optional(parse_amount("--tolerance", tolerance_)));
+  const Verdict verdict =
+      opweld::verify(model_, read_inputs("--verify", {verify_}), options, tolerance());
   Json layers = Json::array();
   for (const Verdict::Layer& layer : verdict.layers)
     layers.push_back({{"name", layer.name}, {"error", layer.error}, {"growth", layer.growth}});

@@ -13,6 +13,8 @@ class ModelOptions {
 
   const std::string& path() const { return model_; }
   EngineOptions options() const;
+  /// `--tolerance`, for a command that has a use for it besides `--verify`.
+  std::optional<double> claim_tolerance();
   /// With `--verify`, runs the quality gate, adds it to the report, and fails the report if it
   /// does.
   void verify(Report& report, const EngineOptions& options) const;
@@ -25,6 +27,7 @@ class ModelOptions {
 
  private:
   void add_layer_options(EngineOptions& options) const;
+  std::optional<double> tolerance() const;
 
   std::string model_;
   std::string weights_;
@@ -40,11 +43,14 @@ class ModelOptions {
   std::vector<std::string> constants_;
   std::vector<std::string> packs_;
   std::vector<std::string> replace_;
+  std::vector<std::string> taps_;
+  std::vector<std::string> only_;
   std::vector<std::string> keep_;
   std::vector<std::string> ranges_;
   std::string calibrate_;
   std::string verify_;
   std::string tolerance_;
+  bool is_tolerance_claimed_ = false;
   bool rebuild_ = false;
   bool tf32_ = false;
   bool skip_padding_ = false;

@@ -7,6 +7,7 @@
 #include "engine/file/weight_digest.hpp"
 #include "engine/other_weights.hpp"
 #include "engine/plan/samples.hpp"
+#include "engine/taps.hpp"
 #include "onnx/export/export.hpp"
 #include "onnx/import/import.hpp"
 #include "opweld/device.hpp"
@@ -98,16 +99,18 @@ void check_network_options(const EngineOptions& options, const char* source) {
   if (!options.constants.empty()) fail("TensorRT takes no constants for the inputs of {}", source);
   if (has_other_weights(options)) fail("TensorRT takes no other weights for {}", source);
   if (!options.replace.empty()) fail("{} has no layers to replace", source);
+  if (chooses_outputs(options)) fail("TensorRT keeps the outputs of {} as they are", source);
   if (options.skip_padding) fail("only opweld's own backend can skip padding");
   if (options.precision || !options.keep.empty())
     fail("{} fixes the type of each tensor, so it takes no precision", source);
 }
 
-// With the options' operators and weights in the place of its own.
-GraphData with_replacements(GraphData graph, const EngineOptions& options) {
+// With the options' operators, outputs and weights in the place of its own.
+GraphData with_replacements(GraphData graph, const EngineOptions& options, Taps taps) {
   prune(graph);
   for (const Replacement& each : options.replace)
     replace_layers(graph, each.layers, each.op.definition(), each.attributes);
+  taps.finish(graph);
   graph.weight_table = std::exchange(graph.tracker, nullptr)->table(graph);
   if (graph.weights) {
     for (const auto& [key, value] : graph.weights->settings)
@@ -118,13 +121,22 @@ GraphData with_replacements(GraphData graph, const EngineOptions& options) {
 }
 
 GraphData imported_graph(const OnnxFile& file, const EngineOptions& options,
-                         bool ties_names = false, const std::vector<std::string>& trained = {}) {
+                         bool is_program = false, const std::vector<std::string>& trained = {}) {
   add_input_files(options);
   InputFiles::add(options.constants);
-  GraphData graph = with_replacements(
-      import_onnx(file, {options.shapes, options.constants, operators_in(options.packs),
-                         ties_names || options.skip_padding, trained}),
-      options);
+  ImportOptions settings{options.shapes, options.constants, operators_in(options.packs),
+                         is_program || options.skip_padding, trained};
+  Taps taps(options);
+  if (chooses_outputs(options)) {
+    settings.as_written = [&](GraphData& written, std::vector<GraphData::Port> tensors) {
+      // The exporter made up the names in a program.
+      if (!is_program) taps.name_tensors(std::move(tensors));
+      // A tap inside a layer would keep it from being replaced.
+      if (options.replace.empty()) taps.add_named(written);
+    };
+  }
+  GraphData graph = import_onnx(file, settings);
+  graph = with_replacements(std::move(graph), options, std::move(taps));
   release_pages(file.bytes);
   return graph;
 }
@@ -156,7 +168,7 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
   if (!options.constants.empty()) fail("constants are for the inputs of an ONNX file");
   check_ranges(data);
-  return with_replacements(std::move(data), options);
+  return with_replacements(std::move(data), options, Taps(options));
 }
 
 std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,

@@ -63,9 +63,11 @@ Value encode_resnet(const ModelSource& m) {
   const auto scope = m.encoder_scope("resnet", "embedder.embedder.convolution.weight");
   x = unit(m, "embedder.embedder", x, {m.config.count("embedding_size", 64), 7, 2});
   {
-    const auto embedder = m.graph.scope("embedder");
+    const auto stem = m.graph.scope("embedder.embedder");
     x = m.activate("hidden_act", "relu", x);
-    const auto pooler = m.graph.scope("pooler");
+  }
+  {
+    const auto pooler = m.graph.scope("embedder.pooler");
     x = m.graph.call("max_pool2d", {x}, {{"window", 3}, {"stride", 2}, {"padding", 1}});
   }
   for (std::size_t stage = 0; stage < widths.size(); ++stage) {

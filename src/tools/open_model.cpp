@@ -1,13 +1,15 @@
-// Opening, exporting and verifying what a path holds.
+// Opening, exporting, verifying and comparing what a path holds.
 #include "core/files/input_files.hpp"
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
 #include "engine/other_weights.hpp"
+#include "engine/taps.hpp"
 #include "io/adapter.hpp"
 #include "io/contents.hpp"
 #include "io/model_folder.hpp"
 #include "opweld/opweld.hpp"
+#include "tools/compare_layers.hpp"
 #include "tools/verify.hpp"
 
 namespace opweld {
@@ -74,6 +76,7 @@ GraphData graph_of_engine(const Path& path, const EngineFile& file, const Engine
   return about(path, [&] {
     check_file_options(options);
     GraphData graph = graph_in(file, operators_in(options.packs));
+    Taps(options).finish(graph);
     take_other_weights(graph, options);
     return graph;
   });
@@ -121,6 +124,22 @@ Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& o
   }
   const Engine engine = open_engine(model, options);
   return verify(engine, graph_of_engine(model, file, options), samples, tolerance);
+}
+
+LayerReport compare_layers(const Path& model, const Tensors& inputs, const Tensors& reference,
+                           const EngineOptions& options, std::optional<double> tolerance) {
+  if (const std::optional<Path> folder = folder_of(model)) {
+    const FolderGraph source(*folder, options);
+    return compare_layers(source.define, source.weights, inputs, reference, source.options,
+                          tolerance);
+  }
+  const ComparedModel compared{
+      [&](const EngineOptions& chosen) {
+        return is_onnx(model) ? graph_of_onnx(model, chosen)
+                              : graph_of_engine(model, read_engine_file(model, map_file), chosen);
+      },
+      [&](const EngineOptions& chosen) { return open_engine(model, chosen); }};
+  return compare_layers(compared, inputs, reference, options, tolerance);
 }
 
 }  // namespace opweld

@@ -1,7 +1,6 @@
 #include "tools/verify.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "core/text.hpp"
@@ -9,38 +8,10 @@
 #include "engine/open.hpp"
 #include "engine/plan/samples.hpp"
 #include "passes/tactics.hpp"
+#include "tools/distance.hpp"
 
 namespace opweld {
 namespace {
-
-// A relative L2 error, over several batches. For integers, it is the share that differ.
-class Distance {
- public:
-  void add(const Tensor& found, const Tensor& expected) {
-    if (found.shape() != expected.shape()) {
-      errors_ = HUGE_VAL;
-      return;
-    }
-    is_share_ = !is_float(expected.dtype());
-    const std::vector<double> values = found.to_vector<double>();
-    const std::vector<double> wanted = expected.to_vector<double>();
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const double difference = is_share_ ? 1 : values[i] - wanted[i];
-      errors_ += values[i] == wanted[i] ? 0 : difference * difference;
-      norm_ += is_share_ ? 1 : std::isfinite(wanted[i]) ? wanted[i] * wanted[i] : 0;
-    }
-  }
-
-  double value() const {
-    if (errors_ == 0 || !std::isfinite(errors_)) return errors_ == 0 ? 0 : HUGE_VAL;
-    return is_share_ ? errors_ / norm_ : std::sqrt(errors_ / norm_);
-  }
-
- private:
-  double errors_ = 0;
-  double norm_ = 0;
-  bool is_share_ = false;
-};
 
 // Each layer's last f32 result, as an output. A node that is in no layer is one of its own.
 struct Probes {
@@ -111,16 +82,15 @@ bool remove_rounding(GraphData& graph) {
   return had_any;
 }
 
-double default_tolerance(const Recipe& recipe, bool graph_has_eight_bits) {
-  constexpr double tolerances[] = {1e-4, 1e-2, 3e-2, 0.14, 0.14};
-  if (graph_has_eight_bits) return tolerances[static_cast<int>(Precision::int8)];
-  double most = recipe.tf32 ? 1e-2 : 0;
-  for (const LayerPrecision& kept : recipe.kept)
-    most = std::max(most, tolerances[static_cast<int>(kept.precision)]);
-  return std::max(most, tolerances[static_cast<int>(recipe.precision)]);
-}
-
 }  // namespace
+
+double tolerance_for(const Recipe& recipe, Precision stated, std::optional<double> given) {
+  if (given && !(*given >= 0)) fail("a tolerance is 0 or more, not {}", *given);
+  constexpr double tolerances[] = {1e-4, 1e-2, 3e-2, 0.14, 0.14};
+  Precision lowest = std::max({stated, recipe.precision, recipe.tf32 ? Precision::fp16 : stated});
+  for (const LayerPrecision& kept : recipe.kept) lowest = std::max(lowest, kept.precision);
+  return given.value_or(tolerances[static_cast<int>(lowest)]);
+}
 
 bool Verdict::passed() const {
   return std::ranges::all_of(outputs,
@@ -149,8 +119,8 @@ Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samp
   const Probes probes(graph);
   GraphData unrounded = probes.graph;
   const bool has_eight_bits = remove_rounding(unrounded);
-  Verdict verdict{tolerance.value_or(default_tolerance(recipe, has_eight_bits))};
-  if (!(verdict.tolerance >= 0)) fail("a tolerance is 0 or more, not {}", verdict.tolerance);
+  Verdict verdict{
+      tolerance_for(recipe, has_eight_bits ? Precision::int8 : Precision::fp32, tolerance)};
   const std::vector<Tensors> batches = batches_of(samples, engine);
   const Store store;
   const Engine exact = build_in_memory(

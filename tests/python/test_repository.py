@@ -22,7 +22,7 @@ PUBLIC_HEADERS = {
     "engine": "compare engine",
     "models": "model",
     "serving": "batcher",
-    "tools": "opweld verify",
+    "tools": "compare_layers opweld verify",
     "c_api": "c_api",
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -64,6 +64,8 @@ def compile_graph(
     """`options` are those of `open_engine`."""
     if mode not in (None, "default"):
         raise Error(f"opweld has no mode {mode}; it always tunes, and replays CUDA graphs")
+    if options and (options.get("taps") or options.get("only")):
+        raise Error("a compiled module keeps its results; for taps or only, use open_engine")
     names, count = _weight_names(module, example_inputs), len(example_inputs)
     is_plain = _has_plain_values(module)
     # AOTAutograd's wrappers take longer than the launch, so they are left out where they are idle.

@@ -92,6 +92,20 @@ class Program:
         core = self.completed(options)
         return self.converted.program.verify(read_samples(samples), core, tolerance, self.state)
 
+    def compare_layers(
+        self,
+        inputs: Samples,
+        reference: dict[str, _core.Tensor],
+        options: Options,
+        tolerance: float | None,
+    ) -> _core.LayerReport:
+        if isinstance(inputs, Mapping):
+            inputs = self.interface.flatten((), inputs)
+        core = self.completed(options)
+        return self.converted.program.compare_layers(
+            read_samples(inputs), reference, core, tolerance
+        )
+
     def export(
         self,
         path: Path,

@@ -12,6 +12,7 @@
 #include "engine/open.hpp"
 #include "engine/other_weights.hpp"
 #include "engine/plan/samples.hpp"
+#include "engine/taps.hpp"
 #include "schedule/tuner.hpp"
 
 namespace opweld {
@@ -66,7 +67,7 @@ class FileOpener {
   Engine open() {
     check_labels();
     describe_this_machine();
-    if (options_.rebuild) return rebuild();
+    if (options_.rebuild || chooses_outputs(options_)) return rebuild();
     const std::vector<std::string> foreign = what_is_foreign();
     std::string outdated = foreign.empty() ? outdated_callback(file_.plan) : "";
     if (foreign.empty() && outdated.empty()) return load(file_);
@@ -201,9 +202,15 @@ class FileOpener {
     return rebuild();
   }
 
-  // The file's graph with the options' weights, which `now_` describes from here on.
+  // The file's graph with the options' outputs and weights, which `now_` describes from here on.
   GraphData wanted_graph() {
     GraphData graph = graph_in(file_, operators_);
+    if (chooses_outputs(options_)) {
+      Taps(options_).finish(graph);
+      std::erase_if(now_.content, [](const Property& each) { return each.name == "graph"; });
+      now_.content.push_back({"graph", digest_of(wire::encode(save_graph(graph)))});
+      now_.key = key_of(now_);
+    }
     if (has_other_weights(options_)) {
       now_.ranges_source = ranges_digest(options_);
       if (now_.numerics().asks_for_eight_bits() && now_.ranges_source.empty()) {

@@ -74,10 +74,23 @@ class Importer {
     for (std::size_t i = 0; i < results.size(); ++i)
       add_output(std::string(file_.graph.outputs[i].name), results[i]);
     if (graph_.outputs.empty()) fail("its graph has no output");
+    if (options_.as_written && !axes_.has_changed()) options_.as_written(graph_, tensors_in(frame));
     return std::move(graph_);
   }
 
  private:
+  std::vector<GraphData::Port> tensors_in(const Frame& frame) const {
+    std::vector<GraphData::Port> tensors;
+    for (const OnnxFile::Node& node : file_.graph.nodes) {
+      for (const OnnxFile::Text name : node.outputs) {
+        const auto found = frame.items.find(name);
+        if (!name.empty() && found != frame.items.end() && found->second.tensor)
+          tensors.push_back({std::string(name), found->second.tensor.id()});
+      }
+    }
+    return tensors;
+  }
+
   Expr fixed_input(const std::string& name, const Tensor& tensor) {
     const auto port = std::ranges::find(file_.graph.inputs, name, &OnnxFile::Port::name);
     if (port == file_.graph.inputs.end())

@@ -16,6 +16,9 @@ struct ImportOptions {
   bool ties_names = false;
   /// Those of `constants` that are a module's trained weights.
   std::vector<std::string> trained;
+  /// Is given the graph as the file writes it, before operators are recovered, and the names of the
+  /// tensors that the nodes of the main graph give.
+  std::function<void(GraphData&, std::vector<GraphData::Port>)> as_written;
 };
 
 /// The graph's weights share the file's memory. Throws, listing every node that it cannot take.

@@ -57,10 +57,21 @@ def t5() -> nn.Module:
     return First(transformers.T5EncoderModel(config), "input_ids")
 
 
+def with_statistics(model: nn.Module) -> nn.Module:
+    """With the batch norms as they start, the activations would fade to less than fp16 holds."""
+    for norm in model.eval().modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.train().momentum = 1
+            # Most values then lie where SiLU is straight, so the layers do not magnify an error.
+            nn.init.constant_(norm.bias, 2)
+    model(images(8, 224))
+    return model
+
+
 def efficientnet() -> nn.Module:
     import torchvision
 
-    return torchvision.models.efficientnet_b0()
+    return with_statistics(torchvision.models.efficientnet_b0())
 
 
 def conv(inputs: int, outputs: int, size: int = 1, stride: int = 1) -> nn.Module:
@@ -241,7 +252,7 @@ CASES = {
         64,
     ),
     "EfficientNet-B0": Case(efficientnet, lambda n: [images(n, 224)], 64),
-    "YOLO-style detector": Case(Yolo, lambda n: [images(n, 640)], 16),
+    "YOLO-style detector": Case(lambda: with_statistics(Yolo()), lambda n: [images(n, 640)], 16),
     "Stable Diffusion UNet": Case(
         UNet, lambda n: [images(n, 64, 4), torch.randn(n, 320), torch.randn(n, 77, 768)], 8
     ),

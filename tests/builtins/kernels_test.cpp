@@ -35,6 +35,7 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
   std::vector<Operator> operators = builtins().operators();
   operators.emplace_back(own_operator("rounded_norm"));
   operators.emplace_back(own_operator("fused_attention"));
+  operators.emplace_back(own_operator("quantized_conv2d"));
   if (GetParam() == 90) operators.emplace_back(own_operator("normed_linear"));
   for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());

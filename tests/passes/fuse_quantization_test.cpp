@@ -123,7 +123,8 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
 
 TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
   const auto rows =
-      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("fused_attention")}),
+      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("fused_attention"),
+                                 own_operator("quantized_conv2d")}),
                  {GetParam()})
           .rows;
   EXPECT_FALSE(rows.empty());

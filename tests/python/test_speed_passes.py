@@ -218,7 +218,9 @@ def test_an_engine_whose_norms_are_dissolved_is_right_at_every_size_on_cuda(
         shapes = {"pixel_values": [(n, 3, 224, 224) for n in (1, 1, 64)]}
         batches = [{"pixel_values": torch.randn(n, 3, 224, 224)} for n in (1, 3, 40)]
     engine = opweld.open_engine(tmp_path, precision=precision, shapes=shapes)
-    assert engine.steps().count("layer_norm)") == 2
+    # The first and the last norm join the formulas beside them.
+    assert "opweld::layer_norm" not in engine.steps()
+    assert engine.steps().count("normed_linear)") >= 6
     for batch in batches:
         inputs = {name: x.cuda() for name, x in batch.items()}
         first = engine.run(**inputs)["last_hidden_state"]

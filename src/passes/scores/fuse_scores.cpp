@@ -27,6 +27,8 @@ double cost_of_scores(const Editor& editor, const Scores& scores) {
     cost += facts_of(step.opcode).cost * (varies[i] ? 1 : 0.01);
     if (step.opcode == Opcode::index && varies[i])
       cost += static_cast<double>(DimNode::of(step.index[0])->size) / 3;
+    // Positions in a tensor have 64 bits, and so would the arithmetic on them.
+    if (step.opcode == Opcode::load && step.dtype == i64 && varies[i]) cost += 8;
     if (step.opcode != Opcode::load || !varies_by_query_and_key(step)) continue;
     const int value = scores.form.inputs[step.integer];
     const Operand& tensor = editor.operand(value);

@@ -72,8 +72,9 @@ opweld_status opweld_engine_outputs(const opweld_engine* engine, const opweld_po
                                     int32_t* count);
 opweld_status opweld_engine_device(const opweld_engine* engine, DLDevice* device);
 
-/* Runs to the end, on a CUDA stream or null. `outputs` has a place for each of the engine's, in
- * order. They are dense, and on the host if all inputs are. Free each with its own deleter. */
+/* Runs to the end, on a CUDA stream or null. `outputs` gets the first `output_count` of the
+ * engine's, in order. They are dense, and on the host if all inputs are. Free each with its own
+ * deleter. */
 opweld_status opweld_engine_run(const opweld_engine* engine, const opweld_named_tensor* inputs,
                                 int32_t input_count, void* stream, DLManagedTensor** outputs,
                                 int32_t output_count);

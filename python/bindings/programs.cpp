@@ -5,7 +5,6 @@
 #include "core/files/input_files.hpp"
 #include "core/memory.hpp"
 #include "engine/open.hpp"
-#include "engine/other_weights.hpp"
 #include "tools/compare_layers.hpp"
 #include "tools/verify.hpp"
 
@@ -18,16 +17,9 @@ struct Program {
     std::memcpy(onnx.data, bytes.data(), bytes.size());
   }
 
-  // `state` names the constants that a `state_dict` has, which other weights must have too.
-  Engine open(EngineOptions options, const std::vector<std::string>& state = {}) const {
+  Engine open(const EngineOptions& options, const std::vector<std::string>& state = {}) const {
     const InputFiles inputs;
-    auto weights = std::exchange(options.weights, {});
-    GraphData graph = graph_of_program(onnx, options);
-    for (NamedWeight& weight : graph.weight_table.weights)
-      weight.is_optional = std::ranges::count(state, weight.name) == 0;
-    options.weights = std::move(weights);
-    take_other_weights(graph, options);
-    return open_graph(std::move(graph), options, TensorRt::installed);
+    return open_graph(graph_of_program(onnx, options, state), options, TensorRt::installed);
   }
 
   std::vector<Path> write(const Path& file, const EngineOptions& options) const {

@@ -119,12 +119,13 @@ opweld_status opweld_engine_run(const opweld_engine* engine, const opweld_named_
                                 int32_t output_count) {
   return status_of([&] {
     const std::vector<TensorSpec>& specs = non_null(engine, "engine")->engine.outputs();
-    if (array_at(outputs, output_count, "outputs").size() != specs.size())
+    if (array_at(outputs, output_count, "outputs").size() > specs.size() || output_count == 0)
       fail("the engine has {} outputs, but output_count is {}", specs.size(), output_count);
     const Tensors found =
         engine->engine.run(borrowed(array_at(inputs, input_count, "inputs")), {stream});
     std::vector<Exported> results;
-    for (const TensorSpec& spec : specs) results.push_back(exported(found.at(spec.name)));
+    for (const TensorSpec& spec : std::span(specs).first(output_count))
+      results.push_back(exported(found.at(spec.name)));
     for (std::size_t i = 0; i < results.size(); ++i) outputs[i] = results[i].release();
   });
 }

@@ -11,6 +11,7 @@
 #include "builtins/gemm/normed_linear.hpp"
 #include "core/convert.hpp"
 #include "device/cpu.hpp"
+#include "passes/formula_node.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -58,14 +59,11 @@ class NormFuser {
   bool has_few_rows(const Node& gemm) const {
     const Shape& shape = graph_.values[gemm.outputs[0]].operand.shape;
     const Operand& weight = graph_.values[gemm.input("weight")].operand;
-    // Whether they are few may depend on the data.
-    if (!graph_.holders_of_sizes(shape).empty() || weight.dtype == f32 ||
-        !suits_hopper(weight, target_))
-      return false;
-    const std::int64_t rows =
-        volume(Shape(shape.begin(), shape.end() - 1)).evaluate(graph_.typical);
+    if (weight.dtype == f32 || !suits_hopper(weight, target_)) return false;
+    // Rows that depend on the data count as many as they can be.
+    const double rows = std::min(typical_volume(graph_, {shape.begin(), shape.end() - 1}), 1e9);
     return HopperProblem(weight, target_)
-        .best_in_one_wave(std::max<std::int64_t>(rows, 1))
+        .best_in_one_wave(static_cast<std::int64_t>(rows))
         .has_value();
   }
 

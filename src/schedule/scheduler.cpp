@@ -69,6 +69,15 @@ std::string likeness_of(const Task& task, Request request, const Condition& cond
   return likeness.digest();
 }
 
+// From its first element to the end of its last, for strides that are not negative.
+Dim reached_bytes(const Operand& operand) {
+  if (facts_of(operand.layout).blocked) return stored_bytes(operand);
+  Dim last = 0;
+  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis)
+    last = last + (operand.shape[axis] - 1) * operand.strides[axis];
+  return (last + 1) * size_of(operand.dtype);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& store,
@@ -221,7 +230,11 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
       input = is_changed ? arranged(task.inputs[i], wanted, task.name)
                          : shared_arrangement(task.inputs[i], wanted, task.name);
     }
-    if (may_overrun(step, i, input)) input = copied(input, wanted, task.name);
+    if (may_overrun(step, i, input)) {
+      input = copied(input, wanted, task.name);
+      // The tactic has accepted the strides of a view, with any gaps.
+      schedule_.regions[input.location.region].bytes = max(reached_bytes(wanted), 0);
+    }
     step.locations.push_back(input.location);
   }
   if (tactic.body == ResolvedTactic::Body::view) {
@@ -409,8 +422,11 @@ bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& v
       is_mapped |= std::ranges::any_of(launch.arguments, maps_it);
   }
   const Dim bytes = stored_bytes(value.operand);
-  return is_mapped && !identical(bytes, at_upper_bounds(bytes, sizes_)) &&
-         !identical(bytes, schedule_.regions[value.location.region].bytes);
+  if (!is_mapped || identical(bytes, at_upper_bounds(bytes, sizes_))) return false;
+  const Dim& offset = value.location.offset;
+  return !offset.is_constant() ||
+         !(offset + reached_bytes(value.operand) <= schedule_.regions[value.location.region].bytes)
+              .always();
 }
 
 Schedule Scheduler::finish() {

@@ -184,7 +184,7 @@ TEST_P(Networks, TakeBuffersOfAnyAlignmentAndReplayOnlyTheLastShapes) {
     execution.synchronize();
     EXPECT_EQ(values_of(y).at(n), 4 + n);
   }
-  EXPECT_EQ(copier.enqueues, GetParam().is_cuda() ? 5 : 7);
+  EXPECT_EQ(copier.enqueues, GetParam().is_cuda() ? 6 : 7);
 }
 
 TEST_P(Networks, AnOutputThatDependsOnTheDataGetsItsTrueShape) {

@@ -1,3 +1,4 @@
+#include "device/target.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
@@ -76,10 +77,13 @@ TEST_P(Passes, FuseWithoutChangingTheResult) {
     }
     return names;
   };
-  // On a GPU, fp32 GEMMs are cuBLASLt's, which has no epilogue for a gate.
+  // Before sm_90, fp32 GEMMs are cuBLASLt's, which has no epilogue for a gate.
+  const bool has_epilogues = !GetParam().is_cuda() || target_of(GetParam()).architecture == 90;
   EXPECT_EQ(operators(fused),
-            GetParam().is_cuda() ? "linear fused linear layer_norm " : "linear linear layer_norm ");
-  EXPECT_EQ(operators(plain), "linear copy linear multiply linear fused layer_norm ");
+            has_epilogues ? "linear linear layer_norm " : "linear fused linear layer_norm ");
+  // On a GPU, the norm joins the formula before it.
+  EXPECT_EQ(operators(plain), std::string("linear copy linear multiply linear fused ") +
+                                  (GetParam().is_cuda() ? "" : "layer_norm "));
   const Tensors inputs{{"x", noise({7, 16}, 4)}};
   EXPECT_THAT(values_of(fused.run(inputs).at("y")),
               testing::Pointwise(testing::DoubleNear(1e-5), values_of(plain.run(inputs).at("y"))));

@@ -127,6 +127,7 @@ def example_pack(graph):
     graph.output("length", length)
     graph.output("gated", demo.swiglu(x, graph.constant(noise(6))))
     graph.output("normed", demo.scaled_rms_norm(x, graph.constant(noise(6))))
+    graph.output("slope", demo.scaled_rms_norm_grad(x, graph.constant(noise(6)), x)[0])
 
 
 def sizes(graph):

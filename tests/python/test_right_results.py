@@ -1,5 +1,7 @@
 """Results that must be right under the default settings."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -50,7 +52,7 @@ def test_an_activation_of_f32_has_f32s_accuracy(name, is_attribute, device):
     kind = "tanh" if name == "gelu_tanh" else "none"
     expected = torch.nn.functional.gelu(torch.tensor(x).double(), approximate=kind).numpy()
     assert np.abs(engine.run(x=x)["y"] - expected).max() < 1.5e-6
-    assert device == "cpu" or "cublaslt" in engine.steps()
+    assert device == "cpu" or re.search("cublaslt|hopper", engine.steps())
 
 
 def test_an_activation_follows_the_rounding_of_a_result_of_8_bits(device):

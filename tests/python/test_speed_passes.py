@@ -56,13 +56,13 @@ def test_skipping_padding_keeps_the_real_tokens_and_zeroes_the_rest(
 @needs_hopper
 @pytest.mark.parametrize("precision", ["fp16", "fp8", "int8"])
 def test_skipping_padding_waits_for_nothing_on_cuda(tmp_path, precision):
-    save_small_bert(tmp_path, hidden_size=64)
+    save_small_bert(tmp_path, hidden_size=64, max_position_embeddings=200)
     options = {"precision": precision, "skip_padding": True} | (
         {"ranges": {"*": 8}} if precision != "fp16" else {}
     )
     engine = opweld.open_engine(tmp_path, **options)
     assert engine.capture_obstacle == ""
-    assert engine.steps().count("packed_attention)") == 2
+    assert engine.steps().count("/packed_attention") == 2
     assert not re.search(r"/quantize\b", engine.steps())
     assert opweld.verify(tmp_path, padded_batch(9, 33, 50), **options).passed
 

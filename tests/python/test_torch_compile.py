@@ -88,7 +88,7 @@ def test_attention_is_fused(device, engines):
     q, k, v = torch.randn(3, 2, 4, 9, 16, device=device)
     found = compiled(lambda q, k, v: attend(q, k, v, is_causal=True))(q, k, v)
     torch.testing.assert_close(found, attend(q, k, v, is_causal=True))
-    assert "opweld::attention" in engines[0].steps()
+    assert engines[0].steps().count("attention)") == len(engines[0].steps().splitlines()) == 1
 
 
 def step(module):

@@ -109,6 +109,8 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
     plan.symbols.push_back({name, typical});
   Scheduler scheduler(settings.target, settings.device, store, graph.typical);
   scheduler.copy_with(own_operator("copy"));
+  const Plan* precedent = settings.precedent;
+  if (precedent != nullptr) scheduler.follow(precedent->schedule, precedent->schedule.steps);
   SharedPlacement shared(graph, scheduler, built);
 
   const std::vector<TunedClass> tuned = size_classes(graph, settings.target);
@@ -120,7 +122,6 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
     classes[i].graph.typical = tuned[i].typical;
     fuse_for_sizes(classes[i].graph, settings.target);
   }
-  const Plan* precedent = settings.precedent;
   if (settings.device && settings.target.is_cuda() && precedent == nullptr)
     compile_ahead(classes, settings.target, store);
 

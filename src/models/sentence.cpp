@@ -86,7 +86,7 @@ const char* dense_activation(const Config& config) {
 
 Value dense(const ModelSource& m, const Config& config, const Value& x) {
   const std::int64_t width = config.count("out_features", x.dim(1).value());
-  const Value y =
+  Value y =
       activation(dense_activation(config))(m.linear("linear", x, width, config.flag("bias", true)));
   if (!config.flag("use_residual", false)) return y;
   return y + (width == x.dim(1).value() ? x : m.linear("residual", x, width, false));

@@ -39,7 +39,8 @@ FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,
                         const FormulaNode& consumer);
 
 /// One formula that runs both on the same loops, and stores the producer's outputs in `kept` too.
-/// Nothing unless the consumer then reads each element where the producer makes it, or in the same row.
+/// Nothing unless the consumer then reads each element where the producer makes it, or in the same
+/// row.
 std::optional<FormulaNode> merged(const GraphData& graph, const FormulaNode& producer,
                                   const FormulaNode& consumer, const std::vector<int>& kept);
 

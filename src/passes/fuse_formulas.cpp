@@ -5,8 +5,8 @@
 // unless it reads no tensor itself.
 //
 // Otherwise the two are *merged* if they can run on the same loops, with each element read where
-// it is made or in the same row. That is how reductions join their neighbours, and how a value that others read too is
-// stored on the way.
+// it is made or in the same row. That is how reductions join their neighbours, and how a value that
+// others read too is stored on the way.
 #include "codegen/indices.hpp"
 #include "core/text.hpp"
 #include "passes/formula_node.hpp"

@@ -51,9 +51,10 @@ class Quantizer {
     for (float& scale : scales) scale = scale_for(scale, dtype);
     std::vector<std::int64_t> column(graph_.values[node.input("weight")].operand.shape.size(), 1);
     column[0] = std::ssize(scales);
-    const int weight_scale = is_by_row ? graph_.add_value(constant_of(Tensor::of(Extents(column), scales),
-                                                                      f32, layer + ".weight_scale"))
-                                       : number(scales[0]);
+    const int weight_scale = is_by_row
+                                 ? graph_.add_value(constant_of(Tensor::of(Extents(column), scales),
+                                                                f32, layer + ".weight_scale"))
+                                 : number(scales[0]);
     const int x = node.input("x");
     node.input("x") = rounded(layer, x, number(scale_for(range, dtype)), dtype);
     if (node.is("conv2d")) {

@@ -59,8 +59,8 @@ TEST(ScoreRules, AWindowLeavesOnlyAConditionOnPositions) {
 TEST(ScoreRules, PaddingBesideAWindowBecomesTheMask) {
   WrittenAttention a;
   const Value real = a.graph.input("real", boolean, {2, a.q.dim(2)});
-  const GraphData::Node& node = a.fused(a.hidden(
-      a.graph.call("bitwise_and", {a.window(), real.reshape({2, 1, 1, a.q.dim(2)})})));
+  const GraphData::Node& node = a.fused(
+      a.hidden(a.graph.call("bitwise_and", {a.window(), real.reshape({2, 1, 1, a.q.dim(2)})})));
   EXPECT_EQ(a.data.values.at(node.input("mask")).name, "real");
   EXPECT_FALSE(sees(Scores::of(a.data, node), 100, 91));
 }
@@ -81,8 +81,8 @@ TEST(ScoreRules, ASoftCapMovesIntoTheKernel) {
 TEST(Bounds, HoldOverEveryBoxOfPositions) {
   const Dim i = Dim::symbol("i", 0, 23);
   const Dim j = Dim::symbol("j", 0, 23);
-  const Condition masks[] = {j <= i, max(i - j, j - i) < 5, i / 6 == j / 6, (i - j) % 3 == 0,
-                             j < 2 || (j <= i && i - j < 4), i * j > 40};
+  const Condition masks[] = {j <= i,           max(i - j, j - i) < 5,          i / 6 == j / 6,
+                             (i - j) % 3 == 0, j < 2 || (j <= i && i - j < 4), i * j > 40};
   for (const Condition& mask : masks) {
     int skipped = 0;
     for (std::int64_t box = 0; box < 36; ++box) {
@@ -91,7 +91,8 @@ TEST(Bounds, HoldOverEveryBoxOfPositions) {
       const std::vector<SymbolRange> ranges{{i, row, row + 3}, {j, column, column + 3}};
       skipped += most_over(mask.indicator(), ranges).value() == 0 ? 1 : 0;
       for (std::int64_t at = 0; at < 16; ++at) {
-        const std::int64_t value = mask.indicator().evaluate({{"i", row + at / 4}, {"j", column + at % 4}});
+        const std::int64_t value =
+            mask.indicator().evaluate({{"i", row + at / 4}, {"j", column + at % 4}});
         EXPECT_LE(least_over(mask.indicator(), ranges).value(), value) << to_string(mask);
         EXPECT_GE(most_over(mask.indicator(), ranges).value(), value) << to_string(mask);
       }

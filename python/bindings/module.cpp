@@ -1,8 +1,10 @@
 #include "bindings.hpp"
+#include "core/option_names.hpp"
 #include "core/version.hpp"
 
 NB_MODULE(_core, module) {
   using namespace opweld::python;
+  opweld::set_front_end(opweld::FrontEnd::python);
   bind_errors(module);
   // An operator holds its formula, which holds the operator; both live until the process ends.
   nb::set_leak_warnings(false);

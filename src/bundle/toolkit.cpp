@@ -38,7 +38,7 @@ Toolkit find_toolkit(const Path& given) {
     }
   }
   fail(
-      "no usable CUDA toolkit in {}: {}. Pass --toolkit, set CUDAToolkit_ROOT, or pip install "
+      "no usable CUDA toolkit in {}: {}. Set CUDAToolkit_ROOT, or pip install "
       "'opweld[producer]'",
       join(roots), reason);
 }

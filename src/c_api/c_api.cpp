@@ -1,6 +1,7 @@
 #include "opweld/c_api.h"
 
 #include "c_api/arguments.hpp"
+#include "core/option_names.hpp"
 #include "opweld/opweld.hpp"
 #include "serving/dlpack.hpp"
 
@@ -27,6 +28,8 @@ struct opweld_future {
 };
 
 namespace {
+
+[[gnu::constructor]] void start_library() { set_front_end(FrontEnd::c); }
 
 thread_local std::string last_error;
 

@@ -1,6 +1,7 @@
 #include "cli/drawing.hpp"
 #include "cli/model_options.hpp"
 #include "cli/pass_report.hpp"
+#include "core/option_names.hpp"
 #include "device/nvrtc.hpp"
 #include "engine/loaded_engine.hpp"
 #include "tools/packs/inspect_path.hpp"
@@ -66,13 +67,15 @@ std::string limits_text(const Extents& largest) {
 Report describe_engine(const EngineFile& file) {
   const Recipe& recipe = file.recipe;
   const Plan& plan = file.plan;
+  std::vector<std::string> warnings;
+  std::ranges::transform(recipe.warnings, std::back_inserter(warnings), in_callers_spelling);
   Report report{{{"kind", "engine"},
                  {"key", recipe.key},
                  {"precision", to_string(recipe.precision)},
                  {"device", describe(recipe.target.identity)},
                  {"conditions", describe(conditions_of(recipe))},
                  {"capture_obstacle", plan.schedule.capture_obstacle()},
-                 {"warnings", recipe.warnings},
+                 {"warnings", warnings},
                  {"arena_bytes", plan.arena_bytes},
                  {"live_bytes", live_bytes(plan)},
                  {"constant_bytes", plan.constant_bytes}},
@@ -81,7 +84,7 @@ Report describe_engine(const EngineFile& file) {
     if (!condition.value.empty())
       report.text += formatted("{}: {}\n", condition.name, condition.value);
   }
-  for (const std::string& warning : recipe.warnings) report.text += "warning: " + warning + "\n";
+  for (const std::string& warning : warnings) report.text += "warning: " + warning + "\n";
   report.text += formatted("memory: {} of constants, and {} for each execution\n",
                            size_text(plan.constant_bytes), size_text(plan.arena_bytes));
   if (!plan.slots.empty()) report.text += "an execution takes more as the shapes need it\n";

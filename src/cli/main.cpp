@@ -4,6 +4,7 @@
 
 #include "cli/command.hpp"
 #include "core/files/input_files.hpp"
+#include "core/option_names.hpp"
 #include "core/version.hpp"
 
 namespace opweld::cli {
@@ -97,5 +98,6 @@ Status run(int count, char** arguments) {
 int main(int count, char** arguments) {
   // A limit on the size of files is then an error like a full disk.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  opweld::set_front_end(opweld::FrontEnd::command);
   return opweld::cli::run(count, arguments);
 }

@@ -10,6 +10,8 @@
 #include <cstdio>
 #include <numeric>
 
+#include "core/option_names.hpp"
+
 namespace opweld {
 namespace {
 
@@ -44,7 +46,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-Error::Error(std::string_view message) : std::runtime_error(escaped(message)) {}
+Error::Error(std::string_view message)
+    : std::runtime_error(escaped(in_callers_spelling(message))) {}
 
 std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments) {
   return fmt::vformat(pattern, arguments);
@@ -147,8 +150,9 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& na
 }
 
 void warn(std::string_view message) {
-  static_cast<void>(
-      std::fputs(formatted("opweld: warning: {}\n", escaped(message)).c_str(), stderr));
+  const std::string line =
+      formatted("opweld: warning: {}\n", escaped(in_callers_spelling(message)));
+  static_cast<void>(std::fputs(line.c_str(), stderr));
 }
 
 }  // namespace opweld

@@ -95,7 +95,7 @@ class Opener {
 
 void check_network_options(const EngineOptions& options, const char* source) {
   if (options.backend == Backend::native)
-    fail("only TensorRT builds from {}; give --backend tensorrt", source);
+    fail("only TensorRT builds from {}; set EngineOptions::backend to tensorrt", source);
   if (!options.constants.empty()) fail("TensorRT takes no constants for the inputs of {}", source);
   if (has_other_weights(options)) fail("TensorRT takes no other weights for {}", source);
   if (!options.replace.empty()) fail("{} has no layers to replace", source);
@@ -166,7 +166,8 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
   define(graph);
   GraphData data = graph.data();
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
-  if (!options.constants.empty()) fail("constants are for the inputs of an ONNX file");
+  if (!options.constants.empty())
+    fail("EngineOptions::constants is for the inputs of an ONNX file");
   check_ranges(data);
   return with_replacements(std::move(data), options, Taps(options));
 }
@@ -197,8 +198,8 @@ Engine open_network(const NetworkSource& source, const Weights& weights,
   check_network_options(options, "a network function");
   if (options.graph_version.empty()) {
     fail(
-        "a network function cannot be hashed, so it needs a graph_version that changes whenever it "
-        "does");
+        "a network function cannot be hashed, so give EngineOptions::graph_version, and change "
+        "that whenever the function changes");
   }
   const InputFiles inputs;
   add_input_files(weights, options);

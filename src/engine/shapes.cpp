@@ -42,8 +42,8 @@ void bind_shapes(const LoadedEngine& engine, const GivenShapes& shapes, Bindings
       if (setter == nullptr && (given[axis] < extent.min() || given[axis] > extent.max())) {
         const ShapeRange& range = engine.inputs[i].range;
         fail(
-            "{} is {}, outside the engine's range of {} to {}; build it with a range that holds "
-            "this shape",
+            "{} is {}, outside the engine's range of {} to {}; build it with a range in "
+            "EngineOptions::shapes that holds this shape",
             port.name, given, range.min, range.max);
       }
       if (setter == nullptr && !symbol_name(extent).empty()) {

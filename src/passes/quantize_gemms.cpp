@@ -41,7 +41,9 @@ class Quantizer {
     const double range = rotates ? input.largest_rotated : input.largest;
     if (range == 0) {
       graph_.warnings.insert(
-          formatted("the input of {} is 0 in every sample, so its range is a guess", node.name));
+          formatted("the input of {} is 0 in every sample, so its range is a guess; give one with "
+                    "EngineOptions::ranges",
+                    node.name));
     }
     if (rotates) rotate(node);
     const bool is_by_row = dtype == i8 || node.is("conv2d");

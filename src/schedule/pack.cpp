@@ -18,8 +18,8 @@ const DefinitionPointer& find_operator(const std::vector<DefinitionPointer>& ope
   for (const DefinitionPointer& candidate : operators) {
     if (candidate->schema().id == id) return candidate;
   }
-  fail("it needs {} (version {}); pass the pack that declares it, with --pack", id.name,
-       id.version);
+  fail("it needs {} (version {}); pass the pack that declares it, with EngineOptions::packs",
+       id.name, id.version);
 }
 
 Operator::Operator(DefinitionPointer definition)

@@ -73,9 +73,10 @@ void end_request(const std::shared_ptr<Future::State>& request) {
 
 void check_batcher(const std::vector<Engine>& engines, const BatcherOptions& options) {
   if (engines.empty()) fail("a batcher needs an engine");
-  for (const auto& [name, value] : {std::pair("max_rows", options.max_rows.value_or(1)),
-                                    std::pair("max_waiting", options.max_waiting),
-                                    std::pair("max_waiting_bytes", options.max_waiting_bytes)}) {
+  for (const auto& [name, value] :
+       {std::pair("BatcherOptions::max_rows", options.max_rows.value_or(1)),
+        std::pair("BatcherOptions::max_waiting", options.max_waiting),
+        std::pair("BatcherOptions::max_waiting_bytes", options.max_waiting_bytes)}) {
     if (value < 1) fail("{} must be 1 or more, but is {}", name, value);
   }
   const auto model = [](const Engine& engine) {
@@ -239,8 +240,8 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     if (has_room || stats_.waiting == 0) return;
     ++stats_.refused;
     throw QueueFull(formatted(
-        "the batcher's queue is full, with {} requests of {} bytes; max_waiting is {}, and "
-        "max_waiting_bytes is {}",
+        "the batcher's queue is full, with {} requests of {} bytes; BatcherOptions::max_waiting "
+        "allows {}, and BatcherOptions::max_waiting_bytes allows {}",
         stats_.waiting, waiting_bytes_, options_.max_waiting, options_.max_waiting_bytes));
   }
 

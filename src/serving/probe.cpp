@@ -4,6 +4,7 @@
 
 #include "core/dim/dim_node.hpp"
 #include "core/layout.hpp"
+#include "core/option_names.hpp"
 #include "core/text.hpp"
 #include "engine/shapes.hpp"
 #include "opweld/compare.hpp"
@@ -227,8 +228,10 @@ Shape axes_that_the_caller_pads(const LoadedEngine& engine, const BatcherOptions
     const std::size_t known = extents.size();
     add_later_ranged_axes(port, extents);
     if (extents.size() == known)
-      fail("pad names {}, which is {}; it needs a range on its first axis and on a later one", name,
-           port.operand);
+      fail(
+          "BatcherOptions::pad names {}, which is {}; it needs a range on its first axis and on a "
+          "later one",
+          name, port.operand);
   }
   return extents;
 }
@@ -258,7 +261,8 @@ void pad_under_mask(Batching& batching, Lane& lane) {
            !shape[1].is_constant();
   });
   if (mask == ports.end()) {
-    batching.padding_obstacle = "no input is a mask of [batch, positions], and pad is not given";
+    batching.padding_obstacle = in_callers_spelling(
+        "no input is a mask of [batch, positions], and BatcherOptions::pad is not given");
     return;
   }
   const std::size_t position = mask - ports.begin();
@@ -282,7 +286,8 @@ Batching probe(const Engine& engine, const BatcherOptions& options, Lane& lane) 
   Batching batching = one_at_a_time;
   set_rows(batching, options.max_rows);
   std::string obstacle = find_row_mixing(loaded, batching.outputs);
-  if (obstacle.empty() && batching.max_rows < 2) obstacle = "max_rows is 1";
+  if (obstacle.empty() && batching.max_rows < 2)
+    obstacle = in_callers_spelling("BatcherOptions::max_rows allows only one row");
   if (obstacle.empty())
     obstacle = try_out(batching, lane, [](Prober prober) { return prober.try_rows(); });
   if (!obstacle.empty()) {

@@ -51,7 +51,9 @@ INSTANTIATE_ON_DEVICES(SavedEngines);
 TEST_P(SavedEngines, NeedTheirPackOnlyForCallbacksOrToBeBuiltAgain) {
   const Path file = saved(padder());
   EngineOptions options;
-  const char* request = "it needs demo::circ_pad (version 1); pass the pack that declares it";
+  const char* request =
+      "it needs demo::circ_pad (version 1); pass the pack that declares it, with "
+      "EngineOptions::packs";
   if (!GetParam().is_cuda()) {
     EXPECT_REFUSED(open_engine(file), request);
     options.packs = {demo_pack()};

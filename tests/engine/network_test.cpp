@@ -166,7 +166,7 @@ TEST_P(Networks, AFileNeedsItsOwnVersionOrIsBuiltAgainForEitherBackend) {
   EXPECT_EQ(open_engine_file(file, plain, find).backend(), Backend::tensorrt);
   copier.release = "2";
   EXPECT_REFUSED(open_engine_file(file, plain, find),
-                 "its TensorRT is 1, not 2; to build it for these, run: opweld build");
+                 "its TensorRT is 1, not 2; to build it for these, set EngineOptions::rebuild");
   plain.rebuild = true;
   for (const Backend backend : {Backend::tensorrt, Backend::native}) {
     plain.backend = backend;
@@ -226,7 +226,7 @@ TEST_P(Networks, AFunctionIsKeyedByItsVersionAndItsWeights) {
         .was_built();
   };
   options.shapes["x"] = parse_shape_range("1:2:8");
-  EXPECT_REFUSED(open_with(1), "needs a graph_version");
+  EXPECT_REFUSED(open_with(1), "give EngineOptions::graph_version");
   options.graph_version = "1";
   EXPECT_THAT((std::vector{open_with(1), open_with(1), open_with(2)}),
               ElementsAre(true, false, true));

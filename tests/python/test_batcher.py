@@ -234,7 +234,7 @@ def test_callers_may_be_threads_or_coroutines(folder):
 def test_every_future_ends_though_the_queue_fills_and_requests_are_cancelled(folder):
     batcher = opweld.Batcher(opweld.open_engine(folder, device="cpu"), max_waiting=5)
     submit = functools.partial(batcher.submit, input_ids=np.ones((256, 40), "int64"))
-    with pytest.raises(opweld.QueueFull, match="max_waiting is 5"):
+    with pytest.raises(opweld.QueueFull, match="max_waiting= allows 5"):
         futures = []
         for _ in range(10_000):
             futures.append(submit())
@@ -272,8 +272,8 @@ def test_options_that_do_not_fit_are_refused():
     engine = engine_of(lambda x: x + 1)
     for options, text in [
         ({"outputs": ["z"]}, "the engine has no output z; it has y"),
-        ({"pad": {"x": 0}}, "pad names x, which is f32[rows,3]"),
-        ({"max_waiting": 0}, "max_waiting must be 1 or more, but is 0"),
+        ({"pad": {"x": 0}}, "pad= names x, which is f32[rows,3]"),
+        ({"max_waiting": 0}, "max_waiting= must be 1 or more, but is 0"),
     ]:
         with refused(text):
             opweld.Batcher(engine, **options)

@@ -114,7 +114,7 @@ def test_a_folder_whose_settings_differ_is_refused(folder):
 def test_calibrated_ranges_must_be_found_again(device):
     options = {"device": device, "precision": "int8", "calibration": BATCH}
     save_both(**options)
-    with refused("calibrated for its own weights", "--calibrate"):
+    with refused("calibrated for its own weights", "give calibration= or ranges= again"):
         opweld.open_engine("model.engine", weights="fine-tuned")
     with refused("needs the range of its input"):
         opweld.export_onnx("model.engine", "a.onnx", weights="fine-tuned")

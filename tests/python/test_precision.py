@@ -170,14 +170,14 @@ def test_calibrated_products_have_8_bits(bert, reference, device, precision, low
 
 def test_ranges_take_the_place_of_samples(bert, reference, device):
     options = {"device": device, "precision": "int8"}
-    with refused("needs the range of its input", "--calibrate"):
+    with refused("needs the range of its input", "give calibration= or ranges="):
         opweld.open_engine(bert, **options)
     assert error_of(opweld.open_engine(bert, ranges={"*": 6}, **options), reference) < 5e-2
     clipped = opweld.open_engine(bert, calibration=SAMPLES, ranges={"*.1.output": 0.01}, **options)
     assert error_of(clipped, reference) > 0.1
     with refused("must be positive and finite"):
         opweld.open_engine(bert, ranges={"*": 0}, **options)
-    with refused("samples and ranges are for int8 and fp8"):
+    with refused("calibration= and ranges= are for int8 and fp8"):
         opweld.open_engine(bert, device=device, calibration=SAMPLES)
 
 

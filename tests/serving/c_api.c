@@ -26,6 +26,8 @@ static opweld_engine* opens_and_describes(const char* path) {
   REFUSED(opweld_engine_open(path, &(opweld_option){"speed", "1"}, 1, &engine), "no option speed");
   REFUSED(opweld_engine_open(path, &(opweld_option){"tf32", "1"}, 1, &engine),
           "tf32: it is true or false");
+  REFUSED(opweld_engine_open(path, &(opweld_option){"shape", "ids=2"}, 1, &engine),
+          "to use the option \"shape\", open the model");
   EXPECT(engine == NULL);
   OK(opweld_engine_open(path, &(opweld_option){"device", "cpu"}, 1, &engine));
 
@@ -87,6 +89,8 @@ static void batches(const opweld_engine* engine) {
   opweld_batcher* batcher;
   REFUSED(opweld_batcher_create(&engine, 1, &(opweld_option){"max_rows", "x"}, 1, &batcher),
           "max_rows: 'x' is not an integer");
+  REFUSED(opweld_batcher_create(&engine, 1, &(opweld_option){"max_rows", "0"}, 1, &batcher),
+          "the option \"max_rows\" must be 1 or more");
   OK(opweld_batcher_create(&engine, 1, &(opweld_option){"output", "y"}, 1, &batcher));
   opweld_future* futures[requests];
   int is_cancelled[requests];

@@ -58,7 +58,8 @@ void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
   if (is_tensorrt && (recipe.optimization_level < 0 || recipe.optimization_level > 5 ||
                       recipe.workspace_bytes < 0)) {
     fail(
-        "TensorRT's optimization level is 0 to 5, and its workspace 0 bytes or more; not {} and {}",
+        "TensorRtOptions::optimization_level takes 0 to 5, and TensorRtOptions::workspace_bytes 0 "
+        "or more; not {} and {}",
         recipe.optimization_level, recipe.workspace_bytes);
   }
   recipe.tf32 &= device_.is_cuda();

@@ -161,7 +161,9 @@ class FileOpener {
   std::string remedy() const {
     const Recipe& then = file_.recipe;
     if (then.graph.outputs.empty()) return "build it again here from its ONNX or its network";
-    std::string command = "to build it for these, run: opweld build " + shell_word(path_);
+    std::string command =
+        "to build it for these, set EngineOptions::rebuild, or run: opweld build " +
+        shell_word(path_);
     if (now_.backend != then.backend) command += formatted(" --backend {}", now_.backend);
     if (options_.device != "auto") command += " --device " + options_.device;
     if (now_.precision != then.precision) command += formatted(" --precision {}", now_.precision);
@@ -215,8 +217,8 @@ class FileOpener {
       now_.ranges_source = ranges_digest(options_);
       if (now_.numerics().asks_for_eight_bits() && now_.ranges_source.empty()) {
         fail(
-            "its 8-bit ranges were calibrated for its own weights; for others, give --calibrate "
-            "SAMPLES or --range again");
+            "its 8-bit ranges were calibrated for its own weights; for others, give "
+            "EngineOptions::calibration or EngineOptions::ranges again");
       }
       take_other_weights(graph, options_);
       other_weights_ = digest_of_constants(graph);
@@ -282,11 +284,15 @@ class FileOpener {
 
 void check_file_options(const EngineOptions& options) {
   if (!options.shapes.empty())
-    fail("an engine file keeps its ranges of shapes; for others, open the model instead");
+    fail(
+        "an engine file keeps its ranges of shapes; to use EngineOptions::shapes, open the model "
+        "instead");
   if (!options.constants.empty())
-    fail("an engine file keeps its inputs; to fix some, open the ONNX file instead");
+    fail(
+        "an engine file keeps its inputs; to use EngineOptions::constants, open the ONNX file "
+        "instead");
   if (!options.replace.empty())
-    fail("an engine file keeps its layers; to replace some, open the model instead");
+    fail("an engine file keeps its layers; to use EngineOptions::replace, open the model instead");
 }
 
 bool has_rounded_weights(const EngineFile& file) {

@@ -87,8 +87,8 @@ ShapeRange range_among(const ShapeRanges& ranges, const NetworkTensor& input) {
   const auto found = ranges.find(input.name);
   if (found == ranges.end() &&
       (input.is_shape || std::count(input.shape.begin(), input.shape.end(), -1) > 0)) {
-    fail("the input {0} is {1}{2}, so it needs a range; give --shape {0}=MIN:OPT:MAX", input.name,
-         input.dtype, input.shape);
+    fail("the input {} is {}{}, so it needs a range; give one with EngineOptions::shapes",
+         input.name, input.dtype, input.shape);
   }
   return found != ranges.end() ? found->second : ShapeRange{input.shape, input.shape, input.shape};
 }

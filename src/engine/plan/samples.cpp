@@ -124,7 +124,8 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
     fail("{}", numerics.precision > Precision::bf16
                    ? "the graph has no linear or convolution with a constant weight that is left "
                      "to have 8 bits"
-                   : "samples and ranges are for int8 and fp8, and no layer has either");
+                   : "EngineOptions::calibration and EngineOptions::ranges are for int8 and fp8, "
+                     "and no layer has either");
   }
   for (const Numerics::Kept& kept : numerics.kept) {
     if (kept.precision > Precision::bf16) require_product(graph, kept.layers);
@@ -156,8 +157,10 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
     if (stays_wide && !ranges.empty()) open.erase(node.name);
   }
   if (!open.empty())
-    fail("{} needs the range of its input, to have 8 bits; give --calibrate SAMPLES, or --range",
-         open.begin()->first);
+    fail(
+        "{} needs the range of its input, to have 8 bits; give EngineOptions::calibration or "
+        "EngineOptions::ranges",
+        open.begin()->first);
   numerics.ranges.clear();
   for (const auto& entry : ranges) numerics.ranges.push_back(entry.second);
 }

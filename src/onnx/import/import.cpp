@@ -289,8 +289,9 @@ class Importer {
       };
     const bool is_public =
         node.domain.empty() || node.domain.starts_with("ai.onnx") || node.domain == "com.microsoft";
-    fail("{}", is_public ? "opweld does not have this operator"
-                         : "no pack declares this operator; pass its pack with --pack");
+    fail("{}", is_public
+                   ? "opweld does not have this operator"
+                   : "no pack declares this operator; pass its pack with EngineOptions::packs");
   }
 
   Results inline_function(const OnnxFile::Function& function, const Op& call, const Frame& caller) {

@@ -47,7 +47,9 @@ void check_range(OnnxFile::Port& input, const ShapeRanges& ranges) {
   if (input.type == 0) fail("it is not a tensor");
   const auto given = ranges.find(input.name);
   if (given == ranges.end()) {
-    if (!input.axes) fail("the file does not say how many axes it has; give it a shape");
+    if (!input.axes)
+      fail(
+          "the file does not say how many axes it has; give it a shape with EngineOptions::shapes");
     return;
   }
   const auto& [min, opt, max] = given->second;
@@ -273,8 +275,10 @@ void InputAxes::settle_typical(GraphData& graph) const {
       if (!graph.holders_of_sizes({rule.holds.indicator()}).empty()) continue;
       rules.push_back(rule.holds);
       if (!holds_at(rule.holds, graph.typical) && !move_an_axis(rule.holds.indicator()))
-        fail("no shapes to tune for were found that {} takes ({}); give the inputs' shapes",
-             node.name, rule.violation(nullptr));
+        fail(
+            "no shapes to tune for were found that {} takes ({}); give the inputs' shapes with "
+            "EngineOptions::shapes",
+            node.name, rule.violation(nullptr));
     }
   }
 }

@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 import pytest
-from support import DEMO_PACK, ROOT
+from support import BUILD, DEMO_PACK, ROOT
 
 import opweld
 
@@ -27,6 +27,14 @@ def device(request):
 @pytest.fixture(scope="session")
 def demo():
     return opweld.load_pack(DEMO_PACK)
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """A folder in which opweld is installed."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.check_output(["cmake", "--install", BUILD, "--prefix", folder])
+    return folder
 
 
 @pytest.fixture(scope="module")

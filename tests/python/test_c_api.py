@@ -6,22 +6,14 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 import torch
-from support import BUILD, ROOT, relative_error, save_small_bert
+from support import ROOT, relative_error, save_small_bert
 
 import opweld
 
 
 def output_of(*arguments, **settings):
     return subprocess.check_output(arguments, text=True, env=os.environ | settings)
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    output_of("cmake", "--install", BUILD, "--prefix", folder)
-    return folder
 
 
 def save_lookup(path, device):

@@ -42,13 +42,6 @@ def shell(*arguments, succeeds=True, **variables):
     return " ".join(result.stdout.split())
 
 
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    shell("cmake", "--install", BUILD, "--prefix", folder)
-    return folder
-
-
 def configuration(prefix, source):
     return [
         "cmake",

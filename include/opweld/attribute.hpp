@@ -16,7 +16,7 @@ using Bytes = std::vector<std::byte>;
 
 /// An integer, a float, a bool, a string, bytes, or an array of one element type.
 struct Attribute {
-  /// The numbers are stored.
+  /// Which of those it is. The numbers are stored in packs and engines.
   enum class Kind : std::int32_t { scalar, array, string, bytes };
 
   Kind kind = Kind::scalar;
@@ -24,6 +24,7 @@ struct Attribute {
   std::string data;   ///< The elements, exactly as they lie in memory.
 
   Attribute() = default;
+  /// An attribute converts from a value of any of its kinds.
   template <class T>
   requires std::is_arithmetic_v<T> Attribute(T value) : dtype(dtype_of<Widest<T>>()) {
     append(static_cast<Widest<T>>(value));

@@ -10,21 +10,21 @@
 
 namespace opweld {
 
+struct CallState;
+
 /// One run of an operator. It and its views are valid until the callback returns.
 class Call {
  public:
-  struct State;
-  explicit Call(const State& state) : state_(state) {}
-
   /// How many tensors were given for an input: 0 or 1 if optional, any number if variadic.
   std::size_t count(std::string_view input) const;
-  /// Dense unless the tactic asked for something else. A shape input is on the host.
+  /// An input. It is dense unless the tactic asked for other strides. A shape input is on the host.
   const View& input(std::string_view name, std::size_t index = 0) const;
-  /// A data-dependent extent is at its upper bound.
+  /// An output. A data-dependent extent is at its upper bound.
   const View& output(std::string_view name) const;
   /// Every input and then every output, in order. An omitted input has no data.
   std::span<const View> tensors() const;
 
+  /// An attribute, as it is or converted to `T`.
   const Attribute& attr(std::string_view name) const;
   template <class T>
   T attr(std::string_view name) const {
@@ -45,14 +45,14 @@ class Call {
     });
   }
 
-  /// For opweld's own use.
-  const State& state() const { return state_; }
-
  private:
+  friend struct Internals;
+  explicit Call(const CallState& state) : state_(state) {}
+
   void run_pieces(std::int64_t count, std::int64_t grain, const void* body,
                   void (*invoke)(const void*, std::int64_t, std::int64_t)) const;
 
-  const State& state_;
+  const CallState& state_;
 };
 
 /// A body with state. Each execution has its own, and uses it from one thread at a time.
@@ -60,11 +60,12 @@ class Callback {
  public:
   virtual ~Callback() = default;
 
-  /// Ways to run these shapes on the live device, as bytes to save. Each is timed. The views have
-  /// no data yet.
+  /// Lists ways to run these shapes on the live device, such as a library's algorithms. Each is
+  /// timed, and the bytes of the fastest are saved with the engine. The views have no data yet.
   virtual std::vector<std::string> candidates(const Call&) { return {}; }
   /// Called before the first run and when shapes change, with the fastest candidate or nothing.
   virtual void prepare(const Call&, std::string_view /*choice*/) {}
+  /// Computes the outputs.
   virtual void run(const Call& call) = 0;
 };
 

@@ -12,8 +12,9 @@ struct Tolerance {
   double relative = 0;
 };
 
-/// A NaN, or an infinity that does not match, makes `max_absolute_error` infinite, and counts as 0
-/// in `relative_l2` and `cosine`. If those two would then show no error, they are infinite and 0.
+/// How far one tensor is from another. A NaN, or an infinity that does not match, makes
+/// `max_absolute_error` infinite, and counts as 0 in `relative_l2` and `cosine`. If that would hide
+/// the only error, `relative_l2` is infinite and `cosine` is 0.
 struct Comparison {
   std::int64_t elements = 0;
   std::int64_t mismatches = 0;  ///< Elements outside the tolerance.
@@ -28,12 +29,13 @@ struct Comparison {
   double worst_found = 0;
   double worst_expected = 0;
 
+  /// `mismatches` as a fraction of `elements`.
   double mismatch_share() const {
     return elements == 0 ? 0 : static_cast<double>(mismatches) / static_cast<double>(elements);
   }
 };
 
-/// They may have any types, strides and devices. Throws if their shapes differ.
+/// Compares two tensors of any types, strides and devices. Throws if their shapes differ.
 Comparison compare(const Tensor& found, const Tensor& expected, const Tolerance& tolerance = {});
 
 }  // namespace opweld

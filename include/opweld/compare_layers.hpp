@@ -5,8 +5,9 @@
 
 namespace opweld {
 
-/// Errors are measured as a `Verdict`'s are.
+/// How far each tensor of a model is from a reference. Errors are measured as in a `Verdict`.
 struct LayerReport {
+  /// One tensor and its error.
   struct Entry {
     std::string name;
     std::string node;  ///< The node that makes the tensor, as `layer/operator`.
@@ -14,7 +15,8 @@ struct LayerReport {
   };
 
   double tolerance = 0;
-  /// In the order in which they are computed. They come from a twin of the engine that taps them.
+  /// The inner tensors, in the order in which they are computed. They come from a second engine
+  /// that has them as outputs.
   std::vector<Entry> tensors;
   /// The engine's own outputs. One whose shape differs has an infinite error.
   std::vector<Entry> outputs;
@@ -23,6 +25,7 @@ struct LayerReport {
 
   /// The first of the tensors, or else of the outputs, that is outside the tolerance.
   std::optional<Entry> first_departure() const;
+  /// Whether every tensor is within the tolerance.
   bool passed() const { return !first_departure(); }
 };
 

@@ -8,6 +8,8 @@
 namespace opweld {
 
 class Indices;
+struct DeclarationState;
+struct PackBuilderState;
 
 /// One input of an example. Its elements are drawn from `low..high`.
 struct ExampleInput {
@@ -17,7 +19,7 @@ struct ExampleInput {
   double high = 2;
 };
 
-/// What an engine may assume of an operator.
+/// What an engine may assume of an operator. The numbers are stored in packs.
 enum class Trait : std::int32_t {
   /// Each row of a result, along the last axis, follows from the same row of the inputs.
   rowwise,
@@ -25,34 +27,28 @@ enum class Trait : std::int32_t {
   channels_last,
   /// Its tactics can apply a formula to its first output before they store it. See `Epilogue`.
   absorbs_epilogue,
-  /// `pointwise` and `rowwise` set the first of these, and `formula` the second.
-  formula,
-  indexed,
-  /// Only an engine's passes add it, so a pack does not list it.
-  internal,
   /// Each run may give another result, so an engine neither folds it nor shares it.
-  random,
+  random = 6,
 };
 
 /// Describes one operator. It is checked when its pack is loaded.
 class Declaration {
  public:
-  struct State;
-  explicit Declaration(State& state) : state_(state) {}
-
-  /// 1 unless stated. A pack may hold several versions of a name.
+  /// Sets the operator's version, which is otherwise 1. A pack may hold several versions of a name.
   Declaration version(int number) const;
   /// A sentence for `opweld inspect` and Python's `help`.
   Declaration doc(std::string text) const;
 
+  /// Promises something about the operator, which lets an engine optimise it.
   Declaration trait(Trait promised) const;
 
   /// An input that takes these element types; with none listed, it takes all.
   Declaration input(std::string name, std::vector<DType> types = {}) const;
+  /// An input that a caller may omit.
   Declaration optional_input(std::string name, std::vector<DType> types = {}) const;
-  /// One or more tensors. It must be the last input.
+  /// An input of one or more tensors. It must be the last input.
   Declaration variadic_input(std::string name, std::vector<DType> types = {}) const;
-  /// Up to 8 integers that are known on the host, and so can size an output.
+  /// An input of up to 8 integers that are known on the host, and so can size an output.
   Declaration shape_input(std::string name) const;
 
   /// An attribute that the caller must give: a number, `std::string`, `Bytes` or `std::vector`.
@@ -81,8 +77,8 @@ class Declaration {
   Declaration cpu(std::string name, std::function<void(Tactic&)> describe) const;
   /// A tactic for CUDA.
   Declaration cuda(std::string name, std::function<void(Tactic&)> describe) const;
-  /// Gives it CPU and CUDA tactics from a formula with indices: see formula.hpp. It goes after
-  /// `shapes`, and after any other tactics, which are preferred to it.
+  /// Adds CPU and CUDA tactics that are generated from a formula with indices: see `Indices`. Call
+  /// it after `shapes`, and after adding any other tactics, which are then preferred.
   Declaration formula(std::function<void(Indices&)> describe) const;
 
   /// A tactic for every device, whose function calls `Tactic::view`.
@@ -91,34 +87,34 @@ class Declaration {
   /// in `"FP32|FP16, FP32|FP16"` and `"LINEAR*HWC"`. Empty `types` means all that the inputs take.
   Declaration formats(std::string types, std::string layouts = "LINEAR") const;
 
-  /// Names the operator of this pack that gives the gradients, for PyTorch and JAX. Its inputs are
-  /// named after inputs and outputs of this one, or `grad_<output>`, and its outputs
-  /// `grad_<input>`. It gets those of this one's attributes that it declares too.
+  /// Names the operator of this pack that computes the gradients, for PyTorch and JAX. Each input
+  /// of the gradient operator is named after a forward input or output, or is `grad_<output>`. Each
+  /// output is `grad_<input>`. It gets the forward attributes that it declares too.
   Declaration gradient(const std::string& name, int version = 1) const;
 
   /// Inputs and attributes that `opweld check` runs, and for which a pack's kernels are built.
   Declaration example(std::vector<ExampleInput> inputs, const Attributes& attributes = {}) const;
 
-  /// For opweld's own use.
-  State& state() const { return state_; }
-
  private:
+  friend struct Internals;
+  explicit Declaration(DeclarationState& state) : state_(state) {}
+
   Declaration add_attribute(std::string name, const Attribute& value, bool required) const;
 
-  State& state_;
+  DeclarationState& state_;
 };
 
 /// Collects the operators of one namespace.
 class PackBuilder {
  public:
-  struct State;
-  explicit PackBuilder(State& state) : state_(state) {}
-
   /// Starts an operator.
   Declaration op(std::string name);
 
  private:
-  State& state_;
+  friend struct Internals;
+  explicit PackBuilder(PackBuilderState& state) : state_(state) {}
+
+  PackBuilderState& state_;
 };
 
 /// What OPWELD_PACK defines, for the pack's entry point to call.
@@ -130,8 +126,9 @@ extern const PackSource pack_source;
 
 }  // namespace opweld
 
-/// Starts the function that declares a pack's operators: `OPWELD_PACK(demo, pack) { pack.op(...);
-/// }`
+/// Starts the function that declares a pack's operators:
+///
+///     OPWELD_PACK(demo, pack) { pack.op("scale").input("x")...; }
 #define OPWELD_PACK(name, builder)                                            \
   static void opweld_declare_pack(::opweld::PackBuilder&);                    \
   const ::opweld::PackSource opweld::pack_source{#name, opweld_declare_pack}; \

@@ -20,9 +20,10 @@ struct DimNode;
 class Bindings {
  public:
   Bindings() = default;
+  /// From pairs of a name and a value.
   Bindings(std::initializer_list<std::pair<std::string, std::int64_t>> values);
 
-  /// Allocates only for a name that it has not seen.
+  /// Sets the value of a symbol. It allocates only for a new name.
   void set(std::string_view name, std::int64_t value);
   /// The value of `name`, if it has one.
   std::optional<std::int64_t> find(std::string_view name) const;
@@ -45,6 +46,7 @@ class Dim {
   static constexpr std::int64_t unbounded = std::numeric_limits<std::int64_t>::max();
 
   Dim() = default;
+  /// A constant.
   template <std::integral T>
   Dim(T constant) : constant_(static_cast<std::int64_t>(constant)) {
     if (std::is_unsigned_v<T> && constant_ < 0) refuse_overflow();
@@ -86,6 +88,7 @@ class Dim {
 /// A comparison of Dims, whose truth may depend on the symbols.
 class Condition {
  public:
+  /// Always true, or always false.
   template <std::same_as<bool> T>
   Condition(T truth) : indicator_(truth) {}
   /// True where `dim` is not 0.
@@ -122,9 +125,10 @@ Dim operator/(const Dim& a, const Dim& b);
 Dim operator%(const Dim& a, const Dim& b);
 /// Division that rounds up.
 Dim cdiv(const Dim& a, const Dim& b);
+/// The smaller and the larger of two.
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
-/// Only the chosen arm is evaluated.
+/// One of two values, by a condition. Only the chosen one is evaluated.
 Dim select(const Condition& condition, const Dim& if_true, const Dim& if_false);
 /// The product of the extents.
 Dim volume(const Shape& shape);
@@ -153,6 +157,7 @@ std::string to_string(const Shape& shape);
 
 }  // namespace opweld
 
+/// Lets a Dim be the key of a hash table.
 template <>
 struct std::hash<opweld::Dim> {
   std::size_t operator()(const opweld::Dim& dim) const { return dim.hash(); }

@@ -17,6 +17,7 @@ enum class Precision : std::int32_t { fp32, fp16, bf16, int8, fp8 };
 
 /// "fp32" and so on.
 std::string to_string(Precision precision);
+/// Reads such a name, and throws for any other.
 Precision parse_precision(std::string_view name);
 
 /// What builds and runs an engine: opweld itself, or TensorRT.
@@ -24,8 +25,10 @@ enum class Backend : std::int32_t { native, tensorrt };
 
 /// "native" or "tensorrt".
 std::string to_string(Backend backend);
+/// Reads such a name, and throws for any other.
 Backend parse_backend(std::string_view name);
 
+/// Settings for `Backend::tensorrt`.
 struct TensorRtOptions {
   /// The most scratch memory that its builder may plan for; 0 leaves that to TensorRT.
   std::int64_t workspace_bytes = 0;
@@ -43,17 +46,20 @@ struct ExpectedTensor {
   std::optional<Extents> shape;
 };
 
-// In these three, `layers` is a glob for layers' paths, as `*.layer.0.attention`; or for nodes'
-// names, if it has a `/`; or for operators, if it has `::`. It is an error if it matches nothing.
-
-/// Puts an operator in the place of each layer or node. It gets the layer's inputs and then its
-/// weights, in the order of their first use, and those of its attributes that it declares.
+/// Puts an operator in the place of each matching layer or node. The operator gets the layer's
+/// inputs and then its weights, in the order of their first use. It also gets each attribute of the
+/// replaced nodes that it declares too.
+///
+/// Wherever an option has `layers`, that is a glob for layers' paths, such as
+/// `*.layer.0.attention`. A glob with a `/` matches nodes' names instead, and one with `::` matches
+/// operators. A glob that matches nothing is an error.
 struct Replacement {
   std::string layers;
   Operator op;
   Attributes attributes;
 };
 
+/// A precision for the matching layers.
 struct LayerPrecision {
   std::string layers;
   Precision precision = Precision::fp32;
@@ -65,12 +71,13 @@ struct LayerRange {
   double largest = 0;
 };
 
+/// How to open an engine.
 struct EngineOptions {
   /// As for `find_device`.
   std::string device = "auto";
   /// If not given, the types that the model states, on every device; for an engine file, its own.
   std::optional<Precision> precision;
-  /// These take the place of the graph function's own ranges.
+  /// The range of each input's shape, in place of the model's own.
   ShapeRanges shapes;
   /// For an engine file: the packs whose callbacks it runs or, to build it again, all that it uses.
   /// TensorRT needs every pack that an engine file, an ONNX file or a network uses.
@@ -79,16 +86,19 @@ struct EngineOptions {
   bool tf32 = false;
   /// Builds and tunes even if the cache has the engine. An engine file is built from its own graph.
   bool rebuild = false;
-  /// Labels that join the key. An engine file must have those that are given.
+  /// Two labels that become part of the cache key. An engine file is refused unless it has the
+  /// labels that are given.
   std::string name;
   std::string graph_version;
-  /// Opening fails unless the engine has these. If inputs are listed, it must need no other.
+  /// Opening fails unless the engine has these inputs and outputs. If any inputs are listed, the
+  /// engine must need no others.
   std::vector<ExpectedTensor> inputs;
   std::vector<ExpectedTensor> outputs;
   /// If not given, native; or for an engine file, its own.
   std::optional<Backend> backend;
+  /// Used only by TensorRT.
   TensorRtOptions tensorrt;
-  /// Applied in order, before anything else.
+  /// Operators to put in the place of layers. They are applied in order, before any optimisation.
   std::vector<Replacement> replace;
   /// Layers with a precision of their own. Here and in `ranges`, the last that matches counts.
   std::vector<LayerPrecision> keep;
@@ -96,9 +106,9 @@ struct EngineOptions {
   Tensors calibration;
   /// Ranges that take the place of those.
   std::vector<LayerRange> ranges;
-  /// Computes only the tokens that attention's mask leaves. Results hold zeros at the others.
+  /// Skips the tokens that attention's mask marks as padding. The outputs hold zeros for them.
   bool skip_padding = false;
-  /// For an ONNX file: inputs that always have these values, and so are no inputs of the engine.
+  /// For an ONNX file: fixed values for some inputs. The engine then does not have those inputs.
   Tensors constants;
   /// Weights in place of the model's own, by name: tensors, a file or a folder. The folder of a
   /// LoRA adapter is merged into the model's own. An engine file keeps its tactics and kernels.
@@ -116,13 +126,14 @@ struct TensorSpec {
   std::string name;
   DType dtype = f32;
   Shape shape;
-  ShapeRange range;         ///< For a shape input, of its numbers.
+  ShapeRange range;         ///< For a shape input, the range of its numbers.
   std::vector<DType> also;  ///< Other types that an input takes.
-  double scale = 1;         ///< What one step of an int8 element is worth.
+  double scale = 1;         ///< An int8 element stands for itself times this.
   bool optional = false;
   bool is_shape = false;  ///< An input of host integers.
 };
 
+/// Settings for one run.
 struct RunOptions {
   /// The stream for GPU work. It has finished when `run` returns.
   Stream stream = nullptr;
@@ -131,6 +142,7 @@ struct RunOptions {
 };
 
 class ExecutionPool;
+class ExecutionState;
 struct LoadedEngine;
 
 /// The memory and state for one run at a time. Use one for each thread or stream.
@@ -140,10 +152,11 @@ class Execution {
   Execution& operator=(Execution&&) noexcept;
   ~Execution();
 
-  /// Sets the inputs' shapes; for a shape input, its numbers. If it throws, the earlier ones stay.
+  /// Sets the inputs' shapes; for a shape input, its numbers. If it throws, the shapes are
+  /// unchanged.
   void set_shapes(const std::map<std::string, Extents, std::less<>>& shapes);
-  /// At the current shapes. A data-dependent extent is its upper bound until `synchronize`, or
-  /// `Dim::unbounded` if it has none.
+  /// An output's shape for the current input shapes. A data-dependent extent is its upper bound
+  /// until `synchronize`, or `Dim::unbounded` if it has none.
   Extents output_shape(std::string_view name) const;
 
   /// Starts a run on the caller's dense inputs and outputs, which are on the engine's device, and
@@ -152,32 +165,28 @@ class Execution {
   /// Waits for the last `enqueue`, and throws any fault that it found, such as a bad index.
   void synchronize();
 
-  /// Runs to the end. Inputs may be strided, and on the host; if all are, so are the outputs.
+  /// Runs to the end. Inputs may be strided, and may be on the host. If all of them are on the
+  /// host, so are the outputs.
   Tensors run(const Tensors& inputs, const RunOptions& options = {});
 
-  /// For opweld's own use.
-  class State;
-  State& state() { return *state_; }
-
  private:
-  friend class Engine;
+  friend struct Internals;
   explicit Execution(std::shared_ptr<const LoadedEngine> engine);
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<ExecutionState> state_;
 };
 
 /// A tuned graph with its weights. It is immutable: copies share it, and threads may too.
 class Engine {
  public:
-  /// For opweld's own use.
-  explicit Engine(std::shared_ptr<const LoadedEngine> loaded);
-
+  /// Its inputs and outputs, in the model's order.
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
+  /// The device, precision and back end that it was built for.
   Device device() const;
   Precision precision() const;
   Backend backend() const;
-  /// The digest of everything that went into it.
+  /// Its cache key: a digest of everything that went into it.
   const std::string& key() const;
   /// Whether opening it had to build it or, for other weights, to tune or compile any step.
   bool was_built() const;
@@ -188,15 +197,17 @@ class Engine {
   /// was made from, unless that is an engine file.
   void save(const std::filesystem::path& path) const;
 
+  /// A new execution, with memory of its own.
   Execution execution() const;
-  /// `Execution::run` on one of a few executions, for which further threads wait.
+  /// `Execution::run` on an execution from the engine's small pool. Any thread may call it, and
+  /// waits if all are in use.
   Tensors run(const Tensors& inputs, const RunOptions& options = {}) const;
 
-  /// For opweld's own use.
-  const LoadedEngine& loaded() const { return *loaded_; }
-
  private:
-  std::shared_ptr<const LoadedEngine> loaded_;
+  friend struct Internals;
+  explicit Engine(std::shared_ptr<const LoadedEngine> loaded);
+
+  std::shared_ptr<const LoadedEngine> state_;
   std::shared_ptr<ExecutionPool> pool_;
 };
 

@@ -5,6 +5,8 @@
 
 namespace opweld {
 
+struct IndicesState;
+
 /// Reductions over a row: the last axis in `rowwise`, and the reduced axes of `Indices`. Sums and
 /// products of integers and bools are i64. A NaN passes through all of them.
 Scalar row_sum(const Scalar& x);
@@ -32,13 +34,11 @@ Scalar value_of(const Condition& condition);
 /// Dim's arithmetic.
 class Indices : public Arguments {
  public:
-  struct State;
-  explicit Indices(State& state);
-
   /// The shape that the `shapes` function gave an output.
   const Shape& output_shape(std::string_view name) const;
 
-  /// States the loops, and returns their indices. Call it once, before the rest.
+  /// Declares a loop for each extent, and returns the loops' indices. `row_sum` and the like reduce
+  /// over the loops in `reduced_axes`. Call it once, before any load or store.
   Shape over(const Shape& extents, std::vector<int> reduced_axes = {});
 
   /// The element of an input at an index, which must lie inside it. Where `when` does not hold,
@@ -46,15 +46,18 @@ class Indices : public Arguments {
   Scalar load(std::string_view input, const Shape& index, const Condition& when = true,
               std::size_t tensor = 0);
 
-  /// An integer from the data, as an index for `load`. Unless it lies in `0..extent-1`, the run
-  /// ends in the error `message`, with the integer in place of `{}`.
+  /// Turns an integer from the data into an index for `load`. If it is outside `0..extent-1`, the
+  /// run fails with `message`, which has the integer in place of `{}`.
   Dim checked(const Scalar& value, const Dim& extent, std::string message);
 
   /// Writes the element of an output at an index. The loops must reach each element once.
   void store(std::string_view output, const Shape& index, const Scalar& value);
 
  private:
-  State& state_;
+  friend struct Internals;
+  explicit Indices(IndicesState& state);
+
+  IndicesState& state_;
 };
 
 }  // namespace opweld

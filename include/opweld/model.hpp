@@ -14,12 +14,12 @@ class Model {
   /// Throws if its architecture is not one that opweld has.
   explicit Model(const std::filesystem::path& folder);
 
-  /// As `read_weights` gives them. They are read at the first call.
+  /// The folder's weights, as `read_weights` gives them. They are read at the first call.
   const Weights& weights() const;
 
   /// Adds the model's inputs and layers to a graph that has its weights. Returns its results under
-  /// transformers' names, for the caller to make outputs or to compute on. An input that is
-  /// among `inputs` is that value, and is not declared.
+  /// transformers' names, for the caller to make outputs or to compute on. For a name in `inputs`,
+  /// the model reads that value and declares no input.
   Values define(Graph& graph, const Values& inputs = {}) const;
 
  private:

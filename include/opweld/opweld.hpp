@@ -11,11 +11,11 @@
 
 namespace opweld {
 
-/// The engine for a Hugging Face folder, for an ONNX file with TensorRT, or the one in an engine
-/// file. An engine file is code: open only what you trust.
+/// The engine for an ONNX file or a Hugging Face folder, or the one in an engine file. An engine
+/// file is code: open only what you trust.
 Engine open_engine(const std::filesystem::path& model, const EngineOptions& options = {});
 
-/// `export_onnx` for a Hugging Face folder, or for the graph in an engine file.
+/// `export_onnx` for an ONNX file, a Hugging Face folder, or the graph in an engine file.
 std::vector<std::filesystem::path> export_onnx(const std::filesystem::path& model,
                                                const std::filesystem::path& file,
                                                const EngineOptions& options = {});

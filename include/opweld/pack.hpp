@@ -17,6 +17,7 @@ class PackBuilder;
 /// Gives dense memory for an output, aligned to 16 bytes, on the device of the call.
 using Allocator = std::function<Tensor(DType, const Extents&)>;
 
+/// Settings for one direct call of an operator.
 struct CallOptions {
   /// The stream for GPU work.
   Stream stream = nullptr;
@@ -31,26 +32,24 @@ struct CallOptions {
 /// A handle to an operator. It may be copied, and called from several threads.
 class Operator {
  public:
-  explicit Operator(std::shared_ptr<const Definition> definition);
-
   /// As `demo::add_scalar`.
   std::string name() const;
+  /// The version that its declaration gave.
   int version() const;
 
   /// Runs it on the inputs' device, tuning once for each class of shapes. Pass `std::nullopt` for
-  /// an omitted input. An in-place output is its input, changed; a pointwise operator's has its
-  /// inputs' order of axes. GPU work is only enqueued, unless an output's size or a fault has to be
-  /// read.
+  /// an omitted input. An in-place output is its input, changed. The output of a pointwise operator
+  /// has its inputs' order of axes in memory. GPU work is only enqueued, unless an output's size or
+  /// a fault has to be read.
   std::vector<Tensor> operator()(const std::vector<std::optional<Tensor>>& inputs,
                                  const Attributes& attributes = {},
                                  const CallOptions& options = {}) const;
 
-  /// For opweld's own use.
-  const std::shared_ptr<const Definition>& definition() const;
-  DirectCaller& caller() const { return *caller_; }
-
  private:
-  std::shared_ptr<DirectCaller> caller_;
+  friend struct Internals;
+  explicit Operator(std::shared_ptr<const Definition> definition);
+
+  std::shared_ptr<DirectCaller> state_;
 };
 
 /// The operators of one namespace.
@@ -58,16 +57,18 @@ class Pack {
  public:
   /// Declares operators in this program, with no shared library. Their kernels need `source`.
   Pack(const std::string& name, const std::function<void(PackBuilder&)>& declare);
-  /// For opweld's own use.
-  Pack(std::string name, const std::vector<std::shared_ptr<const Definition>>& definitions);
 
   /// The namespace.
   const std::string& name() const { return name_; }
+  /// Every version of every operator.
   const std::vector<Operator>& operators() const { return operators_; }
   /// The operator `name` or `namespace::name`; the newest one unless a version is given.
   const Operator& op(std::string_view name, int version = 0) const;
 
  private:
+  friend struct Internals;
+  Pack(std::string name, const std::vector<std::shared_ptr<const Definition>>& definitions);
+
   std::string name_;
   std::vector<Operator> operators_;
 };

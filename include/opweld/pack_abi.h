@@ -19,12 +19,14 @@ extern "C" {
 #define OPWELD_REFUSED 1
 #define OPWELD_BUG 2
 
+/* A run of bytes that the receiver does not own. */
 typedef struct opweld_bytes {
   const char* data;
   uint64_t size;
 } opweld_bytes;
 
-/* The pack calls `write` at most once, and the caller copies the bytes. */
+/* Receives an answer or an error message. The pack calls `write` at most once, and the caller
+ * copies the bytes. */
 typedef struct opweld_reply {
   void* context;
   void (*write)(void* context, opweld_bytes bytes);
@@ -41,6 +43,7 @@ typedef struct opweld_view {
   int64_t strides[8];
 } opweld_view;
 
+/* The body of a parallel loop, for the items from `begin` up to `end`. */
 typedef void (*opweld_task)(void* context, int64_t begin, int64_t end);
 
 /* One run of a callback. */
@@ -53,8 +56,8 @@ typedef struct opweld_frame {
   const int64_t* numbers; /* One for each that the tactic lists. */
 } opweld_frame;
 
-/* `op` is a position in the list that `describe` gives. Every function may be called from any
- * thread, but a callback from only one at a time. */
+/* The functions of a pack. `op` is a position in the list that `describe` gives. Every function may
+ * be called from any thread, but a callback from only one at a time. */
 typedef struct opweld_pack_api {
   uint32_t abi_version;
   uint32_t size;       /* Of this struct. */
@@ -62,7 +65,7 @@ typedef struct opweld_pack_api {
   int32_t (*describe)(opweld_reply reply);
   int32_t (*signature)(uint32_t op, opweld_bytes request, opweld_reply reply);
   int32_t (*tactics)(uint32_t op, opweld_bytes request, opweld_reply reply);
-  /* The caller owns `*callback`, and ends it with `close`. */
+  /* These run a callback. The caller owns `*callback`, and ends it with `close`. */
   int32_t (*open)(uint32_t op, opweld_bytes request, opweld_bytes tactic, void** callback,
                   opweld_reply reply);
   int32_t (*candidates)(void* callback, const opweld_frame* frame, opweld_reply reply);

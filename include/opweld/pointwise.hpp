@@ -10,7 +10,8 @@ struct ScalarNode;
 /// One element in a formula. Types promote as in PyTorch; f16, bf16 and fp8 compute in f32.
 class Scalar {
  public:
-  /// A literal, which like a Python number never widens a tensor of its own sort.
+  /// A literal. Like a Python number in PyTorch, it does not widen the other operand: an f16 times
+  /// 0.5 is an f16.
   template <class T>
   requires std::is_arithmetic_v<T> Scalar(T value) : Scalar(literal(value)) {}
 
@@ -32,17 +33,20 @@ Scalar operator-(const Scalar& a);
 Scalar operator*(const Scalar& a, const Scalar& b);
 Scalar operator/(const Scalar& a, const Scalar& b);
 Scalar operator%(const Scalar& a, const Scalar& b);
+/// Division that rounds down.
 Scalar floor_divide(const Scalar& a, const Scalar& b);
-/// What a division that rounds towards zero leaves, and for integers that division.
+/// The remainder with the sign of `a`, as in C.
 Scalar fmod(const Scalar& a, const Scalar& b);
+/// Integer division that rounds towards zero, as in C.
 Scalar truncate_divide(const Scalar& a, const Scalar& b);
+/// As in PyTorch.
 Scalar pow(const Scalar& base, const Scalar& exponent);
 Scalar abs(const Scalar& x);
 Scalar floor(const Scalar& x);
 Scalar ceil(const Scalar& x);
 /// To the nearest whole number, and on a tie to the even one.
 Scalar round(const Scalar& x);
-/// These three pass NaN on.
+/// The smaller, the larger, and `x` kept within two bounds. A NaN operand gives NaN.
 Scalar min(const Scalar& a, const Scalar& b);
 Scalar max(const Scalar& a, const Scalar& b);
 Scalar clamp(const Scalar& x, const Scalar& low, const Scalar& high);
@@ -88,28 +92,29 @@ Scalar expm1(const Scalar& x);
 Scalar gelu(const Scalar& x);
 Scalar gelu_tanh(const Scalar& x);
 
-/// `if_true` where `condition` is not zero.
+/// `if_true` where `condition` is not zero, and `if_false` elsewhere.
 Scalar where(const Scalar& condition, const Scalar& if_true, const Scalar& if_false);
-/// Rounds or wraps to a type.
+/// Converts to a type. A float is rounded, and an integer that does not fit wraps.
 Scalar cast(const Scalar& x, DType dtype);
 
 /// What a formula reads.
 class Elements {
  public:
-  explicit Elements(const Signature& signature) : signature_(signature) {}
-
   /// The element of an input, or the value of an attribute that is a number or a bool.
   Scalar operator[](std::string_view name) const;
   /// Every input and then every number attribute, in the declared order.
   std::vector<Scalar> all() const;
-  /// An attribute that decides what the formula is. An int or a float cannot: it is passed at run
-  /// time.
+  /// Reads an attribute that the formula may branch on, such as a string. An int or a float cannot
+  /// be read so, since it is passed to the kernel at run time.
   template <class T>
   T attr(std::string_view name) const {
     return fixed_attribute(name).as<T>();
   }
 
  private:
+  friend struct Internals;
+  explicit Elements(const Signature& signature) : signature_(signature) {}
+
   const Attribute& fixed_attribute(std::string_view name) const;
 
   const Signature& signature_;
@@ -118,9 +123,9 @@ class Elements {
 /// How a result's type follows from the inputs', as in PyTorch.
 enum class Promotion {
   standard,      ///< The type to which the inputs promote.
-  int_to_float,  ///< That, but f32 for an integer or a bool.
+  int_to_float,  ///< The same, but f32 for an integer or a bool.
   always_bool,
-  bool_to_long,  ///< That, but i64 for a bool.
+  bool_to_long,  ///< The same, but i64 for a bool.
 };
 
 /// The type in which a rule computes on these inputs. Its result has that type too, unless it is
@@ -132,8 +137,9 @@ DType promote(Promotion rule, const std::vector<Scalar>& inputs);
 Declaration pointwise(Declaration declaration,
                       std::function<std::vector<Scalar>(const Elements&)> formula);
 
-/// The same for a function of `Elements::all()`: `[](Scalar a, Scalar b) { return a * sigmoid(b);
-/// }`
+/// The same for a function with a parameter for each of `Elements::all()`:
+///
+///     [](Scalar a, Scalar b) { return a * sigmoid(b); }
 template <class Result, class... Parameters>
 requires(std::is_same_v<std::decay_t<Parameters>, Scalar>&&...) Declaration
     pointwise(Declaration declaration, Result (*formula)(Parameters...)) {

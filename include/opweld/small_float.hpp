@@ -13,11 +13,13 @@ struct SmallFloat {
   Bits bits = 0;
 
   constexpr SmallFloat() = default;
+  /// From a float, rounded to the nearest.
   constexpr SmallFloat(float value) {
     const auto word = std::bit_cast<std::uint32_t>(value);
     bits = static_cast<Bits>((word >> 31) << (Exponent + Mantissa) | narrow(word & 0x7fffffffU));
   }
 
+  /// To a float, exactly.
   constexpr operator float() const {
     const std::uint32_t sign = static_cast<std::uint32_t>(bits >> (Exponent + Mantissa)) << 31;
     return std::bit_cast<float>(sign | widen(bits & nan));
@@ -53,6 +55,7 @@ struct SmallFloat {
   }
 };
 
+/// The host types of f16, bf16, f8e4m3 and f8e5m2.
 using Half = SmallFloat<std::uint16_t, 5, 10>;
 using BFloat16 = SmallFloat<std::uint16_t, 8, 7>;
 using Float8E4M3 = SmallFloat<std::uint8_t, 4, 3, false>;

@@ -13,8 +13,8 @@ struct __nv_fp8_e5m2;
 
 namespace opweld {
 
-/// A trivially copyable `T` that is laid out as the kernel's parameter is. Only the sizes of the
-/// two can be compared, so declare it once, in a header that both include.
+/// A trivially copyable `T` that is laid out as the kernel's parameter is. opweld can check only
+/// that the two have the same size, so declare the struct once, in a header that both include.
 ///
 ///     Struct<Params> p;
 ///     p->eps = 1e-5F;
@@ -23,6 +23,7 @@ template <class T>
 requires std::is_trivially_copyable_v<T>
 class Struct {
  public:
+  /// Starts from `T()`, or from a copy of `value`.
   Struct() : value_() {}
   explicit Struct(const T& value) : value_(value) {}
 
@@ -51,6 +52,7 @@ class Struct {
     return *this;
   }
 
+  /// Passes it to a kernel.
   operator Argument() const { return fields_.with_bytes_of(value_); }
 
  private:

@@ -18,32 +18,10 @@ concept PlainStruct = std::is_trivially_copyable_v<T> &&(std::is_class_v<T> || s
 /// error if it does not fit.
 class Argument {
  public:
-  /// The numbers are stored.
-  enum class Kind : std::int32_t {
-    integer,
-    real,
-    integers,
-    tensor,
-    workspace,
-    size,
-    fault,
-    tensor_map,
-    record
-  };
-
-  /// A pointer or a number inside a struct. For opweld's own use.
-  struct Field {
-    int offset = 0;
-    bool is_pointer = false;
-    std::optional<DType> dtype;  ///< Of the number, or of what the pointer points to.
-    std::string name;            ///< For messages, if it is known.
-
-    static auto fields(auto& f) { return std::tie(f.offset, f.is_pointer, f.dtype, f.name); }
-  };
-
   Argument() = default;
-  /// A pointer to the first element.
+  /// A pointer to the tensor's first element.
   Argument(const TensorDesc& tensor);
+  /// A number. A Dim or a Condition is evaluated at each launch.
   Argument(const Dim& value) : numbers_{value} {}
   Argument(const Condition& value) : Argument(value.indicator()) {}
   template <std::integral T>
@@ -61,7 +39,36 @@ class Argument {
   /// `alignas(8) float`.
   static Argument record(const std::vector<Argument>& members);
 
-  // For opweld's own use, on a record.
+ private:
+  friend struct ArgumentData;
+  template <class T>
+  requires std::is_trivially_copyable_v<T>
+  friend class Struct;
+
+  /// The numbers are stored.
+  enum class Kind : std::int32_t {
+    integer,
+    real,
+    integers,
+    tensor,
+    workspace,
+    size,
+    fault,
+    tensor_map,
+    record
+  };
+
+  /// A pointer or a number inside a struct.
+  struct Field {
+    int offset = 0;
+    bool is_pointer = false;
+    std::optional<DType> dtype;  ///< Of the number, or of what the pointer points to.
+    std::string name;            ///< For messages, if it is known.
+
+    static auto fields(auto& f) { return std::tie(f.offset, f.is_pointer, f.dtype, f.name); }
+  };
+
+  // These three are for a record.
   void set_field(const Field& field, Argument value);
   void set_elements(Field first, std::size_t count, const Argument& values);
   template <class T>
@@ -75,8 +82,6 @@ class Argument {
     return filled;
   }
 
- private:
-  friend struct ArgumentData;
   Kind kind_ = Kind::integer;
   Shape numbers_;
   double real_ = 0;
@@ -88,6 +93,7 @@ class Argument {
 
 /// A template argument of a kernel: an element type, an integer or a bool.
 struct TemplateArgument {
+  /// It converts from any of those.
   TemplateArgument(DType dtype) : text(dtype == boolean ? "bool" : to_string(dtype)) {}
   template <std::integral T>
   TemplateArgument(T value)
@@ -97,12 +103,12 @@ struct TemplateArgument {
 };
 
 struct Launch;
+struct TacticState;
 
 /// Sets up one launch. A launch whose grid is empty is skipped.
 class Kernel {
  public:
-  explicit Kernel(Launch& launch) : launch_(launch) {}
-
+  /// The number of blocks, and of threads in a block.
   Kernel grid(const Dim& x, const Dim& y = 1, const Dim& z = 1) const;
   Kernel block(const Dim& x, const Dim& y = 1, const Dim& z = 1) const;
   /// Dynamic shared memory, up to all that the GPU has.
@@ -115,6 +121,7 @@ class Kernel {
   /// CUDA C++ that defines the kernel, in place of the pack's kernel files.
   Kernel source(std::string_view text) const;
 
+  /// The kernel's arguments, in order.
   Kernel arg_list(const std::vector<Argument>& arguments) const;
   template <class... T>
   Kernel args(const T&... arguments) const {
@@ -122,36 +129,37 @@ class Kernel {
   }
 
  private:
+  friend struct Internals;
+  explicit Kernel(Launch& launch) : launch_(launch) {}
+
   Launch& launch_;
 };
 
-/// What a tactic can take without a copy.
+/// The strides that a tactic can take without a copy.
 enum class Strides {
   rows,  ///< Neighbours on the last axis are adjacent.
-  any,
+  any,   ///< Any strides at all.
 };
 
-/// What a declaration's tactic functions fill in. Tensors are dense unless it says otherwise, and
-/// whoever runs it makes the copies that this takes: for a constant, once.
+/// What a declaration's tactic functions fill in. A tactic gets dense tensors unless it calls
+/// `accept` or `arrange`. opweld copies any tensor that is stored otherwise; for a constant, it
+/// does so once.
 class Tactic : public Arguments {
  public:
-  struct State;
-  explicit Tactic(State& state);
-
-  /// A data-dependent extent is at its upper bound.
+  /// An output. A data-dependent extent is at its upper bound.
   TensorDesc output(std::string_view name) const;
-  /// 90 for sm_90; 0 on a CPU.
+  /// The GPU's architecture, as 90 for sm_90; 0 on a CPU.
   int architecture() const;
   /// The GPU's number of multiprocessors.
   int multiprocessors() const;
 
-  /// The value at the shapes that are tuned for; where there are none, at large ones.
+  /// The value of `dim` at the shapes that are tuned for, or at large shapes if there are none.
   std::int64_t typical(const Dim& dim) const;
 
-  /// Takes an input, or an output whose memory the caller gave, with the strides that it has, if
-  /// they are of this sort.
+  /// Declares that the tactic can use a tensor with such strides as it is, with no copy. It applies
+  /// to an input, or to an output whose memory the caller gave.
   TensorDesc accept(std::string_view name, Strides strides, std::size_t index = 0);
-  /// Has an input or output stored with its axes in this order, outermost first.
+  /// Asks for an input or output to be stored with its axes in this order, outermost first.
   TensorDesc arrange(std::string_view name, const std::vector<int>& order);
 
   /// The tactic runs only where this holds; elsewhere the next best one does.
@@ -188,13 +196,13 @@ class Tactic : public Arguments {
   /// Makes the only output a view of the first input, `offset` elements from its start.
   void view(Shape strides, const Dim& offset = 0);
 
-  /// For opweld's own use.
-  State& state() const { return state_; }
-
  private:
+  friend struct Internals;
+  explicit Tactic(TacticState& state);
+
   Kernel add_kernel(std::string_view name, const std::vector<TemplateArgument>& arguments);
 
-  State& state_;
+  TacticState& state_;
 };
 
 }  // namespace opweld

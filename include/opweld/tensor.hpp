@@ -14,12 +14,15 @@ namespace opweld {
 
 /// Where memory lives and operators run.
 struct Device {
+  /// The sort of device.
   enum class Kind : std::int32_t { cpu, cuda };
   Kind kind = Kind::cpu;
   int index = 0;
 
+  /// The CPU, or a GPU by its index.
   static Device cpu() { return {}; }
   static Device cuda(int index = 0) { return {Kind::cuda, index}; }
+  /// Whether it is a GPU.
   bool is_cuda() const { return kind == Kind::cuda; }
   bool operator==(const Device&) const = default;
 };
@@ -44,14 +47,16 @@ class Tensor;
 /// An address inside a Buffer, with an element type. It keeps the buffer alive.
 class Pointer {
  public:
-  /// `offset` counts elements. Throws if it is outside the buffer.
+  /// Points `offset` elements into a buffer. Throws if it is outside the buffer.
   Pointer(Buffer buffer, DType dtype, std::int64_t offset = 0);
 
+  /// The address, the element type, the offset in elements, and the buffer.
   void* data() const;
   DType dtype() const { return dtype_; }
   std::int64_t offset() const { return offset_; }
   const Buffer& buffer() const { return buffer_; }
 
+  /// Moves by some elements. Throws if that leaves the buffer.
   Pointer operator+(std::int64_t elements) const;
   /// The same address as another type. Throws if it is not aligned for that.
   Pointer reinterpret(DType dtype) const;
@@ -67,7 +72,7 @@ class Pointer {
 /// A View inside a Buffer. Copies of a Tensor share its memory.
 class Tensor {
  public:
-  /// No elements.
+  /// A tensor with no elements.
   Tensor() : view_{nullptr, f32, {0}, {1}} {}
   /// A dense view from the start of `buffer`. Throws if it would reach outside.
   Tensor(Buffer buffer, DType dtype, const Extents& shape);
@@ -86,6 +91,7 @@ class Tensor {
     return tensor;
   }
 
+  /// Its parts. Strides count elements.
   const View& view() const { return view_; }
   const Buffer& buffer() const { return buffer_; }
   void* data() const { return view_.data; }
@@ -96,16 +102,18 @@ class Tensor {
   /// Elements from the start of the buffer to `data()`.
   std::int64_t offset() const;
 
-  /// The first element.
+  /// A pointer to the first element.
   Pointer pointer() const { return {buffer_, dtype(), offset()}; }
 
   /// Other views of the same memory. Negative axes count from the end.
   Tensor flip(int axis) const;
   Tensor permute(const Extents& order) const;
-  /// From `start` up to but not including `stop`, which for a negative step may be -1.
+  /// A view of one axis from `start` up to but not including `stop`, which for a negative step may
+  /// be -1.
   Tensor slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
+  /// A view that repeats the elements, by NumPy's rule.
   Tensor broadcast_to(const Extents& shape) const;
-  /// Throws if the strides do not allow it.
+  /// A view in another shape. Throws if the strides do not allow it.
   Tensor reshape(const Extents& shape) const;
   /// The same bytes as another type. For another size, the last axis must be contiguous.
   Tensor reinterpret(DType dtype) const;

@@ -11,22 +11,26 @@
 
 namespace opweld {
 
-/// Boxes of a tensor that has 2 to 5 axes.
+/// A tensor map in tiled mode, for a tensor of 2 to 5 axes.
 struct TileMap {
+  /// An outer axis.
   struct Axis {
     Dim extent;
     Dim stride_bytes;
-    Dim box;  ///< How many of it one copy takes.
+    Dim box;  ///< The extent of one copy along this axis.
   };
 
   Dim row_bytes;           ///< The innermost axis.
   std::vector<Axis> axes;  ///< The others, from the inside out.
 
+  /// The kernel's argument, for this tensor.
   Argument of(const TensorDesc& tensor) const;
 };
 
-/// One tap of a convolution's windows, from dense images whose channels are innermost (im2col).
+/// A tensor map in im2col mode, for dense channels-last images. One copy takes one filter tap for a
+/// run of output pixels.
 struct WindowMap {
+  /// The width or the height.
   struct Axis {
     Dim extent;
     Dim first_corner;  ///< Negative in the padding.
@@ -40,6 +44,7 @@ struct WindowMap {
   Dim images;
   Dim box_pixels;
 
+  /// The kernel's argument, for this tensor.
   Argument of(const TensorDesc& tensor) const;
 };
 

@@ -8,6 +8,7 @@ namespace opweld {
 /// Every error is a relative L2 norm over all the samples. One that is not finite is infinite.
 /// For an output of integers, it is the share of them that differ.
 struct Verdict {
+  /// One layer and its error.
   struct Layer {
     std::string name;
     double error = 0;
@@ -19,6 +20,7 @@ struct Verdict {
   /// Those where the error grows, by falling growth.
   std::vector<Layer> layers;
 
+  /// Whether every output is within the tolerance.
   bool passed() const;
 };
 
@@ -31,7 +33,7 @@ std::string to_string(const Verdict& verdict);
 Verdict verify(const GraphFunction& define, const Weights& weights, const Tensors& samples,
                const EngineOptions& options = {}, std::optional<double> tolerance = {});
 
-/// The same for a Hugging Face folder or an engine file.
+/// The same for an ONNX file, a Hugging Face folder or an engine file.
 Verdict verify(const std::filesystem::path& model, const Tensors& samples,
                const EngineOptions& options = {}, std::optional<double> tolerance = {});
 

@@ -12,18 +12,19 @@
 
 namespace opweld {
 
-/// No tensor has more axes.
+/// The most axes that a tensor can have.
 inline constexpr std::size_t max_rank = 8;
 
 /// One integer for each axis, held without allocating.
 class Extents {
  public:
   Extents() = default;
-  /// Throws past `max_rank`, as `push_back` does.
+  /// Copies the values. More than `max_rank` is an error, here and in `push_back`.
   Extents(std::span<const std::int64_t> values);
   Extents(std::initializer_list<std::int64_t> values)
       : Extents(std::span(values.begin(), values.size())) {}
 
+  /// As in `std::vector`.
   void push_back(std::int64_t value);
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -70,7 +71,7 @@ struct View {
   Extents shape;
   Extents strides;  ///< In elements; zero and negative strides are allowed.
   Layout layout = Layout::linear;
-  float scale = 1;  ///< What one step of an int8 element is worth.
+  float scale = 1;  ///< An int8 element stands for itself times this.
 
   /// The extent of an axis; negative axes count from the end.
   std::int64_t dim(int axis) const;

@@ -41,7 +41,8 @@ Tensor from_pointer(std::uintptr_t address, std::string_view dtype, const Extent
                share(std::move(owner)), writable);
 }
 
-// A stride that is never taken is made positive, since some libraries crash on any negative one.
+// The stride of an axis that has one element is never used, so it is exported as positive: some
+// libraries crash on any negative stride.
 Extents exported_strides(const Tensor& tensor) {
   Extents strides = tensor.strides();
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {

@@ -6,11 +6,13 @@
 #include "bindings.hpp"
 #include "engine/execution.hpp"
 #include "opweld/batcher.hpp"
+#include "serving/future.hpp"
 
 namespace opweld::python {
 namespace {
 
-// Whether this thread ends its own request, so that no other need be woken for it.
+// True while a caller runs its own request. That caller collects the result, so the thread that
+// delivers results need not be woken.
 thread_local bool collects_itself = false;
 
 class PythonBatcher {
@@ -21,7 +23,8 @@ class PythonBatcher {
   const Batcher& batcher() const { return batcher_; }
 
   Future submit(std::uintptr_t ticket, const Tensors& inputs) {
-    // Another thread would hold the GIL for far longer than a small copy takes.
+    // A small input is copied with the GIL held: getting it back from another thread would take far
+    // longer than the copy.
     const auto is_large = [](const auto& input) { return input.second.view().size() > 1 << 16; };
     std::optional<nb::gil_scoped_release> release;
     if (!are_on_host(inputs) || std::ranges::any_of(inputs, is_large)) release.emplace();
@@ -103,9 +106,9 @@ class PythonBatcher {
 };
 
 // The caller must then call `take_own`.
-void run_if_alone(const Future& future) {
+void run_and_collect_if_alone(const Future& future) {
   collects_itself = true;
-  future.run_if_alone();
+  run_if_alone(future);
   collects_itself = false;
 }
 
@@ -113,15 +116,19 @@ void bind_batcher_stats(nb::module_& module) {
   using Stats = const BatcherStats&;
   nb::class_<BatcherStats>(module, "BatcherStats",
                            "A batcher's counts and latencies since it was made.")
-      .def_ro("submitted", &BatcherStats::submitted)
+      .def_ro("submitted", &BatcherStats::submitted,
+              "Requests that were accepted. Each ends as completed, failed or cancelled.")
       .def_ro("completed", &BatcherStats::completed)
       .def_ro("failed", &BatcherStats::failed)
       .def_ro("cancelled", &BatcherStats::cancelled)
       .def_ro("refused", &BatcherStats::refused,
-              "For a full queue. They do not count as submitted.")
-      .def_ro("waiting", &BatcherStats::waiting)
-      .def_ro("batches", &BatcherStats::batches)
-      .def_prop_ro("p50_us", [](Stats self) { return self.latency.p50; })
+              "Requests that found the queue full. They do not count as submitted.")
+      .def_ro("waiting", &BatcherStats::waiting, "Requests in the queue now.")
+      .def_ro("batches", &BatcherStats::batches, "Batches that have run.")
+      .def_prop_ro(
+          "p50_us", [](Stats self) { return self.latency.p50; },
+          "Latency of completed requests in microseconds, from `submit` to the result. Percentiles "
+          "are at most 3% too high.")
       .def_prop_ro("p90_us", [](Stats self) { return self.latency.p90; })
       .def_prop_ro("p99_us", [](Stats self) { return self.latency.p99; })
       .def_prop_ro("max_us", [](Stats self) { return self.latency.max; })
@@ -139,6 +146,8 @@ void bind_batcher_stats(nb::module_& module) {
 
 void bind_batchers(nb::module_& module) {
   const nb::exception<QueueFull> full(module, "QueueFull", module.attr("Error"));
+  full.attr("__doc__") =
+      "What `Batcher.submit` raises when the queue has no room. The request may be tried again.";
   bind_batcher_stats(module);
   nb::class_<BatcherOptions>(module, "BatcherOptions")
       .def(nb::init<>())
@@ -149,7 +158,7 @@ void bind_batchers(nb::module_& module) {
       .def_rw("max_waiting_bytes", &BatcherOptions::max_waiting_bytes);
   nb::class_<Future>(module, "Submitted")
       .def("cancel", &Future::cancel)
-      .def("run_if_alone", run_if_alone, ReleasesGil());
+      .def("run_if_alone", run_and_collect_if_alone, ReleasesGil());
   using Self = const PythonBatcher&;
   nb::class_<PythonBatcher>(module, "Batcher")
       .def(nb::init<const std::vector<Engine>&, const BatcherOptions&>(), ReleasesGil())

@@ -55,27 +55,32 @@ class PythonLowering final : public DimLowering {
 
 void bind_dims(nb::module_& module) {
   nb::class_<Condition>(module, "Condition",
-                        "A comparison of Dims. As a bool, it raises unless it is decided.")
+                        "A comparison of Dims, which `&`, `|` and `~` combine. As a bool, it "
+                        "raises unless it is true for all values of the symbols, or for none.")
       .def("__bool__", [](const Condition& condition) { return static_cast<bool>(condition); })
       .def("__and__", [](const Condition& a, const Condition& b) { return a && b; })
       .def("__or__", [](const Condition& a, const Condition& b) { return a || b; })
       .def("__invert__", [](const Condition& a) { return !a; })
       .def("__repr__", text<Condition>);
 
-  nb::class_<Dim> dim(module, "Dim", "An immutable symbolic 64-bit integer.");
+  nb::class_<Dim> dim(
+      module, "Dim",
+      "An immutable symbolic 64-bit integer, with `+`, `-`, `*`, `//`, `%` and comparisons.");
   dim.def(nb::init_implicit<std::int64_t>())
       .def_static("symbol", &Dim::symbol, "name"_a, "min"_a = 0, "max"_a = Dim::unbounded,
-                  "multiple_of"_a = 1)
-      .def_prop_ro("is_constant", &Dim::is_constant)
-      .def_prop_ro("min", &Dim::min)
-      .def_prop_ro("max", &Dim::max)
-      .def_prop_ro("divisor", &Dim::divisor)
+                  "multiple_of"_a = 1,
+                  "An unknown in `min..max` that is a multiple of `multiple_of`.")
+      .def_prop_ro("is_constant", &Dim::is_constant, "Whether it holds no symbol.")
+      .def_prop_ro("min", &Dim::min, "No value is below this.")
+      .def_prop_ro("max", &Dim::max, "No value is above this.")
+      .def_prop_ro("divisor", &Dim::divisor, "Every value is a multiple of this.")
       .def(
           "evaluate",
           [](const Dim& self, const nb::kwargs& values) {
             return self.evaluate(to_bindings(values));
           },
-          nb::sig("def evaluate(self, **values: int) -> int"))
+          nb::sig("def evaluate(self, **values: int) -> int"),
+          "Its value, given the values of its symbols.")
       .def("__index__", &Dim::value)
       .def("__bool__", [](const Dim& self) { return static_cast<bool>(Condition(self)); })
       .def("__neg__", [](const Dim& self) { return -self; })
@@ -119,16 +124,18 @@ void bind_dims(nb::module_& module) {
       "Division that rounds up.");
   module.def(
       "minimum", [](const Dim& a, const Dim& b) { return min(a, b); }, "a"_a, "b"_a,
-      "The smaller of two.");
+      "The smaller of two Dims, elements of a formula, or values of a graph.");
   module.def(
       "maximum", [](const Dim& a, const Dim& b) { return max(a, b); }, "a"_a, "b"_a,
-      "The larger of two.");
+      "The larger of two Dims, elements of a formula, or values of a graph.");
   module.def(
       "where",
       [](const Condition& condition, const Dim& a, const Dim& b) {
         return select(condition, a, b);
       },
-      "condition"_a, "if_true"_a, "if_false"_a, "One of two, by a condition.");
+      "condition"_a, "if_true"_a, "if_false"_a,
+      "`if_true` where the condition holds, and `if_false` elsewhere. It takes Dims, elements of a "
+      "formula, or values of a graph.");
 }
 
 }  // namespace opweld::python

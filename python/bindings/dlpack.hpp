@@ -33,7 +33,7 @@ struct ExchangeApi {
   int (*current_stream)(std::int32_t, std::int32_t, void**);
 };
 
-/// That of a type of arrays; null if it has none.
+/// The exchange API of an array type; null if the type has none.
 const ExchangeApi* api_of(nb::handle type);
 /// It does not keep the memory alive.
 Tensor borrowed_tensor(const nb::dlpack::dltensor& array);

@@ -41,13 +41,17 @@ void bind_comparisons(nb::module_& module) {
   nb::class_<Comparison>(module, "Comparison", "How far one array is from another.")
       .def_ro("elements", &Comparison::elements)
       .def_ro("mismatches", &Comparison::mismatches, "Elements outside the tolerance.")
-      .def_prop_ro("mismatch_share", &Comparison::mismatch_share)
-      .def_ro("found_non_finite", &Comparison::found_non_finite)
-      .def_ro("expected_non_finite", &Comparison::expected_non_finite)
+      .def_prop_ro("mismatch_share", &Comparison::mismatch_share,
+                   "`mismatches` as a fraction of `elements`.")
+      .def_ro("found_non_finite", &Comparison::found_non_finite,
+              "The number of NaNs and infinities in `found`.")
+      .def_ro("expected_non_finite", &Comparison::expected_non_finite, "The same for `expected`.")
       .def_ro("max_absolute_error", &Comparison::max_absolute_error)
-      .def_ro("relative_l2", &Comparison::relative_l2)
+      .def_ro("relative_l2", &Comparison::relative_l2,
+              "The L2 norm of the difference, divided by that of `expected`.")
       .def_ro("cosine", &Comparison::cosine)
-      .def_ro("worst_index", &Comparison::worst_index)
+      .def_ro("worst_index", &Comparison::worst_index,
+              "The element that is furthest outside its tolerance, or else nearest to it.")
       .def_ro("worst_found", &Comparison::worst_found)
       .def_ro("worst_expected", &Comparison::worst_expected)
       .def("__repr__", [](const Comparison& self) {
@@ -71,15 +75,19 @@ void bind_comparisons(nb::module_& module) {
 void bind_verdicts(nb::module_& module) {
   nb::class_<Verdict> verdict(module, "Verdict",
                               "How far an engine is from fp32, as relative L2 errors.");
-  nb::class_<Verdict::Layer>(verdict, "Layer")
+  nb::class_<Verdict::Layer>(verdict, "Layer", "One layer and its error.")
       .def_ro("name", &Verdict::Layer::name)
       .def_ro("error", &Verdict::Layer::error)
       .def_ro("growth", &Verdict::Layer::growth,
-              "Over the largest error among the layers that it reads.");
-  verdict.def_prop_ro("passed", &Verdict::passed)
+              "Its error, relative to the largest error among the layers that it reads.");
+  verdict
+      .def_prop_ro(
+          "passed", &Verdict::passed,
+          "Whether every output is within the tolerance. The verdict as a bool is the same.")
       .def_ro("tolerance", &Verdict::tolerance)
-      .def_ro("outputs", &Verdict::outputs)
-      .def_ro("layers", &Verdict::layers, "Those where the error grows, by falling growth.")
+      .def_ro("outputs", &Verdict::outputs, "Each output's error.")
+      .def_ro("layers", &Verdict::layers,
+              "The layers in which the error grows, with the largest growth first.")
       .def("__bool__", &Verdict::passed)
       .def("__repr__", text<Verdict>);
   using Tolerance = std::optional<double>;
@@ -188,12 +196,17 @@ void bind_engines(nb::module_& module) {
       .def_ro("name", &TensorSpec::name)
       .def_prop_ro("dtype", [](const TensorSpec& spec) { return long_name(spec.dtype); })
       .def_ro("shape", &TensorSpec::shape)
-      .def_prop_ro("min", [](const TensorSpec& spec) { return spec.range.min; })
-      .def_prop_ro("opt", [](const TensorSpec& spec) { return spec.range.opt; })
-      .def_prop_ro("max", [](const TensorSpec& spec) { return spec.range.max; })
-      .def_ro("scale", &TensorSpec::scale)
-      .def_ro("optional", &TensorSpec::optional)
-      .def_ro("is_shape", &TensorSpec::is_shape)
+      .def_prop_ro(
+          "min", [](const TensorSpec& spec) { return spec.range.min; },
+          "The smallest shape. For a shape input, `min`, `opt` and `max` bound its numbers.")
+      .def_prop_ro(
+          "opt", [](const TensorSpec& spec) { return spec.range.opt; },
+          "The shape that the engine is tuned for.")
+      .def_prop_ro(
+          "max", [](const TensorSpec& spec) { return spec.range.max; }, "The largest shape.")
+      .def_ro("scale", &TensorSpec::scale, "An int8 element stands for itself times this.")
+      .def_ro("optional", &TensorSpec::optional, "Whether a caller may omit it.")
+      .def_ro("is_shape", &TensorSpec::is_shape, "Whether it is an input of host integers.")
       .def("__repr__", [](const TensorSpec& spec) {
         return escaped(formatted("{}: {}{}", spec.name, spec.dtype, spec.shape));
       });
@@ -219,7 +232,7 @@ void bind_engines(nb::module_& module) {
           "model",
           [](const Engine& self) {
             std::map<std::string, std::string> facts;
-            for (const Property& each : model_of(self.loaded().file.recipe))
+            for (const Property& each : model_of(state_of(self).file.recipe))
               facts[each.name] = each.value;
             return facts;
           },

@@ -44,7 +44,8 @@ void in_python(const std::function<void()>& code) {
   try {
     code();
   } catch (const nb::python_error& raised) {
-    // Timing goes on after an Error, so an interrupt must come again.
+    // The tuner catches an Error and tries the next tactic, so Ctrl-C is signalled again to stop
+    // it.
     if (raised.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
     // A host that only logs the text still shows where the user's code failed.
     const Error error(raised.matches(class_of("Error")) ? nb::str(raised.value()).c_str()
@@ -73,6 +74,9 @@ void bind_errors(nb::module_& module) {
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   const nb::exception<Error> error(module, "Error");
   const nb::exception<InternalError> bug(module, "InternalError", PyExc_RuntimeError);
+  error.attr("__doc__") =
+      "Bad input, or a missing file, device or library. The message says what would be accepted.";
+  bug.attr("__doc__") = "A bug in opweld itself.";
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);

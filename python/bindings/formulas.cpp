@@ -49,7 +49,9 @@ Operator make_operator(const std::string& name,
 }  // namespace
 
 void bind_formulas(nb::module_& module) {
-  nb::class_<Scalar> scalar(module, "Scalar", "One element in a formula.");
+  nb::class_<Scalar> scalar(
+      module, "Scalar",
+      "One element in a formula. It has Python's arithmetic, comparisons and bit operations.");
   scalar.def(nb::init_implicit<bool>())
       .def(nb::init_implicit<std::int64_t>())
       .def(nb::init_implicit<double>())
@@ -57,7 +59,8 @@ void bind_formulas(nb::module_& module) {
       .def(
           "to",
           [](const Scalar& self, std::string_view dtype) { return cast(self, parse_dtype(dtype)); },
-          "dtype"_a, "Rounds or wraps to a type.")
+          "dtype"_a,
+          "Converts to a type. A float is rounded, and an integer that does not fit wraps.")
       .def("__bool__",
            [](const Scalar&) -> bool {
              fail("a formula cannot branch on an element; use opweld.where, &, | and ~");
@@ -97,7 +100,9 @@ void bind_formulas(nb::module_& module) {
       {"acos", acos},   {"atan", atan},   {"sinh", sinh},       {"cosh", cosh},  {"asinh", asinh},
       {"acosh", acosh}, {"atanh", atanh}, {"log1p", log1p},     {"expm1", expm1}};
   for (const auto& [name, function] : functions) {
-    module.def(name, function, "x"_a, "Of an element in a formula.");
+    module.def(name, function, "x"_a,
+               "As in PyTorch, for an element of a formula or a value of a graph. For arrays, use "
+               "`opweld.ops`.");
   }
   const std::pair<const char*, Unary> reductions[] = {{"row_sum", row_sum},
                                                       {"row_mean", row_mean},
@@ -105,14 +110,16 @@ void bind_formulas(nb::module_& module) {
                                                       {"row_min", row_min},
                                                       {"row_product", row_product}};
   for (const auto& [name, function] : reductions)
-    module.def(name, function, "x"_a, "Over the last axis, in a rowwise formula.");
+    module.def(name, function, "x"_a, "Reduces over the last axis, in a rowwise formula.");
   module.def("row_length", row_length, "The extent of the last axis, in a rowwise formula.");
   module.def("row_position", row_position,
              "The element's index along the last axis, in a rowwise formula.");
-  module.def("pow", Binary(pow), "base"_a, "exponent"_a);
+  module.def("pow", Binary(pow), "base"_a, "exponent"_a,
+             "`base ** exponent`, in a formula or a graph.");
   module.def("minimum", Binary(min), "a"_a, "b"_a);
   module.def("maximum", Binary(max), "a"_a, "b"_a);
-  module.def("clamp", clamp, "x"_a, "low"_a, "high"_a);
+  module.def("clamp", clamp, "x"_a, "low"_a, "high"_a,
+             "`x` kept within `low..high`, in a formula or a graph.");
   module.def("where", where, "condition"_a, "if_true"_a, "if_false"_a);
 
   nb::enum_<Promotion>(module, "Promotion")

@@ -13,11 +13,13 @@ using PythonAxis = std::variant<std::int64_t, Dim, NamedRange>;
 std::vector<Axis> to_axes(const std::vector<PythonAxis>& given) {
   std::vector<Axis> axes;
   for (const PythonAxis& axis : given) {
-    const auto* range = std::get_if<NamedRange>(&axis);
-    const auto* dim = std::get_if<Dim>(&axis);
-    axes.push_back(range != nullptr ? std::make_from_tuple<Axis>(*range)
-                   : dim != nullptr ? Axis(*dim)
-                                    : Axis(std::get<0>(axis)));
+    if (const auto* range = std::get_if<NamedRange>(&axis)) {
+      axes.push_back(std::make_from_tuple<Axis>(*range));
+    } else if (const auto* dim = std::get_if<Dim>(&axis)) {
+      axes.emplace_back(*dim);
+    } else {
+      axes.emplace_back(std::get<std::int64_t>(axis));
+    }
   }
   return axes;
 }
@@ -54,17 +56,18 @@ void bind_graphs(nb::module_& module) {
   graph
       .def("input", add_input, "name"_a, "dtype"_a, "axes"_a, nb::kw_only(),
            "also"_a = std::vector<std::string>(), "fill"_a = nb::none(), "scale"_a = 1.0,
-           "Declares an input. An axis is a number, a Dim, or (name, min, opt, max). The engine "
-           "converts\n"
-           "the types in `also`, and `fill` makes the input optional.")
+           "Declares an input. An axis is a number, a Dim, or `(name, min, opt, max)`. The engine "
+           "converts the types in `also`. `fill` makes the input optional: without it, every "
+           "element has that value. An int8 element stands for itself times `scale`.")
       .def(
           "shape_input",
           [](const Graph& self, const std::string& name, const std::vector<PythonAxis>& numbers) {
             return self.shape_input(name, to_axes(numbers));
           },
           "name"_a, "numbers"_a, "Declares an input of host integers, for operators' shape inputs.")
-      .def("__getitem__", &Graph::operator[], "input"_a)
-      .def("has_weight", &Graph::has_weight, "name"_a)
+      .def("__getitem__", &Graph::operator[], "input"_a, "An input that was declared earlier.")
+      .def("has_weight", &Graph::has_weight, "name"_a,
+           "Whether there is a weight of this name in the current scope.")
       .def(
           "weight",
           [](const Graph& self, std::string_view name, const std::optional<Extents>& shape,
@@ -76,17 +79,18 @@ void bind_graphs(nb::module_& module) {
       .def(
           "constant",
           [](const Graph& self, nb::handle array) { return self.constant(as_tensor(array)); },
-          "array"_a)
+          "array"_a, "A constant that holds a copy of an array.")
       .def(
           "shape",
           [](const Graph& self, const Numbers& numbers) { return self.shape(to_dims(numbers)); },
-          "numbers"_a)
+          "numbers"_a, "Numbers for an operator's shape input.")
       .def(
           "output",
           [](const Graph& self, const std::string& name, const Value& value, bool optional) {
             self.output(name, value, {optional});
           },
-          "name"_a, "value"_a, nb::kw_only(), "optional"_a = false)
+          "name"_a, "value"_a, nb::kw_only(), "optional"_a = false,
+          "Makes a value an output of the engine. `enqueue` needs no buffer for an optional one.")
       .def(
           "scope",
           [](const Graph& self, std::string name) {
@@ -99,7 +103,8 @@ void bind_graphs(nb::module_& module) {
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::filesystem::path&>(), "folder"_a)
-      .def_prop_ro("weights", &Model::weights, ReleasesGil())
+      .def_prop_ro("weights", &Model::weights, ReleasesGil(),
+                   "The folder's weights, which are read at the first use.")
       .def("define", &Model::define, "graph"_a, "inputs"_a = Values(),
            "Adds the model's layers, and the inputs that are not given. Returns its results by "
            "name.");

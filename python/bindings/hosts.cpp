@@ -19,15 +19,15 @@ ResolvedSignature resolve(const Operator& op, const std::vector<std::optional<Op
     std::vector<Operand> inputs;
     for (const std::optional<Operand>& input : given)
       inputs.push_back(input.value_or(absent_operand()));
-    return op.definition()->signature(
-        make_request(op.definition()->schema(), std::move(inputs), to_attributes(attributes)));
+    return definition_of(op)->signature(
+        make_request(definition_of(op)->schema(), std::move(inputs), to_attributes(attributes)));
   });
 }
 
 // A string is bytes here, as it is in ONNX.
 Values node_attributes(const Operator& op, const Values& given, const Positions& omitted,
                        std::size_t inputs, bool aliases) {
-  const Schema& schema = op.definition()->schema();
+  const Schema& schema = definition_of(op)->schema();
   const auto attributes =
       about(op.name(), [&] { return complete_attributes(schema, to_attributes(given)); });
   Values values;
@@ -78,7 +78,7 @@ void bind_hosts(nb::module_& module) {
   module.def("node_attributes", node_attributes, "op"_a, "attributes"_a, "omitted"_a, "inputs"_a,
              "aliases"_a);
   module.def("torch_schema", [](const Operator& op, bool is_newest) {
-    return torch::schema_text(op.definition()->schema(), is_newest);
+    return torch::schema_text(definition_of(op)->schema(), is_newest);
   });
   module.def(
       "jax_handler",

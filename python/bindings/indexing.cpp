@@ -35,7 +35,8 @@ Value at_position(const Value& value, int axis, const Dim& position) {
                [&] { return without_axis(value.slice(axis, position, stop), axis); });
 }
 
-// Python's slices stop at the ends of the axis. A backward one is a forward one of the reverse.
+// Python's slices stop at the ends of the axis. A slice with a negative step is taken as a forward
+// slice of the reversed axis.
 Value sliced(Value value, int axis, nb::handle slice) {
   const auto part = [&](const char* name) -> std::optional<Dim> {
     const nb::object given = slice.attr(name);

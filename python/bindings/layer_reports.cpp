@@ -7,18 +7,23 @@ namespace opweld::python {
 void bind_layer_reports(nb::module_& module) {
   nb::class_<LayerReport> report(module, "LayerReport",
                                  "How far each tensor is from a reference, as relative L2 errors.");
-  nb::class_<LayerReport::Entry>(report, "Entry")
+  nb::class_<LayerReport::Entry>(report, "Entry", "One tensor and its error.")
       .def_ro("name", &LayerReport::Entry::name)
       .def_ro("node", &LayerReport::Entry::node, "The node that makes the tensor.")
       .def_ro("error", &LayerReport::Entry::error)
       .def("__repr__", [](const LayerReport::Entry& self) {
         return escaped(formatted("{}: {:.3g}", self.name, self.error));
       });
-  report.def_prop_ro("passed", &LayerReport::passed)
-      .def_prop_ro("first_departure", &LayerReport::first_departure)
+  report
+      .def_prop_ro(
+          "passed", &LayerReport::passed,
+          "Whether every tensor is within the tolerance. The report as a bool is the same.")
+      .def_prop_ro("first_departure", &LayerReport::first_departure,
+                   "The first inner tensor, or else output, that is outside the tolerance.")
       .def_ro("tolerance", &LayerReport::tolerance)
-      .def_ro("tensors", &LayerReport::tensors, "In the order in which they are computed.")
-      .def_ro("outputs", &LayerReport::outputs, "Those of the engine with no taps.")
+      .def_ro("tensors", &LayerReport::tensors,
+              "The inner tensors, in the order in which they are computed.")
+      .def_ro("outputs", &LayerReport::outputs, "The engine's own outputs.")
       .def_ro("unmatched", &LayerReport::unmatched,
               "The reference's tensors for which the model has none of the same name and shape.")
       .def(

@@ -14,7 +14,7 @@ bool read_list(nb::handle value, Attribute& attribute, bool convert) {
   return true;
 }
 
-const Schema& schema_of(const Operator& op) { return op.definition()->schema(); }
+const Schema& schema_of(const Operator& op) { return definition_of(op)->schema(); }
 
 std::vector<std::pair<std::string, std::string>> inputs_of(const Operator& op) {
   constexpr const char* kinds[] = {"required", "optional", "variadic", "shape"};
@@ -110,18 +110,18 @@ void bind_packs(nb::module_& module) {
       .def_prop_ro("inputs", inputs_of)
       .def_prop_ro("attributes", attributes_of, "Each one's name and type.")
       .def_prop_ro("aliases", aliases_of, "For each output, the input that it overwrites, or -1.")
-      .def_prop_ro("code", [](const Operator& op) { return op.definition()->identity(); })
+      .def_prop_ro("code", [](const Operator& op) { return definition_of(op)->identity(); })
       .def_prop_ro("is_pointwise", [](const Operator& op) { return schema_of(op).is_pointwise; })
       .def_prop_ro("library",
-                   [](const Operator& op) { return op.definition()->library().string(); })
+                   [](const Operator& op) { return definition_of(op)->library().string(); })
       .def("call", call, "inputs"_a, "attributes"_a, "outputs"_a, "stream"_a, "allocate"_a.none());
 
   nb::class_<Pack>(module, "Pack")
       .def("__init__",
            [](Pack* self, std::string name, const std::vector<Operator>& operators) {
              std::vector<DefinitionPointer> definitions;
-             for (const Operator& op : operators) definitions.push_back(op.definition());
-             new (self) Pack(std::move(name), definitions);
+             for (const Operator& op : operators) definitions.push_back(definition_of(op));
+             new (self) Pack(from_state<Pack>(std::move(name), definitions));
            })
       .def_prop_ro("name", &Pack::name)
       .def_prop_ro("operators", [](const Pack& pack) { return pack.operators(); })

@@ -14,8 +14,8 @@ struct Release {
 };
 using Managed = std::unique_ptr<ManagedTensor, Release>;
 
-// PyTorch negates lazily, and DLPack cannot say so. Only the imaginary part of a complex tensor is
-// ever so, and its strides are even.
+// PyTorch may negate a tensor lazily, which DLPack cannot express. That happens only to the
+// imaginary part of a complex tensor, whose strides are all even.
 bool is_lazily_negated(nb::handle array, const Tensor& tensor) {
   for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
     if (tensor.shape()[axis] > 1 && tensor.strides()[axis] % 2 != 0) return false;
@@ -40,7 +40,7 @@ class QuickCall {
   /// `parameters` are the inputs and attributes that the arguments stand for.
   QuickCall(Operator op, const std::vector<std::string>& parameters, const nb::tuple& arguments)
       : op_(std::move(op)) {
-    const Schema& schema = op_.definition()->schema();
+    const Schema& schema = definition_of(op_)->schema();
     const auto is_special = [](const InputSchema& input) {
       return input.kind > InputSchema::Kind::optional;
     };
@@ -67,7 +67,7 @@ class QuickCall {
     return true;
   }
 
-  /// Nothing if these arguments need the general way. `keywords` may be null.
+  /// Returns nothing if these arguments need the slow path, in Python. `keywords` may be null.
   nb::object call(const nb::tuple& arguments, nb::handle keywords) const {
     if (api_ == nullptr || may_have_tangents()) return {};
     std::vector<std::optional<Tensor>> inputs;
@@ -88,7 +88,7 @@ class QuickCall {
       }
       if (!out.is_none() && !borrow(out, options.outputs)) return {};
     } catch (const Error&) {
-      // The general way says which argument is wrong.
+      // The slow path raises an error that names the wrong argument.
       return {};
     }
     return run(*api_, inputs, attributes, options, out);
@@ -101,7 +101,7 @@ class QuickCall {
   }
 
   bool read_keywords(const nb::dict& keywords, Attributes& attributes, nb::handle& out) const {
-    const std::vector<NamedAttribute>& declared = op_.definition()->schema().attributes;
+    const std::vector<NamedAttribute>& declared = definition_of(op_)->schema().attributes;
     for (const auto& [key, value] : keywords) {
       const auto name = nb::cast<std::string>(key);
       const auto is_it = [&](const NamedAttribute& attribute) { return attribute.name == name; };
@@ -187,8 +187,8 @@ class QuickCall {
   const ExchangeApi* api_ = nullptr;  ///< Null if there is no quick way.
 };
 
-// The base of Python's operators. A call goes the quick way if it has learnt one, and else to the
-// subclass's `_call`.
+// The base of Python's operators. A call takes the fast path if one was recorded for its argument
+// types, and otherwise goes to the subclass's `_call`.
 struct Callable {
   std::deque<QuickCall> known;
 };
@@ -218,8 +218,8 @@ void bind_quick_calls(nb::module_& module) {
                                       {0, nullptr}};
   nb::class_<Callable>(module, "QuickCallable", nb::type_slots(slots))
       .def(nb::init<>())
-      .def("learn", [](Callable& self, const Operator& op,
-                       const std::vector<std::string>& parameters, const nb::tuple& arguments) {
+      .def("_learn", [](Callable& self, const Operator& op,
+                        const std::vector<std::string>& parameters, const nb::tuple& arguments) {
         const auto is_it = [&](const QuickCall& quick) { return quick.is_for(arguments); };
         if (std::none_of(self.known.begin(), self.known.end(), is_it)) {
           self.known.emplace_back(op, parameters, arguments);

@@ -30,10 +30,10 @@ nb::tuple to_python(const View& view, Device device, bool writable) {
   return nb::make_tuple(adopt(memory, device, nullptr, writable), view.shape, view.strides);
 }
 
-// `body` gets the tensors, the workspace, the values of the way's numbers, and the stream.
+// `body` gets the tensors, the workspace, the values of the tactic's numbers, and the stream.
 std::function<void(const Call&)> to_callback(Shared body, std::size_t numbers) {
   return [body = std::move(body), numbers](const Call& call) {
-    const Call::State& state = call.state();
+    const CallState& state = state_of(call);
     const Device device =
         state.request.target.is_cuda() ? Device::cuda(Gpu::current_index()) : Device::cpu();
     std::vector<bool> writable(call.tensors().size(), true);
@@ -58,11 +58,12 @@ std::function<void(const Call&)> to_callback(Shared body, std::size_t numbers) {
 }
 
 // Passes and hosts ask the same thing many times, and an answer may run a compiler.
-class Ways {
+class ScriptedTactics {
  public:
-  explicit Ways(Shared list) : list_(std::move(list)) {}
+  explicit ScriptedTactics(Shared list) : list_(std::move(list)) {}
 
-  std::vector<Way> operator()(const Request& request, std::span<const Operand> outputs) const {
+  std::vector<ScriptedTactic> operator()(const Request& request,
+                                         std::span<const Operand> outputs) const {
     constexpr std::size_t most = 64;
     Request asked{
         .attributes = request.attributes, .target = request.target, .typical = request.typical};
@@ -70,29 +71,29 @@ class Ways {
       asked.inputs.push_back({.dtype = input.dtype, .shape = input.shape, .scale = input.scale});
     std::erase_if(asked.typical, [](const Typical& each) { return each.symbol.starts_with('&'); });
     const std::string key = wire::encode(asked);
-    std::vector<Way> ways;
-    // The GIL guards what is known.
+    std::vector<ScriptedTactic> scripted_tactics;
+    // The GIL guards the cache of answers.
     in_python([&] {
       if (const auto found = known_->find(key); found != known_->end()) {
-        ways = found->second;
+        scripted_tactics = found->second;
         return;
       }
-      ways = nb::cast<std::vector<Way>>(
+      scripted_tactics = nb::cast<std::vector<ScriptedTactic>>(
           nb::handle(list_.get())(std::move(asked), std::vector(outputs.begin(), outputs.end())));
       if (known_->size() >= most) known_->clear();
-      known_->emplace(key, ways);
+      known_->emplace(key, scripted_tactics);
     });
-    return ways;
+    return scripted_tactics;
   }
 
  private:
   Shared list_;
-  std::shared_ptr<std::map<std::string, std::vector<Way>>> known_ =
-      std::make_shared<std::map<std::string, std::vector<Way>>>();
+  std::shared_ptr<std::map<std::string, std::vector<ScriptedTactic>>> known_ =
+      std::make_shared<std::map<std::string, std::vector<ScriptedTactic>>>();
 };
 
-Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::object ways,
-                                const std::string& code) {
+Operator make_scripted_operator(const Schema& schema, nb::object signature,
+                                nb::object scripted_tactics, const std::string& code) {
   const Script script{
       [function = share(std::move(signature))](const Request& request) {
         ResolvedSignature answer;
@@ -101,9 +102,9 @@ Operator make_scripted_operator(const Schema& schema, nb::object signature, nb::
         });
         return answer;
       },
-      Ways(share(std::move(ways)))};
+      ScriptedTactics(share(std::move(scripted_tactics)))};
   const auto declare = [&](PackBuilder& pack) { declare_script(pack, schema, script); };
-  return Operator(
+  return from_state<Operator>(
       declare_operators(schema.id.space(), declare, code.empty() ? "" : digest_of(code))[0]);
 }
 
@@ -236,7 +237,7 @@ void bind_kernels(nb::module_& module) {
       },
       ReleasesGil());
 
-  using Kind = Argument::Kind;
+  using Kind = ArgumentData::Kind;
   nb::class_<ArgumentData>(module, "Argument")
       .def_static("integer", [](const Dim& value) { return ArgumentData::of(value); })
       .def_static("real", [](double value) { return ArgumentData::of(value); })
@@ -276,17 +277,18 @@ void bind_kernels(nb::module_& module) {
       });
 }
 
-void bind_ways(nb::module_& module) {
-  nb::class_<Way>(module, "Way")
+void bind_scripted_tactics(nb::module_& module) {
+  nb::class_<ScriptedTactic>(module, "ScriptedTactic")
       .def(nb::init<>())
-      .def_rw("name", &Way::name)
-      .def_rw("layouts", &Way::layouts)
-      .def_rw("workspace", &Way::workspace, nb::rv_policy::copy)
-      .def("require",
-           [](Way& self, const Condition& condition) { self.guard = self.guard && condition; })
-      .def("require_aligned", [](Way& self, int position) { self.aligned.push_back(position); })
+      .def_rw("name", &ScriptedTactic::name)
+      .def_rw("layouts", &ScriptedTactic::layouts)
+      .def_rw("workspace", &ScriptedTactic::workspace, nb::rv_policy::copy)
+      .def("require", [](ScriptedTactic& self,
+                         const Condition& condition) { self.guard = self.guard && condition; })
+      .def("require_aligned",
+           [](ScriptedTactic& self, int position) { self.aligned.push_back(position); })
       .def("add_launch",
-           [](Way& self, const Launch& launch,
+           [](ScriptedTactic& self, const Launch& launch,
               const std::vector<std::tuple<int, int, Scalar>>& reals) {
              for (const auto& [argument, member, value] : reals) {
                self.reals.push_back(
@@ -296,7 +298,7 @@ void bind_ways(nb::module_& module) {
            })
       .def(
           "set_callback",
-          [](Way& self, nb::object body, const Shape& numbers, bool capturable) {
+          [](ScriptedTactic& self, nb::object body, const Shape& numbers, bool capturable) {
             self.numbers = numbers;
             self.numbers.insert(self.numbers.begin(), self.workspace);
             self.callback = to_callback(share(std::move(body)), self.numbers.size());
@@ -306,17 +308,18 @@ void bind_ways(nb::module_& module) {
 }
 
 using PythonCase = std::tuple<std::vector<Operand>, std::map<std::string, nb::object>,
-                              ResolvedSignature, std::map<int, std::vector<Way>>>;
+                              ResolvedSignature, std::map<int, std::vector<ScriptedTactic>>>;
 
 FrozenCase to_case(const Schema& schema, const PythonCase& given) {
-  const auto& [inputs, attributes, signature, ways] = given;
+  const auto& [inputs, attributes, signature, scripted_tactics] = given;
   FrozenCase frozen{inputs, {}, signature};
   for (std::size_t i = 0; i < inputs.size(); ++i) frozen.inputs[i].name = schema.inputs.at(i).name;
   for (const auto& [name, value] : to_attributes(attributes)) {
     const Attribute& declared = schema.attributes[schema.attribute_position(name)].value;
     frozen.attributes.push_back({name, value.converted(declared.kind, declared.dtype)});
   }
-  for (const auto& [architecture, each] : ways) frozen.tactics.push_back({architecture, each});
+  for (const auto& [architecture, each] : scripted_tactics)
+    frozen.tactics.push_back({architecture, each});
   return frozen;
 }
 
@@ -345,7 +348,7 @@ void bind_scripts(nb::module_& module) {
   bind_requests(module);
   bind_declaring(module);
   bind_kernels(module);
-  bind_ways(module);
+  bind_scripted_tactics(module);
   bind_freezing(module);
 }
 

@@ -15,9 +15,10 @@ Tensor with_unit_axis(const Tensor& tensor, std::size_t axis, bool is_added) {
   Extents shape;
   Extents strides;
   for (std::size_t i = 0; i <= tensor.shape().size(); ++i) {
-    const bool is_new = i == axis && is_added;
-    if (is_new) shape.push_back(1);
-    if (is_new) strides.push_back(0);
+    if (i == axis && is_added) {
+      shape.push_back(1);
+      strides.push_back(0);
+    }
     if (i == tensor.shape().size() || (i == axis && !is_added)) continue;
     shape.push_back(tensor.shape()[i]);
     strides.push_back(tensor.strides()[i]);
@@ -67,7 +68,9 @@ void bind_address(nb::class_<T>& type) {
   type.def_prop_ro("dtype", [](const T& self) { return long_name(self.dtype()); })
       .def_prop_ro("device", [](const T& self) { return to_string(self.buffer().device); })
       .def_prop_ro("offset", &T::offset, "Elements from the start of its buffer.")
-      .def("data_ptr", [](const T& self) { return reinterpret_cast<std::uintptr_t>(self.data()); })
+      .def(
+          "data_ptr", [](const T& self) { return reinterpret_cast<std::uintptr_t>(self.data()); },
+          "The address of the first element.")
       .def(
           "reinterpret",
           [](const T& self, std::string_view dtype) {
@@ -101,13 +104,16 @@ void bind_tensors(nb::module_& module) {
   bind_arrays(module, tensor);
   tensor.def_prop_ro("shape", [](const Tensor& self) { return self.shape(); })
       .def_prop_ro(
-          "strides", [](const Tensor& self) { return self.strides(); }, "In elements.")
-      .def_prop_ro("pointer", &Tensor::pointer, "The first element.")
-      .def("flip", &Tensor::flip, "axis"_a)
-      .def("permute", &Tensor::permute, "order"_a)
-      .def("broadcast_to", &Tensor::broadcast_to, "shape"_a)
-      .def("reshape", &Tensor::reshape, "shape"_a)
-      .def("__getitem__", index, "key"_a.none())
+          "strides", [](const Tensor& self) { return self.strides(); }, "Its strides, in elements.")
+      .def_prop_ro("pointer", &Tensor::pointer, "A Pointer to the first element.")
+      .def("flip", &Tensor::flip, "axis"_a, "A view with one axis reversed.")
+      .def("permute", &Tensor::permute, "order"_a, "A view with the axes in this order.")
+      .def("broadcast_to", &Tensor::broadcast_to, "shape"_a,
+           "A view that repeats the elements, by NumPy's rule.")
+      .def("reshape", &Tensor::reshape, "shape"_a,
+           "A view in another shape. It raises if the strides do not allow that.")
+      .def("__getitem__", index, "key"_a.none(),
+           "A view, by NumPy's basic indexing: integers, slices, None and `...`.")
       .def(
           "clone", [](const Tensor& self) { return clone(self); }, ReleasesGil(),
           "A dense copy on the same device.")
@@ -132,7 +138,7 @@ void bind_tensors(nb::module_& module) {
           "tensors"_a)
       .def_ro("tensors", &Weights::tensors)
       .def_ro("source", &Weights::source, "The file that they are in, if any.")
-      .def_ro("metadata", &Weights::metadata)
+      .def_ro("metadata", &Weights::metadata, "The metadata of a safetensors file.")
       .def_ro("skipped", &Weights::skipped, "The entries of a checkpoint that are not tensors.");
   module.def(
       "model_folders",

@@ -10,7 +10,7 @@ using Terms = std::vector<nb::handle>;
 
 bool is_value(nb::handle object) { return nb::isinstance<Value>(object); }
 
-// A number becomes a constant of rank 0, which widens no tensor of its own sort.
+// A Python number becomes a constant of rank 0, so that it does not widen the other operand.
 Value to_value(const Graph& graph, nb::handle term, DType reals) {
   if (term.is_none()) return {};
   if (is_value(term)) return nb::cast<Value>(term);
@@ -142,8 +142,7 @@ void bind_functions(nb::module_& module) {
                            "sqrt", "rsqrt", "sin",  "cos",   "round", "tan",   "asin",  "acos",
                            "atan", "sinh",  "cosh", "asinh", "acosh", "atanh", "log1p", "expm1"}) {
     module.def(
-        name, [name](nb::handle x) { return add_builtin(name, {x}); }, "x"_a,
-        "Of a value in a graph.");
+        name, [name](nb::handle x) { return add_builtin(name, {x}); }, "x"_a);
   }
   const auto of_two = [](const char* name) {
     return [name](nb::handle a, nb::handle b) { return add_builtin(name, {a, b}); };
@@ -189,23 +188,27 @@ std::vector<Value> to_values(const Graph& graph, const Terms& terms) {
 }
 
 void bind_values(nb::module_& module) {
-  nb::class_<Value> value(module, "Value", "A tensor in a graph.");
+  nb::class_<Value> value(
+      module, "Value",
+      "A tensor in a graph. Python's arithmetic, comparisons, `@` and indexing add nodes.");
   value.def_prop_ro("graph", &Value::graph)
       .def_prop_ro("dtype", [](const Value& self) { return long_name(self.dtype()); })
       .def_prop_ro("shape", &Value::shape)
       .def(
           "reshape",
           [](const Value& self, const Numbers& shape) { return self.reshape(to_dims(shape)); },
-          "shape"_a)
-      .def("split", &Value::split, "axis"_a, "sizes"_a)
-      .def("transpose", &Value::transpose, "order"_a)
+          "shape"_a, "The same elements in another shape, of which one extent may be -1.")
+      .def("split", &Value::split, "axis"_a, "sizes"_a,
+           "Cuts an axis into parts of these sizes, of which one may be -1.")
+      .def("transpose", &Value::transpose, "order"_a, "The axes in this order.")
       .def(
           "slice",
           [](const Value& self, int axis, const Number& start, const Number& stop, int step) {
             const Shape range = to_dims({start, stop});
             return self.slice(axis, range[0], range[1], step);
           },
-          "axis"_a, "start"_a, "stop"_a, "step"_a = 1)
+          "axis"_a, "start"_a, "stop"_a, "step"_a = 1,
+          "One axis from `start` up to but not including `stop`.")
       .def("__repr__", text<Value>);
   bind_operators(value);
   bind_functions(module);

@@ -92,12 +92,14 @@ class _Courier:
 
 
 class Batcher:
-    """Joins requests along their first axis. Each gets what `engine.run` would give it, up to
-    rounding. Given several engines of one model, it spreads the batches over them.
+    """Joins requests along their first axis, and runs them as batches. Each request gets what
+    `engine.run` would give it, up to rounding. Given several engines of one model, it spreads the
+    batches over them. As a context manager, it closes at the end.
 
-    `outputs` names those that callers get. `pad` has a value for each input whose later axes may be
-    lengthened; a text model with a mask needs none. A batch has at most `max_rows`. The queue is
-    full at `max_waiting` requests (16,384) or `max_waiting_bytes` of their inputs (1 GiB).
+    `outputs` names the outputs that callers get. `pad` gives the value to pad an input with, so
+    that requests of different lengths can be joined; a text model with a mask needs none. A batch
+    has at most `max_rows`. The queue is full at `max_waiting` requests (16,384) or
+    `max_waiting_bytes` of their inputs (1 GiB).
     """
 
     def __init__(
@@ -150,6 +152,7 @@ class Batcher:
         return future
 
     def stats(self) -> BatcherStats:
+        """The counts and latencies since the batcher was made."""
         return self._core.stats()
 
     def close(self, cancel: bool = False) -> None:

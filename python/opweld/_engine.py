@@ -45,18 +45,19 @@ class Execution:
         self._shape_inputs = shape_inputs
 
     def set_shapes(self, /, **shapes: Shape) -> None:
-        """Sets the inputs' shapes. If it raises, the earlier ones stay."""
+        """Sets the inputs' shapes. If it raises, the shapes are unchanged."""
         self._core.set_shapes(shapes)
 
     def output_shape(self, name: str) -> tuple[int, ...]:
-        """A data-dependent extent is its upper bound until `synchronize`."""
+        """An output's shape for the current input shapes. A data-dependent extent is its upper
+        bound until `synchronize`."""
         return self._core.output_shape(name)
 
     def enqueue(self, buffers: Mapping[str, Array], stream: int | None = None) -> None:
         """Starts a run on dense inputs and outputs that are on the engine's device.
 
-        The stream is the arrays' library's current one, unless it is given. A dict of buffers
-        that went through `as_tensor` beforehand costs the least.
+        Without `stream`, it uses the current stream of the arrays' library. The call is cheapest
+        with a dict of buffers that have already been through `as_tensor`.
         """
         if self._core.try_enqueue(buffers, stream or 0):
             return
@@ -84,22 +85,28 @@ class Engine:
         self._shape_inputs = frozenset(spec.name for spec in core.inputs if spec.is_shape)
         self.inputs: list[TensorSpec] = core.inputs
         self.outputs: list[TensorSpec] = core.outputs
+        #: As "cpu" or "cuda:0".
         self.device: str = core.device
+        #: The model of the device.
         self.device_name: str = core.device_name
         self.precision: str = core.precision
         self.backend: str = core.backend
+        #: Its cache key: a digest of everything that went into it.
         self.key: str = core.key
+        #: Whether opening it had to build it or, for other weights, to tune or compile any step.
         self.was_built: bool = core.was_built
         #: Why its runs cannot be recorded in a CUDA graph; empty if they can.
         self.capture_obstacle: str = core.capture_obstacle
 
     def run(self, /, **inputs: Array) -> dict[str, Array]:
-        """Runs to the end, and answers in the inputs' array type: on the host if they all are."""
+        """Runs to the end, and returns the outputs as the same type of array as the inputs. If all
+        the inputs are on the host, so are the outputs."""
         exchange, tensors = _take(inputs, self._shape_inputs)
         outputs = self._core.run(tensors, exchange.stream, exchange.allocate)
         return {spec.name: exchange.give(outputs[spec.name], "an engine") for spec in self.outputs}
 
     def execution(self) -> Execution:
+        """A new execution, with memory of its own."""
         return Execution(self._core.execution(), self._shape_inputs)
 
     def save(self, path: StrPath) -> None:
@@ -124,7 +131,7 @@ class Engine:
 
 
 class ProgramEngine(Engine):
-    """One from a PyTorch program. It can be called as the module was."""
+    """The engine of a PyTorch program. It can be called as the module was."""
 
     def __init__(
         self, core: _core.Engine, reopen: Callable[[], Engine], interface: "Interface"
@@ -156,13 +163,15 @@ def open_engine(
     **options: Unpack[Options],
 ) -> Engine:
     """The engine for a model: a program of `torch.export` or its `.pt2` file, an ONNX file, a
-    Hugging Face folder or id, an engine file or a graph function.
+    Hugging Face folder or id, an engine file or a graph function. The engine of a PyTorch program
+    can also be called as the module was.
 
     It comes from the cache, or else is built, tuned and stored there. With `backend="tensorrt"`,
     the model may be an `opweld.tensorrt.Network` too.
 
-    `weights` are those that a function reads. For any other model they take the place of its own,
-    or are a LoRA adapter to merge into them, and an engine file keeps its tactics and kernels.
+    For a graph function, `weights` are the weights that it reads. For any other model they replace
+    its own, or are a LoRA adapter to merge into them; an engine file then keeps its tactics and
+    kernels.
     """
     options = settled(options)
     if isinstance(weights, str | os.PathLike):
@@ -225,7 +234,7 @@ def verify(
 ) -> Verdict:
     """The quality gate: opens the engine, and compares it with fp32 on sample inputs.
 
-    The tolerance is a relative L2 error, and follows the precision unless it is given.
+    The tolerance is a relative L2 error. Its default depends on the precision.
     """
     if program := _program(model, weights):
         return program.verify(samples, settled(options), tolerance)

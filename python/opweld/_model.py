@@ -24,6 +24,8 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_SETTINGS = ["*.json", "vocab.txt", "merges.txt", "[0-9]*/vocab.txt", "[0-9]*/merges.txt"]
 _HUB_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _HUB_CHECKPOINTS = ["pytorch_model*.bin", "adapter_model.bin"]
+# NumPy lacks the small floats, so they are pickled as integers of their size.
+_CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
 
 def locate(model: StrPath, *, with_base: bool = True, revision: str | None = None) -> Path:
@@ -134,14 +136,7 @@ def _reduce_weights(weights: Weights) -> tuple[Any, ...]:
         return _weights_in, (Path(weights.source).absolute(), {}, _core.digest_of_weights(weights))
     arrays = {}
     for name, tensor in weights.tensors.items():
-        # NumPy lacks the small floats, so they travel as integers of their size.
-        carrier = (
-            "uint16"
-            if tensor.dtype == "bfloat16"
-            else "uint8"
-            if tensor.dtype.startswith("float8")
-            else tensor.dtype
-        )
+        carrier = _CARRIERS.get(tensor.dtype, tensor.dtype)
         arrays[name] = tensor.dtype, np.array(tensor.to("cpu").reinterpret(carrier))
     return _weights_in, (None, arrays)
 

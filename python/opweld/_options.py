@@ -1,4 +1,4 @@
-"""The keywords of `open_engine`, `export_onnx`, `verify` and `compare_layers`."""
+"""The options of an engine, checked and converted for the library."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -16,39 +16,54 @@ Samples = StrPath | Mapping[str, Array]
 
 
 class Options(TypedDict, total=False):
-    """None stands for the default. A key of `replace`, `keep` or `ranges` is a glob for layers."""
+    """The keywords of `open_engine`, `export_onnx`, `verify` and `compare_layers`.
 
+    None stands for the default. A key of `replace`, `keep` or `ranges` is a glob for layers.
+    """
+
+    #: "auto" (the default), "cpu", "cuda" or "cuda:N".
     device: str | None
+    #: "fp32", "fp16", "bf16", "int8" or "fp8". The default is the types that the model states.
     precision: str | None
-    #: `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
+    #: For each input: `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
     shapes: Mapping[str, str | Shape | tuple[Shape, Shape, Shape]] | None
-    #: Inputs of an ONNX file that always have these values.
+    #: Fixed values for some inputs of an ONNX file. The engine then does not have those inputs.
     constants: Mapping[str, Array] | None
+    #: The packs whose operators an ONNX file or an engine file needs.
     packs: Iterable[AnyPack] | None
+    #: Lets f32 GEMMs on a GPU use TF32, which has 10 bits of mantissa.
     tf32: bool
+    #: Skips the tokens that attention's mask marks as padding. The outputs hold zeros for them.
     skip_padding: bool
+    #: Builds and tunes even if the cache has the engine.
     rebuild: bool
-    #: These two join the key.
+    #: A label that becomes part of the cache key. An engine file must have it, if it is given.
     name: str
+    #: A second label, for the version of a graph function or a network.
     graph_version: str | int
-    #: The `(dtype, shape)` that the caller relies on, with -1 for any extent.
+    #: Opening fails unless these inputs have this `(dtype, shape)`, with -1 for any extent.
     inputs: Expected | None
+    #: The same for outputs.
     outputs: Expected | None
     #: Names or globs of inner tensors, which become outputs too.
     taps: str | Iterable[str] | None
     #: Names or globs of the outputs or inner tensors to give, in place of the model's outputs.
     only: str | Iterable[str] | None
-    #: An operator, or `(operator, attributes)`.
+    #: What to put in each matching layer's place: an operator, or `(operator, attributes)`.
     replace: Mapping[str, Any] | None
-    #: A precision.
+    #: A precision of their own for the matching layers.
     keep: Mapping[str, str] | None
+    #: For int8 and fp8: sample inputs along their first axis, or a safetensors file of them.
     calibration: Samples | None
-    #: The largest magnitude of a product's input.
+    #: The largest magnitude of a GEMM's input, for int8 and fp8.
     ranges: Mapping[str, float] | None
+    #: "native" or "tensorrt".
     backend: str | None
-    #: These three are TensorRT's.
+    #: For TensorRT: the most scratch memory that its builder may plan for.
     workspace_bytes: int
+    #: For TensorRT: from 0, the quickest build, to 5. The default is 3.
     optimization_level: int
+    #: For TensorRT: plugin libraries that are not packs.
     plugins: Iterable[StrPath] | None
 
 
@@ -88,7 +103,7 @@ def read_samples(samples: Samples) -> dict[str, Tensor]:
 
 
 def to_core(options: Options) -> _core.EngineOptions:
-    """Of options that are settled."""
+    """Converts options that have been through `settled`."""
     given: Any = options
     core = _core.EngineOptions()
     core.device, core.name = given.get("device", "auto"), given.get("name", "")

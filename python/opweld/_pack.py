@@ -28,11 +28,12 @@ def one_or_all(results: Sequence[Any]) -> Any:
 
 
 class Operator(_core.QuickCallable):
-    """Called on graph values, it adds a node; called on arrays, it runs at once. On TensorRT's
-    tensors, it gives what `network.add_plugin` takes.
+    """An operator of a pack. Called on graph values, it adds a node; called on arrays, it runs at
+    once. Called on TensorRT's tensors, it returns what `network.add_plugin` takes.
 
-    It returns the only output, or a tuple of them. Inputs may be given by name too. `out` is memory
-    for the output, or a sequence with an array or None for each.
+    A call returns the only output, or a tuple of them. Attributes are keywords, and inputs may be
+    too. The keyword `out` gives memory for the output, or a sequence with an array or None for each
+    output.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Operator(_core.QuickCallable):
 
     @property
     def name(self) -> str:
+        """As `demo::add_scalar`."""
         return self._core.name
 
     @property
@@ -62,11 +64,13 @@ class Operator(_core.QuickCallable):
             return one_or_all(trace_call(self, [value for _, _, value in given], attributes))
         if self._find_gradient and any(is_differentiated(value) for _, _, value in given):
             return one_or_all(self._differentiate(given, out, attributes))
-        self.learn(self._core, [name for name, _ in self._inputs], inputs)
+        self._learn(self._core, [name for name, _ in self._inputs], inputs)
         graph = next((value.graph for _, _, value in given if isinstance(value, Value)), None)
         if graph is not None and out is not None:
             raise Error(f"{self.name}: a graph places its own tensors, so it takes no `out`")
-        outs = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+        outs: list[Any] = []
+        if out is not None:
+            outs = list(out) if isinstance(out, list | tuple) else [out]
         results = (
             self._add(graph, given, attributes) if graph else self._run(given, outs, attributes)
         )

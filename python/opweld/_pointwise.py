@@ -91,7 +91,7 @@ class Pointwise(_core.QuickCallable):
         if any(isinstance(argument, Scalar) for argument in arguments):
             return self._formula_of(*arguments)
         operator = self._operator(tuple(map(_kind, arguments)), arguments)
-        self.learn(operator._core, self._parameters(), arguments)
+        self._learn(operator._core, self._parameters(), arguments)
         return operator._call(out=out, **dict(zip(self._parameters(), arguments, strict=True)))
 
     def _operator(self, kinds: tuple[str, ...], arguments: Sequence[Any] = ()) -> Operator:

@@ -21,32 +21,32 @@ def _parser() -> argparse.ArgumentParser:
         description="Builds a pack of the operators that Python files declare. It needs no GPU.",
     )
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE.py")
-    add("-o", "--output", required=True, type=Path, metavar="LIB.so")
+    add("files", nargs="+", type=Path, metavar="FILE.py", help="files that declare operators")
+    add("-o", "--output", required=True, type=Path, metavar="LIB.so", help="the pack to write")
     add(
         "--case",
         action="append",
         default=[],
-        help="""as 'my::scale(x="f16|f32[?,1:4096]", mode="fast")'""",
+        help="""a call to freeze, as 'my::scale(x="f16|f32[?,1:4096]", mode="fast")'""",
     )
     add(
         "--only",
         action="append",
         default=[],
         metavar="NAMESPACE[::NAME]",
-        help="leave out the operators that are neither these nor their gradients",
+        help="build only these operators and their gradients",
     )
     add(
         "--architectures",
         type=_architectures,
         default=",".join(map(str, ARCHITECTURES)),
-        help="default: %(default)s",
+        help="the GPU architectures to compile for (default: %(default)s)",
     )
     add(
         "--hosts",
         type=lambda text: text.split(","),
         default=[],
-        help="as HOSTS of opweld_add_pack, with commas",
+        help="the hosts to require, with commas, as HOSTS of opweld_add_pack",
     )
     return parser
 

@@ -23,11 +23,11 @@ def _parser() -> argparse.ArgumentParser:
         "examples, and compares it with their references.",
     )
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE.py")
+    add("files", nargs="+", type=Path, metavar="FILE.py", help="files that declare operators")
     add("--pack", metavar="LIB.so", help="check the operators in this frozen pack instead")
     add("--device", default="auto", help="auto, cpu or cuda[:N]")
-    add("--seed", type=int, default=0, help="other inputs (default: 0)")
-    add("--only", default="", help="only the cases whose names start so, as my::rms_norm/aot_impl")
+    add("--seed", type=int, default=0, help="the seed of the random inputs (default: 0)")
+    add("--only", default="", help="only the cases with this prefix, as my::rms_norm/aot_impl")
     add("--json", action="store_true", help="print the result as one JSON object")
     return parser
 

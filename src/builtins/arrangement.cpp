@@ -44,11 +44,10 @@ Shape in_order(const Shape& values, const Order& order) {
   return result;
 }
 
-bool follow_channels(Tactic& t) {
+void follow_channels(Tactic& t) {
   const TensorDesc x = t.accept("x", Strides::any);
   const bool is_last = identical(x.stride(1), 1) && !identical(x.stride(3), 1);
   t.arrange("y", is_last ? channels_last : row_major(4));
-  return is_last;
 }
 
 Axes spatial_attribute(const Arguments& arguments, const char* name, std::int64_t least,

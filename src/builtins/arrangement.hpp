@@ -21,7 +21,7 @@ struct RowCount {
   Argument counted;
 };
 
-/// What a kernel passes to `rounded` for results of this type.
+/// The fault that a kernel raises if it is to store a NaN in this type. Only i8 needs one.
 Argument nan_fault(Tactic& t, DType result);
 
 Order row_major(std::size_t rank);
@@ -29,8 +29,8 @@ Order row_major(std::size_t rank);
 Order with_innermost(std::size_t rank, std::size_t axis);
 Shape in_order(const Shape& values, const Order& order);
 
-/// Takes x as it is, and has y channels-last if x is, which it returns. Both have rank 4.
-bool follow_channels(Tactic& t);
+/// Takes x as it is, and makes y channels-last if x is. Both have rank 4.
+void follow_channels(Tactic& t);
 
 /// An attribute for each of `count` spatial axes, of which one number gives all.
 Axes spatial_attribute(const Arguments& arguments, const char* name, std::int64_t least,

@@ -37,7 +37,7 @@ const std::vector<DefinitionPointer>& own_operators() {
     declare_pad(pack);
     declare_pool(pack);
     declare_quantization(pack);
-    declare_quantized_products(pack);
+    declare_quantized_gemms(pack);
     declare_reduce(pack);
     declare_resize(pack);
     declare_softmax(pack);
@@ -59,7 +59,7 @@ const DefinitionPointer& own_operator(std::string_view name) {
 }
 
 Declaration with_stated_types(const Declaration& declaration) {
-  declaration.state().schema.keeps_types = true;
+  state_of(declaration).schema.keeps_types = true;
   return declaration;
 }
 
@@ -67,8 +67,8 @@ const Pack& builtins() {
   static const Pack& pack = *new Pack([] {
     std::vector<DefinitionPointer> listed = own_operators();
     std::erase_if(listed,
-                  [](const DefinitionPointer& op) { return op->schema().has(Trait::internal); });
-    return Pack("opweld", listed);
+                  [](const DefinitionPointer& op) { return op->schema().has(internal_trait); });
+    return from_state<Pack>("opweld", listed);
   }());
   return pack;
 }

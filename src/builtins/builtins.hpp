@@ -32,7 +32,7 @@ void declare_normed_linear(PackBuilder& pack);
 void declare_pad(PackBuilder& pack);
 void declare_pool(PackBuilder& pack);
 void declare_quantization(PackBuilder& pack);
-void declare_quantized_products(PackBuilder& pack);
+void declare_quantized_gemms(PackBuilder& pack);
 void declare_reduce(PackBuilder& pack);
 void declare_resize(PackBuilder& pack);
 void declare_softmax(PackBuilder& pack);

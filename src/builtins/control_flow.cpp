@@ -26,12 +26,12 @@ const Shape& marker_numbers(const Signature& s, std::size_t count) {
 void set_results(Signature& s, std::vector<Operand> results) {
   if (results.empty()) fail("it has no result");
   for (std::size_t i = 0; i < results.size(); ++i) results[i].name = formatted("y{}", i);
-  s.state().result.outputs = std::move(results);
+  state_of(s).result.outputs = std::move(results);
 }
 
 // The first output stands for the symbol, so that whatever needs that keeps the node.
 void add_number(Signature& s, const Dim& symbol, const Dim& typical) {
-  s.state().result.sizes.push_back({symbol, Dim::unbounded, typical});
+  state_of(s).result.sizes.push_back({symbol, Dim::unbounded, typical});
 }
 
 void if_end_shapes(Signature& s) {
@@ -85,7 +85,7 @@ void loop_end_shapes(Signature& s) {
 }
 
 Declaration declare_marker(PackBuilder& pack, const char* name) {
-  return with_stated_types(pack.op(name)).trait(Trait::internal).output("y0");
+  return with_stated_types(pack.op(name)).trait(internal_trait).output("y0");
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ Dim number_symbol(const Attributes& attributes) {
 void declare_control_flow(PackBuilder& pack) {
   const auto declare_identity = [&](const char* name) {
     return with_onnx([](OnnxForm& f) { return f.tensor("x"); }, pack.op(name))
-        .trait(Trait::internal)
+        .trait(internal_trait)
         .input("x")
         .output_like("y", "x")
         .view([](Tactic& t) { t.view(t.accept("x", Strides::any).strides()); });
@@ -121,7 +121,7 @@ void declare_control_flow(PackBuilder& pack) {
       .attr<std::int64_t>("typical")
       .shapes([](Signature& s) {
         s.require(s.input("x").rank() == 0, "x must be one number");
-        add_number(s, number_symbol(by_name(s.state().request.attributes)),
+        add_number(s, number_symbol(by_name(state_of(s).request.attributes)),
                    s.attr<std::int64_t>("typical"));
         s.output("y0", i64, {});
       });

@@ -10,8 +10,8 @@
 //     finals..., stacks... = loop_end([goes, length], token, states..., nexts..., items...)
 //
 // A loop's body runs while its index is below `limit` and it `goes`. Each of `stacks` has an item
-// from every turn. A block reads a tensor from outside only through `enter`, across which no pass
-// joins nodes.
+// from every iteration. A block reads a tensor from outside only through `enter`, across which no
+// pass joins nodes.
 //
 // The markers have no tactics: an engine turns them into copies, conditions and jumps.
 #pragma once
@@ -29,7 +29,7 @@ struct LoopSymbols {
 
   Dim index() const { return Dim::symbol(name + ".index"); }
   Dim goes() const { return Dim::symbol(name + ".goes", 0, 1); }
-  /// For an extent of a state that changes from turn to turn.
+  /// For an extent of a state that changes between iterations.
   Dim extent(std::size_t state, std::size_t axis) const;
 };
 

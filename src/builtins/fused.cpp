@@ -17,11 +17,11 @@ Attributes FusedFormula::attributes() const {
 }
 
 void declare_fused(PackBuilder& pack) {
-  const Declaration op = pack.op("fused").trait(Trait::internal).trait(Trait::formula);
+  const Declaration op = pack.op("fused").trait(internal_trait).trait(formula_trait);
   op.variadic_input("input").attr<Bytes>("formula").attr<std::string>("origin", "").output("y0");
   add_formula_tactics(op.shapes([](Signature& s) {
     FusedFormula fused = FusedFormula::read(s.attr("formula"));
-    ResolvedSignature& signature = s.state().result;
+    ResolvedSignature& signature = state_of(s).result;
     signature.outputs.resize(fused.types.size());
     signature.constraints = std::move(fused.constraints);
     describe_outputs(s, std::move(fused.formula), fused.types);

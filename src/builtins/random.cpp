@@ -75,7 +75,7 @@ std::string random_in_onnx(OnnxForm& f) {
 
 void declare_random(PackBuilder& pack) {
   with_onnx([](OnnxForm& f) { return f.scalar(0, i64); }, pack.op("random_key"))
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .trait(Trait::random)
       .attr<std::vector<double>>("seed")
       .output("key")
@@ -83,7 +83,7 @@ void declare_random(PackBuilder& pack) {
       .cpu("draw", draw_key)
       .cuda("draw", draw_key);
   with_onnx(random_in_onnx, pack.op("random"))
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("key", {i64})
       .shape_input("shape")
       .attr<std::vector<double>>("seed")

@@ -50,7 +50,7 @@ using Compiler = std::function<CompiledProgram(const CudaProgram&)>;
 CompiledProgram run_compiler(const Compiler& compiler, const CudaProgram& program) try {
   return compiler(program);
 } catch (const Error& error) {
-  // After any first error, those in our own lines only repeat it.
+  // If the user's code has an error, the errors in the lines that opweld added only repeat it.
   const std::string_view messages = error.what();
   fail("{}", messages.substr(0, messages.find(formatted("\n\n{}(", launched))));
 }
@@ -109,8 +109,8 @@ std::string limit_of_nvrtc(std::string_view messages) {
   return "";
 }
 
-// What `light` gives, or else what `heavy` does, which is told the limit that `light` met. If both
-// fail, the error is that of the one that could read the source.
+// Tries the compiler `light`, and then `heavy`, which is told what stopped `light`. If both fail,
+// the error comes from the one that could read the source.
 CompiledKernels lightest(const std::function<CompiledKernels()>& light,
                          const std::function<CompiledKernels(const std::string&)>& heavy) {
   try {
@@ -126,7 +126,7 @@ CompiledKernels lightest(const std::function<CompiledKernels()>& light,
   }
 }
 
-std::string definition_of(const std::string& macro) {
+std::string macro_definition(const std::string& macro) {
   const std::size_t equals = macro.find('=');
   return formatted("#define {} {}\n", macro.substr(0, equals),
                    equals == std::string::npos ? "1" : macro.substr(equals + 1));
@@ -150,7 +150,7 @@ Image remember_kernel(const Store& store, Hasher& key, const std::string& entry,
 CompiledKernels compile_file(const Toolkit& toolkit, const CudaProgram& program,
                              const std::vector<std::string>& macros, int architecture) {
   const auto compile = [&](const Compiler& compiler) {
-    return compile_kernels(compiler, program, join(macros, "", definition_of),
+    return compile_kernels(compiler, program, join(macros, "", macro_definition),
                            embedded::toolkit_prelude_cuh, architecture);
   };
   const auto nvrtc = [&](CudaProgram whole) {

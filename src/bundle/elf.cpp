@@ -39,7 +39,8 @@ Elf::Elf(std::string_view bytes) {
     return read_at<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
   };
   const auto content = [&](const Elf64_Shdr& section) {
-    // From here on, a cubin's section types only reserve memory, or are ones that are not read.
+    // A cubin's section types from this number up either only reserve memory, or are not read by
+    // opweld.
     const bool stored = section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOPROC + 7;
     return stored ? checked_part(bytes, section.sh_offset, section.sh_size) : std::string_view();
   };

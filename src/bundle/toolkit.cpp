@@ -15,7 +15,7 @@ std::map<std::string, std::string> make_standard_headers() {
   for (const char* name : {"array", "limits", "type_traits", "utility"}) {
     headers[name] = formatted("#include <cuda/std/{}>\n", name);
   }
-  // In CUDA 13.0, libcu++'s is empty under NVRTC.
+  // In CUDA 13.0, libcu++'s version of this header is empty under NVRTC.
   headers["float.h"] = headers["cfloat"] = embedded::float_limits_cuh;
   for (auto& [name, text] : headers) {
     // A header that has only macros does not open libcu++'s namespace.

@@ -81,7 +81,7 @@ Tensors borrowed(NamedTensors tensors) {
 
 std::map<std::string, Extents, std::less<>> shapes_in(NamedTensors tensors, const Engine& engine) {
   return by_names<Extents>(tensors, [&](const std::string& name, const DLTensor& tensor) {
-    const bool is_shape = engine.inputs()[input_index(engine.loaded(), name)].is_shape;
+    const bool is_shape = engine.inputs()[input_index(state_of(engine), name)].is_shape;
     return is_shape ? shape_numbers(view_of_caller(tensor), name) : extents_of(tensor);
   });
 }

@@ -81,8 +81,9 @@ class Bench final : public Command {
     parser.option("--input", inputs_, "A safetensors or .npz file, or NAME=FILE.npy");
     parser.option("--at", shapes_,
                   "NAME=1x128: made-up data of this shape (default: the opt shape)");
-    parser.flag("--profile", profile_,
-                "Also time each step and operator, against the device's peaks");
+    parser.flag(
+        "--profile", profile_,
+        "Also time each step and operator, against the device's peak bandwidth and arithmetic");
     parser.option("--trace", trace_, "Write the steps' times as JSON that Perfetto opens");
   }
 
@@ -156,8 +157,8 @@ class Bench final : public Command {
     execution.set_shapes(shapes);
     // Where only a run tells an output's size, another run may give a somewhat larger one.
     const Tensors found =
-        engine.loaded().plan().schedule.numbers.empty() ? Tensors() : execution.run(buffers);
-    for (const Port& port : engine.loaded().plan().outputs) {
+        state_of(engine).plan().schedule.numbers.empty() ? Tensors() : execution.run(buffers);
+    for (const Port& port : state_of(engine).plan().outputs) {
       const Extents shape = port.is_late ? Extents{2 * found.at(port.name).view().size() + 1024}
                                          : execution.output_shape(port.name);
       buffers.emplace(port.name, allocate(port.operand.dtype, shape, engine.device()));

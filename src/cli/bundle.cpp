@@ -46,7 +46,8 @@ class BundleCommand final : public Command {
                     "A folder for the manifest and cubins, or one file ending in .bundle");
     parser.option("--kernel", kernels_, "A kernel to compile, as 'pool<f16, i32>'");
     parser.option("--pack", pack_, "Compile every kernel that this pack's declarations launch");
-    parser.option("--architectures", architectures_, "Default: 80,86,89,90,100,120");
+    parser.option("--architectures", architectures_,
+                  "The GPU architectures to compile for (default: 80,86,89,90,100,120)");
     parser.flag("--ptx", recipe_.ptx, "Also keep the newest architecture's PTX, for later GPUs");
     parser.option("-I", includes_, "A folder of headers");
     parser.option("-D", recipe_.defines, "A macro, as NAME=VALUE");
@@ -63,7 +64,7 @@ class BundleCommand final : public Command {
       const Pack pack = load_pack(pack_);
       recipe_.kernels = launched.emplace(pack, architectures).wanted();
       for (const Operator& op : pack.operators()) {
-        recipe_.operators.push_back(to_string(op.definition()->schema()));
+        recipe_.operators.push_back(to_string(definition_of(op)->schema()));
       }
     }
     for (const int architecture : architectures) {

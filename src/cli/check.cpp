@@ -12,9 +12,9 @@ class Check final : public Command {
   explicit Check(Parser& parser) {
     parser.required("PACK", pack_, "A pack, or the word builtins");
     parser.option("--device", device_, "auto, cpu or cuda[:N]");
-    parser.option("--seed", seed_, "Other inputs (default: 0)");
+    parser.option("--seed", seed_, "The seed of the random inputs (default: 0)");
     parser.option("--only", options_.only,
-                  "Only the cases whose names start so, as demo::circ_pad/warp_per_row");
+                  "Only the cases whose names have this prefix, as demo::circ_pad/warp_per_row");
   }
 
   Report run() override {

@@ -41,8 +41,11 @@ class Compare final : public Command {
   explicit Compare(Parser& parser) {
     parser.required("A", found_, "What was found: safetensors, npy or a checkpoint");
     parser.required("B", expected_, "What was expected");
-    parser.option("--atol", absolute_, "With a tolerance, any mismatch makes the exit status 1");
-    parser.option("--rtol", relative_, "A share of the expected value, added to --atol");
+    parser.option(
+        "--atol", absolute_,
+        "The absolute tolerance. With this or --rtol, any mismatch makes the exit status 1");
+    parser.option("--rtol", relative_,
+                  "The relative tolerance: a fraction of the expected value, added to --atol");
   }
 
   Report run() override {

@@ -55,13 +55,18 @@ void add_batching(const Batcher& batcher, const BatcherStats& before, Report& re
 
 LoadOptions::LoadOptions(Parser& parser) {
   parser.option("--rate", rate_, "Offer this many requests a second to a batcher");
-  parser.option("--concurrency", concurrency_, "Or keep this many requests under way");
-  parser.option("--seconds", seconds_, "For this long (default: 3)");
-  parser.option("--requests", requests_, "Or until this many were offered");
-  parser.option("--lengths", lengths_, "5:250: random extents for the requests' later ranged axes");
+  parser.option("--concurrency", concurrency_,
+                "In place of --rate: keep this many requests in flight");
+  parser.option("--seconds", seconds_, "How long to offer the load (default: 3)");
+  parser.option("--requests", requests_,
+                "In place of --seconds: stop after offering this many requests");
+  parser.option(
+      "--lengths", lengths_,
+      "MIN:MAX, as 5:250: give each request a random length on its variable axes after the first");
   parser.option("--answer", outputs_, "An output that the requests get (default: all)");
-  parser.option("--bad", bad_, "The share of the requests that are bad");
-  parser.option("--cancel", cancel_, "The share that are cancelled once submitted");
+  parser.option("--bad", bad_, "The fraction of the requests to make invalid on purpose");
+  parser.option("--cancel", cancel_,
+                "The fraction of the requests to cancel after submitting them");
   parser.flag("--unbatched", unbatched_, "With --concurrency: threads call run, with no batcher");
 }
 

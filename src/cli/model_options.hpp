@@ -21,8 +21,8 @@ class ModelOptions {
 
   /// Opens the engine, and starts the report with where it came from. It runs that gate too.
   Engine open(Report& report) const;
-  /// Has an engine file built again from its graph, unless it is given other weights. Returns
-  /// whether it is one.
+  /// If the model is an engine file, turns on `--rebuild`, unless other weights are given. Returns
+  /// whether it is an engine file.
   bool rebuild_if_engine_file();
 
  private:

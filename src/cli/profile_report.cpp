@@ -20,7 +20,7 @@ Peaks peaks_for(const Engine& engine, const std::vector<TimedStep>& steps) {
     const DType dtype = step.work.dtype;
     if (step.work.operations > 0 && !peaks.operations.contains(dtype)) {
       peaks.operations[dtype] =
-          peak_arithmetic(engine.device(), dtype, engine.loaded().file.recipe.tf32);
+          peak_arithmetic(engine.device(), dtype, state_of(engine).file.recipe.tf32);
     }
   }
   return peaks;

@@ -15,7 +15,7 @@
 namespace opweld {
 namespace {
 
-using EpilogueOperand = Epilogue::State::Operand;
+using EpilogueOperand = EpilogueState::Operand;
 
 Formula whole_formula(const Request& request, const std::function<Scalar(const Scalar&)>& first) {
   FormulaBuilder builder;
@@ -35,12 +35,12 @@ Formula whole_formula(const Request& request, const std::function<Scalar(const S
 // Has an operand stored as the output is. Its guard fails unless it varies along one run of axes.
 EpilogueOperand arranged_operand(Tactic& t, int position, const Shape& whole,
                                  const std::vector<int>& order) {
-  Operand& operand = t.state().result.operands[position];
+  Operand& operand = state_of(t).result.operands[position];
   Shape shape(whole.size() - operand.shape.size(), 1);
   shape.insert(shape.end(), operand.shape.begin(), operand.shape.end());
   const Shape strides = ordered_strides(shape, order);
   operand.strides.assign(strides.end() - std::ssize(operand.shape), strides.end());
-  follow_input(operand, t.state().request.inputs[position]);
+  follow_input(operand, state_of(t).request.inputs[position]);
 
   EpilogueOperand found{.position = position,
                         .dtype = operand.dtype,
@@ -90,7 +90,7 @@ std::optional<int> steps_before_rounding(const Formula& formula) {
 
 // What gives `results[lane]`, and the type of that. The store rounds floats itself, several at a
 // time.
-std::pair<std::string, DType> lane_statements(const Epilogue::State& state) {
+std::pair<std::string, DType> lane_statements(const EpilogueState& state) {
   const std::vector<Instruction>& instructions = state.formula.instructions;
   int result = state.formula.results[0];
   Formula smooth = state.formula;
@@ -138,7 +138,7 @@ bool is_zero_constant(const Formula& formula, int value) {
 }  // namespace
 
 Epilogue::Epilogue(Tactic& t, int column_axis, const std::function<Scalar(const Scalar&)>& first) {
-  Tactic::State& tactic = t.state();
+  TacticState& tactic = state_of(t);
   const Request& request = tactic.request;
   tactic.has_epilogue = true;
   const auto position = static_cast<int>(request.inputs.size());
@@ -156,7 +156,7 @@ Epilogue::Epilogue(Tactic& t, int column_axis, const std::function<Scalar(const 
   for (auto i = static_cast<int>(request.own_inputs()); i < position; ++i)
     operands.push_back(arranged_operand(t, i, output.shape, order));
   const bool can_raise = request.target.is_cuda() && formula.has(Opcode::refuse_nan);
-  state_ = std::make_shared<State>(State{
+  state_ = std::make_shared<EpilogueState>(EpilogueState{
       formula, is_paired, operands, order, position, output.dtype,
       request.epilogue ? tactic.signature.own_dtype : output.dtype, output.shape[order.back()],
       Interpreter(formula), can_raise ? t.fault(nan_refusal) : t.on_device(0)});
@@ -210,7 +210,7 @@ void Epilogue::store(const Call& call, std::int64_t row, std::int64_t column, st
 
 std::string Epilogue::source(Tactic& t, int lanes) const {
   const auto guard_alignment = [&](int position, DType dtype) {
-    t.guard(t.state().result.operands[position].address %
+    t.guard(state_of(t).result.operands[position].address %
                 std::min<std::int64_t>(lanes * size_of(dtype), 16) ==
             0);
   };
@@ -265,7 +265,7 @@ struct Epilogue {{
 
 Argument Epilogue::argument() const {
   const auto pointer = [](int position) {
-    return ArgumentData{.kind = Argument::Kind::tensor, .position = position}.to_argument();
+    return ArgumentData{.kind = ArgumentData::Kind::tensor, .position = position}.to_argument();
   };
   std::vector<Argument> fields{pointer(state_->output_position), state_->nan, state_->columns};
   for (const EpilogueOperand& operand : state_->operands)
@@ -275,7 +275,7 @@ Argument Epilogue::argument() const {
 }
 
 std::optional<LibraryEpilogue> library_epilogue(const Epilogue& epilogue) {
-  const Epilogue::State& state = epilogue.state();
+  const EpilogueState& state = state_of(epilogue);
   if (state.is_paired || !state.operands.empty() || state.dtype != state.own_dtype)
     return std::nullopt;
   const std::vector<Instruction>& instructions = state.formula.instructions;
@@ -294,18 +294,18 @@ Formula with_epilogue(const Tactic& tactic, const Formula& formula, const Epilog
   const Destination& to = formula.loops.value().destinations.at(0);
   FormulaBuilder builder;
   const int value = builder.append(formula, {})[0];
-  Formula whole = builder.finish(builder.append(epilogue.state().formula, [&](Instruction step) {
+  Formula whole = builder.finish(builder.append(state_of(epilogue).formula, [&](Instruction step) {
     if (step.opcode != Opcode::input) return builder.add(std::move(step));
     if (step.integer == 0) return value;
     const int position =
-        epilogue.state().operands.at(step.integer - EpilogueData::first_operand).position;
+        state_of(epilogue).operands.at(step.integer - EpilogueData::first_operand).position;
     return builder.add(
         {Opcode::load,
          step.dtype,
          {},
          position,
          0,
-         broadcast_index(tactic.state().request.inputs[position].shape, to.shape, to.index)});
+         broadcast_index(state_of(tactic).request.inputs[position].shape, to.shape, to.index)});
   }));
   whole.loops = formula.loops;
   return whole;

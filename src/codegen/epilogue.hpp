@@ -7,7 +7,7 @@
 
 namespace opweld {
 
-struct Epilogue::State {
+struct EpilogueState {
   /// A tensor that the formula reads at `(row / divisor % period) * row_stride + column`, or
   /// without the column if it has one number for a row.
   struct Operand {

@@ -10,7 +10,7 @@
 
 namespace opweld {
 
-struct Indices::State {
+struct IndicesState {
   const Schema& schema;
   const Request& request;
   const std::vector<Operand>& outputs;
@@ -19,7 +19,7 @@ struct Indices::State {
   std::vector<Scalar> checked;
 };
 
-Indices::Indices(State& state)
+Indices::Indices(IndicesState& state)
     : Arguments(state.schema, state.request, state.request.inputs), state_(state) {}
 
 const Shape& Indices::output_shape(std::string_view name) const {
@@ -78,9 +78,9 @@ void Indices::store(std::string_view name, const Shape& index, const Scalar& val
 Formula indexed_formula(const Schema& schema, const Request& request,
                         const std::vector<Operand>& outputs,
                         const std::function<void(Indices&)>& describe) {
-  Indices::State state{schema, request, outputs};
+  IndicesState state{schema, request, outputs};
   state.results.resize(outputs.size());
-  Indices indices(state);
+  Indices indices = from_state<Indices>(state);
   describe(indices);
   std::vector<Scalar> results;
   for (const std::optional<Scalar>& result : state.results) {
@@ -117,14 +117,14 @@ Formula indexed_formula(const Schema& schema, const Request& request,
 Declaration Declaration::formula(std::function<void(Indices&)> describe) const {
   shapes([before = state_.describe, describe = std::move(describe)](Signature& s) {
     if (before) before(s);
-    Signature::State& state = s.state();
+    SignatureState& state = state_of(s);
     state.result.formula =
         indexed_formula(state.schema, state.request, state.result.outputs, describe);
   });
   const bool is_view =
       std::ranges::any_of(state_.tactics, [](const auto& tactic) { return !tactic.device; });
   // A view needs no tactic: its formula is for others to absorb.
-  return is_view ? trait(Trait::indexed) : add_formula_tactics(trait(Trait::indexed));
+  return is_view ? trait(indexed_trait) : add_formula_tactics(trait(indexed_trait));
 }
 
 }  // namespace opweld

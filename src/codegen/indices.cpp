@@ -7,7 +7,7 @@
 namespace opweld {
 namespace {
 
-// No range of a graph may have `&` in its name.
+// The names of a graph's ranges may not contain `&`, so these symbols cannot clash with them.
 constexpr std::string_view axis_prefix = "&i";
 constexpr std::string_view gathered_prefix = "&g";
 

@@ -37,7 +37,7 @@ Distances distances_in(const Operand& tensor, const Shape& index, std::size_t lo
   return distances;
 }
 
-// Those in the largest input, whose order costs the most to go against.
+// The distances in the largest input, since reading that one out of order costs the most.
 Distances lead_distances(const Formula& formula, const FormulaOperands& tensors,
                          const TypicalValue& typical) {
   const Instruction* lead = nullptr;
@@ -148,8 +148,8 @@ bool act_as_one(const Formula& formula, std::size_t outer, std::size_t inner) {
 }  // namespace
 
 FormulaOperands FormulaOperands::of(const Tactic& tactic) {
-  const std::span<const Operand> all = tactic.state().result.operands;
-  const std::size_t inputs = tactic.state().request.inputs.size();
+  const std::span<const Operand> all = state_of(tactic).result.operands;
+  const std::size_t inputs = state_of(tactic).request.inputs.size();
   return {all.first(inputs), all.subspan(inputs)};
 }
 
@@ -161,7 +161,7 @@ TypicalValue typical_values(const Tactic& tactic) {
 }
 
 void arrange_operands(Tactic& tactic, const Formula& given) {
-  Tactic::State& state = tactic.state();
+  TacticState& state = state_of(tactic);
   const std::size_t inputs = state.request.inputs.size();
   const bool is_in_place = std::ranges::any_of(state.schema.outputs, &OutputSchema::in_place);
   if (is_in_place) fail("a formula cannot change an input in place");

@@ -24,18 +24,18 @@ Scalar element_of(const Request& request, std::size_t position) {
 }  // namespace
 
 Scalar Elements::operator[](std::string_view name) const {
-  const Request& request = signature_.state().request;
+  const Request& request = state_of(signature_).request;
   for (std::size_t i = 0; i < request.attributes.size(); ++i) {
     const Attribute& value = request.attributes[i].value;
     if (request.attributes[i].name != name) continue;
-    return signature_.state().schema.is_run_time_scalar(i) ? ScalarNode::attribute(i, value.dtype)
-                                                           : Scalar(value.as<bool>());
+    return state_of(signature_).schema.is_run_time_scalar(i) ? ScalarNode::attribute(i, value.dtype)
+                                                             : Scalar(value.as<bool>());
   }
-  return element_of(request, signature_.state().schema.input_position(name));
+  return element_of(request, state_of(signature_).schema.input_position(name));
 }
 
 const Attribute& Elements::fixed_attribute(std::string_view name) const {
-  const Schema& schema = signature_.state().schema;
+  const Schema& schema = state_of(signature_).schema;
   if (schema.is_run_time_scalar(schema.attribute_position(name))) {
     fail("{0} is passed at run time, so it cannot decide the formula; use elements[\"{0}\"]", name);
   }
@@ -43,7 +43,7 @@ const Attribute& Elements::fixed_attribute(std::string_view name) const {
 }
 
 std::vector<Scalar> Elements::all() const {
-  const Request& request = signature_.state().request;
+  const Request& request = state_of(signature_).request;
   std::vector<Scalar> scalars;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) scalars.push_back(element_of(request, i));
   for (const NamedAttribute& attribute : request.attributes) {
@@ -53,7 +53,7 @@ std::vector<Scalar> Elements::all() const {
 }
 
 void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& types) {
-  const std::vector<Shape> inputs = shapes_of(s.state().request.inputs);
+  const std::vector<Shape> inputs = shapes_of(state_of(s).request.inputs);
   validate(formula, inputs.size());
   const Shape whole =
       formula.loops ? Shape() : broadcast_shape(inputs, [&](const Condition& holds) {
@@ -67,8 +67,8 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
                 "the rows are empty, so they have no largest or smallest element");
   }
   const std::optional<Loops> loops = has_rows ? with_loops(formula, inputs).loops : formula.loops;
-  std::vector<Operand>& outputs = s.state().result.outputs;
-  const std::vector<Operand>& given = s.state().request.destinations;
+  std::vector<Operand>& outputs = state_of(s).result.outputs;
+  const std::vector<Operand>& given = state_of(s).request.destinations;
   if (types.size() != outputs.size() || types.size() != formula.results.size()) {
     fail("its formula has {} results for {} outputs", types.size(), outputs.size());
   }
@@ -80,11 +80,11 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
     outputs[i] = dense_operand(stored, loops ? loops->destinations[i].shape : whole);
     outputs[i].name = formatted("y{}", i);
   }
-  s.state().result.formula = std::move(formula);
+  state_of(s).result.formula = std::move(formula);
 }
 
 const Formula& own_formula(Tactic& tactic) {
-  const Formula& formula = tactic.state().signature.formula.value();
+  const Formula& formula = state_of(tactic).signature.formula.value();
   arrange_operands(tactic, formula);
   return formula;
 }
@@ -97,15 +97,15 @@ Declaration add_formula_tactics(Declaration declaration) {
 
 Declaration pointwise(Declaration declaration,
                       std::function<std::vector<Scalar>(const Elements&)> formula) {
-  if (declaration.state().schema.outputs.empty()) declaration.output("result");
-  Schema& schema = declaration.trait(Trait::formula).state().schema;
+  if (state_of(declaration).schema.outputs.empty()) declaration.output("result");
+  Schema& schema = state_of(declaration.trait(formula_trait)).schema;
   schema.is_pointwise = !schema.has(Trait::rowwise);
   return add_formula_tactics(declaration.shapes([formula = std::move(formula)](Signature& s) {
-    const std::vector<Scalar> results = formula(Elements(s));
+    const std::vector<Scalar> results = formula(from_state<Elements>(s));
     std::vector<DType> types;
     for (const Scalar& result : results) types.push_back(result.dtype());
     Formula traced = to_formula(results);
-    if (s.state().schema.is_pointwise && uses_rows(traced))
+    if (state_of(s).schema.is_pointwise && uses_rows(traced))
       fail("its formula reads a whole row, so declare it with rowwise, not pointwise");
     describe_outputs(s, std::move(traced), types);
   }));

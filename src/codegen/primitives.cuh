@@ -274,7 +274,7 @@ T gelu_tanh(T x) {
 
 template <class T>
 long ordered_bits(T x) {
-  // Adding 0 makes the two zeros one.
+  // Adding 0 turns -0 into +0, so that the two sort as equal.
   const float narrow = float(x) + 0.0f;
   int bits;
   memcpy(&bits, &narrow, sizeof bits);

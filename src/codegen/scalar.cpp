@@ -64,7 +64,7 @@ Scalar reduced(Opcode opcode, const Scalar& x) {
   return ScalarNode::make({{opcode, compute_type(x.dtype())}, {operand}, x.dtype()});
 }
 
-// It widens no float, and with a tensor's strength it widens any integer.
+// An i64. It never widens a float, but with `Strength::tensor` it widens any other integer.
 Scalar integer_of(Instruction step, Strength strength = Strength::tensor) {
   step.dtype = i64;
   return ScalarNode::make({std::move(step), {}, i64, strength});

@@ -17,7 +17,7 @@ class Interruption {
   Interruption& operator=(const Interruption&) = delete;
   ~Interruption();
 
-  /// That of this thread's work; null if it cannot be stopped.
+  /// The Interruption of this thread's work; null if the work cannot be stopped.
   static Interruption* current();
 
   /// While it lives, this thread stops when the thread that it helps does.

@@ -73,8 +73,11 @@ void put(std::string& out, std::uint32_t tag, const T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     put_bytes(out, tag, value);
   } else if constexpr (std::is_same_v<T, Dim>) {
-    value.is_constant() ? put_integer(out, tag, value.value())
-                        : put_bytes(out, tag, value.serialize());
+    if (value.is_constant()) {
+      put_integer(out, tag, value.value());
+    } else {
+      put_bytes(out, tag, value.serialize());
+    }
   } else if constexpr (std::is_same_v<T, Condition>) {
     put(out, tag, value.indicator());
   } else if constexpr (is_list<T>) {

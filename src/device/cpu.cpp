@@ -68,7 +68,7 @@ class Pool {
     }
   }
 
-  // It helps while there are no more than `most_runs`.
+  // A worker takes pieces only while no more than `most_runs` runs are under way.
   [[noreturn]] void serve(int most_runs) {
     // An engine's next step comes within microseconds; waking from sleep takes far longer.
     constexpr std::chrono::microseconds patience(300);

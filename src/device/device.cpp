@@ -26,7 +26,7 @@ Tensor copy_to(const Tensor& tensor, Device device, Stream stream) {
   if (from_host && !device.is_cuda()) return tensor.converted(tensor.dtype());
   const Tensor source =
       from_host && !tensor.view().is_dense() ? tensor.converted(tensor.dtype()) : tensor;
-  // Everything between its lowest and highest element travels.
+  // All the memory from the tensor's lowest element to its highest is copied, gaps included.
   const Reach reach = reach_of(source.shape(), source.strides());
   const Tensor span = allocate(source.dtype(), {reach.end - reach.begin}, device);
   const auto gpu = gpu_of(from_host ? device : source.device());

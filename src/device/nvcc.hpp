@@ -8,7 +8,7 @@
 
 namespace opweld {
 
-/// That of `toolkit`, or else of one of `toolkit_roots()`, or else the one on the PATH. If
+/// Finds nvcc in `toolkit`, else in one of `toolkit_roots()`, else on the PATH. If
 /// `$CUDAToolkit_ROOT` is set, the PATH is not searched.
 std::optional<Path> find_nvcc(const Path& toolkit);
 

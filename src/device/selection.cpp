@@ -26,7 +26,7 @@ void require_usable(Device device) {
   });
 }
 
-// Adds to `reasons` why it passed each other one over.
+// Adds to `reasons` why each GPU that it skips cannot be used.
 std::optional<Device> first_usable_gpu(std::vector<std::string>& reasons) {
   for (int index = 0, count = 1; index < count; ++index) {
     try {

@@ -5,6 +5,17 @@
 #include "device/gpu.hpp"
 
 namespace opweld {
+namespace {
+
+// The most shared memory that a block may ask for.
+int shared_kilobytes(int architecture) {
+  if (architecture < 80) return 64;
+  if (architecture == 80 || architecture == 87) return 163;
+  if (architecture >= 90 && architecture < 120) return 227;
+  return 99;
+}
+
+}  // namespace
 
 Target target_of(Device device) {
   if (device.is_cuda()) return Gpu::open(device.index)->target();
@@ -12,14 +23,10 @@ Target target_of(Device device) {
 }
 
 Target cuda_target(int architecture) {
-  const int kilobytes = architecture < 80                          ? 64
-                        : architecture == 80 || architecture == 87 ? 163
-                        : architecture >= 90 && architecture < 120 ? 227
-                                                                   : 99;
   return {Device::Kind::cuda,
           architecture,
           128,
-          kilobytes * 1024,
+          shared_kilobytes(architecture) * 1024,
           {{"name", formatted("sm_{}", architecture)}}};
 }
 

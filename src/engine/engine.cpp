@@ -46,33 +46,33 @@ Backend parse_backend(std::string_view name) {
 }
 
 Engine::Engine(std::shared_ptr<const LoadedEngine> loaded)
-    : loaded_(std::move(loaded)), pool_(std::make_shared<ExecutionPool>()) {}
+    : state_(std::move(loaded)), pool_(std::make_shared<ExecutionPool>()) {}
 
-const std::vector<TensorSpec>& Engine::inputs() const { return loaded_->inputs; }
-const std::vector<TensorSpec>& Engine::outputs() const { return loaded_->outputs; }
-Device Engine::device() const { return loaded_->device; }
-Precision Engine::precision() const { return loaded_->file.recipe.precision; }
-Backend Engine::backend() const { return loaded_->file.recipe.backend; }
-const std::string& Engine::key() const { return loaded_->file.recipe.key; }
-bool Engine::was_built() const { return loaded_->was_built; }
-const std::string& Engine::capture_obstacle() const { return loaded_->capture_obstacle; }
-Execution Engine::execution() const { return Execution(loaded_); }
+const std::vector<TensorSpec>& Engine::inputs() const { return state_->inputs; }
+const std::vector<TensorSpec>& Engine::outputs() const { return state_->outputs; }
+Device Engine::device() const { return state_->device; }
+Precision Engine::precision() const { return state_->file.recipe.precision; }
+Backend Engine::backend() const { return state_->file.recipe.backend; }
+const std::string& Engine::key() const { return state_->file.recipe.key; }
+bool Engine::was_built() const { return state_->was_built; }
+const std::string& Engine::capture_obstacle() const { return state_->capture_obstacle; }
+Execution Engine::execution() const { return from_state<Execution>(state_); }
 
 void Engine::save(const Path& path) const {
   const InputFiles inputs;
-  for (const Path& source : loaded_->sources) InputFiles::add(source);
+  for (const Path& source : state_->sources) InputFiles::add(source);
   // The engine holds the graph and the weights of any engine file that it came from.
   NewFile file(path, holds_engine(path) ? NewFile::Inputs::replace : NewFile::Inputs::protect);
   write_sealed([&](std::string_view bytes) { file.write(bytes); },
-               [&](const Sink& sink) { sink(text_of(loaded_->file.content)); });
+               [&](const Sink& sink) { sink(text_of(state_->file.content)); });
   file.commit();
-  if (device().is_cuda()) release_pages(loaded_->file.content);
+  if (device().is_cuda()) release_pages(state_->file.content);
 }
 
 Tensors Engine::run(const Tensors& inputs, const RunOptions& options) const {
   return pool_->run(*this, inputs, options);
 }
 
-std::string to_string(const Engine& engine) { return describe_steps(engine.loaded().plan()); }
+std::string to_string(const Engine& engine) { return describe_steps(state_of(engine).plan()); }
 
 }  // namespace opweld

@@ -34,15 +34,15 @@ Extents given_extents(const Port& port, const Tensor& tensor) {
 
 }  // namespace
 
-class Execution::State {
+class ExecutionState {
  public:
-  explicit State(std::shared_ptr<const LoadedEngine> engine)
+  explicit ExecutionState(std::shared_ptr<const LoadedEngine> engine)
       : engine_(std::move(engine)),
         plan_(engine_->plan()),
         gpu_(engine_->code.gpu.get()),
         arena_(allocate_bytes(plan_.arena_bytes)),
         slots_(plan_, gpu_, regions_),
-        runner_(plan_.schedule, engine_->code, std::bind_front(&State::reserve, this)),
+        runner_(plan_.schedule, engine_->code, std::bind_front(&ExecutionState::reserve, this)),
         replayed_steps_(plan_.schedule.replayable_steps()),
         staging_(plan_, gpu_),
         bindings_(typical_bindings(plan_)),
@@ -140,7 +140,7 @@ class Execution::State {
       run.results[i] =
           allocate_with(options.allocate, port.operand.dtype, output_shapes_[i], engine_->device);
     }
-    run.stages_small = run.answers_on_host || gains_by_staging(inputs, run);
+    run.stages_small = run.answers_on_host || decide_staging(inputs, run);
     try {
       start_staged(inputs, run);
       synchronize();
@@ -171,9 +171,10 @@ class Execution::State {
     std::vector<std::optional<Tensor>> results;
   };
 
-  // A graph is recorded for some shapes and addresses. The caller's own addresses serve if they
-  // keep coming back with these shapes, and so do any for an engine of few steps.
-  bool gains_by_staging(const Tensors& inputs, const PlainRun& run) {
+  // Notes this run's shapes and addresses, and returns whether to copy its small tensors through
+  // the execution's own memory. A CUDA graph is recorded for fixed addresses, so staging pays
+  // unless the caller's addresses keep coming back, or the engine has few steps.
+  bool decide_staging(const Tensors& inputs, const PlainRun& run) {
     if (!replay_ || replayed_steps_ <= 2 * tensors_.size()) return false;
     ReplayKey key;
     for (const auto& [name, tensor] : inputs) {
@@ -308,7 +309,7 @@ class Execution::State {
     interrupted_.reset();
   }
 
-  // One value repeated is right for every shape.
+  // The buffer is filled with one value, so it serves every shape.
   void fill(const Port& port) {
     const std::int64_t bytes = plan_.schedule.regions[port.filled].bytes.max();
     const Buffer host = gpu_ != nullptr ? allocate_host(bytes) : Buffer{regions_[port.filled]};
@@ -490,7 +491,7 @@ class Execution::State {
 };
 
 Execution::Execution(std::shared_ptr<const LoadedEngine> engine)
-    : state_(std::make_unique<State>(std::move(engine))) {}
+    : state_(std::make_unique<ExecutionState>(std::move(engine))) {}
 Execution::Execution(Execution&&) noexcept = default;
 Execution& Execution::operator=(Execution&&) noexcept = default;
 Execution::~Execution() = default;
@@ -508,14 +509,14 @@ Tensors Execution::run(const Tensors& inputs, const RunOptions& options) {
 }
 
 void enqueue(Execution& execution, Buffers buffers, Stream stream) {
-  execution.state().enqueue(buffers, stream);
+  state_of(execution).enqueue(buffers, stream);
 }
 
-const Bindings& bindings_of(Execution& execution) { return execution.state().bindings(); }
+const Bindings& bindings_of(Execution& execution) { return state_of(execution).bindings(); }
 
 Tensors run_for(Execution& execution, std::span<const std::size_t> outputs, const Tensors& inputs,
                 const RunOptions& options) {
-  return execution.state().run_for(outputs, inputs, options);
+  return state_of(execution).run_for(outputs, inputs, options);
 }
 
 bool are_on_host(const Tensors& tensors) {
@@ -524,7 +525,7 @@ bool are_on_host(const Tensors& tensors) {
 }
 
 void run_steps(Execution& execution, std::size_t begin, std::size_t end, Stream stream) {
-  execution.state().run_steps(begin, end, stream);
+  state_of(execution).run_steps(begin, end, stream);
 }
 
 }  // namespace opweld

@@ -12,7 +12,7 @@ namespace {
 int pool_size(const Engine& engine) {
   // Such an engine's steps are too short to share between processors, and its arenas cost little.
   constexpr std::int64_t small_bytes = 4 << 20;
-  const Plan& plan = engine.loaded().plan();
+  const Plan& plan = state_of(engine).plan();
   const bool is_small = plan.arena_bytes + plan.constant_bytes <= small_bytes;
   return is_small && !engine.device().is_cuda() ? available_processors()
                                                 : concurrent_runs(engine.device());
@@ -21,16 +21,16 @@ int pool_size(const Engine& engine) {
 }  // namespace
 
 int concurrent_runs(Device device) {
-  // One computes while the other is copied.
+  // With two executions, one can compute while the other's tensors are copied.
   if (device.is_cuda()) return 2;
-  // Runs on a processor each never wait for one another, as the threads of one run do. On a larger
-  // machine they would take too long, and too many arenas.
+  // Runs that each have one processor never wait for one another, unlike the threads of a single
+  // run. On a larger machine, such runs would take too long and need too many arenas.
   const int processors = available_processors();
   return processors <= 4 ? processors : std::max(processors / thread_count(), 1);
 }
 
 StreamedExecution::StreamedExecution(const Engine& engine)
-    : stream(engine.device().is_cuda() ? engine.loaded().code.gpu->new_stream() : nullptr),
+    : stream(engine.device().is_cuda() ? state_of(engine).code.gpu->new_stream() : nullptr),
       execution(engine.execution()) {}
 
 Tensors ExecutionPool::run(const Engine& engine, const Tensors& inputs, const RunOptions& options) {
@@ -41,7 +41,8 @@ Tensors ExecutionPool::run(const Engine& engine, const Tensors& inputs, const Ru
   } loan{*this, take(engine)};
   if (!loan.place) loan.place = std::make_unique<StreamedExecution>(engine);
   Execution& execution = loan.place->execution;
-  // Tensors on the host follow no work on the default stream, where threads would take turns.
+  // Host tensors depend on no work on the default stream. So such runs use their own streams,
+  // rather than queue on the default one.
   if (options.stream == nullptr && are_on_host(inputs))
     return execution.run(inputs, {loan.place->stream.get(), options.allocate});
   return execution.run(inputs, options);
@@ -68,7 +69,7 @@ void ExecutionPool::wait(Waiter& waiter, std::unique_lock<std::mutex>& lock) {
   bool is_interrupted = false;
   while (!is_interrupted &&
          !waiter.woken.wait_for(lock, 100ms, [&] { return waiter.handed || !idle_.empty(); })) {
-    // Polling may wait for Python.
+    // The lock is released first, because polling for Ctrl-C may wait for Python's GIL.
     lock.unlock();
     is_interrupted = poll_interruption();
     lock.lock();
@@ -81,7 +82,8 @@ void ExecutionPool::wait(Waiter& waiter, std::unique_lock<std::mutex>& lock) {
 }
 
 void ExecutionPool::give_back(Place place) {
-  // A thread that is awake takes a place far sooner than a waiter wakes, so it may for this long.
+  // A running thread can take a free execution far sooner than a waiting one can wake. So it may
+  // jump the queue, until a waiter has waited this long.
   constexpr std::chrono::milliseconds patience(2);
   const std::lock_guard lock(mutex_);
   if (waiters_.empty()) return idle_.push_back(std::move(place));

@@ -109,7 +109,7 @@ void check_network_options(const EngineOptions& options, const char* source) {
 GraphData with_replacements(GraphData graph, const EngineOptions& options, Taps taps) {
   prune(graph);
   for (const Replacement& each : options.replace)
-    replace_layers(graph, each.layers, each.op.definition(), each.attributes);
+    replace_layers(graph, each.layers, definition_of(each.op), each.attributes);
   taps.finish(graph);
   graph.weight_table = std::exchange(graph.tracker, nullptr)->table(graph);
   if (graph.weights) {
@@ -164,7 +164,7 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
   add_input_files(weights, options);
   Graph graph(std::move(weights), options.shapes);
   define(graph);
-  GraphData data = graph.data();
+  GraphData data = state_of(graph);
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
   if (!options.constants.empty())
     fail("EngineOptions::constants is for the inputs of an ONNX file");

@@ -25,7 +25,7 @@ std::vector<double> by_prefixes(Execution& execution, const std::vector<std::siz
     ends.push_back(measure(&gpu, stream.get(), true,
                            [&] { run_steps(execution, 0, last + 1, stream.get()); }));
   }
-  // Noise only adds time, so no prefix takes longer than a longer one did.
+  // Noise only adds time, so each prefix's time is capped by the times of the longer prefixes.
   for (std::size_t i = ends.size(); i-- > 1;) ends[i - 1] = std::min(ends[i - 1], ends[i]);
   for (std::size_t i = ends.size(); i-- > 1;) ends[i] -= ends[i - 1];
   return ends;
@@ -51,8 +51,8 @@ std::vector<TimedStep> profile_steps(const Engine& engine, const Tensors& buffer
   Execution execution = engine.execution();
   execution.enqueue(buffers);
   execution.synchronize();
-  const Gpu* gpu = engine.loaded().code.gpu.get();
-  const Plan& plan = engine.loaded().plan();
+  const Gpu* gpu = state_of(engine).code.gpu.get();
+  const Plan& plan = state_of(engine).plan();
   const Bindings bindings = bindings_of(execution);
   std::vector<std::size_t> steps(plan.schedule.steps.size());
   std::iota(steps.begin(), steps.end(), 0);

@@ -50,7 +50,11 @@ class ReplayCache {
       warn(formatted("going on without CUDA graphs: {}", error.what()));
       records_ = false;
     }
-    entry.graph ? gpu_.replay(entry.graph, stream) : enqueue(stream);
+    if (entry.graph) {
+      gpu_.replay(entry.graph, stream);
+    } else {
+      enqueue(stream);
+    }
   }
 
   /// For when memory that the recordings use has moved.
@@ -67,7 +71,8 @@ class ReplayCache {
 
   // The entry is used again, so that a new key allocates nothing.
   void replace_oldest(const ReplayKey& key, std::size_t hash) {
-    // A recording costs several runs. Among more keys than are kept, most would never repay it.
+    // Recording a graph costs as much as several runs. If a caller uses more keys than the cache
+    // holds, most recordings would be evicted before they had paid off.
     constexpr int returns_when_full = 6;
     const auto at = std::ranges::min_element(last_uses_) - last_uses_.begin();
     Entry& entry = entries_[at];

@@ -22,7 +22,7 @@ bool Slots::reserve(int region, std::int64_t kept, std::int64_t bytes, Stream st
   if (gpu_ != nullptr && gpu_->is_capturing(stream))
     fail("its memory follows the shapes, so run it once at these before capturing it");
 
-  // Shapes that grow a little at each run should not allocate at each.
+  // It grows by more than is needed, so that slowly growing shapes do not allocate at every run.
   const std::int64_t room = std::max({bytes, buffer.bytes + buffer.bytes / 2, buffer_alignment});
   if (gpu_ != nullptr) gpu_->synchronize(stream);
   if (is_pinned_) outgrown_.push_back(buffer);

@@ -14,7 +14,7 @@ class Taps {
  public:
   explicit Taps(const EngineOptions& options);
 
-  /// Gives it the names that an ONNX file has for the graph's values.
+  /// Records the names that an ONNX file has for the graph's values.
   void name_tensors(std::vector<GraphData::Port> tensors) { tensors_ = std::move(tensors); }
   /// Adds the tensors and layers that are asked for. No pass removes them from then on.
   void add_named(GraphData& graph);

@@ -153,29 +153,31 @@ ResolvedSignature signature_for(const FrozenOperator& frozen, const Request& req
 }
 
 // The newest that is not newer than the GPU. If its kernels do not run there, the bundle says so.
-const std::vector<Way>& ways_on(const FrozenCase& frozen, int architecture) {
+const std::vector<ScriptedTactic>& scripted_tactics_on(const FrozenCase& frozen, int architecture) {
   const FrozenCase::Tactics* best = &frozen.tactics.at(0);
   for (const FrozenCase::Tactics& each : frozen.tactics) {
     if (each.architecture <= architecture) best = &each;
   }
-  return best->ways;
+  return best->scripted_tactics;
 }
 
-std::vector<Way> ways_for(const FrozenOperator& frozen, const Request& request) {
+std::vector<ScriptedTactic> scripted_tactics_for(const FrozenOperator& frozen,
+                                                 const Request& request) {
   if (!request.target.is_cuda())
     fail("it runs only on a GPU, since a pack cannot hold a CPU body that is Python");
-  std::vector<Way> ways;
+  std::vector<ScriptedTactic> scripted_tactics;
   Condition is_taken = false;
   for (const Match& match : matches_of(frozen, request)) {
-    for (Way way : ways_on(match.frozen(), request.target.architecture)) {
-      match.translate(way);
-      way.guard = way.guard && match.holds() && !is_taken;
-      way.name = formatted("{}: {}", frozen_case_name(frozen, match.frozen()), way.name);
-      ways.push_back(std::move(way));
+    for (ScriptedTactic scripted :
+         scripted_tactics_on(match.frozen(), request.target.architecture)) {
+      match.translate(scripted);
+      scripted.guard = scripted.guard && match.holds() && !is_taken;
+      scripted.name = formatted("{}: {}", frozen_case_name(frozen, match.frozen()), scripted.name);
+      scripted_tactics.push_back(std::move(scripted));
     }
     is_taken = is_taken || match.holds();
   }
-  return ways;
+  return scripted_tactics;
 }
 
 }  // namespace
@@ -189,7 +191,7 @@ void declare_frozen(PackBuilder& pack, const FrozenOperator& frozen) {
   declare_script(pack, frozen.schema,
                  {[kept](const Request& request) { return signature_for(*kept, request); },
                   [kept](const Request& request, std::span<const Operand>) {
-                    return ways_for(*kept, request);
+                    return scripted_tactics_for(*kept, request);
                   }});
 }
 

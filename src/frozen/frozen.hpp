@@ -11,9 +11,9 @@ inline constexpr const char* frozen_member = "operators.frozen";
 struct FrozenCase {
   struct Tactics {
     int architecture = 0;
-    std::vector<Way> ways;
+    std::vector<ScriptedTactic> scripted_tactics;
 
-    static auto fields(auto& t) { return std::tie(t.architecture, t.ways); }
+    static auto fields(auto& t) { return std::tie(t.architecture, t.scripted_tactics); }
   };
 
   /// Each extent is a number, or a symbol of its own whose bounds are the range that it takes.

@@ -9,7 +9,7 @@ namespace opweld {
 namespace {
 
 void describe(Signature& s, const ResolvedSignature& answer) {
-  const std::vector<OutputSchema>& declared = s.state().schema.outputs;
+  const std::vector<OutputSchema>& declared = state_of(s).schema.outputs;
   std::unordered_map<Dim, Dim> sizes;
   const auto with_sizes = [&](const Dim& dim) {
     return substitute(
@@ -37,34 +37,35 @@ double evaluate(const Formula& formula, const Request& request) {
   return value;
 }
 
-void describe(Tactic& t, const Way& way) {
-  ResolvedTactic& tactic = t.state().result;
-  t.guard(way.guard);
-  for (const int position : way.aligned) t.guard(tactic.operands.at(position).address % 16 == 0);
-  t.workspace(way.workspace);
-  tactic.launches.assign(way.launches.begin(), way.launches.end());
-  for (const Way::Real& real : way.reals) {
+void describe(Tactic& t, const ScriptedTactic& scripted) {
+  ResolvedTactic& tactic = state_of(t).result;
+  t.guard(scripted.guard);
+  for (const int position : scripted.aligned)
+    t.guard(tactic.operands.at(position).address % 16 == 0);
+  t.workspace(scripted.workspace);
+  tactic.launches.assign(scripted.launches.begin(), scripted.launches.end());
+  for (const ScriptedTactic::Real& real : scripted.reals) {
     ArgumentData& argument = tactic.launches.at(real.launch).arguments.at(real.argument);
     ArgumentData& number = real.member < 0 ? argument : argument.members.at(real.member);
-    number.real = evaluate(real.formula, t.state().request);
+    number.real = evaluate(real.formula, state_of(t).request);
   }
-  if (!way.callback) return;
-  t.callback(way.callback);
-  tactic.numbers = way.numbers;
-  tactic.capturable = way.capturable;
+  if (!scripted.callback) return;
+  t.callback(scripted.callback);
+  tactic.numbers = scripted.numbers;
+  tactic.capturable = scripted.capturable;
 }
 
 }  // namespace
 
 void declare_script(PackBuilder& pack, const Schema& schema, const Script& script) {
-  Declaration::State& state = pack.op(schema.id.short_name()).state();
+  DeclarationState& state = state_of(pack.op(schema.id.short_name()));
   state.schema = schema;
-  state.describe = [script](Signature& s) { describe(s, script.signature(s.state().request)); };
+  state.describe = [script](Signature& s) { describe(s, script.signature(state_of(s).request)); };
   state.list_tactics = [script](const Request& request, std::span<const Operand> outputs) {
-    std::vector<Declaration::State::DeclaredTactic> tactics;
-    for (const Way& way : script.ways(request, outputs)) {
-      tactics.push_back(
-          {way.name, request.target.kind, [way](Tactic& t) { describe(t, way); }, "", way.layouts});
+    std::vector<DeclarationState::DeclaredTactic> tactics;
+    for (const ScriptedTactic& scripted : script.scripted_tactics(request, outputs)) {
+      tactics.push_back({scripted.name, request.target.kind,
+                         [scripted](Tactic& t) { describe(t, scripted); }, "", scripted.layouts});
     }
     return tactics;
   };

@@ -6,7 +6,7 @@
 namespace opweld {
 
 /// One tactic, for one combination of layouts.
-struct Way {
+struct ScriptedTactic {
   /// A float argument that follows from attributes.
   struct Real {
     int launch = 0;
@@ -39,7 +39,8 @@ struct Script {
   /// Its sizes may have any symbols that the inputs lack.
   std::function<ResolvedSignature(const Request&)> signature;
   /// For the request's target. Data-dependent extents of the outputs are at their bounds.
-  std::function<std::vector<Way>(const Request&, std::span<const Operand> outputs)> ways;
+  std::function<std::vector<ScriptedTactic>(const Request&, std::span<const Operand> outputs)>
+      scripted_tactics;
 };
 
 /// Adds the operator that has this schema. Its namespace must be the pack's.

@@ -57,9 +57,9 @@ std::vector<Tensor> compute_constants(const GraphData& graph, const GraphData::N
   std::vector<std::optional<Tensor>> inputs;
   for (const int input : node.inputs) inputs.push_back(tensor_for(graph, input));
   // The listed built-ins remember how they ran.
-  const bool is_listed = node.is_builtin() && !node.definition->schema().has(Trait::internal);
-  return (is_listed ? builtins().op(node.definition->name()) : Operator(node.definition))(
-      inputs, node.attributes);
+  const bool is_listed = node.is_builtin() && !node.definition->schema().has(internal_trait);
+  return (is_listed ? builtins().op(node.definition->name())
+                    : from_state<Operator>(node.definition))(inputs, node.attributes);
 }
 
 std::optional<double> lone_number(const GraphData::Value& value) {

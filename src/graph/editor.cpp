@@ -10,7 +10,8 @@
 namespace opweld {
 namespace {
 
-// Empty for a node that may have to run each time that it is written, as a user's may.
+// Empty for a node that must not be merged with an equal one, such as a user's operator, which may
+// have side effects.
 std::string sameness_key(const GraphData::Node& node) {
   if (!node.is_builtin() || node.epilogue || node.definition->schema().has(Trait::random) ||
       node.starts_block())
@@ -124,7 +125,8 @@ void Editor::share_equal_values() {
     if (of(id).empty() || source(id) != nullptr) continue;
     if (const int first = constants.first_equal_to(id); first != id) replace_value(id, first);
   }
-  // For each block that is open. A node has no equal in a block that may not have run.
+  // The nodes seen so far, for each open block. A node is never merged with one in a block that may
+  // not have run.
   std::vector<std::unordered_map<std::string, const Node*>> seen(1);
   for (Held& node : nodes_) {
     if (node.is_dead) continue;

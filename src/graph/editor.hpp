@@ -39,7 +39,7 @@ class Editor : public Uses {
   /// Has everything that reads `old` read `fresh` instead.
   void replace_value(int old, int fresh);
 
-  /// Makes one value of equal constants, and one node of equal nodes.
+  /// Merges equal constants, and equal nodes (common subexpression elimination).
   void share_equal_values();
 
   /// Tries each rule on each node, earliest first, until none fires.

@@ -13,10 +13,9 @@ namespace {
 Dim reduced_numbers(std::string_view builtin, const Shape& numbers) {
   return std::accumulate(numbers.begin() + 1, numbers.end(), numbers[0],
                          [&](const Dim& a, const Dim& b) {
-                           return builtin == "reduce_sum"       ? a + b
-                                  : builtin == "reduce_product" ? a * b
-                                  : builtin == "reduce_max"     ? max(a, b)
-                                                                : min(a, b);
+                           if (builtin == "reduce_sum") return a + b;
+                           if (builtin == "reduce_product") return a * b;
+                           return builtin == "reduce_max" ? max(a, b) : min(a, b);
                          });
 }
 

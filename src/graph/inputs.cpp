@@ -182,12 +182,12 @@ void GraphData::check_port_name(const std::string& name) const {
 
 Value Graph::input(const std::string& name, DType dtype, const std::vector<Axis>& axes,
                    const InputOptions& options) const {
-  return {data_, add_input(*data_, {name, -1, options}, axes,
-                           [&](const Shape& shape) { return dense_operand(dtype, shape); })};
+  return {state_, add_input(*state_, {name, -1, options}, axes,
+                            [&](const Shape& shape) { return dense_operand(dtype, shape); })};
 }
 
 Value Graph::shape_input(const std::string& name, const std::vector<Axis>& numbers) const {
-  return {data_, add_input(*data_, {name}, numbers, shape_operand)};
+  return {state_, add_input(*state_, {name}, numbers, shape_operand)};
 }
 
 }  // namespace opweld

@@ -99,7 +99,8 @@ MaybeFraction float_result(const Instruction& step, const std::vector<Fraction>&
     return Fraction{towards_zero(top, bottom)};
   if (step.opcode == Opcode::cast)
     return step.dtype == f32 || step.dtype == f64 ? MaybeFraction(x[0]) : std::nullopt;
-  // Any other quotient was rounded, which only the steps above hide.
+  // Any other float quotient is inexact, so it is followed only into the operations above, which
+  // make it an integer.
   const auto is_exact = [](const Fraction& each) {
     return each.denominator <= 1 << 16 && std::has_single_bit<std::uint64_t>(each.denominator);
   };

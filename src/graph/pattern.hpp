@@ -68,7 +68,7 @@ inline Outcome declined(std::string reason) { return {false, std::move(reason)};
 struct Rule {
   std::string name;
   pattern::Term root;
-  /// It changes the graph only if it fires.
+  /// A rule's rewrite, which changes the graph only if the rule fires.
   std::function<Outcome(const Match&)> rewrite;
 
   /// Nothing if the nodes are not the pattern's. If they are, but a Need is not met, it declines.

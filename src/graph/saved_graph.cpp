@@ -105,7 +105,7 @@ class Restorer {
   // An internal operator's inputs or attributes may decide how many results it has.
   std::size_t count_results(const GraphData::Node& node) const {
     const Schema& schema = node.definition->schema();
-    return schema.has(Trait::internal)
+    return schema.has(internal_trait)
                ? node.definition->signature(graph_.request_of(node)).outputs.size()
                : schema.outputs.size();
   }

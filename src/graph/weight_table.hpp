@@ -26,7 +26,8 @@ struct NamedWeight {
   std::vector<Shown> views;
   /// If its elements have shaped the graph, as an exponent or an extent may, their digest.
   std::string fixed_digest;
-  /// Whether it may be no trained weight at all, and so be left out of a set of them.
+  /// Whether it may be an ordinary constant rather than a trained weight. A set of other weights
+  /// may then leave it out.
   bool is_optional = false;
 
   static auto fields(auto& w) {
@@ -51,7 +52,8 @@ class WeightTracker {
   /// What its source says about a tensor.
   struct Role {
     bool is_optional = false;
-    /// Whether it is surely no setting, such as a resize's scales. A large float never is.
+    /// Whether it is known not to be a setting, such as a resize's scales. A large float tensor is
+    /// never a setting.
     bool is_trained = false;
   };
 

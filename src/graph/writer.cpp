@@ -75,7 +75,7 @@ std::vector<Expr> Writer::call_all(const DefinitionPointer& definition,
 
 std::optional<std::vector<Tensor>> Writer::folded(const GraphData::Node& node) const {
   const Schema& schema = node.definition->schema();
-  if (!node.is_builtin() || schema.has(Trait::internal) || node.is("dequantize"))
+  if (!node.is_builtin() || schema.has(internal_trait) || node.is("dequantize"))
     return std::nullopt;
   const GraphData::Value& first = graph_.values[node.outputs[0]];
   if (const std::optional<Shape> numbers = known_numbers(first);

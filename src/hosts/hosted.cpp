@@ -16,6 +16,13 @@ void copy_dense(const Tensor& to, const Tensor& from, Stream stream) {
              stream);
 }
 
+HostedOperator::Input hosted_kind(InputSchema::Kind kind) {
+  using Input = HostedOperator::Input;
+  if (kind == InputSchema::Kind::shape) return Input::shape;
+  if (kind == InputSchema::Kind::variadic) return Input::variadic;
+  return kind == InputSchema::Kind::optional ? Input::optional : Input::tensor;
+}
+
 }  // namespace
 
 HostedOperator::HostedOperator(Operator hosted)
@@ -26,15 +33,10 @@ HostedOperator::HostedOperator(Operator hosted)
       attributes(node_attributes(schema())) {
   for (const TacticName& tactic : schema().tactics)
     runs_on_cuda |= tactic.device != Device::Kind::cpu;
-  for (const InputSchema& input : schema().inputs) {
-    inputs.push_back(input.kind == InputSchema::Kind::shape      ? Input::shape
-                     : input.kind == InputSchema::Kind::variadic ? Input::variadic
-                     : input.kind == InputSchema::Kind::optional ? Input::optional
-                                                                 : Input::tensor);
-  }
+  for (const InputSchema& input : schema().inputs) inputs.push_back(hosted_kind(input.kind));
 }
 
-const Schema& HostedOperator::schema() const { return op.definition()->schema(); }
+const Schema& HostedOperator::schema() const { return definition_of(op)->schema(); }
 
 NodeSettings HostedOperator::settings(Attributes given) const {
   return about(op.name(), [&] { return from_node(schema(), std::move(given)); });
@@ -59,7 +61,7 @@ std::vector<TensorType> HostedOperator::infer(const NodeSettings& settings,
     Request request = make_request(schema(), std::move(operands), settings.attributes);
     request.scope.push_back('?');
     std::vector<TensorType> outputs;
-    for (const Operand& output : op.definition()->signature(request).outputs) {
+    for (const Operand& output : definition_of(op)->signature(request).outputs) {
       outputs.push_back({output.dtype, output.shape});
     }
     return outputs;
@@ -94,8 +96,10 @@ std::shared_ptr<const HostCall::Outputs> HostCall::outputs_for(const Given& inpu
   const std::lock_guard lock(mutex_);
   if (last_ && last_->key == outputs.key) return last_;
   const Given none;
-  const ResolvedSignature signature = hosted_.op.definition()->signature(make_request(
-      schema, ShapeClass(schema, inputs, none).exact_operands(), settings_.attributes));
+  const ResolvedSignature signature =
+      definition_of(hosted_.op)
+          ->signature(make_request(schema, ShapeClass(schema, inputs, none).exact_operands(),
+                                   settings_.attributes));
   for (const Operand& output : signature.outputs) {
     Extents bounds;
     for (const Dim& extent : output.shape)
@@ -122,7 +126,7 @@ void HostCall::run(Given inputs, Device device, Stream stream, const Allocate& a
     inputs[alias] = dense_view(memory, inputs[alias]->shape());
   }
   const std::vector<Tensor> results =
-      hosted_.op.caller().call(inputs, settings_.attributes, options, {.at_bounds = at_bounds_});
+      state_of(hosted_.op).call(inputs, settings_.attributes, options, {.at_bounds = at_bounds_});
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (outputs->items[i].is_fixed) continue;
     copy_dense(allocate(i, results[i].dtype(), results[i].shape()), results[i], stream);

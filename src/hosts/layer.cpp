@@ -13,7 +13,8 @@ using Types = std::vector<DType>;
 
 constexpr std::size_t max_combinations = 4096;
 
-// Those with one type wherever it is allowed come first, so that many inputs need not try them all.
+// Combinations that use one type for as many inputs as possible come first, so that an operator
+// with many inputs seldom has to try them all.
 std::vector<Types> combinations(const std::vector<Types>& choices) {
   std::vector<Types> all(1);
   for (const Types& choice : choices) {

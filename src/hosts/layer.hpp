@@ -28,7 +28,8 @@ struct LayerFacts {
   }
 };
 
-/// A constant, or for nothing the symbol of that place among the inputs or the shape inputs.
+/// The extent as a constant if it is given, and otherwise the symbol for that place among the
+/// inputs or the shape inputs.
 Dim extent_at(std::size_t input, std::size_t axis, std::optional<std::int64_t> known);
 Dim value_at(std::size_t input, std::size_t index, std::optional<std::int64_t> known);
 
@@ -45,7 +46,7 @@ struct Layer {
   };
   using Accept = std::function<bool(Request&, const ResolvedSignature&)>;
 
-  const DefinitionPointer& definition() const { return hosted.op.definition(); }
+  const DefinitionPointer& definition() const { return definition_of(hosted.op); }
   const Schema& schema() const { return hosted.schema(); }
 
   /// The position in a request of one of the host's inputs.

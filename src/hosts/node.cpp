@@ -92,7 +92,7 @@ bool NodeSettings::omits(std::size_t position) const {
 }
 
 Attributes to_node(const Schema& schema, const NodeSettings& settings, std::size_t inputs) {
-  // With its namespace named, no operator of TensorRT's own takes the node.
+  // Naming the namespace keeps TensorRT from matching the node to an operator of its own.
   Attributes node{{"plugin_namespace", schema.id.space()},
                   {version_attribute, std::to_string(schema.id.version)}};
   for (const auto& [name, value] : settings.attributes) {

@@ -48,7 +48,8 @@ struct Loaded {
   std::vector<std::string> addresses;
 };
 
-// A host may ask once for each of its profiles, so a constant stays one only if it always was.
+// A host may ask once for each of its profiles. A number counts as a constant only if it was the
+// same every time.
 template <class NumberAt>
 void merge(Lists& known, const Lists& more, const NumberAt& number_at) {
   known.resize(more.size());
@@ -179,7 +180,7 @@ int Plugin::aliased_input(std::size_t output) const {
 
 std::string Plugin::timing_id() const {
   const LayerFacts& facts = state_->layer.facts;
-  const Definition& definition = *hosted().op.definition();
+  const Definition& definition = *definition_of(hosted().op);
   Hasher hasher;
   hasher.add(definition.digest()).add(definition.bundle().manifest().digest);
   return hasher
@@ -290,8 +291,8 @@ Plugin::Configuration Plugin::configure(PluginTensors tensors) {
       const std::int32_t number = tactic_number(tactic.name);
       const Schedule schedule = plan.schedule(number);
       result.workspace = std::max(result.workspace, most_workspace(schedule, largest));
-      // One that does not hold at the typical shape, or needs a compiler that is absent, is not
-      // first.
+      // A tactic does not come first if its guard fails at the typical shape, or if it needs a
+      // compiler that is absent.
       const auto leads = [&](const Step& step) { return step.tactics[0].name == tactic.name; };
       if (!tactic.last_resort && std::any_of(schedule.steps.begin(), schedule.steps.end(), leads)) {
         result.tactics.push_back(number);

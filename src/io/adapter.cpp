@@ -21,7 +21,7 @@ void check_adapter_settings(const Config& config) {
         "megatron_config", "target_parameters", "trainable_token_indices", "use_bdlora"})
     config.require(key, "null");
   config.require("use_qalora", "false");
-  // The others, such as PiSSA, change the base model's weights too.
+  // Other initialisations, such as PiSSA, change the base model's weights too.
   constexpr std::array plain{"true", "false", "\"gaussian\"", "\"eva\"", "\"orthogonal\""};
   const std::string start = config.json("init_lora_weights");
   if (start != "null" && std::ranges::count(plain, start) == 0)

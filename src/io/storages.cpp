@@ -116,7 +116,8 @@ void Storages::read_legacy() {
   for (int i = 0; i < 4; ++i) pickle_.emplace(rest_);
 }
 
-// Not until a storage is wanted, so that a pickle that holds code is refused for that.
+// This waits until a storage is needed, so that a pickle that holds code is refused for its code,
+// not for its layout.
 void Storages::locate_legacy() {
   std::map<std::string_view, DType> types;
   for (const Pickled& id : pickle_->objects()) {

@@ -45,7 +45,7 @@ Zip::Zip(Buffer file) : reader_(std::make_shared<Reader>(Reader{std::move(file)}
       .ztell64_file = [](void*, void* stream) -> ZPOS64_T { return Reader::of(stream).position; },
       .zseek64_file = Reader::seek,
       .zclose_file = [](void*, void*) { return 0; },
-      // It asks only after a short read.
+      // minizip calls this only after a short read.
       .zerror_file = [](void*, void*) { return 1; },
       .opaque = reader_.get()};
   // minizip would overlook a cut in the record that ends a zip64 archive.

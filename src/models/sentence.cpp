@@ -65,7 +65,8 @@ Value pool(const std::string& mode, const Value& tokens, const Value& mask, cons
   return reduce("reduce_sum", tokens * (as_type(weights, "f32") / divisor));
 }
 
-// The length is the root mean square times the root of the width.
+// A vector's L2 norm is its root mean square times the square root of its width, so an RMS norm can
+// compute this.
 Value normalize(const ModelSource& m, const Value& x) {
   const auto scope = m.graph.scope("normalize");
   const auto width = static_cast<double>(x.dim(1).value());

@@ -90,7 +90,7 @@ Graph::Scope ModelSource::encoder_scope(const std::string& prefix,
 std::string ModelSource::head(const std::vector<std::string>& heads) const {
   const std::vector<std::string> listed = config.texts("architectures");
   std::string name = listed.empty() ? "Model" : listed[0];
-  if (const auto& settings = graph.data().weights->settings; settings.contains("head"))
+  if (const auto& settings = state_of(graph).weights->settings; settings.contains("head"))
     name = "For" + settings.at("head");
   for (const std::string& each : heads) {
     if (name.ends_with("For" + each)) return each;

@@ -20,7 +20,8 @@ struct Versions {
   int ir;
   int opset;
 };
-// Older hosts read the first. Convolutions, pools and some functions take bf16 only in the second.
+// Older runtimes read only the first of these opsets. Convolutions, pools and some functions take
+// bf16 only in the second.
 constexpr Versions widely_read{9, 19};
 constexpr Versions for_bf16{10, 22};
 
@@ -33,8 +34,11 @@ void put_attribute(ProtoWriter out, const std::string& name, const Attribute& va
   out.add_string(proto::attribute::name, name);
   const bool is_real = is_float(value.dtype);
   if (value.kind == Attribute::Kind::scalar) {
-    is_real ? out.add_float(proto::attribute::f, value.as<float>())
-            : out.add_int64(proto::attribute::i, value.as<std::int64_t>());
+    if (is_real) {
+      out.add_float(proto::attribute::f, value.as<float>());
+    } else {
+      out.add_int64(proto::attribute::i, value.as<std::int64_t>());
+    }
     out.add_enum(proto::attribute::type,
                  is_real ? proto::attribute_type::real : proto::attribute_type::integer);
   } else if (value.kind != Attribute::Kind::array) {
@@ -70,7 +74,11 @@ void put_value(ProtoWriter out, const OnnxModel::Value& value) {
   for (const Dim& extent : value.shape) {
     ProtoWriter extents(shape);
     ProtoWriter one(extents, 1);
-    extent.is_constant() ? one.add_int64(1, extent.value()) : one.add_string(2, to_string(extent));
+    if (extent.is_constant()) {
+      one.add_int64(1, extent.value());
+    } else {
+      one.add_string(2, to_string(extent));
+    }
   }
   out.add_string(1, value.name);
   ProtoWriter type(out, 2);

@@ -5,13 +5,13 @@
 
 namespace opweld {
 
-struct Signature::State {
+struct SignatureState {
   const Schema& schema;
   const Request& request;
   ResolvedSignature result;  ///< An output is not `present` until it is described.
 };
 
-struct Tactic::State {
+struct TacticState {
   const Schema& schema;
   const Request& request;
   const ResolvedSignature& signature;
@@ -20,13 +20,13 @@ struct Tactic::State {
   bool has_epilogue = false;
 };
 
-struct Call::State {
+struct CallState {
   const Schema& schema;
   const Request& request;
   const Frame& frame;
 };
 
-struct Declaration::State {
+struct DeclarationState {
   struct DeclaredTactic {
     std::string name;
     std::optional<Device::Kind> device;  ///< None for every device.
@@ -43,9 +43,9 @@ struct Declaration::State {
   std::function<std::vector<DeclaredTactic>(const Request&, std::span<const Operand>)> list_tactics;
 };
 
-struct PackBuilder::State {
+struct PackBuilderState {
   std::string name;
-  std::deque<Declaration::State> operators;
+  std::deque<DeclarationState> operators;
 };
 
 /// The name of the tactic that `Declaration::cpu(body)` adds.
@@ -57,9 +57,9 @@ std::size_t input_position(const Schema& schema, const Request& request, std::st
                            std::size_t index);
 
 /// `Tactic::accept`, for the operand at a position.
-void accept_strides(Tactic::State& state, std::size_t position, Strides strides);
+void accept_strides(TacticState& state, std::size_t position, Strides strides);
 
 /// The number by which a kernel raises the fault with this message.
-int add_fault(Tactic::State& state, const std::string& message);
+int add_fault(TacticState& state, const std::string& message);
 
 }  // namespace opweld

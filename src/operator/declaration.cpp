@@ -6,9 +6,9 @@ namespace opweld {
 using InputKind = InputSchema::Kind;
 
 Declaration PackBuilder::op(std::string name) {
-  Declaration::State& state = state_.operators.emplace_back();
+  DeclarationState& state = state_.operators.emplace_back();
   state.schema.id.name = state_.name + "::" + std::move(name);
-  return Declaration(state);
+  return from_state<Declaration>(state);
 }
 
 Declaration Declaration::version(int number) const {

@@ -12,7 +12,7 @@
 namespace opweld {
 namespace {
 
-using DeclaredTactic = Declaration::State::DeclaredTactic;
+using DeclaredTactic = DeclarationState::DeclaredTactic;
 
 // Whatever an author's code throws is a refusal, and reaches the caller as one.
 template <class Code>
@@ -46,13 +46,17 @@ class DeclaredBody final : public Body {
       : schema_(schema), request_(std::move(request)), callback_(std::move(callback)) {}
 
   std::vector<std::string> candidates(const Frame& frame) override {
-    return run_authors([&] { return callback_->candidates(Call({schema_, request_, frame})); });
+    return run_authors([&] {
+      return callback_->candidates(from_state<Call>(CallState{schema_, request_, frame}));
+    });
   }
   void prepare(const Frame& frame, std::string_view choice) override {
-    run_authors([&] { callback_->prepare(Call({schema_, request_, frame}), choice); });
+    run_authors([&] {
+      callback_->prepare(from_state<Call>(CallState{schema_, request_, frame}), choice);
+    });
   }
   void run(const Frame& frame) override {
-    run_authors([&] { callback_->run(Call({schema_, request_, frame})); });
+    run_authors([&] { callback_->run(from_state<Call>(CallState{schema_, request_, frame})); });
   }
 
  private:
@@ -63,7 +67,7 @@ class DeclaredBody final : public Body {
 
 class DeclaredOperator final : public Definition {
  public:
-  DeclaredOperator(Declaration::State state, std::string digest)
+  DeclaredOperator(DeclarationState state, std::string digest)
       : state_(std::move(state)), digest_(std::move(digest)) {
     validate(schema());
     for (const OutputSchema& output : schema().outputs) {
@@ -81,7 +85,7 @@ class DeclaredOperator final : public Definition {
   OnnxWriter onnx_writer() const override { return state_.onnx_writer; }
 
   ResolvedSignature signature(const Request& request) const override {
-    Signature::State state{schema(), request};
+    SignatureState state{schema(), request};
     for (const OutputSchema& output : schema().outputs) {
       state.result.outputs.push_back(absent_operand());
       if (output.like.empty()) continue;
@@ -89,7 +93,7 @@ class DeclaredOperator final : public Definition {
       state.result.outputs.back() = dense_operand(model.dtype, model.shape);
       state.result.outputs.back().scale = model.scale;
     }
-    Signature builder(state);
+    Signature builder = from_state<Signature>(state);
     if (state_.describe) run_authors([&] { state_.describe(builder); });
     for (std::size_t i = 0; i < schema().outputs.size(); ++i) finish_output(builder, i);
     if (request.epilogue) add_epilogue(*request.epilogue, state.result);
@@ -99,13 +103,13 @@ class DeclaredOperator final : public Definition {
   std::vector<ResolvedTactic> tactics(const Request& request) const override {
     std::vector<ResolvedTactic> found;
     for_each_tactic(request, "",
-                    [&](Tactic::State& state) { found.push_back(std::move(state.result)); });
+                    [&](TacticState& state) { found.push_back(std::move(state.result)); });
     return found;
   }
 
   std::unique_ptr<Body> open(const Request& request, const std::string& tactic) const override {
     std::unique_ptr<Callback> callback;
-    for_each_tactic(request, tactic, [&](const Tactic::State& state) {
+    for_each_tactic(request, tactic, [&](const TacticState& state) {
       if (state.make_callback) callback = run_authors(state.make_callback);
     });
     if (!callback) fail("it has no callback tactic {} for these inputs here", tactic);
@@ -155,7 +159,7 @@ class DeclaredOperator final : public Definition {
 
   void finish_output(Signature& builder, std::size_t index) const {
     const OutputSchema& declared = schema().outputs[index];
-    Operand& output = builder.state().result.outputs[index];
+    Operand& output = state_of(builder).result.outputs[index];
     if (!output.present) fail("its shapes function did not describe the output {}", declared.name);
     output.name = declared.name;
     if (!declared.in_place) return;
@@ -211,7 +215,7 @@ class DeclaredOperator final : public Definition {
   }
 
   // Puts the tactic's operands in these layouts, unless a rank is too small for one.
-  bool lay_out(Tactic::State& state, const std::vector<Layout>& layouts) const {
+  bool lay_out(TacticState& state, const std::vector<Layout>& layouts) const {
     std::vector<Operand>& operands = state.result.operands;
     const std::size_t inputs = state.request.inputs.size();
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -231,7 +235,8 @@ class DeclaredOperator final : public Definition {
       Operand& input = operands[position];
       Operand& output = operands[inputs + i];
       if (input.layout != Layout::linear && !identical(input.shape, output.shape)) return false;
-      // It may be changed where it is or in a copy, so only what holds for both addresses is known.
+      // An in-place input may be changed where it is or in a copy, so only the alignment that both
+      // addresses have is known.
       input.address = output.address = least_aligned(input.address, output.address);
       input.is_constant = false;
     }
@@ -251,7 +256,7 @@ class DeclaredOperator final : public Definition {
                                      ? formatted("{}[{}]", declared.name, join(layouts, ","))
                                      : declared.name;
         if (!only.empty() && name != only) continue;
-        Tactic::State state{schema(), request, resolved, {name, operands}};
+        TacticState state{schema(), request, resolved, {name, operands}};
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
         if (!state.result.guard.never() && (state.has_epilogue || !request.epilogue)) visit(state);
@@ -266,8 +271,8 @@ class DeclaredOperator final : public Definition {
     }
   }
 
-  static void describe(const DeclaredTactic& declared, Tactic::State& state) {
-    Tactic builder(state);
+  static void describe(const DeclaredTactic& declared, TacticState& state) {
+    Tactic builder = from_state<Tactic>(state);
     run_authors([&] { declared.describe(builder); });
     const ResolvedTactic& tactic = state.result;
     if (tactic.guard.never()) return;
@@ -282,7 +287,7 @@ class DeclaredOperator final : public Definition {
     }
   }
 
-  Declaration::State state_;
+  DeclarationState state_;
   std::vector<Formats> formats_;
   std::string digest_;
   Bundle bundle_;
@@ -293,11 +298,11 @@ class DeclaredOperator final : public Definition {
 std::vector<DefinitionPointer> declare_operators(const std::string& pack_name,
                                                  const std::function<void(PackBuilder&)>& declare,
                                                  const std::string& digest) {
-  PackBuilder::State state{pack_name};
-  PackBuilder builder(state);
+  PackBuilderState state{pack_name};
+  PackBuilder builder = from_state<PackBuilder>(state);
   run_authors([&] { declare(builder); });
   std::vector<DefinitionPointer> definitions;
-  for (Declaration::State& declared : state.operators) {
+  for (DeclarationState& declared : state.operators) {
     const OperatorId id = declared.schema.id;
     for (const DefinitionPointer& other : definitions) {
       if (other->schema().id == id) fail("{}: version {} is declared twice", id.name, id.version);

@@ -5,6 +5,7 @@
 
 #include "bundle/bundle.hpp"
 #include "operator/resolved.hpp"
+#include "opweld/pack.hpp"
 #include "opweld/pack_abi.h"
 
 namespace opweld {
@@ -59,6 +60,8 @@ class Definition {
 };
 
 using DefinitionPointer = std::shared_ptr<const Definition>;
+
+const DefinitionPointer& definition_of(const Operator& op);
 
 /// Throws, asking for its pack, if it is not among `operators`.
 const DefinitionPointer& find_operator(const std::vector<DefinitionPointer>& operators,

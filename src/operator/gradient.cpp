@@ -63,7 +63,7 @@ int target_of_gradient(const Schema& forward, const OutputSchema& output) {
 void check_gradient_attribute(const Schema& forward, const NamedAttribute& attribute) {
   const auto own = std::ranges::find(forward.attributes, attribute.name, &NamedAttribute::name);
   if (own == forward.attributes.end()) {
-    // That one only chooses between the two bodies of an operator in Python.
+    // This attribute only chooses between the two bodies of a Python operator.
     if (attribute.name == "aot" && !attribute.required) return;
     fail("it has the attribute {}, which {} lacks", attribute.name, forward.id.name);
   }

@@ -49,7 +49,7 @@ class OnnxForm : public Arguments {
 };
 
 inline Declaration with_onnx(OnnxWriter write, const Declaration& declaration) {
-  declaration.state().onnx_writer = write;
+  state_of(declaration).onnx_writer = write;
   return declaration;
 }
 

@@ -95,7 +95,7 @@ class PackOperator final : public Definition {
   std::uint32_t index_;
 };
 
-// The system's loader answers a path that it has seen with the code that it loaded then.
+// For a path that it has already loaded, dlopen returns the old code even if the file has changed.
 void refuse_if_replaced(void* handle, const std::string& digest) {
   static std::mutex mutex;
   static std::map<void*, std::string> digests;
@@ -133,7 +133,7 @@ Pack import_pack(const opweld_pack_api& api, const Path& file, std::string diges
   for (std::uint32_t i = 0; i < pack->schema.operators.size(); ++i) {
     definitions.push_back(std::make_shared<PackOperator>(pack, i));
   }
-  return {pack->schema.name, definitions};
+  return from_state<Pack>(pack->schema.name, definitions);
 }
 
 Pack load_pack(const Path& path) {

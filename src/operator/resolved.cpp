@@ -15,7 +15,7 @@ void check_input(const Schema& schema, std::size_t position, const Operand& oper
   if (!operand.present) {
     // A fused formula may read nothing.
     if (declared.kind == InputSchema::Kind::optional ||
-        (declared.kind == InputSchema::Kind::variadic && schema.has(Trait::internal)))
+        (declared.kind == InputSchema::Kind::variadic && schema.has(internal_trait)))
       return;
     fail("the input {} is missing from {}", declared.name, schema);
   }

@@ -126,18 +126,19 @@ struct ResolvedSignature {
   static auto fields(auto& s) { return std::tie(s.outputs, s.constraints, s.sizes, s.formula); }
 };
 
-constexpr Argument::Kind last_enumerator(Argument::Kind) { return Argument::Kind::record; }
-
 /// The inside of an Argument.
 struct ArgumentData {
-  Argument::Kind kind = Argument::Kind::integer;
+  using Kind = Argument::Kind;
+  using Field = Argument::Field;
+
+  Kind kind = Kind::integer;
   Shape numbers;  ///< The integers, a workspace offset, or those of a TensorMap.
   double real = 0;
   int position = 0;  ///< Of a tensor, among the inputs and outputs.
   /// The symbol of a size, which is empty for a null pointer; or all the bytes of a record.
   std::string text;
-  std::vector<ArgumentData> members;     ///< What each launch writes over a record's bytes.
-  std::optional<Argument::Field> field;  ///< Where a member lies.
+  std::vector<ArgumentData> members;  ///< What each launch writes over a record's bytes.
+  std::optional<Field> field;         ///< Where a member lies.
 
   static ArgumentData of(const Argument& argument);
   Argument to_argument() const;
@@ -145,6 +146,10 @@ struct ArgumentData {
     return std::tie(a.kind, a.numbers, a.real, a.position, a.text, a.members, a.field);
   }
 };
+
+constexpr ArgumentData::Kind last_enumerator(ArgumentData::Kind) {
+  return ArgumentData::Kind::record;
+}
 
 /// A kernel launch or, with no entry, a memset of (pointer, bytes, value).
 struct Launch {

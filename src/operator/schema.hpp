@@ -1,10 +1,19 @@
 // The part of a declaration that does not depend on any call.
 #pragma once
 
+#include "core/internals.hpp"
 #include "core/wire.hpp"
 #include "opweld/declaration.hpp"
 
 namespace opweld {
+
+// The traits that opweld sets itself. Their numbers are the ones that the public enum skips.
+/// `pointwise` or `rowwise` declared the operator.
+inline constexpr Trait formula_trait{3};
+/// `Declaration::formula` gave it a formula with indices.
+inline constexpr Trait indexed_trait{4};
+/// Only an engine's passes add it, so the built-in pack does not list it.
+inline constexpr Trait internal_trait{5};
 
 /// "int", "float", "bool", "string", "bytes" or "i32[]".
 std::string type_name(const Attribute& attribute);
@@ -93,8 +102,8 @@ struct Schema {
 
   bool has(Trait trait) const { return (traits >> static_cast<unsigned>(trait) & 1U) != 0; }
   /// Whether it is a formula that suits any shapes. A pack of version 0.1 has no traits.
-  bool is_elementwise_formula() const { return is_pointwise || has(Trait::formula); }
-  bool is_formula() const { return is_elementwise_formula() || has(Trait::indexed); }
+  bool is_elementwise_formula() const { return is_pointwise || has(formula_trait); }
+  bool is_formula() const { return is_elementwise_formula() || has(indexed_trait); }
   /// Whether it only shows its first input another way.
   bool is_view() const { return !tactics.empty() && !tactics[0].device; }
 

@@ -86,14 +86,14 @@ std::size_t Arguments::count(std::string_view input) const {
 
 TensorDesc Arguments::input(std::string_view name, std::size_t index) const {
   const std::size_t position = input_position(schema_, request_, name, index);
-  return {operands_.at(position), static_cast<int>(position)};
+  return from_state<TensorDesc>(operands_.at(position), static_cast<int>(position));
 }
 
 const Attribute& Arguments::attr(std::string_view name) const {
   return request_.attributes.at(schema_.attribute_position(name)).value;
 }
 
-Signature::Signature(State& state)
+Signature::Signature(SignatureState& state)
     : Arguments(state.schema, state.request, state.request.inputs), state_(state) {}
 
 void Signature::require(const Condition& condition, std::string message) {
@@ -126,7 +126,8 @@ Dim Signature::size_output(std::string_view name, const Dim& upper, const Dim& t
   const Dim bound = at_upper_bounds(upper, request_.sizes);
   const std::string symbol =
       request_.scope.empty() ? std::string(name) : formatted("{}.{}", request_.scope, name);
-  // The range is never a single value, which would make the symbol a constant.
+  // The symbol's range always has at least two values, because a single value would make it a
+  // constant.
   state_.result.sizes.push_back({Dim::symbol(symbol, 0, std::max<std::int64_t>(upper.max(), 1)),
                                  bound, min(typical, upper),
                                  static_cast<int>(schema_.output_position(name))});

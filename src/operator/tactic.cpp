@@ -20,7 +20,7 @@ class FunctionCallback final : public Callback {
 };
 
 // The position of an input or output whose strides a tactic sets.
-std::size_t rearranged_position(const Tactic::State& state, std::string_view name,
+std::size_t rearranged_position(const TacticState& state, std::string_view name,
                                 std::size_t index) {
   for (const OutputSchema& output : state.schema.outputs) {
     if (output.in_place && (output.like == name || output.name == name)) {
@@ -128,19 +128,19 @@ Kernel Kernel::arg_list(const std::vector<Argument>& arguments) const {
   return *this;
 }
 
-Tactic::Tactic(State& state)
+Tactic::Tactic(TacticState& state)
     : Arguments(state.schema, state.request, state.result.operands), state_(state) {}
 
 TensorDesc Tactic::output(std::string_view name) const {
   const std::size_t position = request_.inputs.size() + schema_.output_position(name);
-  return {operands_[position], static_cast<int>(position)};
+  return from_state<TensorDesc>(operands_[position], static_cast<int>(position));
 }
 
 int Tactic::architecture() const { return request_.target.architecture; }
 
 int Tactic::multiprocessors() const { return request_.target.multiprocessors; }
 
-void accept_strides(Tactic::State& state, std::size_t position, Strides strides) {
+void accept_strides(TacticState& state, std::size_t position, Strides strides) {
   const Request& request = state.request;
   const std::size_t inputs = request.inputs.size();
   if (position >= inputs + request.destinations.size()) return;
@@ -159,10 +159,10 @@ void accept_strides(Tactic::State& state, std::size_t position, Strides strides)
 TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t index) {
   const std::size_t position = rearranged_position(state_, name, index);
   accept_strides(state_, position, strides);
-  return {operands_[position], static_cast<int>(position)};
+  return from_state<TensorDesc>(operands_[position], static_cast<int>(position));
 }
 
-int add_fault(Tactic::State& state, const std::string& message) {
+int add_fault(TacticState& state, const std::string& message) {
   if (state.result.fault.empty()) state.result.fault = message;
   if (state.result.fault == message) return 0;
   std::vector<std::string>& later = state.result.later_faults;
@@ -191,7 +191,7 @@ TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order)
                         state_.signature.outputs[position - request_.inputs.size()].shape)) {
     fail("the shape of {} depends on the data, so it cannot be arranged", name);
   }
-  return {operand, static_cast<int>(position)};
+  return from_state<TensorDesc>(operand, static_cast<int>(position));
 }
 
 void Tactic::guard(const Condition& condition) {
@@ -203,7 +203,7 @@ void Tactic::last_resort() { state_.result.last_resort = true; }
 Argument Tactic::workspace(const Dim& bytes) {
   const Dim offset = cdiv(state_.result.workspace, buffer_alignment) * buffer_alignment;
   state_.result.workspace = offset + upper_bound(bytes);
-  return ArgumentData{.kind = Argument::Kind::workspace, .numbers = {offset}}.to_argument();
+  return ArgumentData{.kind = ArgumentData::Kind::workspace, .numbers = {offset}}.to_argument();
 }
 
 Argument Tactic::fault(std::string message) {
@@ -211,13 +211,13 @@ Argument Tactic::fault(std::string message) {
     fail("a tactic has one fault, which needs a message");
   }
   state_.result.fault = std::move(message);
-  return ArgumentData{.kind = Argument::Kind::fault}.to_argument();
+  return ArgumentData{.kind = ArgumentData::Kind::fault}.to_argument();
 }
 
 Dim Tactic::upper_bound(const Dim& extent) const { return at_upper_bounds(extent, request_.sizes); }
 
 Argument Tactic::on_device(const Dim& extent) const {
-  ArgumentData pointer{.kind = Argument::Kind::size};
+  ArgumentData pointer{.kind = ArgumentData::Kind::size};
   if (identical(upper_bound(extent), extent)) return pointer.to_argument();
   pointer.text = symbol_name(extent);
   if (pointer.text.empty()) {
@@ -237,17 +237,17 @@ Kernel Tactic::add_kernel(std::string_view name, const std::vector<TemplateArgum
   launch.entry = arguments.empty()
                      ? std::string(name)
                      : formatted("{}<{}>", name, join(arguments, ", ", &TemplateArgument::text));
-  return Kernel(launch);
+  return from_state<Kernel>(launch);
 }
 
 void Tactic::memset(const Argument& pointer, const Dim& bytes, std::uint8_t value) {
   const ArgumentData target = ArgumentData::of(pointer);
-  const bool is_output = target.kind == Argument::Kind::tensor &&
+  const bool is_output = target.kind == ArgumentData::Kind::tensor &&
                          std::cmp_greater_equal(target.position, request_.inputs.size());
-  if (!is_output && target.kind != Argument::Kind::workspace) {
+  if (!is_output && target.kind != ArgumentData::Kind::workspace) {
     fail("memset takes an output or a workspace");
   }
-  Kernel(state_.result.launches.emplace_back()).args(pointer, bytes, value);
+  from_state<Kernel>(state_.result.launches.emplace_back()).args(pointer, bytes, value);
 }
 
 void Tactic::callback(std::function<void(const Call&)> body) {

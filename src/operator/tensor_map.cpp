@@ -7,11 +7,11 @@ namespace opweld {
 
 namespace {
 
-// The numbers are a TensorMapShape's four lists, one after another. With windows there are 14, as
-// no rank has without.
+// The numbers are a TensorMapShape's four lists, one after another. An im2col map has 14 numbers, a
+// count that no tiled map has, so the count tells the two apart.
 Argument tensor_map_of(const TensorDesc& tensor, std::initializer_list<Shape> lists) {
   ArgumentData data = ArgumentData::of(tensor);
-  data.kind = Argument::Kind::tensor_map;
+  data.kind = ArgumentData::Kind::tensor_map;
   for (const Shape& list : lists) data.numbers.insert(data.numbers.end(), list.begin(), list.end());
   return data.to_argument();
 }

@@ -34,7 +34,8 @@ class Composer {
     return builder.add(std::move(step));
   }
 
-  // As a reader would find it. A type that the model did not state need not be rounded to.
+  // The value as a later node would read it from memory. It is rounded to its type, unless only a
+  // lower precision made that type narrow.
   int as_stored(int result, int value) {
     const GraphData::Value& stored = graph_.values[value];
     if (stored.is_narrowed && builder[result].opcode == Opcode::cast &&
@@ -310,7 +311,7 @@ std::optional<FormulaNode> FormulaNode::of(const Editor& editor, const GraphData
   const bool is_as_fast =
       schema.is_view() || (schema.has(Trait::rowwise) && editor.target().is_cuda());
   if (!is_fusible(schema) &&
-      (!schema.has(Trait::indexed) || (!is_as_fast && has_tuned_tactic(editor, node))))
+      (!schema.has(indexed_trait) || (!is_as_fast && has_tuned_tactic(editor, node))))
     return std::nullopt;
   // A formula cannot give a result a scale, or an extent that only a shape input tells of.
   const auto has_scale = [&](int value) { return editor.operand(value).scale != 1; };

@@ -32,7 +32,7 @@ class NormFuser {
     std::vector<Node*> norms;
     for (Node& node : graph_.nodes) {
       if (node.is("linear") && can_share(node)) sharers_.insert(&node);
-      if (is_norm(node) && find_source(node)) norms.push_back(&node);
+      if (is_norm(node) && try_assign_source(node)) norms.push_back(&node);
     }
     for (Node* norm : norms) {
       if (can_dissolve(*norm)) dissolve(*norm);
@@ -80,7 +80,7 @@ class NormFuser {
   }
 
   // Whether the GEMM that makes `value` could add `addend` to it.
-  bool can_add(int value, int addend) {
+  bool can_add(int value, int addend) const {
     const Node* gemm = uses_.source(value);
     const Node* other = uses_.source(addend);
     return readers_of(value).size() == 1 && gemm->input("residual") < 0 && is_aligned(addend) &&
@@ -88,8 +88,9 @@ class NormFuser {
            identical(graph_.values[value].operand.shape, graph_.values[addend].operand.shape);
   }
 
-  // Whether a GEMM could make all that a norm reads. Its result is then the norm's x.
-  bool find_source(Node& norm) {
+  // Returns whether one GEMM could make all that a norm reads. If so, it makes that GEMM's result
+  // the norm's x, and notes that the GEMM is to add the residual.
+  bool try_assign_source(Node& norm) {
     int& value = norm.input("x");
     int& addend = norm.input("residual");
     const auto fits = [&](int first, int second) {
@@ -102,7 +103,7 @@ class NormFuser {
     return true;
   }
 
-  bool can_dissolve(const Node& norm) {
+  bool can_dissolve(const Node& norm) const {
     const auto shares = [&](Node* node) {
       if (sharers_.contains(node)) {
         // An epilogue's operand has to be the norm's result itself.
@@ -114,7 +115,6 @@ class NormFuser {
     };
     return !measuring_.contains(uses_.source(norm.input("x"))) && has_constant_weights(norm) &&
            has_moments(graph_.values[norm.outputs[0]].operand.shape.back().value()) &&
-
            std::ranges::all_of(readers_of(norm.outputs[0]), shares);
   }
 

@@ -1,5 +1,4 @@
-// Rounding to 8 bits moves into the `hadamard` before it; on a GPU, also into a norm or an
-// attention.
+// A `quantize` moves into the `hadamard` before it; on a GPU, also into a norm or an attention.
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -9,7 +8,7 @@ namespace {
 using Node = GraphData::Node;
 
 // The attributes with which an operator does what a `quantize` or a `hadamard` does to its result.
-std::optional<Attributes> rounding_of(const Editor& editor, const Node& node) {
+std::optional<Attributes> quantization_of(const Editor& editor, const Node& node) {
   if (node.is("hadamard"))
     return node.attributes.at("to").data.empty() ? std::nullopt : std::optional(node.attributes);
   const GraphData::Value& scale = editor.value(node.input("scale"));
@@ -23,25 +22,27 @@ Node with_attributes(Node node, const Attributes& attributes) {
   return node;
 }
 
-Rule rounding_rule(std::string name, pattern::Term root,
-                   Outcome (*rewrite)(const Match&, const Attributes&)) {
+Rule quantization_rule(std::string name, pattern::Term root,
+                       Outcome (*rewrite)(const Match&, const Attributes&)) {
   return {std::move(name), std::move(root), [rewrite](const Match& match) {
-            const std::optional<Attributes> rounding = rounding_of(match.editor, match.root);
-            return rounding ? rewrite(match, *rounding) : Outcome();
+            const std::optional<Attributes> quantization =
+                quantization_of(match.editor, match.root);
+            return quantization ? rewrite(match, *quantization) : Outcome();
           }};
 }
 
-Outcome into_hadamard(const Match& match, const Attributes& rounding) {
+Outcome into_hadamard(const Match& match, const Attributes& quantization) {
   return replace_if_as_fast(match.editor, match.root,
-                            with_attributes(match.node("source"), rounding), match.node("source"));
+                            with_attributes(match.node("source"), quantization),
+                            match.node("source"));
 }
 
-Outcome into_norm(const Match& match, const Attributes& rounding) {
+Outcome into_norm(const Match& match, const Attributes& quantization) {
   Editor& editor = match.editor;
   const Node& norm = match.node("source");
   if (!editor.target().is_cuda()) return {};
   if (editor.operand(match["source"]).dtype == f32) return declined("the norm is in f32");
-  Node fused = with_attributes(norm, rounding);
+  Node fused = with_attributes(norm, quantization);
   fused.definition = own_operator("rounded_norm");
   fused.attributes["centred"] = norm.is("layer_norm");
   fused.attributes["keeps_y"] = editor.of(match["source"]).size() > 1;
@@ -51,8 +52,8 @@ Outcome into_norm(const Match& match, const Attributes& rounding) {
   return fired();
 }
 
-// The views that merge the heads then show the rounded result.
-Outcome into_attention(const Match& match, const Attributes& rounding) {
+// The views that merge the heads then show the quantised result.
+Outcome into_attention(const Match& match, const Attributes& quantization) {
   Editor& editor = match.editor;
   std::vector<Node> chain;
   while (chain.empty() || chain.back().is("reshape|transpose")) {
@@ -61,7 +62,7 @@ Outcome into_attention(const Match& match, const Attributes& rounding) {
     chain.push_back(*editor.source(value));
   }
   if (!editor.target().is_cuda() || !chain.back().is("attention|packed_attention")) return {};
-  chain.back() = with_attributes(chain.back(), rounding);
+  chain.back() = with_attributes(chain.back(), quantization);
   if (chain.back().is("attention")) {
     chain.back().definition = own_operator("fused_attention");
     chain.back().inputs.push_back(-1);
@@ -78,12 +79,13 @@ Outcome into_attention(const Match& match, const Attributes& rounding) {
 
 Rules quantization_rules() {
   using namespace pattern;
-  return {rounding_rule("quantise in hadamard",
+  return {
+      quantization_rule("quantise in hadamard",
                         op("quantize", {{"x", once(op("hadamard").as("source"))}}), into_hadamard),
-          rounding_rule("quantise in norm",
+      quantization_rule("quantise in norm",
                         op("quantize|hadamard", {{"x", op("layer_norm|rms_norm").as("source")}}),
                         into_norm),
-          rounding_rule("quantise in attention", op("quantize"), into_attention)};
+      quantization_rule("quantise in attention", op("quantize"), into_attention)};
 }
 
 }  // namespace opweld

@@ -20,7 +20,7 @@ Tensor zeros_like(const Operand& constant, int axis, std::int64_t extent) {
   return Tensor::of<float>({}, {0}).broadcast_to(shape);
 }
 
-// Whether the product is large enough for a copy to be a small part of it.
+// Whether the GEMM is large enough for a copy to be a small part of it.
 bool is_worth_padding(const Editor& editor, const Node& gemm, int other_axis) {
   const Shape& weight = editor.operand(gemm.input("weight")).shape;
   const bool is_plain = !gemm.is("conv2d") || (gemm.attributes.at("groups").as<int>() == 1 &&

@@ -59,7 +59,8 @@ Rules epilogue_rules();
 Rules packing_rules();
 Rules formula_rules();
 
-/// Whether a GEMM or convolution ends with its own sum, so that an addend can join that.
+/// Whether a GEMM or convolution applies nothing after its sum, so that an addend can be added
+/// there.
 bool is_bare_gemm(const GraphData::Node& node);
 
 /// GEMMs can be packed if their keys are equal and not empty.
@@ -86,8 +87,8 @@ struct InputRange {
 /// The size of the `hadamard` that int8 may give a GEMM's operands.
 std::int64_t rotation_size(const GraphData& graph, const GraphData::Node& gemm);
 
-/// Gives the GEMMs that both `types` and `ranges` have a quantised input and weight, by explicit
-/// nodes.
+/// Quantises the input and weight of each GEMM that is in both `types` and `ranges`, by adding
+/// explicit nodes.
 void quantize_gemms(GraphData& graph, const NodeTypes& types,
                     const std::vector<InputRange>& ranges);
 
@@ -99,11 +100,11 @@ void lower_precision(GraphData& graph, const std::function<DType(const GraphData
 /// Adds a warning for each constant whose type cannot hold its values.
 void find_overflows(GraphData& graph);
 
-/// Lets f32 GEMMs round their operands.
+/// Lets f32 GEMMs use TF32.
 void allow_tf32(GraphData& graph);
 
-/// Computes only the tokens that attention's mask leaves. This one changes the outputs: what a
-/// GEMM feeds holds zeros at the others.
+/// Skips the tokens that attention's mask marks as padding. Unlike the other passes, it changes the
+/// outputs: whatever follows from a GEMM holds zeros for those tokens.
 void skip_padding(GraphData& graph, const Target& target);
 
 /// Leaves the work of a layer or RMS norm to the GEMMs of few rows around it.

@@ -26,12 +26,10 @@ class Packer {
     const auto makes_mask = [&](const Node& node) {
       return std::ranges::count(node.outputs, mask_) > 0;
     };
-    if (std::ranges::none_of(nodes, makes_mask)) number();
+    if (std::ranges::none_of(nodes, makes_mask)) add_token_numbers();
     for (const Node& node : nodes) {
-      if (places_ < 0 ||
-          !(moves_heads(node) || attends(node) || reshapes(node) || maps_tokens(node)))
-        graph_.nodes.push_back(node);
-      if (makes_mask(node)) number();
+      if (!try_pack(node)) graph_.nodes.push_back(node);
+      if (makes_mask(node)) add_token_numbers();
     }
   }
 
@@ -53,7 +51,7 @@ class Packer {
 
   int add(Node node) { return graph_.nodes.emplace_back(std::move(node)).outputs.back(); }
 
-  void number() {
+  void add_token_numbers() {
     const Node node = make("", "number_tokens", {mask_});
     count_ = node.definition->signature(graph_.request_of(node)).sizes.at(0).symbol;
     places_ = add(node);
@@ -66,8 +64,8 @@ class Packer {
     return packed_[value];
   }
 
-  // Has `result` stand for an output of `node`, which is also made as it was, in case it is read
-  // so.
+  // Records `result` as the packed form of an output of `node`. The unpacked output is made too,
+  // for any node that still reads it.
   void replace(const Node& node, int output, int result, bool has_heads_first = false) {
     (has_heads_first ? by_heads_ : packed_)[output] = result;
     Node last = make(node.layer, "unpack_tokens", {result, places_});
@@ -86,7 +84,13 @@ class Packer {
       replace(node, node.outputs[i], twin.outputs[i]);
   }
 
-  bool moves_heads(const Node& node) {
+  // Adds a form of the node that runs on the real tokens only. Returns false if it has none.
+  bool try_pack(const Node& node) {
+    return places_ >= 0 && (try_pack_transpose(node) || try_pack_attention(node) ||
+                            try_pack_reshape(node) || try_pack_rowwise(node));
+  }
+
+  bool try_pack_transpose(const Node& node) {
     if (!node.is("transpose") || node.attributes.at("order") != heads_first_) return false;
     const int x = node.input("x");
     if (packed_.contains(x)) replace(node, node.outputs[0], packed_[x], true);
@@ -94,7 +98,7 @@ class Packer {
     return packed_.contains(x) || by_heads_.contains(x);
   }
 
-  bool attends(const Node& node) {
+  bool try_pack_attention(const Node& node) {
     if (!node.is("attention") || node.input("mask") != mask_ || node.input("bias") >= 0)
       return false;
     std::vector<int> inputs;
@@ -109,7 +113,7 @@ class Packer {
     return true;
   }
 
-  bool reshapes(const Node& node) {
+  bool try_pack_reshape(const Node& node) {
     if (!node.is("reshape") || !has_tokens(node.input("x")) || !has_tokens(node.outputs[0]) ||
         !packed_.contains(node.input("x")))
       return false;
@@ -127,7 +131,7 @@ class Packer {
            (!is_float(operand.dtype) || identical(operand.shape.back(), 1));
   }
 
-  bool maps_tokens(const Node& node) {
+  bool try_pack_rowwise(const Node& node) {
     const bool is_gemm = node.is("linear|quantized_linear");
     if (!treats_rows_alone(node) || !has_tokens(node.outputs[0])) return false;
     // Every other input must be the same for all tokens.

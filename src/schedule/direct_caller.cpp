@@ -125,7 +125,8 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
   if (!gpu || !gpu->is_capturing(options.stream)) {
     return prepare(std::move(key), arguments, PreparedCall::Tuning::on_device)->run(arguments);
   }
-  // Timing would void the capture. The next call outside one still tunes.
+  // Timing tactics would invalidate the caller's CUDA graph capture. The next call outside a
+  // capture still tunes.
   std::vector<Tensor> results;
   gpu->beside_capture([&] {
     results =

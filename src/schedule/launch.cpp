@@ -9,7 +9,7 @@
 namespace opweld {
 namespace {
 
-using ArgumentKind = Argument::Kind;
+using ArgumentKind = ArgumentData::Kind;
 
 constexpr std::int64_t max_threads = 1024;
 constexpr std::array<std::int64_t, 3> max_grid{0x7fffffff, 65535, 65535};
@@ -26,13 +26,13 @@ bool may_point_to(DType pointee, DType element) {
   return pointee == element || raw || (pointee == i8 && size_of(element) == 1);
 }
 
-Parameter type_of(const Argument::Field& field) {
+Parameter type_of(const ArgumentData::Field& field) {
   if (field.is_pointer) return {sizeof(void*), Parameter::Kind::pointer, field.dtype};
   return {static_cast<int>(size_of(field.dtype.value_or(i64))), Parameter::Kind::number,
           field.dtype};
 }
 
-std::string subject_of(const Argument::Field& field) {
+std::string subject_of(const ArgumentData::Field& field) {
   return field.name.empty() ? formatted("the field at byte {}", field.offset)
                             : "the field " + field.name;
 }
@@ -41,7 +41,7 @@ std::string subject_of(const Argument::Field& field) {
 template <class Visit>
 void for_each_member(const ArgumentData& record, const Visit& visit) {
   for (const ArgumentData& member : record.members) {
-    const Argument::Field& field = member.field.value();
+    const ArgumentData::Field& field = member.field.value();
     try {
       visit(member, type_of(field), field.offset);
     } catch (const Error& error) {

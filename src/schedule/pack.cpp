@@ -23,25 +23,28 @@ const DefinitionPointer& find_operator(const std::vector<DefinitionPointer>& ope
 }
 
 Operator::Operator(DefinitionPointer definition)
-    : caller_(std::make_shared<DirectCaller>(std::move(definition))) {}
+    : state_(std::make_shared<DirectCaller>(std::move(definition))) {}
 
-std::string Operator::name() const { return definition()->name(); }
+std::string Operator::name() const { return definition_of(*this)->name(); }
 
-int Operator::version() const { return definition()->schema().id.version; }
+int Operator::version() const { return definition_of(*this)->schema().id.version; }
 
-const DefinitionPointer& Operator::definition() const { return caller_->definition(); }
+const DefinitionPointer& definition_of(const Operator& op) { return state_of(op).definition(); }
 
 std::vector<Tensor> Operator::operator()(const std::vector<std::optional<Tensor>>& inputs,
                                          const Attributes& attributes,
                                          const CallOptions& options) const {
-  return caller_->call(inputs, attributes, options);
+  return state_->call(inputs, attributes, options);
 }
 
 Pack::Pack(const std::string& name, const std::function<void(PackBuilder&)>& declare)
     : Pack(name, declare_operators(checked_namespace(name), declare, "")) {}
 
 Pack::Pack(std::string name, const std::vector<DefinitionPointer>& definitions)
-    : name_(std::move(name)), operators_(definitions.begin(), definitions.end()) {}
+    : name_(std::move(name)) {
+  for (const DefinitionPointer& each : definitions)
+    operators_.push_back(from_state<Operator>(each));
+}
 
 const Operator& Pack::op(std::string_view name, int version) const {
   const bool qualified = name.find("::") != std::string_view::npos;
@@ -49,7 +52,7 @@ const Operator& Pack::op(std::string_view name, int version) const {
   const Operator* best = nullptr;
   std::vector<int> versions;
   for (const Operator& candidate : operators_) {
-    if (candidate.definition()->name() != wanted) continue;
+    if (definition_of(candidate)->name() != wanted) continue;
     versions.push_back(candidate.version());
     const bool newest = best == nullptr || candidate.version() > best->version();
     if (version == 0 ? newest : candidate.version() == version) best = &candidate;

@@ -31,7 +31,7 @@ std::vector<ResolvedTactic> chain_of(const Step& earlier, const Step& step,
     if (!ran.choice.empty() && settings_in(earlier.request) != settings_in(step.request)) return {};
     chain.emplace_back(*same).choice = ran.choice;
   }
-  // No shape that some tactic takes may be left with none.
+  // Every shape that one of the offered tactics takes must still have a tactic.
   Condition covered = false;
   for (const ResolvedTactic& tactic : chain) covered = covered || sizes.within(tactic.guard);
   if (!covered.always() && earlier.name != step.name) return {};

@@ -10,9 +10,15 @@
 namespace opweld {
 namespace {
 
+DType unsigned_of_size(std::int64_t bytes) {
+  if (bytes == 1) return u8;
+  if (bytes == 2) return u16;
+  return bytes == 4 ? u32 : u64;
+}
+
 // This operator alone reads and writes every layout, so it sets its operands itself.
 void arrange_both(Tactic& t) {
-  Tactic::State& state = t.state();
+  TacticState& state = state_of(t);
   state.result.operands[0] = state.request.inputs[0];
   Operand& y = state.result.operands.back();
   y.layout = parse_layout(t.attr<std::string>("layout"));
@@ -31,11 +37,7 @@ void reformat_on_cuda(Tactic& t) {
   const Dim channels = to.min_rank > 0 ? x.dim(channel_axis) : 0;
   Shape padded = x.shape();
   if (to.min_rank > 0) padded[channel_axis] = cdiv(channels, to.lanes) * to.lanes;
-  const std::int64_t size = size_of(x.dtype());
-  t.kernel("reformat", size == 1   ? u8
-                       : size == 2 ? u16
-                       : size == 4 ? u32
-                                   : u64)
+  t.kernel("reformat", unsigned_of_size(size_of(x.dtype())))
       .source(embedded::reformat_cu)
       .grid(cdiv(volume(padded), 256))
       .block(256)
@@ -46,7 +48,7 @@ void reformat_on_cuda(Tactic& t) {
 
 void declare(PackBuilder& pack) {
   pack.op("reformat")
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("x")
       .shape_input("strides")
       .attr<std::string>("layout", "LINEAR")
@@ -60,7 +62,7 @@ void declare(PackBuilder& pack) {
       .cuda("elements", reformat_on_cuda);
 
   pack.op("write_shape")
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .shape_input("shape")
       .output("y")
       .shapes([](Signature& s) { s.output("y", i64, s.input("shape").shape()); })

@@ -190,9 +190,9 @@ class Runner::StepRunner {
   }
 
   void* pointer(const ArgumentData& argument, const Place& place) const {
-    if (argument.kind == Argument::Kind::tensor) return pointers_.at(argument.position);
-    if (argument.kind == Argument::Kind::fault) return fault_;
-    if (argument.kind == Argument::Kind::workspace) {
+    if (argument.kind == ArgumentData::Kind::tensor) return pointers_.at(argument.position);
+    if (argument.kind == ArgumentData::Kind::fault) return fault_;
+    if (argument.kind == ArgumentData::Kind::workspace) {
       auto* start = static_cast<std::byte*>(workspace(place));
       return start == nullptr ? nullptr : start + argument.numbers.at(0).evaluate(place.bindings);
     }
@@ -216,7 +216,7 @@ class Runner::StepRunner {
     const Locate locate = [&](const ArgumentData& argument) { return pointer(argument, place); };
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       try {
-        if (arguments[i].kind == Argument::Kind::tensor_map) {
+        if (arguments[i].kind == ArgumentData::Kind::tensor_map) {
           pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
                           pointers_.at(arguments[i].position), loaded.slots[i]);
         } else {

@@ -118,7 +118,7 @@ struct Schedule {
   /// The symbols that steps read from tensors or assign, so that the host learns them during a run.
   std::vector<std::string> numbers;
 
-  /// That of the first step that has one.
+  /// The obstacle of the first step that has one.
   std::string capture_obstacle() const;
   /// Throws the first constraint that does not hold.
   void check_constraints(const Bindings& bindings) const;

@@ -413,7 +413,7 @@ Placed Scheduler::copied(const Placed& value, const Operand& wanted, const std::
 // A tensor map reads whole tiles up to an extent's bound, and a slice may have no memory there.
 bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& value) const {
   const auto maps_it = [&](const ArgumentData& argument) {
-    return argument.kind == Argument::Kind::tensor_map &&
+    return argument.kind == ArgumentData::Kind::tensor_map &&
            argument.position == static_cast<std::int64_t>(input);
   };
   bool is_mapped = false;

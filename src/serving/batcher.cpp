@@ -7,6 +7,7 @@
 #include "core/interruption.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "serving/future.hpp"
 #include "serving/histogram.hpp"
 #include "serving/probe.hpp"
 #include "serving/queue.hpp"
@@ -18,10 +19,10 @@ using serving::Part;
 using serving::Queue;
 using serving::Queued;
 
-struct Future::State {
+struct FutureState {
   enum class Stage { waiting, begun, cancelled };
 
-  std::weak_ptr<Batcher::State> batcher;
+  std::weak_ptr<BatcherState> batcher;
   Clock::time_point submitted = Clock::now();
   std::int64_t bytes = 0;
   Batcher::Callback on_end;
@@ -41,15 +42,15 @@ struct Future::State {
 
 namespace {
 
-using Requests = std::vector<std::shared_ptr<Future::State>>;
-using Stage = Future::State::Stage;
+using Requests = std::vector<std::shared_ptr<FutureState>>;
+using Stage = FutureState::Stage;
 
 constexpr std::chrono::milliseconds poll_period(100);
 
 // A callback cannot wait for the thread that it runs on.
 thread_local int callbacks_running = 0;
 
-void end_request(const std::shared_ptr<Future::State>& request) {
+void end_request(const std::shared_ptr<FutureState>& request) {
   try {
     if (!request->error) request->outputs = serving::concatenated(std::move(request->results));
   } catch (const std::exception&) {
@@ -64,7 +65,7 @@ void end_request(const std::shared_ptr<Future::State>& request) {
   if (!on_end) return;
   ++callbacks_running;
   try {
-    on_end(Future(request));
+    on_end(from_state<Future>(request));
   } catch (const std::exception& error) {
     warn(formatted("the callback of a request threw: {}", error.what()));
   }
@@ -80,7 +81,7 @@ void check_batcher(const std::vector<Engine>& engines, const BatcherOptions& opt
     if (value < 1) fail("{} must be 1 or more, but is {}", name, value);
   }
   const auto model = [](const Engine& engine) {
-    Properties properties = model_of(engine.loaded().file.recipe);
+    Properties properties = model_of(state_of(engine).file.recipe);
     const auto range = [](const TensorSpec& spec) {
       return formatted("{} from {} to {}", spec.name, spec.range.min, spec.range.max);
     };
@@ -96,28 +97,29 @@ void check_batcher(const std::vector<Engine>& engines, const BatcherOptions& opt
 
 }  // namespace
 
-class Batcher::State : public std::enable_shared_from_this<State> {
+class BatcherState : public std::enable_shared_from_this<BatcherState> {
  public:
-  State(const std::vector<Engine>& engines, const BatcherOptions& options)
+  BatcherState(const std::vector<Engine>& engines, const BatcherOptions& options)
       : options_(options),
         lanes_(lanes_for(engines)),
         batching_(serving::probe(engines[0], options, lanes_[0].lane)) {}
 
   // The last owner is a worker, if a callback dropped the batcher.
-  ~State() {
+  ~BatcherState() {
     for (std::thread& worker : workers_) worker.detach();
   }
 
-  // One more than the lanes, which takes over a lane while its last results are handed out.
+  // There is one more worker than lanes. The spare worker takes over a lane while the last batch's
+  // results are handed out.
   void start() {
     for (std::size_t i = 0; i <= lanes_.size(); ++i)
-      workers_.emplace_back(&State::work, shared_from_this());
+      workers_.emplace_back(&BatcherState::work, shared_from_this());
   }
 
   const serving::Batching& batching() const { return batching_; }
 
-  Future submit(const Tensors& inputs, Callback on_end) {
-    const auto request = std::make_shared<Future::State>();
+  Future submit(const Tensors& inputs, Batcher::Callback on_end) {
+    const auto request = std::make_shared<FutureState>();
     request->batcher = weak_from_this();
     request->on_end = std::move(on_end);
     Queue parts;
@@ -140,7 +142,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
       ++stats_.submitted;
       ++stats_.failed;
       end_all({request}, lock);
-      return Future(request);
+      return from_state<Future>(request);
     }
     check_room(request->bytes);
     ++stats_.submitted;
@@ -148,19 +150,19 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     waiting_bytes_ += request->bytes;
     queue_.splice(queue_.end(), parts);
     wake_worker(lock);
-    return Future(request);
+    return from_state<Future>(request);
   }
 
-  void run_if_alone(const Future::State& request) {
+  void run_if_alone(const FutureState& request) {
     std::unique_lock lock(mutex_);
     if (queue_.size() != 1 || queue_.front().request.get() != &request || free_lane() == nullptr)
       return;
-    // What would stop this thread's own work must not become the request's error.
+    // Ctrl-C on this thread must not become the request's error.
     const Interruption uninterrupted(nullptr);
     run_batch(lock);
   }
 
-  bool cancel(const std::shared_ptr<Future::State>& request) {
+  bool cancel(const std::shared_ptr<FutureState>& request) {
     std::unique_lock lock(mutex_);
     if (request->stage != Stage::waiting) return request->stage == Stage::cancelled;
     withdraw(*request);
@@ -186,7 +188,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     if (callbacks_running > 0) return;
     while (!is_idle_.wait_for(lock, poll_period,
                               [&] { return queue_.empty() && busy_threads_ == 0; })) {
-      // Polling may wait for Python.
+      // The lock is released first, because polling for Ctrl-C may wait for Python's GIL.
       lock.unlock();
       check_interruption();
       lock.lock();
@@ -245,20 +247,20 @@ class Batcher::State : public std::enable_shared_from_this<State> {
         stats_.waiting, waiting_bytes_, options_.max_waiting, options_.max_waiting_bytes));
   }
 
-  void stop_waiting(Future::State& request, Stage next) {
+  void stop_waiting(FutureState& request, Stage next) {
     request.stage = next;
     --stats_.waiting;
     waiting_bytes_ -= request.bytes;
   }
 
-  void withdraw(Future::State& request) {
+  void withdraw(FutureState& request) {
     stop_waiting(request, Stage::cancelled);
     ++stats_.cancelled;
     request.error = std::make_exception_ptr(Cancelled("the request was cancelled"));
     queue_.erase(request.first, std::next(request.first, request.unfinished));
   }
 
-  // Unlocks.
+  // Releases the lock, and wakes a worker if one is needed.
   void wake_worker(std::unique_lock<std::mutex>& lock) {
     const bool can_run = !queue_.empty() && free_lane() != nullptr;
     lock.unlock();
@@ -303,7 +305,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     Requests finished;
     auto outcome = outcomes.begin();
     for (Queued& each : batch) {
-      Future::State& request = *each.request;
+      FutureState& request = *each.request;
       request.results[each.index] = std::move(outcome->outputs);
       if (!request.error) request.error = std::move(outcome->error);
       ++outcome;
@@ -344,7 +346,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
 };
 
 Tensors Future::get() const {
-  run_if_alone();
+  run_if_alone(*this);
   while (!wait_for(poll_period)) check_interruption();
   if (state_->error) std::rethrow_exception(state_->error);
   return state_->outputs;
@@ -363,9 +365,10 @@ bool Future::cancel() const {
   return batcher ? batcher->cancel(state_) : wait_for({}) && state_->stage == Stage::cancelled;
 }
 
-void Future::run_if_alone() const {
-  if (wait_for({})) return;
-  if (const auto batcher = state_->batcher.lock()) batcher->run_if_alone(*state_);
+void run_if_alone(const Future& future) {
+  if (future.wait_for({})) return;
+  const FutureState& request = state_of(future);
+  if (const auto batcher = request.batcher.lock()) batcher->run_if_alone(request);
 }
 
 Batcher::Batcher(const Engine& engine, const BatcherOptions& options)
@@ -373,7 +376,7 @@ Batcher::Batcher(const Engine& engine, const BatcherOptions& options)
 
 Batcher::Batcher(const std::vector<Engine>& engines, const BatcherOptions& options) {
   check_batcher(engines, options);
-  state_ = std::make_shared<State>(engines, options);
+  state_ = std::make_shared<BatcherState>(engines, options);
   try {
     state_->start();
   } catch (const std::system_error& error) {

@@ -31,9 +31,10 @@ std::int64_t rows_in(const Batching& batching, const Part& part) {
   return rows.value_or(0);
 }
 
-// The batch that it runs in has rows that the engine takes, whatever its own number is.
+// A request runs inside a batch whose number of rows the engine takes, so its own number of rows is
+// not checked.
 Bindings checked_bindings(const Batching& batching, const Part& part) {
-  const LoadedEngine& engine = batching.engine.loaded();
+  const LoadedEngine& engine = state_of(batching.engine);
   GivenShapes shapes(part.inputs.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) {
     const std::optional<Tensor>& input = part.inputs[i];
@@ -99,7 +100,7 @@ void classify(const Batching& batching, Part& part) {
   }
 }
 
-// Has a part stand for some of its rows.
+// Narrows a part to some of its rows.
 Part with_rows(const Batching& batching, Part part, std::int64_t first, std::int64_t rows) {
   for (std::size_t i = 0; i < part.inputs.size(); ++i) {
     if (!batching.inputs[i].has_rows) continue;
@@ -115,11 +116,11 @@ Part with_rows(const Batching& batching, Part part, std::int64_t first, std::int
 }  // namespace
 
 std::vector<Part> Batching::parts_of(const Tensors& request) const {
-  const Plan& plan = engine.loaded().plan();
+  const Plan& plan = state_of(engine).plan();
   Part whole;
   whole.inputs.resize(inputs.size());
   for (const auto& [name, tensor] : request) {
-    const std::size_t i = input_index(engine.loaded(), name);
+    const std::size_t i = input_index(state_of(engine), name);
     whole.inputs[i] = own_copy(plan.inputs[i], tensor);
   }
   whole.rows = rows_in(*this, whole);

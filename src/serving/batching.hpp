@@ -34,7 +34,7 @@ struct Batching {
   /// Copies the inputs. Throws what `run` would for their names, types and shapes.
   std::vector<Part> parts_of(const Tensors& request) const;
 
-  bool skips_padding() const { return engine.loaded().file.recipe.skips_padding; }
+  bool skips_padding() const { return state_of(engine).file.recipe.skips_padding; }
 
   Engine engine;
   std::vector<std::size_t> outputs;  ///< The positions of those that callers get, in rising order.

@@ -28,7 +28,8 @@ void fill_with(const View& view, double value) {
   copy_elements(view, {&value, f64, view.shape, repeated});
 }
 
-// The rows that only make up a bucket repeat the first, which raises no fault that it does not.
+// The rows that only fill up a bucket are copies of the first row, so they raise no fault that the
+// first does not.
 void fill_spare_rows(const View& batch, std::int64_t first_spare, bool is_skipped_mask) {
   Extents shape = batch.shape;
   shape[0] -= first_spare;
@@ -56,7 +57,7 @@ bool has_nan(const Tensor& tensor) {
 }  // namespace
 
 Lane::Lane(const Engine& engine)
-    : gpu_(engine.loaded().code.gpu),
+    : gpu_(state_of(engine).code.gpu),
       own_(engine),
       inputs_(engine.inputs().size()),
       outputs_(engine.outputs().size()) {}
@@ -123,7 +124,7 @@ Tensors Lane::gather(const Batching& batching, Parts parts) {
       std::max(gpu_ ? bucket_of(rows, 1, batching.max_rows) : rows, batching.min_rows);
   Tensors inputs;
   for (std::size_t i = 0; i < batching.inputs.size(); ++i) {
-    const Port& port = batching.engine.loaded().plan().inputs[i];
+    const Port& port = state_of(batching.engine).plan().inputs[i];
     const Batching::Input& rule = batching.inputs[i];
     if (!rule.has_rows) {
       if (const std::optional<Tensor>& shared = parts[0]->inputs[i]) inputs[port.name] = *shared;

@@ -16,7 +16,7 @@ namespace {
 // The relative error between runs of one shape, in which only other rows or padding differ.
 constexpr double no_influence = 1e-6;
 
-// That between runs of other shapes, whose kernels round otherwise.
+// The relative error to allow between runs of different shapes, whose kernels round differently.
 double rounding_error_of(const LoadedEngine& engine) {
   const Recipe& recipe = engine.file.recipe;
   double error = recipe.tf32 || recipe.precision != Precision::fp32 ? 1e-2 : 1e-4;
@@ -62,10 +62,10 @@ class Prober {
  public:
   Prober(Batching& batching, Lane& lane, Integers integers)
       : batching_(batching),
-        plan_(batching.engine.loaded().plan()),
+        plan_(state_of(batching.engine).plan()),
         lane_(lane),
         integers_(integers),
-        rounding_error_(rounding_error_of(batching.engine.loaded())) {}
+        rounding_error_(rounding_error_of(state_of(batching.engine))) {}
 
   std::string try_rows() {
     const Part own = made_up(0);
@@ -140,7 +140,7 @@ class Prober {
     const auto keeps = [&](std::int64_t rows) {
       return output.operand.shape[0].evaluate(bindings_for(rows, std::nullopt)) == rows;
     };
-    return batching_.engine.loaded().bind_outputs ||
+    return state_of(batching_.engine).bind_outputs ||
            (keeps(batching_.min_rows) && keeps(batching_.max_rows));
   }
 
@@ -165,9 +165,10 @@ class Prober {
       const bool varies = integers_ == Integers::all_vary || i == first_content();
       for (std::int64_t at = 0, count = view.size(); at < count; ++at) {
         const double drawn = std::uniform_real_distribution(0.05, 1.0)(random);
-        // A lone integer must differ between neighbours too.
+        // A request that is a single integer must also differ from its neighbours.
         const bool is_set = varies && (at == 0 && has_rows ? seed % 2 == 1 : drawn > 0.5);
-        view.set(at, are_ones ? 1 : is_float(view.dtype) ? drawn : is_set ? 1 : 0);
+        const double value = is_float(view.dtype) ? drawn : static_cast<double>(is_set);
+        view.set(at, are_ones ? 1 : value);
       }
     }
     return batching_.parts_of(request).at(0);
@@ -238,7 +239,7 @@ Shape axes_that_the_caller_pads(const LoadedEngine& engine, const BatcherOptions
 
 void set_rows(Batching& batching, std::optional<std::int64_t> max_rows) {
   constexpr std::int64_t rows_of_a_free_axis = 64;
-  const std::vector<Port>& ports = batching.engine.loaded().plan().inputs;
+  const std::vector<Port>& ports = state_of(batching.engine).plan().inputs;
   batching.part_rows = max_rows.value_or(Dim::unbounded);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     if (!has_ranged_rows(ports[i])) continue;
@@ -251,7 +252,7 @@ void set_rows(Batching& batching, std::optional<std::int64_t> max_rows) {
 }
 
 void pad_under_mask(Batching& batching, Lane& lane) {
-  const std::vector<Port>& ports = batching.engine.loaded().plan().inputs;
+  const std::vector<Port>& ports = state_of(batching.engine).plan().inputs;
   Shape extents;
   for (const Port& port : ports) add_later_ranged_axes(port, extents);
   if (extents.empty()) return;
@@ -278,7 +279,7 @@ void pad_under_mask(Batching& batching, Lane& lane) {
 }  // namespace
 
 Batching probe(const Engine& engine, const BatcherOptions& options, Lane& lane) {
-  const LoadedEngine& loaded = engine.loaded();
+  const LoadedEngine& loaded = state_of(engine);
   Batching one_at_a_time(engine);
   one_at_a_time.outputs = wanted_outputs(loaded, options.outputs);
   const Shape padded = axes_that_the_caller_pads(loaded, options);

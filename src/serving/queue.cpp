@@ -21,8 +21,8 @@ std::vector<Queue::iterator> candidates_in(Queue& queue, std::int64_t max_rows) 
   return candidates;
 }
 
-// Of a position, beside a real one. Where padding is skipped, the CPU's attention still computes
-// it.
+// The cost of a padded position, relative to a real one. Even where padding is skipped, the CPU's
+// attention still computes it.
 double cost_of_padding(const Batching& batching, Device device) {
   if (!batching.mask || !batching.skips_padding()) return 1;
   return device.is_cuda() ? 0 : 0.25;
@@ -39,7 +39,7 @@ Queue take_batch(Queue& queue, const Batching& batching, Device device) {
       return std::abs(each->part.positions - oldest);
     });
   }
-  // About what a run of their own would cost the others: its overhead, in positions of an encoder.
+  // The fixed overhead of one more run, measured in an encoder's positions.
   const std::int64_t allowance = device.is_cuda() ? 2048 : 16;
   // The CPU is no faster on more than this, and every caller in the batch would wait longer.
   const std::int64_t most_real = device.is_cuda() ? Dim::unbounded : 128 * thread_count();

@@ -10,7 +10,7 @@ namespace opweld::serving {
 
 struct Queued {
   Part part;
-  std::shared_ptr<Future::State> request;
+  std::shared_ptr<FutureState> request;
   std::size_t index = 0;  ///< Among its request's parts.
 };
 

@@ -1,5 +1,5 @@
-// A trial shows most mixing of rows. This finds the kinds that only some data shows, as a clamp by
-// the batch's largest element does.
+// A trial run shows most ways in which a model mixes the rows of a batch. This file finds those
+// that only some data would show, such as a clamp by the batch's largest element.
 #include "serving/row_mixing.hpp"
 
 #include "core/dim/dim_node.hpp"

@@ -69,7 +69,8 @@ class TensorRt {
    public:
     virtual ~Loaded() = default;
     virtual NetworkBinding binding(const std::string& tensor) const = 0;
-    /// One that does not run has no memory, and only tells shapes. It must not outlive this.
+    /// A context that will not run takes no memory, and only reports shapes. It must not outlive
+    /// this object.
     virtual std::unique_ptr<Context> context(bool runs) const = 0;
   };
 

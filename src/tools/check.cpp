@@ -19,7 +19,7 @@ namespace {
 
 using Random = std::mt19937_64;
 
-// Two poisons, since one of them may be the right answer.
+// Memory is poisoned with each of two patterns, since one of them might be the right answer.
 constexpr unsigned char poisons[] = {0xff, 0x7b};
 constexpr std::int64_t widest_sample = 1 << 21;
 
@@ -322,17 +322,17 @@ bool is_variant_of(std::string_view tactic, std::string_view declared) {
 }
 
 DefinitionPointer reference_for(const Operator& op, const CheckOptions& options) {
-  const Schema& own = op.definition()->schema();
+  const Schema& own = definition_of(op)->schema();
   for (const Operator& reference : options.references) {
-    const Schema& other = reference.definition()->schema();
+    const Schema& other = definition_of(reference)->schema();
     if (other.id != own.id) continue;
     if (!std::ranges::equal(own.inputs, other.inputs, {}, &InputSchema::name, &InputSchema::name) ||
         own.outputs.size() != other.outputs.size()) {
       fail("it is {}, but its reference is {}", own, other);
     }
-    return reference.definition();
+    return definition_of(reference);
   }
-  return op.definition();
+  return definition_of(op);
 }
 
 // The examples of one operator.
@@ -340,7 +340,7 @@ class OperatorChecker {
  public:
   OperatorChecker(const Operator& op, const CheckOptions& options, const Store& store,
                   CheckResult& result)
-      : definition_(op.definition()),
+      : definition_(definition_of(op)),
         reference_(reference_for(op, options)),
         name_(op.version() == 1 ? op.name() : formatted("{}@{}", op.name(), op.version())),
         options_(options),

@@ -164,13 +164,13 @@ LayerReport compare_layers(const ComparedModel& model, const Tensors& inputs,
   if (tapped.taps.empty()) tapped.taps = {"*"};
   const GraphData graph = model.graph(tapped);
   std::vector<LayerReport::Entry> entries = entries_of(graph, engine);
-  // A tap prevents fusions, so the twin has only those that can be compared.
+  // A tap prevents fusions, so the second engine taps only the tensors that can be compared.
   const NameGroups wanted = grouped_names(reference);
   tapped.taps.clear();
   for (const LayerReport::Entry& entry : entries) {
     if (wanted.contains(without_count(entry.name))) tapped.taps.push_back(entry.name);
   }
-  LayerReport report{tolerance_for(engine.loaded().file.recipe, lowest_stated(graph), tolerance)};
+  LayerReport report{tolerance_for(state_of(engine).file.recipe, lowest_stated(graph), tolerance)};
 
   const Tensors outputs = engine.run(inputs);
   std::map<std::string, double> errors;

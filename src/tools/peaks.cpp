@@ -21,7 +21,7 @@ Tensor repeated_noise(std::int64_t rows, std::int64_t columns) {
 // The best rate among the steps of a graph from `x` to a `y` of the same shape.
 double best_rate(const Graph& graph, const Tensor& x, const BuildSettings& settings,
                  double Work::*amount) {
-  const Engine engine = build_in_memory(graph.data(), settings, Store());
+  const Engine engine = build_in_memory(state_of(graph), settings, Store());
   const Tensors buffers{{"x", copy_to(x, engine.device())},
                         {"y", allocate(f32, x.shape(), engine.device())}};
   double best = 0;
@@ -38,7 +38,7 @@ double gemm_rate(std::int64_t size, BuildSettings settings) {
                graph.call("linear", {graph.input("x", f32, {size, size}), graph.constant(matrix)}));
   if (settings.numerics.asks_for_eight_bits()) {
     find_ranges(
-        settings.numerics, graph.data(), {.ranges = {{"opweld::linear", 1}}},
+        settings.numerics, state_of(graph), {.ranges = {{"opweld::linear", 1}}},
         [&] { return *settings.device; }, Store());
   }
   return best_rate(graph, matrix, settings, &Work::operations);

@@ -18,7 +18,8 @@ constexpr std::int64_t guard_bytes = 4096;
 // Setting this much memory takes any GPU over 10 microseconds.
 constexpr std::int64_t delay_bytes = std::int64_t{64} << 20;
 
-// Enough of those to keep the GPU busy while the host enqueues, which takes Python long.
+// How many such memsets keep the GPU busy while the host enqueues the tactic, which is slow from
+// Python.
 std::int64_t delay_rounds(const std::function<void()>& enqueue) {
   const auto start = std::chrono::steady_clock::now();
   enqueue();
@@ -163,7 +164,11 @@ std::vector<Tensor> Trial::run(const Setup& setup) {
       gpu.fill(delay.data, 0, delay.bytes, stream_.get());
     }
     poison(memory, setup);
-    graph ? gpu.replay(graph, stream_.get()) : enqueue();
+    if (graph) {
+      gpu.replay(graph, stream_.get());
+    } else {
+      enqueue();
+    }
     gpu.synchronize(stream_.get());
   }
   if (code_.gpu) code_.gpu->synchronize(nullptr);
@@ -188,7 +193,7 @@ void Trial::check_reads(Setup setup) {
     return bytes;
   };
   const std::string usual = result_bytes();
-  // A result that changes by itself tells nothing.
+  // If the result differs between two identical runs, a later difference would prove nothing.
   if (result_bytes() != usual) return;
   for (std::size_t i = 0; i < schedule_.regions.size(); ++i) {
     const bool is_output = i >= inputs_ && i < ports_.size();

@@ -115,7 +115,7 @@ std::string to_string(const Verdict& verdict) {
 // less.
 Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samples,
                std::optional<double> tolerance) {
-  const Recipe& recipe = engine.loaded().file.recipe;
+  const Recipe& recipe = state_of(engine).file.recipe;
   const Probes probes(graph);
   GraphData unrounded = probes.graph;
   const bool has_eight_bits = remove_rounding(unrounded);

@@ -7,8 +7,7 @@
 
 namespace opweld {
 
-/// The one that is given, or else the one for the lowest of the engine's precisions and the
-/// one that its graph states.
+/// The given tolerance, or else the default for the lowest precision in the engine or in its graph.
 double tolerance_for(const Recipe& recipe, Precision stated, std::optional<double> given);
 
 /// `graph` is the one that the engine was built from.

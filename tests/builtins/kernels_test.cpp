@@ -33,27 +33,27 @@ TEST_P(BuiltinKernels, CompileWithNoGpu) {
   if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
   std::size_t turn = GetParam();
   std::vector<Operator> operators = builtins().operators();
-  operators.emplace_back(own_operator("rounded_norm"));
-  operators.emplace_back(own_operator("fused_attention"));
-  operators.emplace_back(own_operator("quantized_conv2d"));
-  if (GetParam() == 90) operators.emplace_back(own_operator("normed_linear"));
+  operators.push_back(from_state<Operator>(own_operator("rounded_norm")));
+  operators.push_back(from_state<Operator>(own_operator("fused_attention")));
+  operators.push_back(from_state<Operator>(own_operator("quantized_conv2d")));
+  if (GetParam() == 90) operators.push_back(from_state<Operator>(own_operator("normed_linear")));
   for (const Operator& op : operators) {
     SCOPED_TRACE(op.name());
     std::size_t images = 0;
-    for (const Example& example : op.definition()->schema().examples) {
-      const std::vector<Case> cases = cases_of(*op.definition(), example, TypeCoverage::in_step);
+    for (const Example& example : definition_of(op)->schema().examples) {
+      const std::vector<Case> cases = cases_of(*definition_of(op), example, TypeCoverage::in_step);
       // f16 reaches every tactic; the other types take turns among the architectures.
       const auto half = std::find_if(cases.begin(), cases.end(), [](const Case& each) {
         return each.request.inputs[0].dtype == f16;
       });
       ASSERT_FALSE(cases.empty());
-      images += compile(op.definition(), (half != cases.end() ? *half : cases.back()).request,
+      images += compile(definition_of(op), (half != cases.end() ? *half : cases.back()).request,
                         GetParam());
-      if (&example == op.definition()->schema().examples.data()) {
-        compile(op.definition(), cases[++turn % cases.size()].request, GetParam());
+      if (&example == definition_of(op)->schema().examples.data()) {
+        compile(definition_of(op), cases[++turn % cases.size()].request, GetParam());
       }
     }
-    const std::vector<TacticName>& tactics = op.definition()->schema().tactics;
+    const std::vector<TacticName>& tactics = definition_of(op)->schema().tactics;
     const bool has_no_kernel = tactics.empty() || tactics[0].name == "view";
     EXPECT_EQ(images == 0, has_no_kernel);
   }

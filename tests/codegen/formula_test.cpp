@@ -44,13 +44,13 @@ TEST_P(Formulas, InAPackRunWithTheKernelsThatItCarries) {
               testing::Pointwise(testing::DoubleNear(1e-4), {0.0, 73.10586, 100.0, 0.268941}));
   if (!can_compile()) GTEST_SKIP() << "this build has no CUDA";
   Request request =
-      make_request(swiglu.definition()->schema(),
+      make_request(definition_of(swiglu)->schema(),
                    {dense_operand(f16, {5, 7, 9}), dense_operand(f16, {5, 7, 9})}, {});
   request.target = cuda_target(90);
   const auto carried = [&] {
     std::vector<std::string> names;
-    for (const ResolvedTactic& tactic : swiglu.definition()->tactics(request)) {
-      if (swiglu.definition()->bundle().contains(
+    for (const ResolvedTactic& tactic : definition_of(swiglu)->tactics(request)) {
+      if (definition_of(swiglu)->bundle().contains(
               bundle_entry("pointwise", tactic.launches[0].source))) {
         names.push_back(tactic.name);
       }

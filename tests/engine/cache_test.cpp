@@ -75,7 +75,7 @@ TEST_P(Keys, HitUntilAnythingThatTheCallerGivesChanges) {
 }
 
 TEST_P(Keys, DependOnEachPropertyOfTheMachine) {
-  Recipe recipe = padder.open().loaded().file.recipe;
+  Recipe recipe = state_of(padder.open()).file.recipe;
   ASSERT_EQ(key_of(recipe), recipe.key);
   std::vector<std::string> names;
   for (Properties* part : {&recipe.software, &recipe.target.identity}) {

@@ -50,7 +50,7 @@ TEST_P(Engines, OfAnOnnxFileAllocateNothingWithinTheirRanges) {
   options.device = to_string(GetParam());
   options.shapes["x"] = parse_shape_range("1x4x9:2x4x20:3x4x40");
   const Engine engine = open_engine(fixture("onnx/convolutions.onnx"), options);
-  EXPECT_TRUE(engine.loaded().plan().slots.empty());
+  EXPECT_TRUE(state_of(engine).plan().slots.empty());
   Execution execution = engine.execution();
   const auto buffers_for = [&](const Extents& shape) {
     execution.set_shapes({{"x", shape}});
@@ -101,13 +101,13 @@ TEST_P(Engines, AFormulaReadsThroughViewsWithNoCopy) {
   const Engine viewed = with_view([](const Value& x) {
     return x.slice(1, 2, 6).reshape({-1, 2, 2}).transpose({2, 0, 1});
   });
-  EXPECT_EQ(viewed.loaded().plan().schedule.steps.size(), 1);
+  EXPECT_EQ(state_of(viewed).plan().schedule.steps.size(), 1);
   EXPECT_THAT(values_of(viewed.run({{"x", counting({2, 6})}}).at("y")),
               ElementsAre(2, 4, 8, 10, 3, 5, 9, 11));
   const Engine regrouped = with_view([](const Value& x) {
     return x.slice(1, 0, 6, 4).transpose({1, 0}).reshape({-1});
   });
-  EXPECT_EQ(regrouped.loaded().plan().schedule.steps.size(), 1);
+  EXPECT_EQ(state_of(regrouped).plan().schedule.steps.size(), 1);
   EXPECT_THAT(values_of(regrouped.run({{"x", counting({2, 6})}}).at("y")),
               ElementsAre(0, 6, 4, 10));
 }
@@ -134,7 +134,7 @@ TEST_P(Engines, TemporariesShareOneArena) {
     for (int i = 0; i < 20; ++i) x = g.call(demo_pack().op("add_scalar"), {x});
     g.output("y", x);
   });
-  EXPECT_EQ(engine.loaded().plan().arena_bytes, 2 * 4096);
+  EXPECT_EQ(state_of(engine).plan().arena_bytes, 2 * 4096);
   EXPECT_THAT(values_of(engine.run({{"x", counting({2})}}).at("y")), ElementsAre(20, 21));
 }
 

@@ -109,7 +109,7 @@ TEST_P(SavedEngines, HoldEachWeightOnceAndAllThatIsNeededToBuildThemAgain) {
   weights.insert({{"wide", noise({2048, 32}, 5)}, {"folded", noise({2048}, 6)}});
   for (const Precision precision : {Precision::fp32, Precision::fp16}) {
     const Engine engine = build(define, weights, precision);
-    const EngineFile& file = engine.loaded().file;
+    const EngineFile& file = state_of(engine).file;
     // Only the source of what was folded, and the number, are kept besides.
     EXPECT_LE(file.weights.bytes - file.plan.constant_bytes, 2048 * 4 + 512);
     const Tensor x = noise({8, 32}, 7);
@@ -176,7 +176,8 @@ Pack chooser(int number, int workspace) {
       t.stateful_callback([=] { return std::make_unique<Chooser>(number); });
     });
   };
-  return {"test", declare_operators("test", declare, formatted("{} {}", number, workspace))};
+  return from_state<Pack>(
+      "test", declare_operators("test", declare, formatted("{} {}", number, workspace)));
 }
 
 TEST(SavedEngine, IsTunedOrBuiltAgainWhenACallbackHasChanged) {
@@ -186,7 +187,7 @@ TEST(SavedEngine, IsTunedOrBuiltAgainWhenACallbackHasChanged) {
   const auto open_with = [&](const Pack& pack) {
     const Engine engine = open_engine(file, {.packs = {pack}});
     return std::tuple(run(engine, counting({1})).at(0), engine.was_built(),
-                      engine.loaded().plan().arena_bytes);
+                      state_of(engine).plan().arena_bytes);
   };
   EXPECT_EQ(open_with(chooser(1, 4)), std::tuple(1, false, 256));
   EXPECT_EQ(open_with(chooser(2, 4)), std::tuple(2, false, 256));

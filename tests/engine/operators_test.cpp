@@ -21,7 +21,7 @@ TEST_P(InEngines, InPlaceReusesMemoryThatNobodyNeeds) {
   const Engine engine = build([](Graph& g) {
     g.output("y", g.call("relu", {add_in_place(add_in_place(g.input("x", f32, {2}), 2), 4)}));
   });
-  const std::vector<Step>& steps = engine.loaded().plan().schedule.steps;
+  const std::vector<Step>& steps = state_of(engine).plan().schedule.steps;
   EXPECT_NE(steps[0].locations[0].region, steps[0].locations[1].region);
   EXPECT_EQ(steps[1].locations[0].region, steps[1].locations[1].region);
   const Tensor x = put(floats({2}, {1, 2}));
@@ -52,7 +52,7 @@ TEST_P(InEngines, LaterOperatorsConsumeADataDependentShape) {
     g.output("shape", g.call("shape_of", {found}));
     g.output("again", non_zero(found - g.constant(floats({}, {5}))));
   });
-  EXPECT_EQ(engine.loaded().plan().schedule.steps.at(1).capture_obstacle(),
+  EXPECT_EQ(state_of(engine).plan().schedule.steps.at(1).capture_obstacle(),
             "subtract (opweld::fused) needs the size non_zero.count on the host");
   const Tensors some = engine.run({{"x", floats({5}, {0, 5, 0, 7, 9})}});
   EXPECT_THAT(values_of(some.at("y")), ElementsAre(6, 8, 10));
@@ -229,7 +229,7 @@ TEST(Constants, AreRepackedOnceWhenTheEngineIsBuilt) {
                  g.call(pack.op("raw"), {g.constant(counting({2, 3})), g.input("x", f32, {})}));
       },
       {}, {"cpu"});
-  EXPECT_EQ(engine.loaded().plan().schedule.steps.size(), 1);
+  EXPECT_EQ(state_of(engine).plan().schedule.steps.size(), 1);
   EXPECT_THAT(values_of(engine.run({{"x", counting({})}}).at("y")), ElementsAre(0, 3, 1, 4, 2, 5));
 }
 

@@ -33,7 +33,7 @@ INSTANTIATE_ON_DEVICES(Replays);
 
 TEST_P(Replays, EqualPlainRunsAsDataShapesAndAddressesChange) {
   const Engine engine = make_engine();
-  const_cast<LoadedEngine&>(engine.loaded()).kept_graphs = 64;
+  const_cast<LoadedEngine&>(state_of(engine)).kept_graphs = 64;
   Execution execution = engine.execution();
   const Tensor x = put(noise({400, 32}, 0));
   const Tensor y = put(noise({400, 32}, 0));

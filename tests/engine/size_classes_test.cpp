@@ -11,7 +11,7 @@ GraphData projection(const std::vector<Axis>& axes) {
   Graph graph;
   const Value x = graph.input("x", f16, axes);
   graph.output("y", graph.call("linear", {x, graph.constant(noise({64, 64}, 1).converted(f16))}));
-  return graph.data();
+  return state_of(graph);
 }
 
 std::vector<std::string> classes_of(const GraphData& graph, const Target& target) {
@@ -66,7 +66,7 @@ TEST(SlowSteps, AreNamedByTheBuild) {
     Graph graph;
     const Value x = graph.input("x", f16, {1, 2, 128, size});
     graph.output("y", graph.call("attention", {x, x, x}));
-    return build_plan(graph.data(), {cuda_target(80)}, Store()).warnings;
+    return build_plan(state_of(graph), {cuda_target(80)}, Store()).warnings;
   };
   EXPECT_THAT(warnings_for(520), ElementsAre(HasSubstr("last resort warp_per_query")));
   EXPECT_THAT(warnings_for(72), testing::IsEmpty());

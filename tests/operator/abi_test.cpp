@@ -64,7 +64,7 @@ TEST(PackAbi, HasPinnedMessages) {
   const Launch launch{"entry", "source",
                       {n},     {32},
                       64,      2,
-                      true,    {{Argument::Kind::size, {9}, 1.5, 3, "text"}},
+                      true,    {{ArgumentData::Kind::size, {9}, 1.5, 3, "text"}},
                       "image", {"entry", "symbol", {{4, Parameter::Kind::number, u8}}, 20, 30, 40}};
   const ResolvedTactic tactic{"tactic", {x},     n == 8, true,     100, ResolvedTactic::Body::view,
                               {launch}, "fault", false,  "choice", 6,   {n, 5}};

@@ -17,9 +17,9 @@ void any_tactic(Tactic& t) { t.callback(nothing); }
 
 std::vector<ResolvedTactic> tactics_for(const Operator& op, const std::vector<Operand>& inputs,
                                         Target target = {}) {
-  Request request = make_request(op.definition()->schema(), inputs, {});
+  Request request = make_request(definition_of(op)->schema(), inputs, {});
   request.target = std::move(target);
-  return op.definition()->tactics(request);
+  return definition_of(op)->tactics(request);
 }
 
 TEST(Declarations, AreValidatedWhenTheyAreRegistered) {

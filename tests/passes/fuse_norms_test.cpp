@@ -38,12 +38,13 @@ class DissolvingNorms : public testing::Test {
 
   std::int64_t norms_left(const Value& result) {
     graph.output("y", graph.call("copy", {result}));
-    GraphData rewritten = graph.data();
+    GraphData rewritten = state_of(graph);
     fuse_norms(rewritten, cuda_target(90));
     const auto run = [](const GraphData& data) {
       return values_of(on_cpu(data).run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
     };
-    EXPECT_THAT(run(rewritten), testing::Pointwise(testing::DoubleNear(2e-2), run(graph.data())));
+    EXPECT_THAT(run(rewritten),
+                testing::Pointwise(testing::DoubleNear(2e-2), run(state_of(graph))));
     return std::count_if(rewritten.nodes.begin(), rewritten.nodes.end(), [](const auto& node) {
       return node.is("layer_norm") || node.is("rms_norm");
     });
@@ -76,7 +77,7 @@ TEST_F(DissolvingNorms, OverflowsNoSoonerThanTheSum) {
 TEST_F(DissolvingNorms, KeepsTheRuleOnAResidualsShape) {
   const Value other = graph.call("copy", {graph.input("other", f16, {{"others", 1, 5, 9}, 64})});
   graph.output("y", graph.call("copy", {product(norm(product(input(), other)))}));
-  GraphData rewritten = graph.data();
+  GraphData rewritten = state_of(graph);
   fuse_norms(rewritten, cuda_target(90));
   EXPECT_THAT(to_string(on_cpu(rewritten)), Not(HasSubstr("layer_norm")));
   EXPECT_REFUSED(
@@ -122,7 +123,9 @@ INSTANTIATE_ON_DEVICES(NormedLinear);
 TEST_P(NormedLinear, EveryTacticGivesWhatTheReferenceDoes) {
   if (target_of(GetParam()).architecture != 90) GTEST_SKIP() << "it needs sm_90";
   for (const CheckRow& row :
-       check_pack(Pack("opweld", {own_operator("normed_linear")}), {GetParam()}).rows)
+       check_pack(from_state<Pack>("opweld", std::vector{own_operator("normed_linear")}),
+                  {GetParam()})
+           .rows)
     EXPECT_EQ(row.failure, "") << row.failed_case;
 }
 

@@ -10,7 +10,7 @@ namespace opweld::test {
 namespace {
 
 // Has the pass rewrite a graph for a GPU, and compares that on each device with the plain one.
-class FusingRoundings : public OnDevice {
+class FusingQuantization : public OnDevice {
  protected:
   static Value quantized(Graph& graph, const Value& x, const char* to, float scale) {
     return graph.call("quantize", {x, graph.constant(floats({}, {scale}))}, {{"to", to}});
@@ -40,11 +40,11 @@ class FusingRoundings : public OnDevice {
 
   // Returns the steps. An odd address takes a GPU to the last resorts.
   static std::string fused_steps(Graph& graph, const Tensor& x) {
-    GraphData rewritten = graph.data();
+    GraphData rewritten = state_of(graph);
     run_pass(rewritten, cuda_target(90), "quantisers", {quantization_rules()});
     const Engine engine = build_in_memory(rewritten, {target_of(GetParam()), GetParam()}, Store());
     const Tensors expected =
-        build_in_memory(graph.data(), {target_of(Device::cpu()), Device::cpu()}, Store())
+        build_in_memory(state_of(graph), {target_of(Device::cpu()), Device::cpu()}, Store())
             .run({{"x", x}});
     std::vector<float> shifted = x.to_vector<float>();
     shifted.insert(shifted.begin(), 0);
@@ -58,9 +58,9 @@ class FusingRoundings : public OnDevice {
     return to_string(engine);
   }
 };
-INSTANTIATE_ON_DEVICES(FusingRoundings);
+INSTANTIATE_ON_DEVICES(FusingQuantization);
 
-TEST_P(FusingRoundings, ANormRoundsWhetherOrNotItsResultIsReadToo) {
+TEST_P(FusingQuantization, ANormRoundsWhetherOrNotItsResultIsReadToo) {
   for (const bool is_read : {false, true}) {
     for (const char* to : {"i8", "f8e4m3"}) {
       Graph graph;
@@ -75,7 +75,7 @@ TEST_P(FusingRoundings, ANormRoundsWhetherOrNotItsResultIsReadToo) {
   }
 }
 
-TEST_P(FusingRoundings, ANormRotatesToo) {
+TEST_P(FusingQuantization, ANormRotatesToo) {
   for (const auto& [width, size] : {std::pair{768, 128}, {384, 128}, {96, 32}, {40, 2}}) {
     Graph graph;
     const Value y = norm(graph, "layer_norm", graph.input("x", f16, {37, width}));
@@ -86,7 +86,7 @@ TEST_P(FusingRoundings, ANormRotatesToo) {
   }
 }
 
-TEST_P(FusingRoundings, ANormTakesOnlyOneOfTwo) {
+TEST_P(FusingQuantization, ANormTakesOnlyOneOfTwo) {
   Graph graph;
   const Value y = norm(graph, "layer_norm", graph.input("x", f16, {37, 64}));
   graph.output("fine", quantized(graph, y, "i8", 0.03F));
@@ -95,7 +95,7 @@ TEST_P(FusingRoundings, ANormTakesOnlyOneOfTwo) {
   EXPECT_THAT(steps, testing::AllOf(HasSubstr("rounded_norm"), HasSubstr("quantize")));
 }
 
-TEST_P(FusingRoundings, ANormThatIsWideOrInF32StaysAsItIs) {
+TEST_P(FusingQuantization, ANormThatIsWideOrInF32StaysAsItIs) {
   for (const auto& [dtype, width] : {std::pair{f16, 2048}, {f32, 64}}) {
     Graph graph;
     graph.output("steps",
@@ -106,7 +106,7 @@ TEST_P(FusingRoundings, ANormThatIsWideOrInF32StaysAsItIs) {
   }
 }
 
-TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
+TEST_P(FusingQuantization, AnAttentionRoundsUnlessItsResultIsReadToo) {
   for (const auto& [to, size] : {std::pair{"f8e4m3", 64}, {"i8", 24}}) {
     for (const std::string read : {"", "heads", "merged"}) {
       Graph graph;
@@ -121,10 +121,11 @@ TEST_P(FusingRoundings, AnAttentionRoundsUnlessItsResultIsReadToo) {
   }
 }
 
-TEST_P(FusingRoundings, EveryTacticGivesWhatTheReferenceDoes) {
+TEST_P(FusingQuantization, EveryTacticGivesWhatTheReferenceDoes) {
   const auto rows =
-      check_pack(Pack("opweld", {own_operator("rounded_norm"), own_operator("fused_attention"),
-                                 own_operator("quantized_conv2d")}),
+      check_pack(from_state<Pack>("opweld", std::vector{own_operator("rounded_norm"),
+                                                        own_operator("fused_attention"),
+                                                        own_operator("quantized_conv2d")}),
                  {GetParam()})
           .rows;
   EXPECT_FALSE(rows.empty());

@@ -30,7 +30,7 @@ class WrittenAttention {
   // The graph after the passes for sm_90, and its attention.
   const GraphData::Node& fused(const Value& modified) {
     graph.output("y", graph.call("matmul", {graph.call("softmax", {modified}), q}));
-    data = graph.data();
+    data = state_of(graph);
     run_passes(data, {cuda_target(90)});
     return *std::ranges::find_if(data.nodes, [](const GraphData::Node& node) {
       return node.is("attention|fused_attention");

@@ -225,9 +225,9 @@ def test_tensorrts_form_of_a_body_freezes_with_no_gpu():
 
     trtp.freeze_for("style::shift", x="f32|f16[?,3]")
     _, cases = freeze(trtp.op.style.shift, [80, 90])
-    assert [(case.free, [way.name for way in case.ways[90]]) for case in cases] == [
-        (["amount"], ["aot_impl 1", "aot_impl 2"])
-    ] * 2
+    assert [
+        (case.free, [scripted.name for scripted in case.scripted_tactics[90]]) for case in cases
+    ] == [(["amount"], ["aot_impl 1", "aot_impl 2"])] * 2
 
 
 def test_a_free_integer_takes_the_functions_of_floats():
@@ -288,7 +288,7 @@ def test_a_kernel_gets_scratch_memory_and_a_config_must_fit_the_gpu():
         launch.add_to(draft, choice)
     assert [draft.fits for draft in drafts] == [True, False]
     # Three descriptors of 128 bytes, for each of 2 x 4 blocks.
-    assert int(drafts[0].way.workspace) == 3 * 128 * 8
+    assert int(drafts[0].scripted.workspace) == 3 * 128 * 8
 
 
 @needs_gpu

@@ -134,7 +134,7 @@ def test_a_refusal_lists_every_node(tmp_path):
         "3 of its nodes",
         "first (Unheard, opset 20)",
         "second (local::mine, opset 1)",
-        "--pack",
+        "packs=",
         "quintic",
     ):
         open_on_cpu(write(tmp_path, text))

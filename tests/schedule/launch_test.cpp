@@ -46,7 +46,7 @@ class Launches : public testing::Test {
     Scheduler scheduler(cuda_target(90), std::nullopt, store, {{"n", 4}});
     const Operand x = dense_operand(f32, {Dim::symbol("n", 0, 100'000)});
     scheduler.add(
-        {.definition = op.definition(), .inputs = {scheduler.place(x, Region::Kind::external)}});
+        {.definition = definition_of(op), .inputs = {scheduler.place(x, Region::Kind::external)}});
     schedule_ = scheduler.finish();
     code_ = {gpu, cuda_target(90).shared_bytes};
     for (const StoredImage& image : schedule_.images) code_.load(image);

@@ -11,10 +11,10 @@ Formats = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class AutoTuneCombination:
-    """Types and layouts for the inputs and then the outputs, as in `"FP32|FP16, FP32|FP16"`.
+    """Types and layouts for the inputs and then the outputs, with commas between the positions.
 
-    Positions with `A|B` move in step, and one with `A*B` varies on its own. A single position
-    stands for every position.
+    `"FP32|FP16, FP32|FP16"` gives two combinations: both FP32, or both FP16. `"FP32*FP16,
+    FP32*FP16"` gives all four. A single position stands for every position.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from opweld.plugin._signatures import Function
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class CheckReport:
-    """It is true if no row failed, and prints as the command's table."""
+    """The result of `check`. It is true if no row failed, and prints as the command's table."""
 
     #: As `opweld check --json` prints it, with the keys `ok`, `rows` and `not_run`.
     json: dict[str, Any]

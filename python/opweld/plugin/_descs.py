@@ -71,23 +71,27 @@ class Shape:
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether any extent varies."""
         return -1 in self._extents
 
     @property
     def min(self) -> tuple[int, ...]:
+        """The smallest shape."""
         return self._bound(0)
 
     @property
     def opt(self) -> tuple[int, ...]:
-        """The shape that it is tuned for; in a pack, which has none, its `min`."""
+        """The shape that the operator is tuned for. A pack has no such shape, so there it is
+        `min`."""
         return self._bound(1)
 
     @property
     def max(self) -> tuple[int, ...]:
-        """2**63 - 1 stands for no bound."""
+        """The largest shape, in which 2**63 - 1 stands for no bound."""
         return self._bound(2)
 
     def numel(self) -> int:
+        """The number of elements. It raises if an extent varies."""
         if self.is_dynamic:
             raise PluginError(f"{self} varies, so it has no one size; use shape_expr.numel()")
         return math.prod(self._extents)
@@ -116,7 +120,7 @@ class Shape:
 
 
 class TensorDesc:
-    """The type and shape of a tensor. Those that a function is given are immutable."""
+    """The type and shape of a tensor. A descriptor that a function is given is immutable."""
 
     def __init__(
         self,
@@ -172,36 +176,42 @@ class TensorDesc:
         return other
 
     def get_aliased(self) -> "TensorDesc | None":
+        """The input whose memory this output shares, or None."""
         return self._aliased
 
     @property
     def is_aliased(self) -> bool:
+        """Whether it describes an output in an input's memory."""
         return self._aliased is not None
 
     @property
     def is_size_tensor(self) -> bool:
+        """Whether it is a SizeTensorDesc."""
         return isinstance(self, SizeTensorDesc)
 
     @property
     def has_shape_expr(self) -> bool:
+        """Whether `shape_expr` has been set."""
         return self.shape_expr is not None
 
     @property
     def has_shape(self) -> bool:
-        """In a register function, a -1 would quietly become part of an output's shape."""
+        """Whether `shape` can be read. In a `register` function it can only if no extent varies,
+        since a -1 would quietly become part of an output's shape."""
         if rules.get(None) is None or not self.has_shape_expr:
             return self.has_shape_expr
         return all(extent.is_constant for extent in self.shape_expr)
 
     @property
     def shape(self) -> Shape:
+        """Its extents as numbers. For arithmetic on extents that vary, use `shape_expr`."""
         if not self.has_shape:
             raise PluginError(f"{self} has no fixed shape here; use its shape_expr")
         return Shape._of(self._operand().shape, self._typical)
 
     @property
     def strides(self) -> tuple[ShapeExpr, ...]:
-        """In elements, for its format."""
+        """Its strides in elements, for its format."""
         return tuple(map(ShapeExpr, self._operand().strides(self.format.name)))
 
     @property
@@ -210,9 +220,11 @@ class TensorDesc:
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether any extent varies."""
         return not all(extent.is_constant for extent in self.shape_expr)
 
     def numel(self) -> int:
+        """The number of elements. It raises if an extent varies."""
         return self.shape.numel()
 
     def __repr__(self) -> str:
@@ -245,21 +257,24 @@ class SizeTensorDesc(TensorDesc):
         return self._index
 
     def expr(self) -> SizeTensorShapeExpr:
+        """The value that it will hold, as an extent for another output's shape."""
         return SizeTensorShapeExpr(self)
 
 
 def size_tensor(opt: Any, upper_bound: Any) -> SizeTensorDesc:
-    """Memory follows `upper_bound`, and later operators are tuned at `opt`."""
+    """Describes a data-dependent extent. Memory is reserved for `upper_bound`, and later operators
+    are tuned for `opt`."""
     return SizeTensorDesc(opt, upper_bound)
 
 
 def from_shape_expr(shape_expr: Iterable[Any], dtype: Any) -> TensorDesc:
+    """A descriptor with these extents and this type."""
     return TensorDesc(shape_expr, dtype)
 
 
 def require(condition: Any, message: str) -> None:
-    """In a `register` function, a rule for the inputs. If it depends on shapes, each run checks
-    it."""
+    """In a `register` function, states a rule for the inputs. If the rule depends on shapes, each
+    run checks it."""
     stated = rules.get(None)
     if stated is None:
         raise PluginError("require() belongs in a register function")

@@ -16,6 +16,7 @@ class PluginError(Error, ValueError):
 class _Enum(enum.Enum):
     @classmethod
     def of(cls, given: Any) -> Self:
+        """The member for a name, or for TensorRT's own member."""
         name = given if isinstance(given, str) else getattr(given, "name", "")
         is_ours = isinstance(given, str) or type(given).__name__ == cls.__name__
         if is_ours and name in cls.__members__:
@@ -34,6 +35,8 @@ class _Enum(enum.Enum):
 
 
 class DataType(_Enum):
+    """Element types, with TensorRT's names. TensorRT lacks those from `DOUBLE` on."""
+
     FLOAT = 0
     HALF = 1
     INT8 = 2
@@ -43,7 +46,6 @@ class DataType(_Enum):
     FP8 = 6
     BF16 = 7
     INT64 = 8
-    # TensorRT has none of these.
     DOUBLE = 100
     INT16 = 101
     UINT16 = 102
@@ -59,11 +61,12 @@ class DataType(_Enum):
 
     @property
     def long_name(self) -> str:
-        """As NumPy, PyTorch and the rest of opweld spell it."""
+        """Its name as NumPy, PyTorch and the rest of opweld spell it."""
         return _LONG_NAMES.get(self.name, self.name.lower())
 
     @property
     def itemsize(self) -> int:
+        """Bytes in one element."""
         return {"FP8": 1, "FP8_E5M2": 1, "BF16": 2}.get(self.name) or np.dtype(
             self.long_name
         ).itemsize
@@ -80,6 +83,8 @@ _LONG_NAMES = {
 
 
 class TensorFormat(_Enum):
+    """How channels are arranged in memory, with TensorRT's names and meanings."""
+
     LINEAR = 0
     CHW2 = 1
     HWC8 = 2
@@ -94,7 +99,7 @@ class TensorFormat(_Enum):
 
 
 class QuickPluginCreationRequest(_Enum):
-    """Which body runs on a GPU: `aot_impl`, or `impl`, which is JIT here."""
+    """Chooses the body that runs on a GPU: `aot_impl` for AOT, or `impl` for JIT."""
 
     UNKNOWN = 0
     PREFER_JIT = 1
@@ -113,9 +118,9 @@ def nptype(dtype: Any) -> type[np.generic]:
 
 
 @functools.cache
-def meet(tensorrt: Any) -> None:
-    """TensorRT's enums answer False for any other type, and never let it answer. So that
-    `dtype in (trt.float32,)` holds, they now leave a comparison with these to these."""
+def make_enums_comparable(tensorrt: Any) -> None:
+    """Makes TensorRT's enums compare equal to ours, so that `dtype in (trt.float32,)` holds. By
+    themselves they return False for any other type, rather than NotImplemented."""
 
     def deferring(compare: Any) -> Any:
         return lambda a, b: NotImplemented if isinstance(b, _Enum) else compare(a, b)

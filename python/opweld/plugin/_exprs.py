@@ -83,7 +83,8 @@ class SymExpr:
 
 
 class SymIntExpr(SymExpr):
-    """An integer. A comparison gives 1 or 0, which as a bool raises unless it is decided."""
+    """A symbolic integer. A comparison gives 1 or 0; as a bool, that raises unless it is the same
+    for all shapes."""
 
     #: The bits that a Triton kernel gets it in, if that is stated.
     _bits: ClassVar[int | None] = None
@@ -165,9 +166,11 @@ class SymIntExpr(SymExpr):
 
     @property
     def is_constant(self) -> bool:
+        """Whether it has one value for all shapes."""
         return self._dim is not None and self._dim.is_constant
 
     def constant_value(self) -> int:
+        """Its value. It raises unless it is a constant."""
         if not self.is_constant:
             raise PluginError(f"{self!r} is not a constant; a Shape has its `max`")
         return int(self._known())
@@ -177,34 +180,42 @@ class SymIntExpr(SymExpr):
 
 
 class SymInt8(SymIntExpr):
+    """A symbolic integer that a Triton kernel gets in 8 bits."""
+
     _bits = 8
 
 
 class SymInt16(SymIntExpr):
+    """A symbolic integer that a Triton kernel gets in 16 bits."""
+
     _bits = 16
 
 
 class SymInt32(SymIntExpr):
+    """A symbolic integer that a Triton kernel gets in 32 bits."""
+
     _bits: ClassVar[int | None] = 32
 
 
 class SymInt64(SymIntExpr):
+    """A symbolic integer that a Triton kernel gets in 64 bits."""
+
     _bits = 64
 
 
 class ShapeExpr(SymInt32):
-    """An extent, or what follows from some. It has 64 bits until a kernel takes it."""
+    """An extent, or an expression of extents. It has 64 bits until a kernel takes it."""
 
     _bits = None
 
     @property
     def is_fake(self) -> bool:
-        """Whether it was made with no value. No descriptor's extent is."""
+        """Whether it was made with no value. A descriptor's extents always have values."""
         return self._dim is None
 
     @property
     def is_size_tensor(self) -> bool:
-        """Whether it depends on one."""
+        """Whether it depends on a size tensor."""
         return self._from_size
 
 
@@ -227,15 +238,17 @@ def cdiv(first: "int | SymIntExpr", second: "int | SymIntExpr") -> Any:
 
 
 def min(first: "int | SymIntExpr", second: "int | SymIntExpr") -> Any:
+    """The smaller of two integers, which may be symbolic."""
     return _of_two(_core.minimum, first, second)
 
 
 def max(first: "int | SymIntExpr", second: "int | SymIntExpr") -> Any:
+    """The larger of two integers, which may be symbolic."""
     return _of_two(_core.maximum, first, second)
 
 
 class SymExprs:
-    """A fixed number of a kernel's scalars: symbolic integers, and floats."""
+    """A list of a kernel's scalar arguments, of fixed length: symbolic integers, and floats."""
 
     def __init__(self, length: int) -> None:
         self._items: list[Any] = [None] * length
@@ -243,6 +256,7 @@ class SymExprs:
 
     @classmethod
     def from_tuple(cls, shape_exprs: Iterable[Any]) -> Self:
+        """A list of these items."""
         items = list(shape_exprs)
         result = cls(len(items))
         result._items = [result._accept(item) for item in items]
@@ -283,7 +297,7 @@ class SymExprs:
 
 
 class SymIntExprs(SymExprs):
-    """Those that are all integers."""
+    """A SymExprs that holds only integers."""
 
     def _accept(self, item: Any) -> Any:
         return item if isinstance(item, SymIntExpr) else SymIntExpr(item)
@@ -301,6 +315,7 @@ class ShapeExprs(SymExprs):
         return item if isinstance(item, ShapeExpr) else ShapeExpr(item)
 
     def numel(self) -> Any:
+        """The number of elements, as a symbolic integer."""
         product = ShapeExpr(1)
         for extent in self:
             product = product * extent

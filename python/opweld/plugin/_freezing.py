@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opweld import _core
-from opweld._core import Error, Operand, Resolved, Way
+from opweld._core import Error, Operand, Resolved, ScriptedTactic
 from opweld.plugin._enums import PluginError
 from opweld.plugin._exprs import ShapeExpr, free_numbers
 from opweld.plugin._notation import frozen_inputs
@@ -27,7 +27,7 @@ class Case:
     free: list[str]
     signature: Resolved
     aliases: tuple[int, ...]
-    ways: dict[int, list[Way]]
+    scripted_tactics: dict[int, list[ScriptedTactic]]
 
 
 def _trace(
@@ -57,14 +57,14 @@ def _trace(
             Operand(each.dtype, list(map(signature.upper_bound, each.shape)), each.scale)
             for each in signature.outputs
         ]
-        ways = {}
+        scripted_tactics = {}
         for architecture in architectures:
             has_triton = importlib.util.find_spec("triton") is not None
             with as_current_target(architecture) if has_triton else contextlib.nullcontext():
-                ways[architecture] = script.ways(
+                scripted_tactics[architecture] = script.scripted_tactics(
                     Question(inputs, attributes, {}, architecture), outputs
                 )
-        return Case(inputs, fixed, list(free), signature, aliases, ways)
+        return Case(inputs, fixed, list(free), signature, aliases, scripted_tactics)
     finally:
         free_numbers.reset(token)
 

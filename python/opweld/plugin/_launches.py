@@ -25,7 +25,8 @@ _PARAMETER = re.compile(
 
 @dataclass(slots=True)
 class KernelLaunchParams:
-    """Each is an int or a symbolic integer. `shared_mem` is dynamic shared memory, in bytes."""
+    """The grid, block and dynamic shared memory (in bytes) of a launch. Each is an int or a
+    symbolic integer."""
 
     grid_x: Any = 1
     grid_y: Any = 1
@@ -44,20 +45,20 @@ class Draft:
     typical: Mapping[str, int]
     #: Whether kernels may rely on multiples of 16, under a guard.
     is_hinted: bool
-    way: _core.Way = field(default_factory=_core.Way)
+    scripted: _core.ScriptedTactic = field(default_factory=_core.ScriptedTactic)
     #: False once a kernel needs more shared memory than the GPU has.
     fits: bool = True
 
     def reserve(self, size: Dim) -> Dim:
         """The offset of so many more bytes of workspace."""
-        offset = _core.cdiv(self.way.workspace, Dim(256)) * Dim(256)
-        self.way.workspace = offset + size
+        offset = _core.cdiv(self.scripted.workspace, Dim(256)) * Dim(256)
+        self.scripted.workspace = offset + size
         return offset
 
     def add(self, launch: _core.Launch, values: Iterable[Any]) -> None:
         given = list(values)
         launch.arguments = list(map(_to_argument, given))
-        self.way.add_launch(launch, list(_free_reals(given)))
+        self.scripted.add_launch(launch, list(_free_reals(given)))
 
 
 def _free_reals(values: Sequence[Any]) -> Iterator[tuple[int, int, Scalar]]:
@@ -252,7 +253,7 @@ def launch(
     params: KernelLaunchParams,
     arguments: Iterable[Any],
 ) -> Launch:
-    """A kernel in PTX, a cubin or CUDA C++, or in a file of one of those.
+    """Describes the launch of a kernel. `code` is PTX, a cubin, CUDA C++, or a file of those.
 
     An argument is a descriptor, a number, a symbolic integer, a `struct`, a ctypes.Structure of
     plain values, or None for a null pointer.

@@ -30,7 +30,13 @@ def _bundle(plugins: Sequence[Plugin], architectures: Sequence[int], report: Rep
         schema, cases = freeze(plugin, architectures)
         schemas[plugin.plugin_id] = schema
         operators.append(
-            (schema, [(each.inputs, each.fixed, each.signature, each.ways) for each in cases])
+            (
+                schema,
+                [
+                    (each.inputs, each.fixed, each.signature, each.scripted_tactics)
+                    for each in cases
+                ],
+            )
         )
         for each in cases:
             parts = [

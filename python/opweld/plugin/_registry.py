@@ -139,14 +139,12 @@ class Plugin:
 
     def _guess(self) -> tuple[int, ...]:
         declared = self._script.parameters
-        attributes: dict[str, Any] = {
-            name: each.default
-            if each.default is not EMPTY
-            else []
-            if isinstance(each.kind, str)
-            else each.kind(1)
-            for name, each in declared.attributes.items()
-        }
+        attributes: dict[str, Any] = {}
+        for name, each in declared.attributes.items():
+            if each.default is not EMPTY:
+                attributes[name] = each.default
+            else:
+                attributes[name] = [] if isinstance(each.kind, str) else each.kind(1)
         for dtype in ("float32", "float16", "int32"):
             for rank in range(9):
                 # Made-up inputs may be refused in any way.
@@ -346,34 +344,36 @@ def _decorator(plugin_id: str, role: str, **settings: Any) -> Callable[[F], F]:
 
 
 def impl(plugin_id: str, *, capturable: bool = False) -> Callable[[F], F]:
-    """The body on a GPU, in Python. `capturable` promises that it only enqueues work on its
-    stream."""
+    """Decorates the Python function that computes the operator on a GPU. `capturable` promises that
+    it only enqueues work on its stream, so that a CUDA graph can record it."""
     return _decorator(plugin_id, "impl", capturable=capturable)
 
 
 def cpu_impl(plugin_id: str) -> Callable[[F], F]:
-    """The body on the CPU, in Python."""
+    """Decorates the Python function that computes the operator on the CPU."""
     return _decorator(plugin_id, "cpu_impl")
 
 
 def aot_impl(plugin_id: str) -> Callable[[F], F]:
-    """The body on a GPU, as kernels to launch. No Python runs with them."""
+    """Decorates a function that lists the kernels to launch on a GPU. No Python runs when they
+    do."""
     return _decorator(plugin_id, "aot_impl")
 
 
 def autotune(plugin_id: str) -> Callable[[F], F]:
-    """Lists the types, formats and tactics that the bodies take."""
+    """Decorates a function that lists the types, formats and tactics that the bodies take."""
     return _decorator(plugin_id, "autotune")
 
 
 def workspace(plugin_id: str) -> Callable[[F], F]:
-    """Describes scratch tensors, which a body gets as its parameter `workspace`."""
+    """Decorates a function that describes scratch tensors. A body gets them as its parameter
+    `workspace`."""
     return _decorator(plugin_id, "workspace")
 
 
 def freeze_for(plugin_id: str, /, **arguments: Any) -> None:
-    """States a case for `python -m opweld.build`: each input as `"f16|f32[?, 1:4096, 64]"`, and the
-    value of each attribute that cannot stay free."""
+    """Adds a call for `python -m opweld.build` to compile. Give each input as `"f16|f32[?, 1:4096,
+    64]"`, and a value for each attribute that has to be fixed at build time."""
     plugin = _find(plugin_id)
     try:
         plugin._signature.bind_partial(**arguments)
@@ -383,8 +383,8 @@ def freeze_for(plugin_id: str, /, **arguments: Any) -> None:
 
 
 def example(plugin_id: str, /, **arguments: Any) -> None:
-    """States calls for `check`: each input as `"f16|f32[rows, width=1:300] in 0..1"`, and the
-    attributes. Extents of one name are equal."""
+    """Adds an example call for `check`. Give each input as `"f16|f32[rows, width=1:300] in 0..1"`,
+    and each attribute's value. Extents with the same name are equal."""
     plugin = _find(plugin_id)
     names = plugin._script.parameters.inputs
     try:
@@ -397,8 +397,8 @@ def example(plugin_id: str, /, **arguments: Any) -> None:
 
 
 def reference(plugin_id: str) -> Callable[[F], F]:
-    """A PyTorch function that `check` compares the bodies with, in place of `cpu_impl`. It takes
-    the inputs, then any of the attributes by name, and returns the outputs."""
+    """Decorates a PyTorch function that `check` compares the bodies with, in place of `cpu_impl`.
+    It takes the inputs, then any of the attributes by name, and returns the outputs."""
 
     def decorate(function: F) -> F:
         _find(plugin_id)._reference = function

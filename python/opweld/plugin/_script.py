@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opweld import _core, _tensorrt
-from opweld._core import Operand, Resolved, Way
+from opweld._core import Operand, Resolved, ScriptedTactic
 from opweld.plugin._autotune import tactics_by_formats
 from opweld.plugin._descs import SizeTensorDesc, TensorDesc, rules
-from opweld.plugin._enums import PluginError, TensorFormat, meet
+from opweld.plugin._enums import PluginError, TensorFormat, make_enums_comparable
 from opweld.plugin._launches import Draft, launches_in
 from opweld.plugin._signatures import EMPTY, Function, Parameters
 from opweld.plugin._tensor import Tensor
@@ -71,7 +71,7 @@ class Script:
             name: each.for_author(question.attributes[name]) for name, each in declared.items()
         }
         for module in _tensorrt.modules():
-            meet(module)
+            make_enums_comparable(module)
         function = self.functions[role]
         try:
             return function(**{name: known[name] for name in _names_of(function)})
@@ -145,7 +145,9 @@ class Script:
                     f"{self.plugin_id}: the default of {name} must be {each.annotation()}, not "
                     f"{each.default!r}"
                 )
-            value = blank if is_required else each.default if element else type(blank)(each.default)
+            value = blank
+            if not is_required:
+                value = each.default if element else type(blank)(each.default)
             schema.add_attribute(name, value, element, is_required)
         if self.has_both():
             schema.add_attribute("aot", True, "", False)
@@ -182,18 +184,22 @@ class Script:
         return _core.scripted_operator(
             schema,
             signature,
-            lambda request, outputs: self.ways(Question.of(request), outputs),
+            lambda request, outputs: self.scripted_tactics(Question.of(request), outputs),
             self.code,
         )
 
-    def ways(self, question: Question, outputs: Sequence[Operand]) -> list[Way]:
+    def scripted_tactics(
+        self, question: Question, outputs: Sequence[Operand]
+    ) -> list[ScriptedTactic]:
         """`outputs` are at their upper bounds."""
         role = self._role(question)
-        ways: list[Way] = []
+        scripted_tactics: list[ScriptedTactic] = []
         for layouts, tactic in self._offered(question, outputs, role):
             setting = _Setting(self, question, outputs, layouts, tactic)
-            ways += setting.launch_lists() if role == "aot_impl" else [setting.callback(role)]
-        return ways
+            scripted_tactics += (
+                setting.launch_lists() if role == "aot_impl" else [setting.callback(role)]
+            )
+        return scripted_tactics
 
     def _role(self, question: Question) -> str:
         roles = ["aot_impl", "impl"] if question.attributes.get("aot", True) else ["impl"]
@@ -286,8 +292,8 @@ class _Setting:
             "" if is_linear else f"[{','.join(self._layouts)}]",
             *labels,
         ]
-        draft.way.name = " ".join(filter(None, parts))
-        draft.way.layouts = ",".join(self._layouts)
+        draft.scripted.name = " ".join(filter(None, parts))
+        draft.scripted.layouts = ",".join(self._layouts)
         if "workspace" not in _names_of(self._script.functions[role]) or "workspace" in (
             *self._script.parameters.inputs,
             *self._script.parameters.attributes,
@@ -309,7 +315,7 @@ class _Setting:
             )
         return draft, scratch, not isinstance(wanted, TensorDesc)
 
-    def launch_lists(self) -> list[Way]:
+    def launch_lists(self) -> list[ScriptedTactic]:
         _, scratch, is_tuple = self._start("aot_impl")
         result = self.call("aot_impl", workspace=tuple(scratch) if is_tuple else scratch[0])
         launches = launches_in(result, self._inputs, self._outputs)
@@ -331,9 +337,9 @@ class _Setting:
                     launch.add_to(draft, choice)
                 drafts.append(draft)
         # If none fits, the launch says by how much.
-        return [draft.way for draft in drafts if draft.fits] or [drafts[-1].way]
+        return [draft.scripted for draft in drafts if draft.fits] or [drafts[-1].scripted]
 
-    def callback(self, role: str) -> Way:
+    def callback(self, role: str) -> ScriptedTactic:
         draft, scratch, is_tuple = self._start(role)
         count = len(self._inputs)
         varies = [False] * count + [
@@ -374,5 +380,5 @@ class _Setting:
         numbers: list[Any] = [
             each for desc in scratch for each in (desc._place, *desc._operand().shape)
         ]
-        draft.way.set_callback(run, numbers, self._script.capturable and role == "impl")
-        return draft.way
+        draft.scripted.set_callback(run, numbers, self._script.capturable and role == "impl")
+        return draft.scripted

@@ -13,7 +13,8 @@ from opweld.plugin._enums import DataType, PluginError, TensorFormat
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Memory that is valid until the body returns. It has DLPack and the array interfaces."""
+    """A tensor that a Python body gets, which is valid until the body returns. It has DLPack and
+    the array interfaces."""
 
     _memory: _core.Tensor
     _extents: Sequence[int]
@@ -28,6 +29,7 @@ class Tensor:
 
     @property
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return self._memory.data_ptr()
 
     @property
@@ -45,17 +47,21 @@ class Tensor:
         return len(self._extents)
 
     def numel(self) -> int:
+        """The number of elements."""
         return math.prod(self._extents)
 
     @property
     def is_aliased(self) -> bool:
+        """Whether it shares another tensor's memory."""
         return self._aliased is not None
 
     def get_aliased(self) -> "Tensor | None":
+        """The tensor whose memory it shares, or None."""
         return self._aliased
 
     def aliased(self, shape: Iterable[int] | None = None) -> "Tensor":
-        """The same memory, or the start of it in a dense shape, of which one extent may be -1."""
+        """Another tensor over the same memory. With `shape`, it is a dense view of the start of
+        that memory, and one extent may be -1."""
         other = copy.copy(self)
         vars(other)["_aliased"] = self
         if shape is None:

@@ -113,7 +113,7 @@ class _Signature:
         """Whether it is one, or is made one by a guard."""
         if isinstance(value, TensorDesc):
             if isinstance(value._place, int) and self.draft.is_hinted:
-                self.draft.way.require_aligned(value._place)
+                self.draft.scripted.require_aligned(value._place)
             return self.draft.is_hinted or isinstance(value._place, Dim)
         if kind[0] not in "iu" or kind[1:] == "1" or is_real(value):
             return False
@@ -122,7 +122,7 @@ class _Signature:
             return True
         is_likely = (typical_value(dim, self.draft.typical) or 0) % _MULTIPLE == 0
         if self.draft.is_hinted and is_likely:
-            self.draft.way.require(dim % Dim(_MULTIPLE) == 0)
+            self.draft.scripted.require(dim % Dim(_MULTIPLE) == 0)
         return self.draft.is_hinted and is_likely
 
 
@@ -263,9 +263,10 @@ class TracedLaunch(_TritonLaunch):
 
 
 def launch_triton(kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> Launch:
-    """`kernel[grid](*arguments, **keywords)`, with descriptors for tensors and symbolic integers.
+    """Describes the launch `kernel[grid](*arguments, **keywords)`. Pass descriptors in place of
+    tensors; integers may be symbolic.
 
-    Each config of a `triton.autotune` becomes a tactic. Each is compiled for tensors and integers
-    that are multiples of 16, under a guard, and for any.
+    Each config of a `triton.autotune` becomes a tactic, and is compiled twice: once for addresses
+    and integers that are multiples of 16, and once for any.
     """
     return _TritonLaunch(kernel, grid, arguments, keywords)

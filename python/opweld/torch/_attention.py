@@ -42,7 +42,9 @@ def _multi_head_attention(
         scores = scores.masked_fill(hidden.bool(), -torch.inf)
     shares = scores.softmax(-1)
     mixed = functional.linear((shares @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
-    return mixed, None if not needs_weights else shares.mean(1) if averages_weights else shares
+    if not needs_weights:
+        return mixed, None
+    return mixed, shares.mean(1) if averages_weights else shares
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:

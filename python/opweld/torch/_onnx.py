@@ -115,14 +115,16 @@ def _add_call(operator: TorchOperator, *arguments: Any, **keywords: Any) -> Any:
         ]
         return add_node("", "Concat", parts, [ir.AttrInt64("axis", 0)])[0]
 
+    def node_input(kind: str, value: Any) -> Any:
+        if value is None:
+            return constant([0], "float32")
+        return numbers(value) if kind == "shape" else value
+
     given, attributes = operator.split(arguments, keywords)
     while given[-1][1] is None:
         given.pop()
     omitted = [i for i, (_, value) in enumerate(given) if value is None]
-    inputs = [
-        constant([0], "float32") if value is None else numbers(value) if kind == "shape" else value
-        for kind, value in given
-    ]
+    inputs = [node_input(kind, value) for kind, value in given]
     core = operator.core
     values = _core.node_attributes(core, attributes, omitted, len(inputs), aliases=False)
     fields = [

@@ -162,7 +162,9 @@ class TorchOperator:
 
     def returned(self, outputs: Sequence[Any]) -> Any:
         new = [each for each, alias in zip(outputs, self.core.aliases, strict=True) if alias < 0]
-        return None if not new else new[0] if len(new) == 1 else tuple(new)
+        if not new:
+            return None
+        return new[0] if len(new) == 1 else tuple(new)
 
     def _run(self, *arguments: Any, **keywords: Any) -> Any:
         """For an operator that is in no pack's file, and one that PyTorch 2.9 cannot call there."""
@@ -181,14 +183,14 @@ class TorchOperator:
         symbols = _Symbols()
 
         def resolve(to_dim: Any) -> _core.Resolved:
-            operands = [
-                None
-                if value is None
-                else Operand.of_numbers(list(map(to_dim, value)))
-                if kind == "shape"
-                else Operand(dtype_name(value), list(map(to_dim, value.shape)))
-                for kind, value in inputs
-            ]
+            operands: list[Operand | None] = []
+            for kind, value in inputs:
+                if value is None:
+                    operands.append(None)
+                elif kind == "shape":
+                    operands.append(Operand.of_numbers(list(map(to_dim, value))))
+                else:
+                    operands.append(Operand(dtype_name(value), list(map(to_dim, value.shape))))
             return _core.resolve(self.core, operands, attributes)
 
         try:

@@ -43,7 +43,7 @@ void attention_shapes(Signature& s) {
 // Heads are usually views of one projection, and are merged again afterwards; neither costs a copy.
 void accept_views(Tactic& t) {
   for (const char* name : {"q", "k", "v"}) t.accept(name, Strides::rows);
-  const std::vector<Operand>& destinations = t.state().request.destinations;
+  const std::vector<Operand>& destinations = state_of(t).request.destinations;
   if (!destinations.empty() && destinations[0].present) {
     t.accept("y", Strides::rows);
   } else {
@@ -51,7 +51,7 @@ void accept_views(Tactic& t) {
   }
 }
 
-bool is_fused(const Tactic& t) { return t.state().schema.has(Trait::internal); }
+bool is_fused(const Tactic& t) { return state_of(t).schema.has(internal_trait); }
 
 bool has_score_formula(const Tactic& t) { return is_fused(t) && !t.attr("score").data.empty(); }
 
@@ -59,7 +59,7 @@ AttentionProblem describe_attention(Tactic& t) {
   accept_views(t);
   const TensorDesc q = t.input("q");
   const Shape extents{q.dim(0), q.dim(1), q.dim(2), t.input("k").dim(2)};
-  Tactic::State& state = t.state();
+  TacticState& state = state_of(t);
   const auto bias = static_cast<int>(state.schema.input_position("bias"));
   ScoreFormula scores = is_fused(t) ? ScoreFormula::read(t.attr("score")) : ScoreFormula();
   for (Instruction& step : scores.formula.instructions) {
@@ -161,7 +161,7 @@ std::string attention_in_onnx(OnnxForm& f) {
   };
   const std::string seen = seen_in_onnx(f);
   if (seen.empty()) return attend(scores);
-  // It is finite, so that a query that sees no key gives no NaN.
+  // The penalty for a hidden key is finite, so that a query that sees no key gives no NaN.
   const std::string lowest = f.scalar(dtype == f16 ? -65504 : -1e38, dtype);
   const std::string mixed = attend(f.node("Where", {seen, scores, lowest}));
   const std::string sees_any = f.node("ReduceMax", {f.cast(seen, f32), f.numbers({-1})});
@@ -197,17 +197,17 @@ void fused_attention_shapes(Signature& s) {
   attention_shapes(s);
   ScoreFormula scores = ScoreFormula::read(s.attr("score"));
   validate(scores.formula, s.count("operand"));
-  std::ranges::move(scores.constraints, std::back_inserter(s.state().result.constraints));
+  std::ranges::move(scores.constraints, std::back_inserter(state_of(s).result.constraints));
   const auto to = s.attr<std::string>("to");
   s.output("y", to.empty() ? s.input("q").dtype() : parse_dtype(to), s.input("q").shape());
 }
 
 // An `attention` with what passes have moved into it. `score` is a ScoreFormula on the `operand`s.
-// With `to`, i8 or f8e4m3, y is rounded in steps of `output_scale`.
+// With `to`, i8 or f8e4m3, y is quantised with the scale `output_scale`.
 void declare_fused_attention(PackBuilder& pack) {
   const Dim positions = some("positions", 140);
   const Shape heads{1, 2, positions, 64};
-  with_shared_parts(pack.op("fused_attention").trait(Trait::internal))
+  with_shared_parts(pack.op("fused_attention").trait(internal_trait))
       .variadic_input("operand")
       .attr<Bytes>("score", {})
       .attr<std::string>("to", "")

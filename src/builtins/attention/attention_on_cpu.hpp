@@ -5,7 +5,7 @@
 
 namespace opweld {
 
-/// With sums in f64, on dense tensors. It can round y to 8 bits.
+/// With sums in f64, on dense tensors. It can quantise y to 8 bits.
 void attend_plainly(const Call& call);
 
 /// It takes any strides but for the last axis.

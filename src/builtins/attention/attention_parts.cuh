@@ -57,7 +57,7 @@ struct Problem {
             int(Config::is_grouped ? head / u32(group) : head)};
   }
 
-  // Only once the previous kernel has ended. The work may then have no query.
+  // Call it only after the previous kernel has ended. The work that it returns may have no queries.
   Work placed(Work work) const {
     if (!Config::is_packed) return work;
     const int* own = places + work.batch * (queries + 1);
@@ -144,7 +144,8 @@ struct KeyWalk {
   }
 };
 
-// A warp's queries. The softmax is rescaled whenever a tile goes well over a query's peak.
+// A warp's queries, for the online softmax. A query's `peak` is its running maximum score. The sums
+// are rescaled whenever a tile's scores go well over that.
 class Queries {
  public:
   using Tile = float[Config::keys / 2];
@@ -163,7 +164,7 @@ class Queries {
     subtracts_first_ = false;
   }
 
-  // Makes scores of the products of queries and keys. Those that are hidden become minus infinity.
+  // Turns the dot products of queries and keys into scores. A hidden key's score is minus infinity.
   void score(Tile& scores, const KeyTile& tile) const {
     const int key = tile.first + own_lane() % 4 * 2;
     const u32 flags = tile.flags;
@@ -189,7 +190,7 @@ class Queries {
     }
   }
 
-  // Makes weights of the scores.
+  // Turns the scores into softmax weights, which are not yet normalised.
   void weigh(Tile& scores) {
     const float factor = 1.44269504f * (Scores::modifies ? 1 : problem_.scale);
     float highest[4];
@@ -268,7 +269,8 @@ class Queries {
     if (subtracts_first_) offsets_[0] = offsets_[1] = 0;
   }
 
-  // A query past the last stands for that one, so that a formula reads nothing outside its tensors.
+  // A query past the end is treated as the last one, so that a formula reads nothing outside its
+  // tensors.
   Place place(int i, int key) const {
     return {work_.batch, work_.head, min(row_ + i / 2 % 2 * 8, work_.queries - 1), key};
   }

@@ -67,7 +67,7 @@ AttentionProblem::Parts AttentionProblem::parts(Tactic& t, const AttentionTile& 
            ? 1
            : heads_in_section(t, batch * heads * ceil_divide(size, tile.columns), keys),
        scale, attention_factor(t, y.dtype())});
-  // With no formula, the peak is taken before the scale.
+  // With no formula, the running maximum is taken before the scores are scaled.
   if (scale < 0 && !whole.modifies())
     whole.formula = {{{Opcode::input}, {Opcode::cast, f32, {0}}}, {1}};
   const ScoreSource generated = source_of(t, whole, extents);

@@ -31,7 +31,7 @@ struct AttentionTile {
 
 /// Of the tactic's q, k, v and y.
 struct AttentionProblem {
-  /// Theirs, for the batch, head and position axes.
+  /// The strides of q, k, v and y, for the batch, head and position axes.
   std::array<Shape, 4> strides;
   Dim batch;
   Dim heads;
@@ -47,7 +47,7 @@ struct AttentionProblem {
   /// The tiles of queries in all heads, once for each part of the columns.
   Dim items(const Tactic& t, const AttentionTile& tile) const;
 
-  /// A kernel's text up to its own, and its last two arguments.
+  /// The source that goes before a kernel's own, and the kernel's last two arguments.
   struct Parts {
     std::string source;
     Argument problem;
@@ -59,7 +59,7 @@ struct AttentionProblem {
 /// Whether the kernels below take a head of this size on a GPU of this architecture.
 bool suits_tensor_cores(const Dim& size, int architecture);
 
-/// It takes all that suits the tensor cores.
+/// It takes every problem for which `suits_tensor_cores` holds.
 void launch_tiled_attention(Tactic& t, const AttentionProblem& problem);
 
 /// For sm_90, with this many queries in a block. The launch is guarded by the condition.

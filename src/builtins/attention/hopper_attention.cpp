@@ -28,7 +28,7 @@ struct AttentionRings {
 std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem& problem,
                                         std::int64_t queries) {
   const std::int64_t size = t.input("q").dim(-1).value();
-  const std::int64_t room = t.state().request.target.shared_bytes - reserved_shared_bytes;
+  const std::int64_t room = state_of(t).request.target.shared_bytes - reserved_shared_bytes;
   AttentionRings rings{{queries, 128, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)},
                        size};
   const std::int64_t registers = queries == 192 ? 128 : 192;
@@ -66,7 +66,7 @@ Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& proble
 
 void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries) {
   t.guard(suits_hopper_attention(t, problem, queries));
-  if (t.state().result.guard.never()) return;
+  if (state_of(t).result.guard.never()) return;
   const DType dtype = t.input("q").dtype();
   const Dim size = t.input("q").dim(-1);
   const AttentionRings rings = rings_for(t, problem, queries).value();

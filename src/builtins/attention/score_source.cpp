@@ -88,7 +88,7 @@ class ScoreWriter {
   }
 
   std::string loaded(const Instruction& load) {
-    const Operand& from = t_.state().result.operands.at(load.integer);
+    const Operand& from = state_of(t_).result.operands.at(load.integer);
     const Dim offset = offset_at(load.index, from.strides);
     auto [entry, is_new] = pointers_.try_emplace(load.integer, formatted("p{}", load.integer));
     if (is_new) source_.pointer(static_cast<int>(load.integer), entry->second);

@@ -19,7 +19,7 @@ void launch_tiled_attention(Tactic& t, const AttentionProblem& problem) {
   const std::int64_t columns = round_up(ceil_divide(size, ceil_divide(size * element, 512)), 16);
   AttentionTile tile{up_to(64, problem.queries.max()),
                      up_to(columns * element > 256 ? 32 : 64, problem.keys.max()), columns};
-  while (bytes_for(tile) > t.state().request.target.shared_bytes) {
+  while (bytes_for(tile) > state_of(t).request.target.shared_bytes) {
     if (tile.queries == 16) return t.guard(false);
     (tile.keys > 16 ? tile.keys : tile.queries) -= 16;
   }

@@ -33,7 +33,7 @@ void copy_or_clear(u8* target, const Element* source, bool copies) {
 #undef COPY
 }
 
-// The spare vector in each row keeps a column from meeting any bank twice.
+// Each row is padded by one vector, which avoids bank conflicts when a column is read.
 template <int Rows, int Width, int Offset>
 struct SharedTile {
   static constexpr int vectors = (Width * sizeof(Element) + 31) / 32 * 2;

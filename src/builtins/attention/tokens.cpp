@@ -4,7 +4,7 @@
 // - `pack_tokens(x, places, [count])` takes [batch, positions, ...] to [count, ...].
 // - `unpack_tokens(x, places)` takes it back, with zeros for the padding.
 // - `packed_attention(q, k, v, places)` is on [count, heads, size], for tensor cores only.
-//   With `to`, it rounds as `fused_attention` does.
+//   With `to`, it quantises as `fused_attention` does.
 #include <cstring>
 
 #include "builtins/arrangement.hpp"
@@ -30,7 +30,7 @@ void number_on_cpu(const Call& call) {
 
 void declare_numbering(PackBuilder& pack) {
   pack.op("number_tokens")
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("mask", {boolean, i32, i64})
       .output("count")
       .output("places")
@@ -89,7 +89,7 @@ void move_on_cuda(Tactic& t, bool packs, int word_bytes) {
 
 void declare_move(PackBuilder& pack, bool packs) {
   const Declaration op = pack.op(packs ? "pack_tokens" : "unpack_tokens")
-                             .trait(Trait::internal)
+                             .trait(internal_trait)
                              .input("x")
                              .input("places", {i32});
   if (packs) op.shape_input("count");
@@ -121,8 +121,8 @@ AttentionProblem describe_packed(Tactic& t) {
           .places = places};
 }
 
-// Made-up places would time nothing, so it has one tactic, on the best kernel that is sure to
-// take its tensors.
+// Timing it on made-up `places` would mean nothing. So it has one tactic, which uses the best
+// kernel that is sure to take its tensors.
 void attend_packed(Tactic& t) {
   const Dim size = t.input("q").dim(-1);
   if (!suits_tensor_cores(size, t.architecture())) return t.guard(false);
@@ -141,7 +141,7 @@ void declare_token_operators(PackBuilder& pack) {
   declare_move(pack, true);
   declare_move(pack, false);
   pack.op("packed_attention")
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("q", model_floats())
       .input("k", model_floats())
       .input("v", model_floats())

@@ -86,7 +86,7 @@ void conv_by_formula(Tactic& t, Access access) {
   if (access == Access::elements && !is_small) t.last_resort();
   arrange_channels_last(t, is_own ? Order{1, 2, 3, 0} : channels_last);
   const Epilogue epilogue = activated_epilogue(t, 1);
-  const Tactic::State& state = t.state();
+  const TacticState& state = state_of(t);
   if (state.result.guard.never()) return;
   launch_formula(
       t,

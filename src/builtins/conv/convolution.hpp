@@ -25,12 +25,12 @@ struct Convolution : ConvolutionGeometry {
 /// Adds the attributes that a Convolution reads.
 Declaration with_geometry(const Declaration& op);
 
-/// That of y, for x, weight and a bias of the result's type.
+/// The shape of y. It checks x, the weight, and a bias of the result's type.
 Shape convolution_shape(Signature& s, int spatial, DType result);
 
 Condition is_depthwise(const Tactic& t);
 
-/// Has x, the residual and y channels-last, and the weight in this order.
+/// Asks for x, the residual and y to be channels-last, and for the weight's axes in this order.
 void arrange_channels_last(Tactic& t, const Order& weight = channels_last);
 
 /// On the CPU: the patch of x that each of a tile's pixels is made from, as the rows of a matrix.

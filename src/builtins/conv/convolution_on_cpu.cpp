@@ -78,7 +78,7 @@ void add_plainly(const Call& call, const Convolution& c, const Tile& tile, const
 }
 
 // Each pixel's patch of x becomes a row of a matrix, unless it is that already.
-void add_product(const Call& call, const Convolution& c, const Tile& tile, const Floats& y) {
+void add_by_im2col(const Call& call, const Convolution& c, const Tile& tile, const Floats& y) {
   thread_local std::array<std::vector<float>, 2> scratch;
   const View& x = call.input("x");
   const View& weight = call.input("weight");
@@ -205,7 +205,7 @@ void convolve_by_gemms(Tactic& t) {
   const Convolution c(t);
   t.guard(!(c.is_transposed && c.groups > 1) && !is_depthwise(t).always());
   arrange_channels_last(t, c.is_transposed ? Order{1, 2, 3, 0} : channels_last);
-  use(t, add_product, true);
+  use(t, add_by_im2col, true);
 }
 
 void convolve_windows(Tactic& t) {

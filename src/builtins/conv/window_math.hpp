@@ -6,7 +6,7 @@
 namespace opweld {
 
 /// y = windows @ filters + bias + residual, for some pixels and some of their channels.
-struct WindowProduct {
+struct WindowGemm {
   /// For each pixel and each tap of the filter, where its `inputs` numbers are.
   const float* const* windows;
   std::int64_t pixels;
@@ -27,6 +27,6 @@ struct WindowProduct {
 constexpr std::int64_t window_columns = 64;
 
 template <VectorWidth Width>
-void multiply_windows(const WindowProduct& gemm);
+void multiply_windows(const WindowGemm& gemm);
 
 }  // namespace opweld

@@ -13,7 +13,7 @@ constexpr std::int64_t planes = 16;
 // More would not stay in the cache, and fewer would not pay for transforming the filters.
 constexpr std::int64_t most_quads = 108;
 
-// The odd cache line keeps the planes from competing for the same places in the cache.
+// Each plane is padded by a cache line, so that the planes do not map to the same cache sets.
 struct Planes {
   std::vector<float> memory;
   std::int64_t step = 0;
@@ -135,7 +135,7 @@ class Quads {
   std::int64_t down_;
   std::int64_t across_;
   WinogradMath math_ = for_this_cpu([]<VectorWidth Width>() { return winograd_math_for<Width>(); });
-  void (*multiply_)(const WindowProduct&) = for_this_cpu([]<VectorWidth Width>() {
+  void (*multiply_)(const WindowGemm&) = for_this_cpu([]<VectorWidth Width>() {
     return &multiply_windows<Width>;
   });
 };

@@ -21,13 +21,13 @@ constexpr std::int64_t barrier_bytes = 512;
 constexpr std::int64_t max_stages = 15;
 
 const Operand& weight_of(const Tactic& t) {
-  return t.state().request.inputs[t.state().schema.input_position("weight")];
+  return state_of(t).request.inputs[state_of(t).schema.input_position("weight")];
 }
 
 class HopperTactics : private HopperProblem {
  public:
   HopperTactics(Tactic& t, HopperGemm gemm)
-      : HopperProblem(weight_of(t), t.state().request.target),
+      : HopperProblem(weight_of(t), state_of(t).request.target),
         t_(t),
         gemm_(std::move(gemm)),
         x_(t.input("x")),
@@ -224,7 +224,7 @@ class HopperTactics : private HopperProblem {
                     c->padding[0], c->padding[1], c->dilation[0], c->dilation[1]});
     }
     t_.guard(x_.aligned(16) && weight_.aligned(16) && rows_.most < std::int64_t{1} << 30U);
-    if (t_.state().result.guard.never()) return;
+    if (state_of(t_).result.guard.never()) return;
     const std::string source =
         formatted("{}{}{}{}{}{}", config(tiling, stages), gemm_.epilogue.source(t_, 8),
                   embedded::hopper_finish_cuh, embedded::hopper_tiles_cuh, embedded::hopper_f32_cuh,
@@ -260,11 +260,11 @@ class HopperTactics : private HopperProblem {
 bool has_hopper_tactics(const Tactic& t) {
   const Operand& weight = weight_of(t);
   const auto is_tf32 = [](const NamedAttribute& each) { return each.name == "tf32"; };
-  const std::vector<NamedAttribute>& attributes = t.state().request.attributes;
+  const std::vector<NamedAttribute>& attributes = state_of(t).request.attributes;
   const auto tf32 = std::ranges::find_if(attributes, is_tf32);
   // A library's single product is the faster, where that is allowed.
   if (weight.dtype == f32 && (tf32 == attributes.end() || tf32->value.as<bool>())) return false;
-  return suits_hopper(weight, t.state().request.target);
+  return suits_hopper(weight, state_of(t).request.target);
 }
 
 void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&)) {

@@ -115,7 +115,7 @@ void add_examples(const Declaration& op) {
 void declare_normed_linear(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   const Declaration op =
-      pack.op("normed_linear").trait(Trait::internal).trait(Trait::absorbs_epilogue);
+      pack.op("normed_linear").trait(internal_trait).trait(Trait::absorbs_epilogue);
   op.input("x", halves)
       .input("weight", halves)
       .optional_input("bias", halves)

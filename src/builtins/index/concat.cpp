@@ -47,7 +47,7 @@ void concat_shapes(Signature& s) {
               formatted("each x must have the same extents, but for axis {}", axis));
   }
   s.output("y", first.dtype(), shape, first.scale());
-  Signature::State& state = s.state();
+  SignatureState& state = state_of(s);
   if (s.count("x") <= most_chosen_among)
     state.result.formula =
         indexed_formula(state.schema, state.request, state.result.outputs, concat_formula);
@@ -77,7 +77,7 @@ void concat_on_cpu(Tactic& t) {
 void concat_on_cuda(Tactic& t, Access access) {
   arrange_parts(t);
   if (access == Access::elements) t.last_resort();
-  const Tactic::State& state = t.state();
+  const TacticState& state = state_of(t);
   Dim start;
   for (std::size_t i = 0; i < t.count("x") && !state.result.guard.never(); ++i) {
     const Shape& part = t.input("x", i).shape();
@@ -104,7 +104,7 @@ std::string concat_in_onnx(OnnxForm& f) {
 void declare_concat(PackBuilder& pack) {
   const Dim rows = some("rows", 9);
   const Declaration op = with_onnx(concat_in_onnx, pack.op("concat"));
-  op.trait(Trait::indexed)
+  op.trait(indexed_trait)
       .doc("The tensors, one after another along an axis.")
       .variadic_input("x")
       .attr<int>("axis")

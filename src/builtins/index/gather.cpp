@@ -14,7 +14,7 @@ std::size_t gathered_axis(const Arguments& arguments) {
 
 Dim checked_index(Indices& f, const Shape& at, const Dim& rows) {
   Scalar index = cast(f.load("indices", at), i64);
-  // One that is too far below 0 stays as it is, for the error to show.
+  // An index below -extent is left as it is, so that the error shows the caller's own number.
   if (f.attr<bool>("from_end"))
     index = where((index < 0) & (index >= value_of(-rows)), index + value_of(rows), index);
   return f.checked(index, rows,

@@ -218,7 +218,7 @@ void declare_sampling(PackBuilder& pack) {
   // ONNX's RoiAlign. `sizes` has the result's height and width, and then the most samples that any
   // bin has along each.
   with_onnx(roi_align_in_onnx, pack.op("roi_align"))
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("x", {f32, f16, bf16, f64})
       .input("boxes", {f32, f64})
       .input("images", {i64})

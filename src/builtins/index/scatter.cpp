@@ -93,7 +93,7 @@ void scatter_on_cuda(Tactic& t) {
     const Shape at = f.over(f.output_shape("y"));
     f.store("y", at, f.load("x", at));
   };
-  const Tactic::State& state = t.state();
+  const TacticState& state = state_of(t);
   launch_formula(t, indexed_formula(state.schema, state.request, state.signature.outputs, copy),
                  Access::elements);
 

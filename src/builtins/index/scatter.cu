@@ -1,5 +1,5 @@
-// A thread puts one update in its place. With JOIN defined, it swaps the joined value into the word
-// that holds the element, until no other thread has come between.
+// A thread puts one update in its place. With JOIN defined, it combines the update with the element
+// in a compare-and-swap loop on the word that holds the element.
 template <bool IsLong>
 struct WordOf {
   using Type = unsigned;

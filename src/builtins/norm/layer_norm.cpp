@@ -93,7 +93,7 @@ void launch_norm(const Tactic& t, const Kernel& kernel, const Argument& y,
   kernel.source(with_device_parts(embedded::layer_norm_cu)).arg_list(arguments);
 }
 
-void norm_in_warps(Tactic& t, bool is_centred, bool rounds = false) {
+void norm_in_warps(Tactic& t, bool is_centred, bool quantizes = false) {
   constexpr int rows_per_block = 4;
   const TensorDesc x = t.input("x");
   const Dim width = x.dim(-1);
@@ -106,7 +106,7 @@ void norm_in_warps(Tactic& t, bool is_centred, bool rounds = false) {
        {x, t.input("weight"), t.input("bias"), t.input("residual"), t.output("y")}) {
     t.guard(tensor.aligned(lanes * size_of(x.dtype())));
   }
-  const TensorDesc last = t.output(rounds ? "steps" : "y");
+  const TensorDesc last = t.output(quantizes ? "steps" : "y");
   t.guard(last.aligned(lanes * size_of(last.dtype())));
   const Argument null = t.on_device(0);
   const bool early =
@@ -114,12 +114,12 @@ void norm_in_warps(Tactic& t, bool is_centred, bool rounds = false) {
   launch_norm(t,
               t.kernel("layer_norm_in_warp", x.dtype(), is_centred, lanes,
                        ceil_divide(width.max(), 32 * lanes), early, last.dtype(),
-                       rounds ? t.attr<int>("size") : 0)
+                       quantizes ? t.attr<int>("size") : 0)
                   .grid(select(width > 0, cdiv(rows_of(t).most, rows_per_block), 0))
                   .block(32, rows_per_block)
                   .overlap_previous(),
-              !rounds || t.attr<bool>("keeps_y") ? t.output("y") : null,
-              {last, rounds ? rotation_factor(t) : 1, nan_fault(t, last.dtype())});
+              !quantizes || t.attr<bool>("keeps_y") ? t.output("y") : null,
+              {last, quantizes ? rotation_factor(t) : 1, nan_fault(t, last.dtype())});
 }
 
 void in_blocks(Tactic& t, bool is_centred, const Argument& y) {
@@ -180,7 +180,7 @@ void declare_norm(const Declaration& norm, bool is_centred) {
           {{"x", {2, rows, 384}}, {"weight", {384}}, {"bias", {384}}, {"residual", {rows, 384}}});
 }
 
-void rounded_shapes(Signature& s) {
+void quantized_norm_shapes(Signature& s) {
   norm_shapes(s);
   const TensorDesc x = s.input("x");
   s.require(x.dim(-1) % s.attr<int>("size") == 0, "the last axis of x must be a multiple of size");
@@ -188,14 +188,14 @@ void rounded_shapes(Signature& s) {
   s.output("steps", parse_dtype(s.attr<std::string>("to")), x.shape());
 }
 
-void rounded_on_cpu(const Call& call) {
+void quantized_norm_on_cpu(const Call& call) {
   const Tensor scratch = Tensor::empty(call.input("x").dtype, call.input("x").shape);
   const View& y = call.attr<bool>("keeps_y") ? call.output("y") : scratch.view();
   norm_on_cpu(call, y, call.attr<bool>("centred"));
   rotate_on_cpu(call, y, call.output("steps"));
 }
 
-void rounded_in_two_passes(Tactic& t) {
+void quantized_norm_in_two_passes(Tactic& t) {
   const TensorDesc x = t.input("x");
   const Argument y =
       t.attr<bool>("keeps_y") ? t.output("y") : t.workspace(x.size() * size_of(x.dtype()));
@@ -203,13 +203,14 @@ void rounded_in_two_passes(Tactic& t) {
   launch_rotation(t, y, t.output("steps"), false);
 }
 
-// A `layer_norm`, or an `rms_norm` unless `centred`. Its second output, `steps`, is y after a
-// `hadamard` of `size`, rounded to `to` in steps of `output_scale`. y itself is empty unless
-// `keeps_y`. In f32, a warp might hold less than a run of the rotation.
-void declare_rounded_norm(PackBuilder& pack) {
+// A norm that also quantises its result; stored engines know it as `rounded_norm`. It is a
+// `layer_norm` if `centred`, and else an `rms_norm`. Its second output, `steps`, is y after a
+// `hadamard` of `size`, quantised to the type `to` with the scale `output_scale`. y itself is empty
+// unless `keeps_y`. It takes no f32, in which a warp might hold less than one run of the rotation.
+void declare_quantized_norm(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   pack.op("rounded_norm")
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("x", halves)
       .input("weight", halves)
       .optional_input("bias", halves)
@@ -222,10 +223,10 @@ void declare_rounded_norm(PackBuilder& pack) {
       .attr<double>("output_scale", 1)
       .output("y")
       .output("steps")
-      .shapes(rounded_shapes)
-      .cpu(rounded_on_cpu)
+      .shapes(quantized_norm_shapes)
+      .cpu(quantized_norm_on_cpu)
       .cuda("warp_per_row", [](Tactic& t) { norm_in_warps(t, t.attr<bool>("centred"), true); })
-      .cuda("two_passes", rounded_in_two_passes)
+      .cuda("two_passes", quantized_norm_in_two_passes)
       .example({{"x", {some("rows", 9), 384}}, {"weight", {384}}},
                {{"to", "f8e4m3"}, {"size", 128}})
       .example({{"x", {some("rows", 9), 64}}, {"weight", {64}}},
@@ -235,7 +236,7 @@ void declare_rounded_norm(PackBuilder& pack) {
 }  // namespace
 
 void declare_layer_norm(PackBuilder& pack) {
-  declare_rounded_norm(pack);
+  declare_quantized_norm(pack);
   declare_norm(with_onnx(norm_in_onnx, pack.op("layer_norm"))
                    .doc("Normalises the last axis of x + residual, then scales and shifts it."),
                true);

@@ -1,7 +1,7 @@
 // A warp normalises one row, which it holds in registers: each lane has `Chunks` vectors of `N`.
 // With `Early`, the weight and bias are constants, and load while the previous kernel still runs.
 // Unless `Centred`, the mean is taken to be zero. Unless `Rotation` is 0, `steps` gets the row
-// rotated and rounded, and y may be null.
+// rotated and quantised, and y may be null.
 template <class T, bool Centred, int N, int Chunks, bool Early, class Step, int Rotation>
 __global__ void layer_norm_in_warp(const T* x, const T* weight, const T* bias, const T* residual,
                                    T* y, i64 rows, const void* counted_rows, i64 residual_rows,

@@ -1,4 +1,4 @@
-// The rotation that spreads a large channel over its neighbours, before they are rounded to int8.
+// The rotation that spreads a large channel over its neighbours, before they are quantised to int8.
 #include "builtins/quantize/hadamard.hpp"
 
 #include <array>

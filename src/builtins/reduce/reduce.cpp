@@ -47,7 +47,8 @@ void reduce_shapes(Signature& s, Kind kind) {
 
 // The first index of the largest element.
 Scalar first_largest(const Scalar& x, const Dim& length) {
-  // One reduction serves, of a key that has the element above its index.
+  // A single max reduction is enough, over a key with the element in its high bits and the index in
+  // its low bits.
   if (is_float(x.dtype()) && x.dtype() != f64 && length.max() <= 0xffffffff)
     return -row_max((ordered_bits(x) << 32) - row_position()) & 0xffffffff;
   return row_min(where((x == row_max(x)) | is_nan(x), row_position(), row_length()));

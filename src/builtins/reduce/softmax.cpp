@@ -28,7 +28,8 @@ void log_softmax_formula(Indices& f) {
   const Shape at = f.over(f.output_shape("y"), {softmax_axis(f)});
   const Scalar x = cast(f.load("x", at), f32);
   const Scalar shifted = x - row_max(x);
-  // The peak's own 1 stays out of the sum, so that a result near 0 keeps its digits.
+  // The largest element's term, which is 1, is left out of the sum, so that a result near 0 keeps
+  // its digits.
   const Scalar is_peak = cast(shifted == 0, f32);
   f.store("y", at, shifted - log1p(row_sum(exp(shifted) * (1 - is_peak)) + (row_sum(is_peak) - 1)));
 }

@@ -1,5 +1,6 @@
-// A lane has a query, so the softmax needs no sums across lanes. The keys come a few at a time, and
-// what was summed before them is scaled down whenever they raise a query's peak.
+// Each lane has one query, so the softmax needs no sums across lanes. It is an online softmax: the
+// keys come a few at a time, and the earlier sums are scaled down whenever a query's maximum score
+// rises.
 #include "builtins/attention/attention_math.hpp"
 
 #include "builtins/simd/panels.hpp"

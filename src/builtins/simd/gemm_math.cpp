@@ -40,7 +40,7 @@ struct QuadMath : PairMath {
 };
 #endif
 
-// A part of a product.
+// A part of a GEMM.
 struct Part {
   const float* a;
   const float* b;
@@ -59,8 +59,8 @@ constexpr std::int64_t block_columns = 48;
 template <class Math>
 class Multiplier {
  public:
-  Multiplier(const RowProduct& product, RowProduct::Scratch& scratch)
-      : p_(product), panels_(reinterpret_cast<Batch*>(scratch.words)) {}
+  Multiplier(const RowProduct& gemm, RowProduct::Scratch& scratch)
+      : p_(gemm), panels_(reinterpret_cast<Batch*>(scratch.words)) {}
 
   void run() const {
     const Part whole{static_cast<const float*>(p_.a),
@@ -194,14 +194,12 @@ class Multiplier {
 }  // namespace
 
 template <>
-void multiply_rows<compiled_width>(const RowProduct& product, RowProduct::Scratch& scratch) {
-  if (product.words == RowProduct::Words::floats)
-    return Multiplier<FloatMath>(product, scratch).run();
+void multiply_rows<compiled_width>(const RowProduct& gemm, RowProduct::Scratch& scratch) {
+  if (gemm.words == RowProduct::Words::floats) return Multiplier<FloatMath>(gemm, scratch).run();
 #ifdef __AVX512F__
-  if (product.words == RowProduct::Words::quads)
-    return Multiplier<QuadMath>(product, scratch).run();
+  if (gemm.words == RowProduct::Words::quads) return Multiplier<QuadMath>(gemm, scratch).run();
 #endif
-  Multiplier<PairMath>(product, scratch).run();
+  Multiplier<PairMath>(gemm, scratch).run();
 }
 
 }  // namespace opweld

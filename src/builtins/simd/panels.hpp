@@ -87,7 +87,8 @@ struct Scalars {
   std::int64_t rows;
   std::int64_t row_stride;
   std::int64_t step;  ///< Along the depth.
-  /// Whether it comes from far away, so that the next rows are fetched during the work on these.
+  /// Whether it is unlikely to be in the cache. The next rows are then prefetched during the work
+  /// on these.
   bool is_far = false;
 };
 

@@ -1,5 +1,6 @@
-// Only the filters are copied, a panel at a time. They come from far away, so the next panel is
-// fetched during the work on this one; on small images it would otherwise take much of the time.
+// Only the filters are copied, a panel at a time. They are seldom in the cache, so the next panel
+// is prefetched during the work on this one; on small images, loading them would otherwise take
+// much of the time.
 #include "builtins/conv/window_math.hpp"
 
 #include "device/batch.hpp"
@@ -18,7 +19,7 @@ class Panel {
  public:
   static constexpr std::int64_t width = lanes * Vectors * Parts;
 
-  Panel(const WindowProduct& p, std::int64_t column, std::int64_t first)
+  Panel(const WindowGemm& p, std::int64_t column, std::int64_t first)
       : p_(p), column_(column), first_(first), depth_(least(max_depth, p.taps * p.inputs - first)) {
     for (std::int64_t k = 0; k < depth_; ++k) {
       const float* row = p.filters + (first + k) * p.filter_stride + column;
@@ -50,8 +51,11 @@ class Panel {
   template <int Pixels>
   int add_parts(std::int64_t pixel, std::uint64_t fetched) const {
     for (int part = 0; part < Parts; ++part, fetched += depth_) {
-      fetched / Parts <= last_line_ ? add_to<Pixels, true>(pixel, part, fetched)
-                                    : add_to<Pixels, false>(pixel, part, fetched);
+      if (fetched / Parts <= last_line_) {
+        add_to<Pixels, true>(pixel, part, fetched);
+      } else {
+        add_to<Pixels, false>(pixel, part, fetched);
+      }
     }
     return Pixels;
   }
@@ -88,9 +92,11 @@ class Panel {
 #pragma GCC unroll 24
     for (int i = 0; i < Pixels * Vectors; ++i)
       results[i / Vectors][i % Vectors] = sums[i / Vectors][i % Vectors];
-    Parts > 1 || column_ + width <= p_.columns
-        ? finish<Pixels, true>(results, part, start, earlier)
-        : finish<Pixels, false>(results, part, start, earlier);
+    if (Parts > 1 || column_ + width <= p_.columns) {
+      finish<Pixels, true>(results, part, start, earlier);
+    } else {
+      finish<Pixels, false>(results, part, start, earlier);
+    }
   }
 
   template <int Pixels, bool IsWhole>
@@ -115,7 +121,7 @@ class Panel {
     }
   }
 
-  const WindowProduct p_;
+  const WindowGemm p_;
   std::int64_t column_;
   std::int64_t first_;
   std::int64_t depth_;
@@ -125,7 +131,7 @@ class Panel {
 };
 
 template <int Vectors, int Parts>
-__attribute__((noinline, flatten)) void multiply_from(const WindowProduct& p, std::int64_t column,
+__attribute__((noinline, flatten)) void multiply_from(const WindowGemm& p, std::int64_t column,
                                                       std::int64_t first) {
   constexpr std::int64_t width = Panel<Vectors, Parts>::width;
   constexpr std::int64_t too_few = Parts > 1 ? width - 1 : Vectors > 1 ? width / 2 : 0;
@@ -138,10 +144,10 @@ __attribute__((noinline, flatten)) void multiply_from(const WindowProduct& p, st
 }  // namespace
 
 template <>
-void multiply_windows<compiled_width>(const WindowProduct& product) {
+void multiply_windows<compiled_width>(const WindowGemm& gemm) {
   // Panels side by side lie in the same pages.
-  for (std::int64_t first = 0; first < product.taps * product.inputs; first += max_depth)
-    multiply_from<widest, window_columns / lanes / widest>(product, 0, first);
+  for (std::int64_t first = 0; first < gemm.taps * gemm.inputs; first += max_depth)
+    multiply_from<widest, window_columns / lanes / widest>(gemm, 0, first);
 }
 
 }  // namespace opweld

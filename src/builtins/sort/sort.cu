@@ -25,7 +25,7 @@ u64 key_of(T element) {
       wide = element;
     else
       wide = float(element);
-    // Adding 0 makes the two zeros one.
+    // Adding 0 turns -0 into +0, so that the two sort as equal.
     const u64 bits = __double_as_longlong(wide + 0.0);
     return wide != wide ? ~u64(0) : bits & top ? ~bits : bits | top;
   }

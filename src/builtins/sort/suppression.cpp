@@ -73,7 +73,7 @@ std::string suppress_in_onnx(OnnxForm& f) {
 
 void declare_suppression(PackBuilder& pack) {
   with_onnx(suppress_in_onnx, with_stated_types(pack.op("suppress")))
-      .trait(Trait::internal)
+      .trait(internal_trait)
       .input("boxes", {f32})
       .input("scores", {f32})
       .input("order", {i64})

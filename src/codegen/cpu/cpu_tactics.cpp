@@ -36,7 +36,7 @@ class StridedCallback final : public Callback {
   }
 
   void run(const Call& call) override {
-    const std::int64_t* numbers = call.state().frame.numbers;
+    const std::int64_t* numbers = state_of(call).frame.numbers;
     merge_axes(numbers);
     call.parallel_for(volume(shape_), grain, [&](std::int64_t begin, std::int64_t end) {
       thread_local std::vector<Run> runs;
@@ -106,14 +106,15 @@ class StridedCallback final : public Callback {
 void add_cpu_tactics(const Declaration& declaration) {
   declaration.cpu(std::string(reference_tactic), [](Tactic& t) {
     t.last_resort();
-    if (!t.state().signature.formula || t.state().request.is_for_any_shape) return t.guard(false);
+    if (!state_of(t).signature.formula || state_of(t).request.is_for_any_shape)
+      return t.guard(false);
     const Formula& formula = own_formula(t);
-    const Request& request = t.state().request;
+    const Request& request = state_of(t).request;
     const std::optional<Iteration> iteration = plan_iteration(formula, FormulaOperands::of(t));
     if (!iteration)
       return run_nest(t, {with_loops(formula, shapes_of(request.inputs)), FormulaOperands::of(t),
                           typical_values(t)});
-    t.state().result.numbers =
+    state_of(t).result.numbers =
         StridedCallback::numbers_of(*iteration, scalar_bits(formula, request));
     t.stateful_callback(
         [iteration, formula] { return std::make_unique<StridedCallback>(formula, *iteration); });

@@ -13,7 +13,7 @@ namespace opweld {
 /// Room for one value's elements. A few of them stay in the first-level cache.
 struct alignas(64) Block {
   static constexpr std::int64_t elements = 1024;
-  /// The odd cache lines keep blocks from competing for the same places in the cache.
+  /// The padding keeps blocks from mapping to the same cache sets.
   std::array<std::byte, elements * sizeof(double) + 11 * 64> bytes;
 
   std::int64_t* integers() { return reinterpret_cast<std::int64_t*>(bytes.data()); }

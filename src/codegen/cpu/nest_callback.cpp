@@ -85,7 +85,7 @@ struct NestPlan {
   NestPlan(const Tactic& t, LoopNest given) : nest(std::move(given)), numbers(nest.extents()) {
     choose_run_loop(typical_values(t));
     const Formula& formula = nest.formula;
-    const Shape bits = scalar_bits(formula, t.state().request);
+    const Shape bits = scalar_bits(formula, state_of(t).request);
     for (const Instruction& step : formula.instructions) {
       const auto i = static_cast<int>(indices.size());
       indices.emplace_back();
@@ -181,7 +181,7 @@ class NestWalker {
       : plan_(plan),
         instructions_(plan.nest.formula.instructions),
         tensors_(call.tensors()),
-        extents_(call.state().frame.numbers),
+        extents_(state_of(call).frame.numbers),
         memory_(thread_memory()) {
     const std::size_t loops = plan.loops();
     memory_.index.assign(loops + 1, 0);
@@ -467,7 +467,7 @@ class NestWalker {
 // threads, so neither does the rounding.
 void share_rows(const NestPlan& plan, const Call& call, std::int64_t place, std::int64_t shares) {
   const std::int64_t length =
-      NestWalker::places(plan, call.state().frame.numbers, plan.nest.kept, plan.loops());
+      NestWalker::places(plan, state_of(call).frame.numbers, plan.nest.kept, plan.loops());
   thread_local std::vector<std::vector<Block>> own_saved;
   std::vector<std::vector<Block>>& saved = own_saved;
   saved.resize(std::max(saved.size(), plan.passes.size()));
@@ -502,9 +502,9 @@ void share_rows(const NestPlan& plan, const Call& call, std::int64_t place, std:
 
 void run_nest(Tactic& tactic, const LoopNest& nest) {
   const auto plan = std::make_shared<const NestPlan>(tactic, nest);
-  tactic.state().result.numbers = plan->numbers;
+  state_of(tactic).result.numbers = plan->numbers;
   tactic.callback([plan](const Call& call) {
-    const std::int64_t* extents = call.state().frame.numbers;
+    const std::int64_t* extents = state_of(call).frame.numbers;
     const std::int64_t places = NestWalker::places(*plan, extents, 0, plan->nest.kept);
     const std::int64_t elements =
         std::accumulate(extents, extents + plan->loops(), std::int64_t{1}, std::multiplies<>());

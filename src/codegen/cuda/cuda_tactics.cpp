@@ -51,8 +51,8 @@ void add_cuda_tactics(const Declaration& declaration) {
   for (const Form& form : best_first) {
     declaration.cuda(form.name, [&form](Tactic& t) {
       t.last_resort();
-      if (!t.state().signature.formula) return t.guard(false);
-      if (t.state().request.is_for_any_shape && !form.suits_any_shape) return t.guard(false);
+      if (!state_of(t).signature.formula) return t.guard(false);
+      if (state_of(t).request.is_for_any_shape && !form.suits_any_shape) return t.guard(false);
       form.describe(t, own_formula(t));
     });
   }

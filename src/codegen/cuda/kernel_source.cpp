@@ -106,18 +106,20 @@ std::string KernelSource::parameter(std::string_view type, Argument value) {
 }
 
 std::string KernelSource::pointer(int position, std::string name) {
-  const Operand& operand = tactic_.state().result.operands.at(position);
-  const bool is_input = std::cmp_less(position, tactic_.state().request.inputs.size());
+  const Operand& operand = state_of(tactic_).result.operands.at(position);
+  const bool is_input = std::cmp_less(position, state_of(tactic_).request.inputs.size());
   parameters_.push_back(
       formatted("{}{}* {}", is_input ? "const " : "", type_text(operand.dtype), name));
-  arguments_.emplace_back(TensorDesc(operand, position));
+  arguments_.emplace_back(from_state<TensorDesc>(operand, position));
   return name;
 }
 
 bool KernelSource::is_on_host(const Dim& dim) const {
-  return !varies(dim) && std::ranges::none_of(tactic_.state().request.sizes, [&](const Size& size) {
-    return size.upper.max() < std::int64_t{1} << 31U && mentions(dim, symbol_name(size.symbol));
-  });
+  return !varies(dim) &&
+         std::ranges::none_of(state_of(tactic_).request.sizes, [&](const Size& size) {
+           return size.upper.max() < std::int64_t{1} << 31U &&
+                  mentions(dim, symbol_name(size.symbol));
+         });
 }
 
 std::string KernelSource::number(const Dim& dim) {
@@ -162,7 +164,7 @@ std::string KernelSource::atom_text(const Dim& dim) {
   using Kind = DimNode::Kind;
   if (const auto axis = axis_number(dim)) return formatted("i{}", *axis);
   if (const auto operand = gathered_number(dim)) return formatted("g{}", *operand);
-  for (const Size& size : tactic_.state().request.sizes) {
+  for (const Size& size : state_of(tactic_).request.sizes) {
     if (symbol_name(size.symbol) == symbol_name(dim)) return size_text(size);
   }
   const DimNode& node = *DimNode::of(dim);
@@ -199,9 +201,9 @@ std::string KernelSource::split_index(const std::vector<std::size_t>& axes, cons
 }
 
 std::string KernelSource::raise(const std::string& message, std::string_view seen) {
-  const int number = add_fault(tactic_.state(), message);
+  const int number = add_fault(state_of(tactic_), message);
   if (fault_.empty())
-    fault_ = parameter("Fault*", ArgumentData{.kind = Argument::Kind::fault}.to_argument());
+    fault_ = parameter("Fault*", ArgumentData{.kind = ArgumentData::Kind::fault}.to_argument());
   return formatted("{}->raise({}, {});\n", fault_, seen, number);
 }
 
@@ -212,7 +214,7 @@ std::string KernelSource::statement(std::size_t instruction, std::string_view is
   };
   if (step.opcode == Opcode::scalar) {
     std::string& name = scalars_[instruction];
-    if (name.empty()) name = parameter("i64", scalar_bits({{step}}, tactic_.state().request)[0]);
+    if (name.empty()) name = parameter("i64", scalar_bits({{step}}, state_of(tactic_).request)[0]);
     return defined(from_bits(step, name));
   }
   if (is_approximate_[instruction] && !is_gelu(step.opcode))

@@ -198,7 +198,7 @@ class NestKernel {
 
   std::string load(int i) {
     const Instruction& step = instructions_[i];
-    const Operand& from = tactic_.state().result.operands[step.integer];
+    const Operand& from = state_of(tactic_).result.operands[step.integer];
     const std::int64_t lanes = vectors_.varies_by_lane[i] ? vectors_.lanes : 1;
     std::string text = values(step.operands);
     std::string is_read = "live";
@@ -317,7 +317,7 @@ class NestKernel {
     std::string stores;
     for (const std::size_t i : results) {
       const std::string type = type_text(FormulaOperands::of(tactic_).outputs[i].dtype);
-      const std::string address = pointer(std::ssize(tactic_.state().request.inputs) + i);
+      const std::string address = pointer(std::ssize(state_of(tactic_).request.inputs) + i);
       const Dim& offset = nest_.offset_of_result(i);
       targets.push_back(nest_.formula.results[i]);
       declarations += formatted("    Vector<{}, {}> y{};\n", type, lanes, i);
@@ -357,11 +357,11 @@ class NestKernel {
 
 std::optional<VectorNest> vector_nest_of(Tactic& t, const Formula& formula, Access access) {
   VectorNest vectors(t,
-                     {with_loops(formula, shapes_of(t.state().request.inputs)),
+                     {with_loops(formula, shapes_of(state_of(t).request.inputs)),
                       FormulaOperands::of(t), typical_values(t)},
                      access);
   t.guard(vectors.guard && (access == Access::elements || vectors.lanes > 1));
-  return t.state().result.guard.never() ? std::nullopt : std::optional(std::move(vectors));
+  return state_of(t).result.guard.never() ? std::nullopt : std::optional(std::move(vectors));
 }
 
 }  // namespace
@@ -397,7 +397,7 @@ void launch_split_rows(Tactic& t, const Formula& formula, Access access) {
 
 void launch_any_rows(Tactic& t, const Formula& formula) {
   // Every extent and stride of every tensor, at the highest rank, gets a symbol of its own.
-  const Shape whole = broadcast_shape(shapes_of(t.state().request.inputs), {});
+  const Shape whole = broadcast_shape(shapes_of(state_of(t).request.inputs), {});
   std::vector<std::pair<Dim, Dim>> stand_ins;
   const auto generic = [&](Shape values, std::int64_t padding, std::int64_t least) {
     values.insert(values.begin(), max_rank - values.size(), padding);
@@ -409,12 +409,12 @@ void launch_any_rows(Tactic& t, const Formula& formula) {
   };
   const Shape extents = generic(whole, 1, 0);
   std::vector<Operand> operands;
-  for (const Operand& real : t.state().result.operands) {
+  for (const Operand& real : state_of(t).result.operands) {
     const Shape strides = repeating_strides(real.shape, real.strides, whole);
     operands.push_back(
         {.dtype = real.dtype, .shape = extents, .strides = generic(strides, 0, -Dim::unbounded)});
   }
-  const std::size_t inputs = t.state().request.inputs.size();
+  const std::size_t inputs = state_of(t).request.inputs.size();
   const FormulaOperands tensors{std::span(operands).first(inputs),
                                 std::span(operands).subspan(inputs)};
   LoopNest nest(with_loops(formula, std::vector(inputs, extents)), tensors,

@@ -249,7 +249,7 @@ void launch_dense(const StridedFormula& map) {
   StridedSource kernel(map, iteration, StridedSource::Sizes::any);
   const Dim& extent = iteration.shape[0];
   const std::string count =
-      t.state().request.sizes.empty() ? kernel.parameter("i64", extent) : kernel.number(extent);
+      state_of(t).request.sizes.empty() ? kernel.parameter("i64", extent) : kernel.number(extent);
   const auto advance = [&](std::string_view by) {
     return for_tensors(kernel, {}, [&](std::size_t i) {
       return is_one_number(kernel.tensors()[i]) ? "" : formatted("p{} += {};", i, by);

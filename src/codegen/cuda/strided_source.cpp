@@ -40,7 +40,7 @@ void StridedSource::guard_vectors(std::size_t tensor, std::int64_t lanes, const 
   const Iteration::Tensor& own = tensors_[tensor];
   const std::int64_t bytes = size_of(own.dtype);
   const Dim address =
-      t.state().result.operands[own.position].address + (own.offset + first) * bytes;
+      state_of(t).result.operands[own.position].address + (own.offset + first) * bytes;
   t.guard(address % std::min<std::int64_t>(lanes * bytes, 16) == 0);
   for (const std::size_t axis : axes) t.guard(own.strides[axis] % lanes == 0);
 }

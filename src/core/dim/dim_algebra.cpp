@@ -225,7 +225,7 @@ Dim operator/(const Dim& a, const Dim& b) {
   refuse_zero(a, b);
   if (a.is_constant() && b.is_constant()) return floor_divide(a.value(), b.value());
   if (b.max() < 0) return -a / -b;
-  // Cancelling a divisor that may be zero would hide the error.
+  // Cancelling a divisor that may be zero would hide a division by zero.
   if (may_be_zero(b)) return atom(Kind::floor_div, {a, b});
   const auto [quotient, rest] = divide_terms(a, b);
   if (!b.is_constant()) return quotient + atom(Kind::floor_div, {rest, b});

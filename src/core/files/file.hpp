@@ -18,7 +18,7 @@ Buffer load_file(const Path& path);
 /// one call or command, and is never handed out.
 Buffer map_file(const Path& path);
 
-/// One of those two.
+/// Either `load_file` or `map_file`.
 using FileReader = Buffer (*)(const Path&);
 
 /// The file that a buffer, or a part of one, was read from; null for any other buffer.

@@ -32,7 +32,8 @@ NewFile::NewFile(Path path, Inputs inputs) : path_(std::move(path)) {
     }
     if (Path real = std::filesystem::canonical(path_, ignored); !real.empty()) path_ = real;
   }
-  // What replaces a private file is private from its first byte.
+  // The new file gets the old one's permissions before anything is written, so a private file is
+  // never exposed.
   struct stat replaced {};
   const mode_t mode = ::stat(path_.c_str(), &replaced) == 0 ? replaced.st_mode & 0666U : 0666;
   remove_if_abandoned(temporary_name(0));
@@ -48,7 +49,7 @@ NewFile::NewFile(Path path, Inputs inputs) : path_(std::move(path)) {
     file_ = Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
     if (!file_) return false;
     ::flock(file_.get(), LOCK_EX);
-    // Until it was locked, it looked abandoned.
+    // Before the lock was taken the file looked abandoned, so another process may have removed it.
     const bool is_ours = is_named(file_, name);
     errno = EEXIST;
     return is_ours;

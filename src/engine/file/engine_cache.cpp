@@ -40,7 +40,7 @@ bool can_be_cached(const Recipe& recipe) {
 std::vector<DefinitionPointer> operators_in(const std::vector<Pack>& packs) {
   std::vector<DefinitionPointer> operators;
   for (const Pack& pack : packs) {
-    for (const Operator& op : pack.operators()) operators.push_back(op.definition());
+    for (const Operator& op : pack.operators()) operators.push_back(definition_of(op));
   }
   return operators;
 }
@@ -97,7 +97,7 @@ std::vector<Path> EngineCache::plugin_libraries() const {
 const TensorRt& EngineCache::tensorrt_with_plugins() const {
   for (const Path& library : plugin_libraries()) tensorrt_().load_plugins(library);
   for (const DefinitionPointer& op : operators_) {
-    if (op->library().empty()) tensorrt_().add_plugin(Operator(op));
+    if (op->library().empty()) tensorrt_().add_plugin(from_state<Operator>(op));
   }
   return tensorrt_();
 }
@@ -174,9 +174,11 @@ Engine EngineCache::refit(Recipe recipe, const GraphData& graph, const Plan& pre
 Engine EngineCache::load(EngineFile file, bool was_built) const {
   for (const std::string& warning : file.recipe.warnings) warn(warning);
   if (file.recipe.backend == Backend::tensorrt) {
-    return Engine(load_network(tensorrt_with_plugins(), std::move(file), device_, was_built));
+    return from_state<Engine>(
+        load_network(tensorrt_with_plugins(), std::move(file), device_, was_built));
   }
-  return Engine(std::make_shared<LoadedEngine>(std::move(file), device_, operators_, was_built));
+  return from_state<Engine>(
+      std::make_shared<LoadedEngine>(std::move(file), device_, operators_, was_built));
 }
 
 }  // namespace opweld

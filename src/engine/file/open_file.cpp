@@ -266,7 +266,7 @@ class FileOpener {
     };
     Engine engine = cache_.open(now_, {.graph = graph, .check = check});
     // Another process may have got there first, with other packs.
-    if (engine.was_built() || outdated_callback(engine.loaded().plan()).empty()) return engine;
+    if (engine.was_built() || outdated_callback(state_of(engine).plan()).empty()) return engine;
     cache_.start_afresh();
     return cache_.open(now_, {.graph = graph, .check = check});
   }

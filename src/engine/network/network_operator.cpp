@@ -202,7 +202,11 @@ DefinitionPointer Network::declare(const NetworkFacts& facts, std::shared_ptr<Ne
   const auto declare = [&](PackBuilder& pack) {
     const Declaration op = pack.op("tensorrt").attr<Bytes>("facts");
     for (std::size_t i = 0; i < facts.inputs.size(); ++i) {
-      facts.inputs[i].is_shape ? op.shape_input(input_name(i)) : op.input(input_name(i));
+      if (facts.inputs[i].is_shape) {
+        op.shape_input(input_name(i));
+      } else {
+        op.input(input_name(i));
+      }
     }
     for (std::size_t i = 0; i < facts.outputs.size(); ++i) op.output(output_name(i));
     op.shapes([facts](Signature& s) { describe_outputs(facts, s); })

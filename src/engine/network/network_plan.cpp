@@ -99,14 +99,17 @@ GraphData with_inputs(const std::vector<NetworkTensor>& inputs, const ShapeRange
     const std::size_t count = input.is_shape ? volume(input.shape) : input.shape.size();
     std::vector<Axis> axes;
     for (std::size_t axis = 0; axis < count; ++axis) {
-      const Axis ranged(formatted("input{}_{}", graph.data().inputs.size(), axis), 0, 0, 0);
+      const Axis ranged(formatted("input{}_{}", state_of(graph).inputs.size(), axis), 0, 0, 0);
       axes.push_back(input.is_shape || input.shape[axis] < 0 ? ranged : Axis(input.shape[axis]));
     }
-    input.is_shape ? graph.shape_input(input.name, axes)
-                   : graph.input(input.name, input.dtype, axes);
+    if (input.is_shape) {
+      graph.shape_input(input.name, axes);
+    } else {
+      graph.input(input.name, input.dtype, axes);
+    }
   }
-  check_ranges(graph.data());
-  return graph.data();
+  check_ranges(state_of(graph));
+  return state_of(graph);
 }
 
 }  // namespace

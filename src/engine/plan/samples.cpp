@@ -70,7 +70,7 @@ Engine build_in_memory(const GraphData& graph, const BuildSettings& settings, co
   }
   const EngineWriter writer({.precision = settings.numerics.precision, .target = settings.target},
                             graph, build_plan(graph, settings, store));
-  return Engine(std::make_shared<LoadedEngine>(
+  return from_state<Engine>(std::make_shared<LoadedEngine>(
       read_engine(writer.write_to_memory()), settings.device.value(), std::move(operators), true));
 }
 

@@ -107,7 +107,7 @@ class Registry {
   }
 
   std::string add(const Operator& op) {
-    const std::string code = op.definition()->identity();
+    const std::string code = definition_of(op)->identity();
     const std::lock_guard lock(mutex_);
     return operators_
         .try_emplace(formatted("{} (version {}, {})", op.name(), op.version(), code), op)
@@ -130,8 +130,8 @@ class Registry {
   std::map<std::string, Node, std::less<>> nodes_;
 };
 
-// A runtime refuses a handler that is newer than itself. Only its later versions say which they
-// are.
+// XLA refuses a handler whose API version is newer than its own, and only later versions of XLA
+// report theirs.
 void tell_version(const ffi::CallFrame& frame) {
   const int minor =
       frame.api != nullptr ? std::min(frame.api->version.minor_version, ffi::newest_minor) : 1;

@@ -269,7 +269,7 @@ class PluginV3 final : public trt::IPluginV3,
     return tensors_;
   }
 
-  // It learns from questions that TensorRT takes to be const.
+  // Mutable, because the plugin records facts in calls that TensorRT declares const.
   mutable Plugin plugin_;
   mutable std::vector<PluginTensor> tensors_;
   Log log_;

@@ -11,12 +11,12 @@
 namespace opweld::torch {
 namespace {
 
-// Whose conventions for the stack the kernels follow: 2.10.
+// The PyTorch version whose stack conventions the kernels follow: 2.10.
 constexpr std::uint64_t stack_version = (2ULL << 56U) | (10ULL << 48U);
 constexpr std::size_t max_kernels = 256;
 
 std::deque<Kernel>& kernels() {
-  // Never destroyed, as the operators are not.
+  // Never destroyed, because PyTorch keeps the operators until the process ends.
   static auto& all = *new std::deque<Kernel>;
   return all;
 }

@@ -125,12 +125,12 @@ OwnedTensor narrowed(const OwnedTensor& tensor, const Extents& shape) {
 }  // namespace
 
 Kernel::Kernel(Operator op) : op_(std::move(op)) {
-  for (const NamedAttribute& each : op_.definition()->schema().attributes)
+  for (const NamedAttribute& each : definition_of(op_)->schema().attributes)
     is_optional_.push_back(defaults_to_none(each));
 }
 
 void Kernel::call(StackValue* stack) const {
-  const Schema& schema = op_.definition()->schema();
+  const Schema& schema = definition_of(op_)->schema();
   const StackValue* next = stack;
   std::vector<Argument> arguments;
   arguments.reserve(schema.inputs.size());
@@ -170,7 +170,7 @@ void Kernel::call(StackValue* stack) const {
     return Shim::get().borrow(made.back().first.get());
   };
   const std::vector<Tensor> results =
-      op_.caller().call(inputs, attributes, options, {.dense = true});
+      state_of(op_).call(inputs, attributes, options, {.dense = true});
 
   auto memory = made.begin();
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -77,7 +77,7 @@ std::string schema_text(const Schema& schema, bool is_newest) {
   }
   bool is_by_name = false;
   for (const NamedAttribute& each : schema.attributes) {
-    // What is required can follow a default only as a keyword.
+    // A required parameter can follow one with a default only if it is keyword-only.
     if (each.required && has_default && !std::exchange(is_by_name, true))
       parameters.emplace_back("*");
     has_default |= !each.required;

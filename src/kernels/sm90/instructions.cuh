@@ -34,7 +34,8 @@ struct Barrier {
   }
 };
 
-// True in one lane of the warp. Unlike a test of the index, it lets ptxas know that.
+// True in one lane of the warp. Unlike a test of the lane's index, it lets ptxas know that only one
+// lane is active.
 bool is_elected() {
   u32 elected;
   asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"

@@ -74,7 +74,7 @@ bool is_producer_thread(int consumer_groups) {
   return is_producer_warp(consumer_groups) && is_elected();
 }
 
-// A producer's group gives registers up for the consumers to take.
+// The producer's warpgroup gives up registers, and the consumers take them (setmaxnreg).
 template <int Registers>
 void keep_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));

@@ -18,7 +18,14 @@ Registers first_registers(std::int64_t count) {
   return numbers;
 }
 
-std::string definition_of(const Wgmma& wgmma) {
+// The end of the instruction's name.
+std::string depth_and_types(DType dtype) {
+  if (size_of(dtype) == 2) return formatted("k16.f32.{0}.{0}", dtype);
+  if (dtype == f32) return "k8.f32.tf32.tf32";
+  return dtype == i8 ? "k32.s32.s8.s8" : "k32.f32.e4m3.e4m3";
+}
+
+std::string source_of_wgmma(const Wgmma& wgmma) {
   const Registers sums = first_registers(wgmma.columns / 2);
   const auto places = [](const Registers& numbers, std::size_t first) {
     return join(numbers, ",", [&](int i) { return formatted("%{}", first + i); });
@@ -28,12 +35,8 @@ std::string definition_of(const Wgmma& wgmma) {
                 [&](int i) { return formatted(R"("{}"({}[{}]))", constraint, array, i); });
   };
   const bool is_integer = wgmma.dtype == i8;
-  const bool is_tf32 = wgmma.dtype == f32;
   const bool is_half = size_of(wgmma.dtype) == 2;
-  const std::string types = is_half      ? formatted("k16.f32.{0}.{0}", wgmma.dtype)
-                            : is_tf32    ? "k8.f32.tf32.tf32"
-                            : is_integer ? "k32.s32.s8.s8"
-                                         : "k32.f32.e4m3.e4m3";
+  const std::string types = depth_and_types(wgmma.dtype);
   const Registers a = first_registers(wgmma.a_is_in_registers ? 4 : 1);
   // Whether it adds to the sums; then the signs of a and b, and whether each is transposed.
   std::string flags = formatted("%{}{}", sums.size() + a.size() + 1, is_integer ? "" : ", 1, 1");
@@ -56,7 +59,7 @@ void {}({}* sums, {} a, u64 b) {{
 
 std::string with_hopper_parts(const std::vector<Wgmma>& instructions, std::string_view source) {
   return with_device_parts(formatted("{}{}{}{}", embedded::instructions_cuh, embedded::pipeline_cuh,
-                                     join(instructions, "", definition_of), source));
+                                     join(instructions, "", source_of_wgmma), source));
 }
 
 }  // namespace opweld

@@ -18,7 +18,7 @@ Exprs joined(std::initializer_list<Exprs> lists) {
 Exprs after_token(const Exprs& results) { return {results.begin() + 1, results.end()}; }
 
 // Adds the extents that differ to `varying`, and returns whether any was new.
-bool find_varying(const Exprs& states, const Exprs& nexts, Axes& varying) {
+bool add_varying(const Exprs& states, const Exprs& nexts, Axes& varying) {
   if (nexts.size() != states.size())
     fail("its body takes {} states, but gives {}", states.size(), nexts.size());
   const std::size_t known = varying.size();
@@ -123,11 +123,12 @@ Exprs BlockWriter::loop(const Dim& limit, const Condition& starts, const Exprs& 
                  {{"name", loop.name}, {"varying", varying}});
     open_block();
     blocks_.back().first_value = start[0].id();
-    Turn turn = body(loop.index(), after_token(start));
-    if (!find_varying(after_token(start), turn.states, varying)) {
-      for (Expr& item : turn.items) item = as_in_first_turn(item, loop, initials);
-      return end_loop(loop, starts.always() && turn.goes_on.always() ? max(limit, 0) : loop.index(),
-                      start, turn);
+    BodyResults iteration = body(loop.index(), after_token(start));
+    if (!add_varying(after_token(start), iteration.states, varying)) {
+      for (Expr& item : iteration.items) item = as_in_first_iteration(item, loop, initials);
+      return end_loop(loop,
+                      starts.always() && iteration.goes_on.always() ? max(limit, 0) : loop.index(),
+                      start, iteration);
     }
     blocks_.pop_back();
     graph().nodes.resize(first_node);
@@ -135,8 +136,8 @@ Exprs BlockWriter::loop(const Dim& limit, const Condition& starts, const Exprs& 
 }
 
 // What is stacked must have one shape, though that of `x[i:i+1]` is written in terms of `i`.
-Expr BlockWriter::as_in_first_turn(const Expr& item, const LoopSymbols& loop,
-                                   const Exprs& initials) {
+Expr BlockWriter::as_in_first_iteration(const Expr& item, const LoopSymbols& loop,
+                                        const Exprs& initials) {
   std::unordered_map<Dim, Dim> firsts{{loop.index(), 0}};
   for (std::size_t state = 0; state < initials.size(); ++state) {
     for (int axis = 0; axis < initials[state].rank(); ++axis)
@@ -151,21 +152,24 @@ Expr BlockWriter::as_in_first_turn(const Expr& item, const LoopSymbols& loop,
     is_same = is_same && extent == first.back();
   }
   if (is_same.always()) return item;
-  return assume(item, is_same, "what a loop stacks must have the same shape in every turn")
+  return assume(item, is_same, "what a loop stacks must have the same shape in every iteration")
       .reshape(first);
 }
 
 Exprs BlockWriter::end_loop(const LoopSymbols& loop, const Dim& length, const Exprs& start,
-                            const Turn& turn) {
-  for (const Expr& item : turn.items) {
+                            const BodyResults& iteration) {
+  for (const Expr& item : iteration.items) {
     const std::vector<int> holders = graph().holders_of_sizes(item.shape());
     if (std::ranges::any_of(holders, [&](int holder) { return holder >= start[0].id(); }))
-      fail("it stacks {}, whose shape may change from one turn of {} to the next", item, loop.name);
+      fail("it stacks {}, whose shape may change from one iteration of {} to the next", item,
+           loop.name);
   }
-  Exprs results = call_all(
-      "loop_end",
-      joined({{shape({turn.goes_on.indicator(), length})}, start, turn.states, turn.items}),
-      {{"states", turn.states.size()}});
+  Exprs results = call_all("loop_end",
+                           joined({{shape({iteration.goes_on.indicator(), length})},
+                                   start,
+                                   iteration.states,
+                                   iteration.items}),
+                           {{"states", iteration.states.size()}});
   blocks_.pop_back();
   return results;
 }

@@ -8,8 +8,8 @@ namespace opweld::importing {
 
 using Exprs = std::vector<Expr>;
 
-/// What one turn of a loop gives.
-struct Turn {
+/// What one iteration of a loop gives.
+struct BodyResults {
   Exprs states;
   Exprs items;
   Condition goes_on = true;
@@ -42,7 +42,7 @@ class BlockWriter final : public Writer {
   std::optional<Exprs> branch(const Condition& condition, const std::function<Exprs()>& if_true,
                               const std::function<Exprs()>& if_false);
 
-  using Body = std::function<Turn(const Dim& index, const Exprs& states)>;
+  using Body = std::function<BodyResults(const Dim& index, const Exprs& states)>;
 
   /// Runs `body` up to `limit` times. Returns the last states, and then the stack of each item.
   /// `body` is called again if it turns out to change a state's extents.
@@ -58,8 +58,9 @@ class BlockWriter final : public Writer {
   int reachable(int value) override;
   void open_block();
   std::string new_name(const char* kind);
-  Expr as_in_first_turn(const Expr& item, const LoopSymbols& loop, const Exprs& initials);
-  Exprs end_loop(const LoopSymbols& loop, const Dim& length, const Exprs& start, const Turn& turn);
+  Expr as_in_first_iteration(const Expr& item, const LoopSymbols& loop, const Exprs& initials);
+  Exprs end_loop(const LoopSymbols& loop, const Dim& length, const Exprs& start,
+                 const BodyResults& iteration);
 
   std::vector<Block> blocks_{1};
   int names_ = 0;

@@ -156,7 +156,7 @@ GraphData InputAxes::declare() {
     graph.input(name, about("the input " + name, [&] { return dtype_from_onnx(inputs_[i].type); }),
                 axes);
   }
-  return graph.data();
+  return state_of(graph);
 }
 
 const InputAxes::Free* InputAxes::find(const Dim& symbol) const {
@@ -175,13 +175,21 @@ Dim InputAxes::filled(const Dim& extent) const {
   });
 }
 
-Dim InputAxes::restored(const Dim& extent) const {
-  return substitute(extent, [&](const Dim& symbol) {
+std::optional<Dim> InputAxes::exact_quotient(const Dim& whole, const Dim& part) const {
+  if (identical(part, 0)) return std::nullopt;
+  const auto is_exact = [&](const Dim& quotient) { return identical(quotient * part, whole); };
+  // A divisor of several terms does not cancel by itself, but the quotient is often a constant.
+  if (const Dim ratio = whole.divisor() / part.divisor(); is_exact(ratio)) return ratio;
+  // A symbol that may be 0 does not cancel. So the division is done on symbols that start at 1, and
+  // the real symbols are then put back.
+  const Dim quotient = substitute(filled(whole) / max(filled(part), 1), [&](const Dim& symbol) {
     return find(symbol) != nullptr ? find(symbol)->symbol : symbol;
   });
+  return is_exact(quotient) ? std::optional(quotient) : std::nullopt;
 }
 
-// Returns whether both are one of the axes, or one is a constant that the other can be.
+// Makes two extents equal. Returns whether it could: both must be axes of inputs, or one an axis
+// and the other a constant in its range.
 bool InputAxes::tie(const Dim& a, const Dim& b, Ties& ties) const {
   Dim leader = with_ties(a, ties);
   Dim follower = with_ties(b, ties);
@@ -190,7 +198,7 @@ bool InputAxes::tie(const Dim& a, const Dim& b, Ties& ties) const {
       (find(leader) != nullptr && find(follower) != nullptr && find(follower) < find(leader)))
     std::swap(leader, follower);
   if (find(follower) == nullptr || !(leader.is_constant() || find(leader) != nullptr)) return false;
-  // An axis that was given a range leads one that was not.
+  // If only one of the two axes was given a range, the other takes its symbol.
   if (!leader.is_constant() && find(leader)->is_guessed && !find(follower)->is_guessed)
     std::swap(leader, follower);
   if (leader.min() > follower.max() || leader.max() < follower.min()) return false;

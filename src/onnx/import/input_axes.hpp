@@ -27,8 +27,8 @@ class InputAxes {
   Dim tied(const Dim& extent) const;
   /// With each input's extent taken to be at least 1.
   Dim filled(const Dim& extent) const;
-  /// Undoes that.
-  Dim restored(const Dim& extent) const;
+  /// `whole / part`, if that leaves no remainder at any of the inputs' extents.
+  std::optional<Dim> exact_quotient(const Dim& whole, const Dim& part) const;
 
   /// For extents that must be equal for the graph to run.
   void require_equal(const Dim& a, const Dim& b);

@@ -17,14 +17,7 @@ std::optional<Dim> exact_rest(const InputAxes& axes, Shape from, Shape to) {
     from.erase(same);
     return true;
   });
-  const Dim whole = volume(from);
-  const Dim known = volume(to);
-  if (identical(known, 0)) return std::nullopt;
-  const auto divides = [&](const Dim& rest) { return identical(rest * known, whole); };
-  // A divisor of several terms does not cancel by itself, but the quotient is often a constant.
-  if (const Dim ratio = whole.divisor() / known.divisor(); divides(ratio)) return ratio;
-  const Dim rest = axes.restored(axes.filled(whole) / axes.filled(known));
-  return divides(rest) ? std::optional(rest) : std::nullopt;
+  return axes.exact_quotient(volume(from), volume(to));
 }
 
 }  // namespace

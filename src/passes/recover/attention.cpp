@@ -35,7 +35,7 @@ class AttentionMatch {
 
   Outcome rewrite() {
     const Node* softmax = find_softmax(root_.input("a"));
-    if (softmax == nullptr || !find_scores(softmax->input("x"))) return {};
+    if (softmax == nullptr || !try_trace_scores(softmax->input("x"))) return {};
     if (const std::string obstacle = find_obstacle(*softmax); !obstacle.empty())
       return declined(obstacle);
     std::optional<Scores> formula;
@@ -97,7 +97,8 @@ class AttentionMatch {
     return find_softmax(node->input("b"));
   }
 
-  // Beside such a number, a score is lost in rounding, so replacing the score is adding to it.
+  // Adding a number this low to a score gives the number itself, after rounding. So replacing a
+  // score by it is the same as adding it.
   bool is_hiding(int value) const {
     const std::optional<double> number = lone_number(editor_.value(value));
     return number && *number <= (editor_.operand(value).dtype == f16 ? -65504 : -1e9);
@@ -128,7 +129,7 @@ class AttentionMatch {
     return {scaled->value == node.inputs[0] ? 0 : 1};
   }
 
-  bool find_scores(int value) {
+  bool try_trace_scores(int value) {
     constexpr std::size_t max_steps = 12;
     const Node* node = editor_.source(value);
     if (node == nullptr || steps_.size() > max_steps) return false;
@@ -138,7 +139,7 @@ class AttentionMatch {
     }
     for (const int operand : score_operands(*node)) {
       steps_.push_back({node, operand});
-      if (find_scores(node->inputs[operand])) return true;
+      if (try_trace_scores(node->inputs[operand])) return true;
       steps_.pop_back();
     }
     return false;
@@ -254,7 +255,7 @@ class AttentionMatch {
     return std::ranges::is_sorted(order) ? x : x.transpose(order);
   }
 
-  // To broadcast the scores is to broadcast the queries or the keys.
+  // Broadcasting the scores is the same as broadcasting the queries or the keys.
   static Expr with_rows(const Expr& x, const Dim& rows) {
     Shape shape = x.shape();
     shape.end()[-2] = rows;
@@ -275,7 +276,8 @@ class AttentionMatch {
     return x.broadcast(repeated).reshape(whole);
   }
 
-  // The heads of which `x` has each several times in a row; omitted if there are none.
+  // If `x` repeats each of some heads several times in a row, as in grouped-query attention,
+  // returns those heads; otherwise an omitted Expr.
   Expr unrepeated(const Expr& x) {
     int value = x.id();
     while (const Node* view = made_by(editor_, value, "reshape")) value = view->input("x");

@@ -1,5 +1,6 @@
-// A GELU that is written out becomes the operator. It has too many spellings to list, so a product
-// is taken for one if it is a smooth function of one value, and equals GELU wherever it is tried.
+// A GELU that is written out becomes the operator. It has too many spellings to list. So a
+// multiplication counts as a GELU if it is a smooth function of one value, and equals GELU at every
+// point that is tried.
 #include <cmath>
 #include <numbers>
 
@@ -30,12 +31,18 @@ struct Curve {
     }
     const double b = at(node->inputs[1], input);
     if (node->is("pow")) return std::isnan(a) ? a : std::pow(a, b);
-    return node->is("add")        ? a + b
-           : node->is("subtract") ? a - b
-           : node->is("multiply") ? a * b
-                                  : a / b;
+    if (node->is("add")) return a + b;
+    if (node->is("subtract")) return a - b;
+    return node->is("multiply") ? a * b : a / b;
   }
 };
+
+// An export rounds the constants of a GELU to its type.
+double gelu_tolerance(DType dtype) {
+  if (dtype == f64) return 1e-12;
+  if (dtype == f32) return 5e-7;
+  return dtype == f16 ? 1e-3 : 8e-3;
+}
 
 // The name of the built-in that `value` is of `x`; empty if there is none.
 std::string_view gelu_between(const Editor& editor, int value, int x) {
@@ -43,11 +50,7 @@ std::string_view gelu_between(const Editor& editor, int value, int x) {
   if (input.dtype != editor.operand(value).dtype ||
       !identical(input.shape, editor.operand(value).shape))
     return "";
-  // Its constants were rounded to its type.
-  const double tolerance = input.dtype == f64   ? 1e-12
-                           : input.dtype == f32 ? 5e-7
-                           : input.dtype == f16 ? 1e-3
-                                                : 8e-3;
+  const double tolerance = gelu_tolerance(input.dtype);
   std::string_view gate;
   for (const double point :
        {1.0, -1.0, 0.0, 0.1, -0.4, 0.6, 1.7, -1.9, 2.6, -3.2, 5.0, -7.0, 100.0, -100.0, 6e4}) {

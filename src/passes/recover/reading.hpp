@@ -6,7 +6,7 @@
 
 namespace opweld {
 
-/// With a bias this low, a key has no share beside one that has none.
+/// A key with a bias this low gets a softmax weight of zero, as long as some other key has no bias.
 inline constexpr double hiding_bias = -1e4;
 
 /// The node that makes a value, if it is one of these built-ins.

@@ -92,8 +92,8 @@ class MaskSeparator {
     return test.is_true ? step.index[0] != 0 : step.index[0] == 0;
   }
 
-  // A finite penalty hides a key only from a query that has a key with none. Here that is the key
-  // at its own position, unless a tensor could put a penalty on that too.
+  // A finite penalty hides a key only if the query has another key with no penalty. The key at the
+  // query's own position is such a key, unless a tensor could penalise it too.
   bool leaves_each_query_a_key(const std::vector<Test>& tests) const {
     Condition seen = scores_.seen;
     for (const Test& test : tests) {

@@ -146,7 +146,7 @@ class Installed final : public TensorRt {
       open_library("nvinfer_plugin")
           .get<bool(void*, const char*)>("initLibNvInferPlugins")(logger_, "");
     } catch (const Error&) {
-      // It names the plugin that it misses, if it needs one.
+      // TensorRT's own message names any plugin that is missing.
     }
   }
 

@@ -75,13 +75,13 @@ void load_plugins_into(const Library& tensorrt, const Path& file) {
 }
 
 void add_plugin_to(const Library& tensorrt, const Operator& op) {
-  if (const Path pack = op.definition()->library(); !pack.empty())
+  if (const Path pack = definition_of(op)->library(); !pack.empty())
     return load_plugins_into(tensorrt, pack);
   trt::IPluginRegistry& registry = registry_of(tensorrt);
   Known& known = Known::get();
   const std::lock_guard lock(known.mutex);
   const Offered*& current = known.current[formatted("{} {}", op.name(), op.version())];
-  if (current != nullptr && current->hosted.op.definition() == op.definition()) return;
+  if (current != nullptr && definition_of(current->hosted.op) == definition_of(op)) return;
   if (current != nullptr) registry.deregisterCreator(*std::exchange(current, nullptr)->creator);
   const Offered& offered = *known.offered.emplace_back(std::make_unique<Offered>(op, tensorrt));
   if (!registry.registerCreator(*offered.creator, offered.hosted.space.c_str())) {

@@ -1,4 +1,4 @@
-// Stands in for the tensorrt_ files in a build that found no TensorRT headers.
+// Stands in for the folder `library` in a build that found no TensorRT headers.
 #include "core/text.hpp"
 #include "tensorrt/tensorrt.hpp"
 

@@ -12,8 +12,8 @@ template <class Visit>
 void for_each_kernel(FrozenOperator& frozen, const Visit& visit) {
   for (FrozenCase& each : frozen.cases) {
     for (FrozenCase::Tactics& tactics : each.tactics) {
-      for (Way& way : tactics.ways) {
-        for (Launch& launch : way.launches) {
+      for (ScriptedTactic& scripted : tactics.scripted_tactics) {
+        for (Launch& launch : scripted.launches) {
           if (launch.is_memset()) continue;
           about(frozen.schema.id.name, [&] { visit(each, tactics.architecture, launch); });
         }

@@ -72,7 +72,7 @@ std::vector<Example> probes_of(const Schema& schema) {
 PackKernels::PackKernels(const Pack& pack, const std::vector<int>& architectures)
     : architectures_(architectures) {
   for (const Operator& op : pack.operators()) {
-    about(op.name(), [&] { add_operator(*op.definition()); });
+    about(op.name(), [&] { add_operator(*definition_of(op)); });
   }
 }
 

@@ -259,7 +259,11 @@ std::vector<Tensor> run_layer(trt::IPluginV3& plugin, const HostedLayer& layer,
                               static_cast<cudaStream_t>(stream.get()));
   };
   const Handle graph = gpu ? gpu->capture(stream.get(), enqueue) : nullptr;
-  gpu ? gpu->replay(graph, stream.get()) : enqueue();
+  if (gpu) {
+    gpu->replay(graph, stream.get());
+  } else {
+    enqueue();
+  }
   std::vector<Tensor> outputs;
   for (std::size_t i = inputs; i < memory.size() && status == 0; ++i) {
     const Operand operand = operand_of(built.tensors[i]);

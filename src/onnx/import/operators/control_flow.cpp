@@ -3,7 +3,7 @@
 namespace opweld::importing {
 namespace {
 
-constexpr std::int64_t max_unrolled_turns = 4096;
+constexpr std::int64_t max_unrolled_iterations = 4096;
 
 Exprs tensors_in(const Results& items, std::size_t first = 0, std::size_t end = SIZE_MAX) {
   Exprs tensors;
@@ -28,7 +28,7 @@ Results if_node(const Op& op) {
     return *results;
   if (!op[0].numbers())
     fail("its branches give tensors of different ranks, so its condition must be a constant");
-  // So PyTorch exports a squeeze of a free axis.
+  // PyTorch exports a squeeze of a free axis as such an If.
   const bool is_typical = condition.evaluate(op.writer.graph().typical);
   Exprs results = tensors_in(run(is_typical));
   for (Expr& result : results)
@@ -39,7 +39,7 @@ Results if_node(const Op& op) {
 }
 
 // The body's results: whether to go on, the states, and the items to stack.
-Results run_turn(const Op& op, const Dim& index, const Results& states) {
+Results run_iteration(const Op& op, const Dim& index, const Results& states) {
   Results arguments{op.writer.number(index), op.writer.number(1, boolean)};
   arguments.insert(arguments.end(), states.begin(), states.end());
   Results results = op.run(op.graph("body"), arguments);
@@ -47,14 +47,14 @@ Results run_turn(const Op& op, const Dim& index, const Results& states) {
   return results;
 }
 
-// A sequence can be carried only through turns that are written out.
+// A sequence can be carried only through iterations that are written out.
 Results unrolled_loop(const Op& op, const Dim& limit, Condition goes, Results states) {
   std::vector<Exprs> stacks;
   for (std::int64_t index = 0; !(goes && index < limit).never(); ++index) {
-    if (!(goes && index < limit).always() || index >= max_unrolled_turns)
-      fail("it carries a sequence, so its number of turns must be a constant, up to {}",
-           max_unrolled_turns);
-    const Results results = run_turn(op, index, states);
+    if (!(goes && index < limit).always() || index >= max_unrolled_iterations)
+      fail("it carries a sequence, so its number of iterations must be a constant, up to {}",
+           max_unrolled_iterations);
+    const Results results = run_iteration(op, index, states);
     if (op.optional(1)) goes = op.writer.read_truth(results[0].tensor);
     std::copy_n(results.begin() + 1, states.size(), states.begin());
     const Exprs items = tensors_in(results, 1 + states.size());
@@ -78,11 +78,11 @@ Results loop_node(const Op& op) {
     return unrolled_loop(op, limit, starts, initials);
   return op.writer.loop(
       limit, starts, tensors_in(initials), [&](const Dim& index, const Exprs& states) {
-        const Results results = run_turn(op, index, states);
+        const Results results = run_iteration(op, index, states);
         const Condition goes_on =
             op.optional(1) ? op.writer.read_truth(results[0].tensor) : Condition(true);
-        return Turn{tensors_in(results, 1, 1 + states.size()),
-                    tensors_in(results, 1 + states.size()), goes_on};
+        return BodyResults{tensors_in(results, 1, 1 + states.size()),
+                           tensors_in(results, 1 + states.size()), goes_on};
       });
 }
 
@@ -106,7 +106,7 @@ Exprs scan(const Op& op, const Exprs& inputs) {
         Results arguments = states;
         for (const Expr& each : series) arguments.emplace_back(each.at(0, index));
         const Results own = op.run(op.graph("body"), arguments);
-        return Turn{tensors_in(own, 0, states.size()), tensors_in(own, states.size())};
+        return BodyResults{tensors_in(own, 0, states.size()), tensors_in(own, states.size())};
       });
   for (std::size_t i = 0; initials.size() + i < results.size(); ++i) {
     Expr& stacked = results[initials.size() + i];
@@ -123,7 +123,7 @@ Results scan_node(const Op& op) {
   return op.writer.loop(op[1].dim(0), true, {}, [&](const Dim& index, const Exprs&) {
     Exprs own = tensors_in(op.inputs, 1);
     for (Expr& input : own) input = input.at(0, index);
-    return Turn{{}, scan(op, own)};
+    return BodyResults{{}, scan(op, own)};
   });
 }
 
@@ -134,7 +134,7 @@ void add_control_flow(Translations& table) {
             "Both branches give the same ranks. If they do not and the condition is on shapes, the "
             "engine has only the branch for the shapes that it is tuned for");
   table.add("Loop", loop_node,
-            "A state keeps its rank. One that is a sequence needs a constant number of turns");
+            "A state keeps its rank. One that is a sequence needs a constant number of iterations");
   table.add("Scan", scan_node, "In opset 8, no `sequence_lens`");
 }
 

@@ -82,7 +82,7 @@ Expr filter_columns(const Op& op, const Expr& weight, const Dim& groups) {
 }
 
 // From [batch, groups, places, group's outputs] to the image that has these windows.
-Expr product_as_image(const Expr& product, const Expr& windows, int axes) {
+Expr gemm_result_as_image(const Expr& product, const Expr& windows, int axes) {
   Shape shape = windows.shape();
   shape.resize(2 + axes);
   shape[1] = product.dim(1) * product.dim(3);
@@ -123,7 +123,7 @@ Results deformable_convolution(const Op& op) {
   const Expr windows =
       samples.move_axis(3, 2).reshape_axes(0, 2, {x.dim(0), x.dim(1)}).reshape_axes(2, 1, places);
   const Dim groups = op.count("group", 1);
-  const Expr y = product_as_image(
+  const Expr y = gemm_result_as_image(
       matmul(op, patch_rows(windows, axes, groups), filter_columns(op, op[1], groups)), windows,
       axes);
   return op.optional(3) ? y + op[3].along(1, y.rank()) : y;
@@ -163,7 +163,7 @@ Expr convolve_integers(const Op& op, const Expr& x, const Expr& x_zero, const Ex
   const Expr zeros = is_per_filter ? op.reshaped(weight_zero, {groups, 1, -1}) : weight_zero;
   const Expr product = integer_matmul(op, patch_rows(windows, window.axes(), groups), zero,
                                       filter_columns(op, weight, groups), zeros);
-  return product_as_image(product, windows, window.axes());
+  return gemm_result_as_image(product, windows, window.axes());
 }
 
 void add_convolutions(Translations& table) {

@@ -43,7 +43,7 @@ Translate custom_translation(const Op& op, const std::string& name,
       op.has(version_attribute) ? join(op.attribute(version_attribute).texts) : "1";
   std::vector<int> versions;
   for (const DefinitionPointer& definition : operators) {
-    if (definition->name() != name || definition->schema().has(Trait::internal)) continue;
+    if (definition->name() != name || definition->schema().has(internal_trait)) continue;
     if (std::to_string(versions.emplace_back(definition->schema().id.version)) == stated)
       return [definition](const Op& call) { return call_custom(call, definition); };
   }

@@ -4,7 +4,7 @@
 namespace opweld::importing {
 namespace {
 
-// Exporters write this, or more, for "to the end".
+// Exporters write this number, or a larger one, to mean "to the end".
 constexpr std::int64_t open_end = std::numeric_limits<std::int32_t>::max();
 
 Dim clamped_index(const Dim& index, const Dim& extent, const Dim& low, const Dim& high) {

@@ -11,7 +11,7 @@ Expr einsum(Exprs operands, const std::string& equation) {
   return operands[0].writer().call("einsum", operands, {{"equation", equation}}).cast(dtype);
 }
 
-Expr product_of_matrices(const Expr& a, const Expr& b) {
+Expr matrix_multiply(const Expr& a, const Expr& b) {
   // An outer product is a formula, which keeps the digits of positions and angles.
   if (identical(a.dim(-1), 1)) return a * b;
   if (is_model_float(a.dtype()) && !identical(a.dim(-1), 0))
@@ -64,7 +64,7 @@ Expr matmul(const Op& op, Expr a, Expr b) {
   if (is_column) b = b.unsqueeze(1);
   const Dim depth = op.equal_extent(a.dim(-1), b.dim(-2));
   const Exprs both = op.writer.aligned({op.fitted(a, -1, depth), op.fitted(b, -2, depth)}, 2);
-  Expr y = product_of_matrices(both[0], both[1]);
+  Expr y = matrix_multiply(both[0], both[1]);
   if (is_row) y = y.at(-2, 0);
   return is_column ? y.at(-1, 0) : y;
 }

@@ -92,10 +92,8 @@ Results divide(const Op& op) {
   const std::optional<Shape> whole = op[0].numbers();
   const std::optional<Shape> part = op[1].numbers();
   if (whole && part && whole->size() == 1 && part->size() == 1 && !(*part)[0].is_constant()) {
-    const Dim quotient =
-        op.axes.restored(op.axes.filled((*whole)[0]) / max(op.axes.filled((*part)[0]), 1));
-    if (identical(quotient * (*part)[0], (*whole)[0]))
-      return op.writer.number(quotient, op[0].dtype())
+    if (const std::optional<Dim> quotient = op.axes.exact_quotient((*whole)[0], (*part)[0]))
+      return op.writer.number(*quotient, op[0].dtype())
           .reshape(Shape(std::max(op[0].rank(), op[1].rank()), 1));
   }
   return combined("truncate_divide", op[0], op[1]);

@@ -68,7 +68,7 @@ Exprs quantize_dynamically(const Expr& x) {
   return {quantized(x / scale, zero, u8), scale, zero};
 }
 
-// A number for each row of the left operand of a product.
+// A number for each row of the left operand of a GEMM.
 Expr by_rows(const Expr& numbers) {
   if (!numbers) return numbers;
   return identical(numbers.size(), 1) ? numbers.reshape({})
@@ -210,7 +210,7 @@ Expr integer_matmul(const Op& op, const Expr& a, const Expr& a_zero, const Expr&
   const Expr x = op.fitted(a.as_signed(), -1, b.dim(0));
   const Expr weight = b.as_signed().move_axis(1, 0);
   Expr y = op.writer.call("integer_linear", {x, weight});
-  // A product with ones sums each row without a wider copy.
+  // A GEMM with ones sums each row without a wider copy.
   const Expr ones = op.writer.number(1, i8).broadcast({1, b.dim(0)});
   if (!q.is_all(0)) y = y - op.writer.call("integer_linear", {x, ones}) * q;
   if (p.is_all(0)) return y;

@@ -1,4 +1,5 @@
-// Recurrent layers are loops. What each turn needs of the inputs is computed for all turns before.
+// Recurrent layers are loops. What each iteration needs of the inputs is computed for all
+// iterations before.
 #include "onnx/import/operators/operators.hpp"
 
 namespace opweld::importing {
@@ -104,12 +105,12 @@ Exprs run_direction(const Cell& cell, const CellKind& kind, const Expr& projecte
   const Expr inputs = is_reversed ? projected.flip(0) : projected;
   Exprs results = op.writer.loop(steps, true, initials, [&](const Dim& index, const Exprs& states) {
     Exprs nexts = kind.step(cell, inputs.at(0, index), states);
-    if (!lengths) return Turn{nexts, {nexts[0]}};
+    if (!lengths) return BodyResults{nexts, {nexts[0]}};
     const Expr is_running = lengths > (is_reversed ? steps - 1 - index : index);
     const Expr output = is_running.choose(nexts[0], 0);
     for (std::size_t i = 0; i < states.size(); ++i)
       nexts[i] = is_running.choose(nexts[i], states[i]);
-    return Turn{nexts, {output}};
+    return BodyResults{nexts, {output}};
   });
   if (is_reversed) results.back() = results.back().flip(0);
   return results;
@@ -186,7 +187,7 @@ Results linear_attention(const Op& op) {
         state = state + key * update.unsqueeze(2);
         const Expr output =
             (state.repeat(1, q.dim(1) / heads) * q.at(2, index).unsqueeze(3)).sum({2});
-        return Turn{{state}, op.wants(2) ? Exprs{output, state} : Exprs{output}};
+        return BodyResults{{state}, op.wants(2) ? Exprs{output, state} : Exprs{output}};
       });
   const Expr outputs = merge_heads(results[1].move_axis(0, 2));
   const double scale = op.real("scale", 0);

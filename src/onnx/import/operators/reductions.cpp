@@ -31,19 +31,19 @@ Expr log_add_exp(const Expr& a, const Expr& b) {
   return peak + (a == b).choose(0, -(a - b).call("abs")).call("exp").call("log1p");
 }
 
-// Each turn joins every element with the one that is twice as far before it as in the last.
+// A Hillis-Steele scan: iteration k combines every element with the one 2^k places before it.
 Expr running_total(const Op& op, const Expr& x, std::int64_t axis,
                    const std::function<Expr(const Expr&, const Expr&)>& join) {
-  Dim turns;
+  Dim iterations;
   for (std::int64_t reach = 1; reach < std::min(x.dim(axis).max(), largest_number); reach *= 2)
-    turns = turns + (x.dim(axis) > reach).indicator();
-  const auto body = [&](const Dim& turn, const Exprs& totals) {
+    iterations = iterations + (x.dim(axis) > reach).indicator();
+  const auto body = [&](const Dim& iteration, const Exprs& totals) {
     const Expr earlier =
-        op.writer.arange(x.dim(axis)) - op.writer.number(1).with("shift_left", turn);
+        op.writer.arange(x.dim(axis)) - op.writer.number(1).with("shift_left", iteration);
     const Expr joined = join(totals[0].gather(axis, earlier.with("maximum", 0)), totals[0]);
-    return Turn{{(earlier >= 0).along(x.axis(axis), x.rank()).choose(joined, totals[0])}};
+    return BodyResults{{(earlier >= 0).along(x.axis(axis), x.rank()).choose(joined, totals[0])}};
   };
-  return op.writer.loop(turns, true, {x}, body)[0];
+  return op.writer.loop(iterations, true, {x}, body)[0];
 }
 
 Results cumulative(const Op& op, bool is_product) {

@@ -10,7 +10,8 @@ namespace {
 struct ResizedAxis {
   int axis = 0;
   Dim size;
-  /// The scale is their ratio. Apart, they keep a coordinate that is a whole number exact.
+  /// The scale is the ratio of these two. Keeping them separate keeps a whole-number coordinate
+  /// exact.
   Expr stretched;
   Expr original;
   bool is_whole_ratio = false;  ///< Whether the scale is exactly the size over the input's extent.

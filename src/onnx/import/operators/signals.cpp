@@ -6,7 +6,7 @@
 namespace opweld::importing {
 namespace {
 
-// A transform of up to this length is one product with a matrix.
+// A transform of up to this length is one GEMM with a constant matrix.
 constexpr std::int64_t max_direct_length = 512;
 
 struct Complex {
@@ -81,7 +81,7 @@ Results fourier_transform(const Op& op) {
   const Dim kept = restores_half ? min(length / 2 + 1, given) : given;
   x = x.map([&](const Expr& part) { return part.slice(-1, 0, kept).pad(-1, 0, length - kept, 0); });
   if (restores_half) {
-    // Each frequency stands for its mirror image too, but for the two that are their own.
+    // A one-sided spectrum counts each frequency twice, except the zero and Nyquist frequencies.
     const Expr frequencies = op.writer.arange(length);
     x = x.map([&](const Expr& part) {
       return ((frequencies == 0) | (frequencies * 2 == length)).choose(part, part * 2);

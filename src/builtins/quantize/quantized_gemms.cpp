@@ -6,7 +6,7 @@
 #include "builtins/gemm/hopper_gemm.hpp"
 #include "builtins/quantize/quantization.hpp"
 #include "codegen/cpu/loops.hpp"
-#include "embedded/quantized_products.cu.hpp"
+#include "embedded/quantized_gemms.cu.hpp"
 
 namespace opweld {
 namespace {
@@ -21,7 +21,7 @@ void require_scale(Signature& s) {
             "scale must be one number, or one for each row of weight");
 }
 
-void product_shapes(Signature& s) {
+void quantized_linear_shapes(Signature& s) {
   const DType to = type_among(s.attr<std::string>("to"), {f32, f16, bf16, f8e4m3});
   s.require(to == f8e4m3 || output_factor(s) == 1, "output_scale is for a result of f8e4m3");
   s.output("y", to, linear_shape(s, to));
@@ -124,7 +124,7 @@ void require_vectors(Tactic& t, int columns) {
     t.guard(tensor.aligned(16));
 }
 
-// `windows` is as in quantized_products.cu, and empty for a GEMM.
+// `windows` is as in quantized_gemms.cu, and empty for a GEMM.
 void multiply_on_tensor_cores(Tactic& t, int side, const Epilogue& epilogue, const Dim& all_rows,
                               const Shape& windows = {}) {
   const TensorDesc x = t.input("x");
@@ -136,7 +136,7 @@ void multiply_on_tensor_cores(Tactic& t, int side, const Epilogue& epilogue, con
   t.guard(windows.empty() || (!rows.is_counted() && rows.most < std::int64_t{1} << 31U));
   t.kernel("eight_bit_gemm", x.dtype() == i8 ? i32 : f32, bias ? bias.dtype() : f32, side,
            !windows.empty())
-      .source(with_device_parts(epilogue.source(t, 2).append(embedded::quantized_products_cu)))
+      .source(with_device_parts(epilogue.source(t, 2).append(embedded::quantized_gemms_cu)))
       .grid(cdiv(rows.most, side) * cdiv(columns, side))
       .block(256)
       .overlap_previous()
@@ -179,7 +179,7 @@ void quantized_linear_in_tiles(Tactic& t) {
   gemm.launch(t, quantized_epilogue(t));
 }
 
-std::string product_in_onnx(OnnxForm& f) {
+std::string quantized_linear_in_onnx(OnnxForm& f) {
   const auto widened = [&](const char* name) {
     return f.node("DequantizeLinear", {f.tensor(name), f.scalar(1, f32)});
   };
@@ -193,22 +193,27 @@ std::string product_in_onnx(OnnxForm& f) {
                 {y, f.scalar(f.attr<double>("output_scale"), f32), f.scalar(0, f8e4m3)});
 }
 
-void declare_quantized_linear(PackBuilder& pack) {
-  const Declaration op = with_onnx(product_in_onnx, pack.op("quantized_linear"))
-                             .trait(Trait::rowwise)
-                             .trait(Trait::absorbs_epilogue);
-  op.doc(
-        "activation(x @ weight.T * scale + bias) / output_scale in the type `to`, for x and weight "
-        "of 8 bits.")
-      .input("x", eight_bits())
+Declaration with_quantized_operands(const Declaration& op) {
+  return op.input("x", eight_bits())
       .input("weight", eight_bits())
       .optional_input("bias", model_floats())
       .input("scale", {f32})
       .attr<std::string>("activation", "none")
-      .attr<std::string>("to", "f32")
+      .attr<std::string>("to", "f32");
+}
+
+void declare_quantized_linear(PackBuilder& pack) {
+  const Declaration op = with_onnx(quantized_linear_in_onnx, pack.op("quantized_linear"))
+                             .trait(Trait::rowwise)
+                             .trait(Trait::absorbs_epilogue);
+  with_quantized_operands(op)
+      .doc(
+          "activation(x @ weight.T * scale + bias) / output_scale in the type `to`, for x and "
+          "weight "
+          "of 8 bits.")
       .attr<double>("output_scale", 1)
       .output("y")
-      .shapes(product_shapes)
+      .shapes(quantized_linear_shapes)
       .cpu("reference",
            [](Tactic& t) {
              t.last_resort();
@@ -247,15 +252,10 @@ void declare_quantized_linear(PackBuilder& pack) {
 // What an engine makes of a `conv2d` whose x and weight are dequantised.
 void declare_quantized_conv(PackBuilder& pack) {
   const Declaration op = with_geometry(pack.op("quantized_conv2d"));
-  op.trait(Trait::internal)
+  with_quantized_operands(op)
+      .trait(internal_trait)
       .trait(Trait::channels_last)
       .trait(Trait::absorbs_epilogue)
-      .input("x", eight_bits())
-      .input("weight", eight_bits())
-      .optional_input("bias", model_floats())
-      .input("scale", {f32})
-      .attr<std::string>("activation", "none")
-      .attr<std::string>("to", "f32")
       .output("y")
       .shapes(quantized_conv_shapes)
       .cpu("reference",
@@ -289,7 +289,7 @@ void declare_quantized_conv(PackBuilder& pack) {
 
 }  // namespace
 
-void declare_quantized_products(PackBuilder& pack) {
+void declare_quantized_gemms(PackBuilder& pack) {
   declare_quantized_linear(pack);
   declare_quantized_conv(pack);
 }

@@ -1,0 +1,36 @@
+// How opweld's own code gets behind its public classes.
+//
+// A public class keeps its implementation in a private member `state_`, whose type the public
+// header only declares, and makes `Internals` a friend.
+#pragma once
+
+#include <utility>
+
+namespace opweld {
+
+struct Internals {
+  template <class Public>
+  static auto& state(const Public& object) {
+    if constexpr (requires { *object.state_; }) {
+      return *object.state_;
+    } else {
+      return object.state_;
+    }
+  }
+
+  template <class Public, class... Parts>
+  static Public make(Parts&&... parts) {
+    return Public(std::forward<Parts>(parts)...);
+  }
+};
+
+/// The implementation of a public object, such as the LoadedEngine of an Engine.
+auto& state_of(const auto& object) { return Internals::state(object); }
+
+/// Calls a private constructor of a public class.
+template <class Public, class... Parts>
+Public from_state(Parts&&... parts) {
+  return Internals::make<Public>(std::forward<Parts>(parts)...);
+}
+
+}  // namespace opweld

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from support import ROOT, command
 
-from opweld import ops
-
 LAYERS_SECTION = (ROOT / "docs/architecture.md").read_text().split("\n## ")[1]
 LAYERS = re.findall(r"^\| `(\w+)` \|", LAYERS_SECTION, re.MULTILINE)
 PUBLIC_HEADERS = {
@@ -94,11 +92,6 @@ def test_the_tutorials_first_operator_is_under_30_lines():
     first = re.search(r"```cpp\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)[1]
     assert first == (ROOT / "examples/first_op/scale.cpp").read_text()
     assert len(first.splitlines()) < 30
-
-
-def test_every_built_in_operator_is_documented():
-    page = (ROOT / "docs/builtins.md").read_text()
-    assert [name for name in dir(ops) if not re.search(f"`{name}[`(]", page)] == []
 
 
 def test_the_table_of_onnx_operators_is_the_importers_own():

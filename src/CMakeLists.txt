@@ -77,7 +77,7 @@ target_link_libraries(opweld_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 opweld_library(opweld builtins/simd
   io kernels kernels/sm90 vendor vendor/${cuda} builtins builtins/attention builtins/conv
   builtins/gemm builtins/index builtins/norm builtins/quantize builtins/reduce builtins/sort graph
-  passes passes/lower passes/recover passes/scores onnx onnx/export onnx/import onnx/import/operators ${tensorrt} engine engine/file engine/network engine/plan models tools
+  passes passes/lower passes/precision passes/recover passes/scores onnx onnx/export onnx/import onnx/import/operators ${tensorrt} engine engine/file engine/network engine/plan engine/precision models tools
   serving)
 target_link_libraries(opweld PUBLIC opweld_runtime)
 if(opweld_has_tensorrt)

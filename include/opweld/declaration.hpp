@@ -29,6 +29,11 @@ enum class Trait : std::int32_t {
   absorbs_epilogue,
   /// Each run may give another result, so an engine neither folds it nor shares it.
   random = 6,
+  /// Its results cannot outgrow the range of its inputs' type, so an engine with a lower precision
+  /// need not scan them for an overflow.
+  bounded,
+  /// It sums many elements, so a lower precision leaves it in f32.
+  accumulates,
 };
 
 /// Describes one operator. It is checked when its pack is loaded.

@@ -13,7 +13,9 @@ namespace opweld {
 
 /// The type in which a graph's f32 tensors are computed. Inputs and outputs keep their types.
 /// With int8 or fp8, that is the type of `linear`'s operands, and the rest is fp16 on a GPU.
-enum class Precision : std::int32_t { fp32, fp16, bf16, int8, fp8 };
+/// `automatic`, whose name is "auto", finds the fastest mix of the others that stays within
+/// `EngineOptions::tolerance` of fp32 on the `calibration` samples.
+enum class Precision : std::int32_t { fp32, fp16, bf16, int8, fp8, automatic };
 
 /// "fp32" and so on.
 std::string to_string(Precision precision);
@@ -119,6 +121,9 @@ struct EngineOptions {
   /// If there are any, the engine gives only these outputs or inner tensors, and its taps. What
   /// they do not need is not computed.
   std::vector<std::string> only;
+  /// For `Precision::automatic`: the relative L2 error from fp32 that it may have; 0.01 if not
+  /// given.
+  std::optional<double> tolerance;
 };
 
 /// An input or output of an engine.
@@ -184,7 +189,10 @@ class Engine {
   const std::vector<TensorSpec>& outputs() const;
   /// The device, precision and back end that it was built for.
   Device device() const;
+  /// Never `automatic`: then it is the one that was chosen.
   Precision precision() const;
+  /// The layers with a precision of their own, as `EngineOptions::keep` takes them.
+  std::vector<LayerPrecision> kept() const;
   Backend backend() const;
   /// Its cache key: a digest of everything that went into it.
   const std::string& key() const;

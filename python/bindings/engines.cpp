@@ -116,6 +116,7 @@ void bind_options(nb::module_& module) {
       .def_rw("rebuild", &EngineOptions::rebuild)
       .def_rw("name", &EngineOptions::name)
       .def_rw("graph_version", &EngineOptions::graph_version)
+      .def_rw("tolerance", &EngineOptions::tolerance)
       .def_rw("calibration", &EngineOptions::calibration)
       .def_rw("constants", &EngineOptions::constants)
       .def_rw("taps", &EngineOptions::taps)
@@ -223,6 +224,13 @@ void bind_engines(nb::module_& module) {
       .def_prop_ro("device", [](const Engine& self) { return to_string(self.device()); })
       .def_prop_ro("device_name",
                    [](const Engine& self) { return target_of(self.device()).identity.at(0).value; })
+      .def_prop_ro("kept",
+                   [](const Engine& self) {
+                     std::vector<std::pair<std::string, std::string>> kept;
+                     for (const LayerPrecision& each : self.kept())
+                       kept.emplace_back(each.layers, to_string(each.precision));
+                     return kept;
+                   })
       .def_prop_ro("precision", [](const Engine& self) { return to_string(self.precision()); })
       .def_prop_ro("backend", [](const Engine& self) { return to_string(self.backend()); })
       .def_prop_ro("key", &Engine::key)

@@ -31,7 +31,8 @@ struct Program {
                 std::optional<double> tolerance, const std::vector<std::string>& state) const {
     const InputFiles inputs;
     const GraphData graph = graph_of_program(onnx, options, state);
-    return verify(open_graph(graph, options, TensorRt::installed), graph, samples, tolerance);
+    return verify(open_graph(graph, for_gate(options, samples, tolerance), TensorRt::installed),
+                  graph, samples, tolerance);
   }
 
   LayerReport compare(const Tensors& inputs, const Tensors& reference, const EngineOptions& options,

@@ -90,6 +90,8 @@ class Engine:
         #: The model of the device.
         self.device_name: str = core.device_name
         self.precision: str = core.precision
+        #: The layers with a precision of their own, as the option `keep` takes them.
+        self.keep: dict[str, str] = dict(core.kept)
         self.backend: str = core.backend
         #: Its cache key: a digest of everything that went into it.
         self.key: str = core.key
@@ -229,13 +231,13 @@ def verify(
     samples: Samples,
     *,
     weights: AnyWeights = None,
-    tolerance: float | None = None,
     **options: Unpack[Options],
 ) -> Verdict:
     """The quality gate: opens the engine, and compares it with fp32 on sample inputs.
 
     The tolerance is a relative L2 error. Its default depends on the precision.
     """
+    tolerance = options.pop("tolerance", None)
     if program := _program(model, weights):
         return program.verify(samples, settled(options), tolerance)
     inputs, options = read_samples(samples), settled(options)

@@ -21,7 +21,6 @@ def compare_layers(
     reference: Any,
     *,
     weights: AnyWeights = None,
-    tolerance: float | None = None,
     **options: Unpack[Options],
 ) -> LayerReport:
     """Compares the model's inner tensors and outputs with a reference, in one run on `samples`.
@@ -30,6 +29,7 @@ def compare_layers(
     mapping or a file. `taps` limits the comparison to some tensors. The tolerance is a relative L2
     error, and follows the precision unless it is given.
     """
+    tolerance = options.pop("tolerance", None)
     options = settled(options)
     program = _program(model, weights)
     expected = _reference_tensors(reference, model, samples, options)

@@ -55,6 +55,8 @@ class Options(TypedDict, total=False):
     keep: Mapping[str, str] | None
     #: For int8 and fp8: sample inputs along their first axis, or a safetensors file of them.
     calibration: Samples | None
+    #: The relative L2 error from fp32 that `precision="auto"` may have, or that the gate allows.
+    tolerance: float | None
     #: The largest magnitude of a GEMM's input, for int8 and fp8.
     ranges: Mapping[str, float] | None
     #: "native" or "tensorrt".
@@ -113,6 +115,7 @@ def to_core(options: Options) -> _core.EngineOptions:
     core.packs = [pack._core for pack in given["packs"]]
     core.taps, core.only = given.get("taps", []), given.get("only", [])
     core.calibration = read_samples(given.get("calibration", {}))
+    core.tolerance = given.get("tolerance")
     core.constants = named_tensors(given.get("constants", {}))
     core.expect(given.get("inputs", {}), given.get("outputs", {}))
     core.set_tensorrt(

@@ -12,7 +12,8 @@ class Export final : public Command {
   Report run() override {
     const EngineOptions options = model_.options();
     Report report;
-    model_.verify(report, options);
+    // The search is a gate itself, and may choose otherwise for an export than for an engine.
+    if (options.precision != Precision::automatic) model_.verify(report, options);
     if (!report.ok) return report;
     const std::vector files = export_onnx(model_.path(), output_, options);
     report.json.update({{"file", output_}, {"files", files}});

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "io/contents.hpp"
+#include "tools/verify.hpp"
 
 namespace opweld::cli {
 namespace {
@@ -88,7 +89,8 @@ ModelOptions::ModelOptions(Parser& parser) {
       "A file or folder of other weights, or a LoRA adapter. An engine file keeps its plan");
   parser.option("--device", device_, "auto, cpu or cuda[:N]");
   parser.option("--precision", precision_,
-                "fp32, fp16, bf16, int8 or fp8 (default: the types that the model states)");
+                "fp32, fp16, bf16, int8, fp8, or auto for the fastest mix that stays within "
+                "--tolerance on the samples (default: the types that the model states)");
   parser.option("--shape", shapes_, "NAME=MIN:OPT:MAX, as input_ids=1x1:8x128:64x512");
   parser.option("--constant", constants_,
                 "A safetensors or .npz file, or NAME=FILE.npy: inputs of an ONNX file that are "
@@ -182,8 +184,12 @@ void ModelOptions::add_layer_options(EngineOptions& options) const {
     options.ranges.push_back({layers, parse_amount("--range", largest)});
   }
   if (!calibrate_.empty()) options.calibration = read_inputs("--calibrate", {calibrate_});
-  if (tolerance() && verify_.empty() && !is_tolerance_claimed_)
-    throw UsageError("--tolerance needs --verify, or run's --reference");
+  if (options.precision == Precision::automatic) {
+    const Tensors samples = verify_.empty() ? Tensors() : read_inputs("--verify", {verify_});
+    options = for_gate(std::move(options), samples, tolerance());
+  } else if (tolerance() && verify_.empty() && !is_tolerance_claimed_) {
+    throw UsageError("--tolerance needs --verify, --precision auto, or run's --reference");
+  }
 }
 
 std::optional<double> ModelOptions::tolerance() const {
@@ -223,6 +229,8 @@ Engine ModelOptions::open(Report& report) const {
       {"device", to_string(engine.device())},          {"precision", to_string(engine.precision())},
       {"backend", to_string(engine.backend())},        {"open_seconds", seconds},
       {"peak_host_bytes", host_bytes("VmHWM:")}};
+  for (const LayerPrecision& kept : engine.kept())
+    report.json["keep"].push_back(formatted("{}={}", kept.layers, kept.precision));
   report.text = formatted("{} the {} engine for {} ({}) in {:.2f} s\n",
                           engine.was_built() ? "built" : "opened", engine.precision(),
                           engine.device(), target_of(engine.device()).identity[0].value, seconds);

@@ -5,12 +5,14 @@
 #include "codegen/cuda/kernel_source.hpp"
 #include "codegen/formula_builder.hpp"
 #include "codegen/indices.hpp"
+#include "codegen/overflow_checks.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "embedded/epilogue.cuh.hpp"
 #include "embedded/pairs.cuh.hpp"
+#include "operator/overflow.hpp"
 
 namespace opweld {
 namespace {
@@ -155,11 +157,14 @@ Epilogue::Epilogue(Tactic& t, int column_axis, const std::function<Scalar(const 
   std::vector<EpilogueOperand> operands;
   for (auto i = static_cast<int>(request.own_inputs()); i < position; ++i)
     operands.push_back(arranged_operand(t, i, output.shape, order));
-  const bool can_raise = request.target.is_cuda() && formula.has(Opcode::refuse_nan);
+  // On a GPU, the kernel checks only if it takes the epilogue's `source`.
+  const bool is_cuda = request.target.is_cuda();
+  const bool can_raise = is_cuda && (formula.has(Opcode::refuse_nan) || request.refuses_overflow);
   state_ = std::make_shared<EpilogueState>(EpilogueState{
       formula, is_paired, operands, order, position, output.dtype,
       request.epilogue ? tactic.signature.own_dtype : output.dtype, output.shape[order.back()],
-      Interpreter(formula), can_raise ? t.fault(nan_refusal) : t.on_device(0)});
+      Interpreter(is_cuda ? formula : with_overflow_checks(t, formula)),
+      can_raise ? ArgumentData{.kind = ArgumentData::Kind::fault}.to_argument() : t.on_device(0)});
 }
 
 bool Epilogue::is_paired() const { return state_->is_paired; }
@@ -234,40 +239,56 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
     held_bytes += size_of(operand.dtype);
   }
   const auto [statements, computed] = lane_statements(*state_);
+  TacticState& tactic = state_of(t);
+  const int nan_number =
+      state_->formula.has(Opcode::refuse_nan) ? add_fault(tactic.result, nan_refusal) : 0;
+  const std::string check = tactic.request.refuses_overflow && state_->dtype == f16
+                                ? formatted("raise_on_overflow(stored, fault, {});",
+                                            add_fault(tactic.result, overflow_refusal))
+                                : "";
+  tactic.result.checks_overflow = tactic.signature.outputs.size() == 1;
   return formatted(R"({}{}{}
 struct Epilogue {{
   static constexpr bool is_paired = {};
   static constexpr int held_bytes = {};
   {}* y;
-  Fault* nan;
+  Fault* fault;
   i64 columns;
 {}
   template <int N> struct Held {{ {}}};
   template <int N> Held<N> fetch(i64 row, int column) const {{ return {{{}}}; }}
 
+  // It leaves in `stored` what `check` needs, so that one branch can serve several stores.
   template <int N>
-  void store(i64 row, int column, const float* values, const float* pairs, const Held<N>& held) const {{
+  void store(i64 row, int column, const float* values, const float* pairs, const Held<N>& held,
+             float* stored) const {{
 {}    {} results[N];
     bool has_nan = false;
-{}    if (has_nan) nan->raise(0);
+{}    if (has_nan) fault->raise(0, {});
     store_run(y + row * columns + column, results);
+    for (int i = 0; i < N; ++i) stored[i] = results[i];
   }}
+  template <int N> void check(const float (&stored)[N]) const {{ {} }}
+
   template <int N>
   void store(i64 row, int column, const float* values, const float* pairs) const {{
-    store<N>(row, column, values, pairs, fetch<N>(row, column));
+    float stored[N];
+    store<N>(row, column, values, pairs, fetch<N>(row, column), stored);
+    check(stored);
   }}
 }};
 )",
                    formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh,
                    state_->is_paired, held_bytes, type_text(state_->dtype), fields, held, fetches,
-                   reads, type_text(computed), unrolled("lane", "N", statements));
+                   reads, type_text(computed), unrolled("lane", "N", statements), nan_number,
+                   check);
 }
 
 Argument Epilogue::argument() const {
   const auto pointer = [](int position) {
     return ArgumentData{.kind = ArgumentData::Kind::tensor, .position = position}.to_argument();
   };
-  std::vector<Argument> fields{pointer(state_->output_position), state_->nan, state_->columns};
+  std::vector<Argument> fields{pointer(state_->output_position), state_->fault, state_->columns};
   for (const EpilogueOperand& operand : state_->operands)
     fields.insert(fields.end(),
                   {pointer(operand.position), operand.divisor, operand.period, operand.row_stride});
@@ -290,7 +311,7 @@ std::optional<LibraryEpilogue> library_epilogue(const Epilogue& epilogue) {
   return std::nullopt;
 }
 
-Formula with_epilogue(const Tactic& tactic, const Formula& formula, const Epilogue& epilogue) {
+Formula with_epilogue(Tactic& tactic, const Formula& formula, const Epilogue& epilogue) {
   const Destination& to = formula.loops.value().destinations.at(0);
   FormulaBuilder builder;
   const int value = builder.append(formula, {})[0];
@@ -308,7 +329,7 @@ Formula with_epilogue(const Tactic& tactic, const Formula& formula, const Epilog
          broadcast_index(state_of(tactic).request.inputs[position].shape, to.shape, to.index)});
   }));
   whole.loops = formula.loops;
-  return whole;
+  return with_overflow_checks(tactic, whole);
 }
 
 }  // namespace opweld

@@ -33,7 +33,7 @@ struct EpilogueState {
   DType own_dtype = f32;  ///< That the output would have with no formula.
   Dim columns;
   Interpreter interpreter;
-  Argument nan;  ///< The fault for a NaN that is quantised, or null.
+  Argument fault;  ///< For an overflow, or a NaN that is quantised; else null.
 };
 
 /// What vendors' libraries can do after a GEMM or convolution.
@@ -43,6 +43,6 @@ enum class LibraryEpilogue { none, relu, gelu };
 std::optional<LibraryEpilogue> library_epilogue(const Epilogue& epilogue);
 
 /// A formula with loops and one result, followed by an epilogue that is not paired.
-Formula with_epilogue(const Tactic& tactic, const Formula& formula, const Epilogue& epilogue);
+Formula with_epilogue(Tactic& tactic, const Formula& formula, const Epilogue& epilogue);
 
 }  // namespace opweld

@@ -5,6 +5,7 @@
 #include "codegen/formula_builder.hpp"
 #include "codegen/indices.hpp"
 #include "codegen/loop_nest.hpp"
+#include "codegen/overflow_checks.hpp"
 #include "codegen/scalar_node.hpp"
 #include "codegen/tactics.hpp"
 #include "core/text.hpp"
@@ -83,10 +84,10 @@ void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& t
   state_of(s).result.formula = std::move(formula);
 }
 
-const Formula& own_formula(Tactic& tactic) {
+Formula own_formula(Tactic& tactic) {
   const Formula& formula = state_of(tactic).signature.formula.value();
   arrange_operands(tactic, formula);
-  return formula;
+  return with_overflow_checks(tactic, formula);
 }
 
 Declaration add_formula_tactics(Declaration declaration) {

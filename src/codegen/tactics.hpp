@@ -8,8 +8,9 @@ namespace opweld {
 /// The whole of an operator's `shapes` function, given its formula and its results' types.
 void describe_outputs(Signature& s, Formula formula, const std::vector<DType>& types);
 
-/// The signature's formula, on operands that `arrange_operands` has arranged.
-const Formula& own_formula(Tactic& tactic);
+/// The signature's formula, on operands that `arrange_operands` has arranged, and with any checks
+/// for overflow.
+Formula own_formula(Tactic& tactic);
 
 /// Adds both of the following, for `own_formula`.
 Declaration add_formula_tactics(Declaration declaration);

@@ -32,6 +32,7 @@ constexpr OptionSpellings option_spellings[] = {
     {"EngineOptions::skip_padding", "--skip-padding", "skip_padding", "skip_padding"},
     {"EngineOptions::taps", "--tap", "taps", ""},
     {"EngineOptions::tf32", "--tf32", "tf32", "tf32"},
+    {"EngineOptions::tolerance", "--tolerance", "tolerance", ""},
     {"EngineOptions::weights", "--weights", "weights", ""},
     {"TensorRtOptions::optimization_level", "--optimization-level", "optimization_level", ""},
     {"TensorRtOptions::plugins", "--plugin", "plugins", ""},
@@ -63,6 +64,25 @@ std::string callers_spelling(const OptionSpellings& option) {
 }  // namespace
 
 void set_front_end(FrontEnd front_end) { current_front_end = front_end; }
+
+std::string precision_options(const std::string& precision, const std::vector<KeptLayer>& kept) {
+  const auto listed = [&](std::string_view opening, const auto& describe) {
+    return kept.empty() ? "" : formatted("{}{{{}}}", opening, join(kept, ", ", describe));
+  };
+  if (current_front_end == FrontEnd::cpp) {
+    return ".precision = Precision::" + precision + listed(", .keep = ", [](const KeptLayer& each) {
+             return formatted("{{{:?}, Precision::{}}}", each.glob, each.precision);
+           });
+  }
+  if (current_front_end == FrontEnd::python) {
+    return formatted("precision={:?}", precision) + listed(", keep=", [](const KeptLayer& each) {
+             return formatted("{:?}: {:?}", each.glob, each.precision);
+           });
+  }
+  return "--precision " + precision + join(kept, "", [](const KeptLayer& each) {
+           return " --keep " + shell_word(each.glob + "=" + each.precision);
+         });
+}
 
 std::string in_callers_spelling(std::string_view text) {
   if (text.find("Options::") == std::string_view::npos) return std::string(text);

@@ -10,6 +10,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace opweld {
 
@@ -22,5 +23,13 @@ void set_front_end(FrontEnd front_end);
 /// `text` with its options respelled. Call it for a message that leaves the library other than
 /// through `Error` or `warn`.
 std::string in_callers_spelling(std::string_view text);
+
+struct KeptLayer {
+  std::string glob;
+  std::string precision;
+};
+
+/// The options that ask for a precision and keep some layers, as the caller would write them.
+std::string precision_options(const std::string& precision, const std::vector<KeptLayer>& kept);
 
 }  // namespace opweld

@@ -149,9 +149,10 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& na
   return best != nullptr ? formatted(" (did you mean {}?)", *best) : "";
 }
 
-void warn(std::string_view message) {
-  const std::string line =
-      formatted("opweld: warning: {}\n", escaped(in_callers_spelling(message)));
+void warn(std::string_view message) { inform(formatted("warning: {}", message)); }
+
+void inform(std::string_view message) {
+  const std::string line = formatted("opweld: {}\n", escaped(in_callers_spelling(message)));
   static_cast<void>(std::fputs(line.c_str(), stderr));
 }
 

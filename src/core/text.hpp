@@ -109,6 +109,8 @@ std::string shell_word(const std::string& text);
 std::string suggestion(std::string_view name, const std::vector<std::string>& names);
 
 /// Writes a line to standard error.
+void inform(std::string_view message);
+/// The same, marked as a warning.
 void warn(std::string_view message);
 
 }  // namespace opweld

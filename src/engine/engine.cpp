@@ -12,7 +12,8 @@
 namespace opweld {
 namespace {
 
-constexpr std::array<std::string_view, 5> precision_names{"fp32", "fp16", "bf16", "int8", "fp8"};
+constexpr std::array<std::string_view, 6> precision_names{"fp32", "fp16", "bf16",
+                                                          "int8", "fp8",  "auto"};
 
 bool holds_engine(const Path& path) {
   std::string start(8, '\0');
@@ -52,6 +53,9 @@ const std::vector<TensorSpec>& Engine::inputs() const { return state_->inputs; }
 const std::vector<TensorSpec>& Engine::outputs() const { return state_->outputs; }
 Device Engine::device() const { return state_->device; }
 Precision Engine::precision() const { return state_->file.recipe.precision; }
+std::vector<LayerPrecision> Engine::kept() const {
+  return {state_->file.recipe.kept.begin(), state_->file.recipe.kept.end()};
+}
 Backend Engine::backend() const { return state_->file.recipe.backend; }
 const std::string& Engine::key() const { return state_->file.recipe.key; }
 bool Engine::was_built() const { return state_->was_built; }

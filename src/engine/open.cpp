@@ -6,7 +6,8 @@
 #include "core/text.hpp"
 #include "engine/file/weight_digest.hpp"
 #include "engine/other_weights.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/precision_search.hpp"
+#include "engine/precision/samples.hpp"
 #include "engine/taps.hpp"
 #include "onnx/export/export.hpp"
 #include "onnx/import/import.hpp"
@@ -175,8 +176,17 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
 std::vector<Path> export_graph(const GraphData& graph, Numerics numerics, const Path& file,
                                const EngineOptions& options) {
   for (const GraphData::Node& node : graph.nodes) InputFiles::add(node.definition->library());
-  find_ranges(
-      numerics, graph, options, [&] { return find_device(options.device); }, Store());
+  if (numerics.precision == Precision::automatic) {
+    const Device device = find_device(options.device);
+    GraphData inlined = graph;
+    inline_formulas(inlined);
+    numerics = search_precisions(inlined, {target_of(device), device, numerics}, options,
+                                 Runtime::other, Store());
+    announce_choice(numerics);
+  } else {
+    find_ranges(
+        numerics, graph, options, [&] { return find_device(options.device); }, Store());
+  }
   const GraphData exported = for_export(graph, numerics, f32);
   for (const std::string& warning : exported.warnings) warn(warning);
   return write_onnx(file, to_onnx(exported));

@@ -27,9 +27,11 @@ struct GraphData {
 
     /// For a small tensor, its elements if they follow from shapes and constants.
     std::optional<Fractions> numbers;
-    /// Whether the model states f32 for it, and a lower precision has made it smaller.
-    bool is_narrowed = false;
+    /// If the model states f32 for it, and a lower precision has made it smaller: a glob for the
+    /// layer that would have to be kept.
+    std::string narrowed_in;
 
+    bool is_narrowed() const { return !narrowed_in.empty(); }
     bool is_constant() const { return !parts.empty(); }
   };
 

@@ -59,7 +59,4 @@ std::size_t input_position(const Schema& schema, const Request& request, std::st
 /// `Tactic::accept`, for the operand at a position.
 void accept_strides(TacticState& state, std::size_t position, Strides strides);
 
-/// The number by which a kernel raises the fault with this message.
-int add_fault(TacticState& state, const std::string& message);
-
 }  // namespace opweld

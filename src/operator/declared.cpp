@@ -257,6 +257,7 @@ class DeclaredOperator final : public Definition {
                                      : declared.name;
         if (!only.empty() && name != only) continue;
         TacticState state{schema(), request, resolved, {name, operands}};
+        state.result.checks_overflow = schema().has(Trait::bounded);
         if (!lay_out(state, layouts)) continue;
         about("the tactic " + state.result.name, [&] { describe(declared, state); });
         if (!state.result.guard.never() && (state.has_epilogue || !request.epilogue)) visit(state);

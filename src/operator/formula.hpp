@@ -28,6 +28,8 @@ namespace opweld {
 /// - `checked`: its operand, which must be at least 0 and below `index[0]`, or the run ends in
 ///   the error `text`.
 /// - `refuse_nan`: its operand, which must not be NaN.
+/// - `refuse_overflow`: its first operand, which must be infinite or smaller in magnitude than the
+///   second. Only a tactic adds it, so no pass meets it.
 /// - `reduce_sum`, `reduce_product`, `reduce_max`, `reduce_min`: of its operand, over the reduced
 /// axes.
 struct Instruction {

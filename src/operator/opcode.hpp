@@ -67,6 +67,7 @@ namespace opweld {
   ROW(constant, 0, all, "", 0)                 \
   ROW(cast, 1, all, "", 1)                     \
   ROW(refuse_nan, 1, floats, "", 2)            \
+  ROW(refuse_overflow, 2, floats, "", 2)       \
   ROW(load, -1, all, "", 2)                    \
   ROW(index, 0, all, "", 2)                    \
   ROW(checked, 1, integers, "", 2)             \

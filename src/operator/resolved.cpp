@@ -153,6 +153,12 @@ Argument ArgumentData::to_argument() const {
   return argument;
 }
 
+int add_fault(ResolvedTactic& tactic, const std::string& message) {
+  std::vector<std::string>& later = tactic.later_faults;
+  if (std::ranges::count(later, message) == 0) later.push_back(message);
+  return 1 + static_cast<int>(std::ranges::find(later, message) - later.begin());
+}
+
 std::string fault_message(std::string pattern, std::int64_t seen) {
   const std::size_t at = pattern.find("{}");
   return at == std::string::npos ? pattern : pattern.replace(at, 2, std::to_string(seen));

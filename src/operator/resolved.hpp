@@ -87,6 +87,7 @@ struct Request {
   bool is_for_any_shape = false;  ///< Only the tactics whose kernels a pack can carry are wanted.
 
   std::optional<EpilogueData> epilogue;
+  bool refuses_overflow = false;  ///< See overflow.hpp.
 
   /// How many of the inputs are the operator's, and not the epilogue's.
   std::size_t own_inputs() const { return inputs.size() - (epilogue ? epilogue->operands : 0); }
@@ -95,7 +96,7 @@ struct Request {
 
   static auto fields(auto& r) {
     return std::tie(r.inputs, r.attributes, r.scope, r.sizes, r.target, r.destinations,
-                    r.binds_scalars, r.typical, r.is_for_any_shape, r.epilogue);
+                    r.binds_scalars, r.typical, r.is_for_any_shape, r.epilogue, r.refuses_overflow);
   }
 };
 
@@ -184,23 +185,30 @@ struct ResolvedTactic {
   bool last_resort = false;
   Dim workspace;
   Body body = Body::launches;
-  std::deque<Launch> launches;
-  std::string fault;        ///< The message, if a kernel can raise one.
-  bool capturable = false;  ///< For a callback.
-  std::string choice;       ///< A callback's fastest candidate.
+  std::deque<Launch> launches;  ///< A callback's come after it.
+  std::string fault;            ///< The message, if a kernel can raise one.
+  bool capturable = false;      ///< For a callback.
+  std::string choice;           ///< A callback's fastest candidate.
   Dim view_offset;
   Shape numbers;                          ///< Evaluated for a callback at each run.
   std::vector<std::string> later_faults;  ///< Those that a kernel raises by their numbers, from 1.
+  bool checks_overflow = false;           ///< See overflow.hpp.
+
+  bool can_fault() const { return !fault.empty() || !later_faults.empty(); }
 
   static auto fields(auto& t) {
     return std::tie(t.name, t.operands, t.guard, t.last_resort, t.workspace, t.body, t.launches,
-                    t.fault, t.capturable, t.choice, t.view_offset, t.numbers, t.later_faults);
+                    t.fault, t.capturable, t.choice, t.view_offset, t.numbers, t.later_faults,
+                    t.checks_overflow);
   }
 };
 
 constexpr ResolvedTactic::Body last_enumerator(ResolvedTactic::Body) {
   return ResolvedTactic::Body::view;
 }
+
+/// The number by which a kernel raises the fault with this message.
+int add_fault(ResolvedTactic& tactic, const std::string& message);
 
 /// The text of a fault, with the value that was seen in place of `{}`.
 std::string fault_message(std::string pattern, std::int64_t seen);

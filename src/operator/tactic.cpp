@@ -162,14 +162,6 @@ TensorDesc Tactic::accept(std::string_view name, Strides strides, std::size_t in
   return from_state<TensorDesc>(operands_[position], static_cast<int>(position));
 }
 
-int add_fault(TacticState& state, const std::string& message) {
-  if (state.result.fault.empty()) state.result.fault = message;
-  if (state.result.fault == message) return 0;
-  std::vector<std::string>& later = state.result.later_faults;
-  if (std::ranges::count(later, message) == 0) later.push_back(message);
-  return 1 + static_cast<int>(std::ranges::find(later, message) - later.begin());
-}
-
 std::int64_t Tactic::typical(const Dim& dim) const {
   const auto value_of = [&](const Dim& symbol) -> Dim {
     const auto found = std::ranges::find(request_.typical, symbol_name(symbol), &Typical::symbol);

@@ -38,10 +38,10 @@ class Composer {
   // lower precision made that type narrow.
   int as_stored(int result, int value) {
     const GraphData::Value& stored = graph_.values[value];
-    if (stored.is_narrowed && builder[result].opcode == Opcode::cast &&
+    if (stored.is_narrowed() && builder[result].opcode == Opcode::cast &&
         builder[result].dtype == stored.operand.dtype)
       result = builder[result].operands[0];
-    return builder.rounded(result, stored.is_narrowed ? f32 : stored.operand.dtype);
+    return builder.rounded(result, stored.is_narrowed() ? f32 : stored.operand.dtype);
   }
 
   // What a load reads of a producer's result, from the producer's formula at that index.

@@ -165,7 +165,7 @@ class Candidate {
                  : editor_.add(node_, "reshape", {input, graph.add_shape(shapes[i])}));
     }
     const int result = editor_.insert(node_, moved.to_node(node_)).outputs[0];
-    graph.values[result].is_narrowed = graph.values[node_.outputs[0]].is_narrowed;
+    graph.values[result].narrowed_in = graph.values[node_.outputs[0]].narrowed_in;
     editor_.replace(
         node_, graph.make_node(node_.layer, "reshape", {result, graph.add_shape(shape())}, {}));
     return fired();

@@ -5,13 +5,17 @@
 // - one of them has computed weights, or a tensor in the caller's memory, which may be unaligned.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "builtins/gemm/hopper_tiling.hpp"
 #include "builtins/gemm/normed_linear.hpp"
 #include "core/convert.hpp"
+#include "core/text.hpp"
 #include "device/cpu.hpp"
+#include "operator/overflow.hpp"
 #include "passes/formula_node.hpp"
+#include "passes/layers.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -21,6 +25,31 @@ namespace {
 using Node = GraphData::Node;
 
 bool is_norm(const Node& node) { return node.is("layer_norm|rms_norm"); }
+
+// A row of a constant matrix of 16 bits, without converting the others.
+std::vector<float> stored_row(const GraphData::Value& matrix, std::int64_t row) {
+  auto part = matrix.parts.begin();
+  for (; row >= part->shape()[0]; ++part) row -= part->shape()[0];
+  const std::int64_t depth = part->shape()[1];
+  std::vector<std::uint16_t> rounded(depth);
+  std::vector<float> values(depth);
+  const Run stored{rounded.data(), matrix.operand.dtype};
+  convert_run(
+      stored,
+      {element_at(part->view(), row * part->strides()[0]), part->dtype(), part->strides()[1]},
+      depth);
+  convert_run({values.data(), f32}, stored, depth);
+  return values;
+}
+
+// The length is a multiple of `moment_span`. Sums in several lanes do not wait for each other.
+float dot_product(const std::vector<float>& a, const std::vector<float>& b) {
+  std::array<float, moment_span> sums{};
+  for (std::size_t start = 0; start < a.size(); start += sums.size()) {
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += a[start + i] * b[start + i];
+  }
+  return static_cast<float>(std::accumulate(sums.begin(), sums.end(), 0.0));
+}
 
 class NormFuser {
  public:
@@ -143,6 +172,12 @@ class NormFuser {
   }
 
   int constant(const Node& gemm, const char* name, const std::vector<float>& values) {
+    const double limit = overflow_limit(graph_.values[gemm.input("weight")].operand.dtype);
+    if (std::ranges::any_of(values,
+                            [&](float x) { return std::isfinite(x) && std::abs(x) >= limit; })) {
+      fail("{}: with the norm before it, {}; give EngineOptions::keep the glob '{}'", gemm.name,
+           overflow_refusal, glob_for(gemm));
+    }
     return graph_.add_value(constant_of(Tensor::of({std::ssize(values)}, values),
                                         graph_.values[gemm.input("weight")].operand.dtype,
                                         gemm.layer + name));
@@ -150,23 +185,15 @@ class NormFuser {
 
   // The norm's weight and bias, through the GEMM's weight.
   void read_as_x(Node& gemm, const Node& norm, std::vector<float>& shifts) {
-    const std::int64_t depth = graph_.values[gemm.input("weight")].operand.shape[1].value();
-    const Tensor matrix = tensor_of(graph_.values[gemm.input("weight")]);
+    const GraphData::Value& weight = graph_.values[gemm.input("weight")];
+    const std::int64_t depth = weight.operand.shape[1].value();
     const std::vector<float> factors = numbers(norm.input("weight"), depth);
     const std::vector<float> addends = numbers(norm.input("bias"), depth);
     std::vector<float> drifts(shifts.size());
     for_each_in_parallel(std::ssize(shifts), [&](std::int64_t row) {
-      std::vector<float> weights(depth);
-      convert_run({weights.data(), f32}, {element_at(matrix.view(), row * depth), matrix.dtype()},
-                  depth);
-      double drift = 0;
-      double shift = shifts[row];
-      for (std::int64_t i = 0; i < depth; ++i) {
-        drift += weights[i] * factors[i];
-        shift += weights[i] * addends[i];
-      }
-      drifts[row] = static_cast<float>(drift);
-      shifts[row] = static_cast<float>(shift);
+      const std::vector<float> weights = stored_row(weight, row);
+      drifts[row] = dot_product(weights, factors);
+      shifts[row] += dot_product(weights, addends);
     });
     gemm.input("x_drift") = constant(gemm, ".drift", drifts);
   }

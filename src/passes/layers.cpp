@@ -108,15 +108,23 @@ class Group {
 
 }  // namespace
 
-LayerPattern::LayerPattern(std::string glob, const GraphData& graph) : glob_(std::move(glob)) {
-  if (std::ranges::any_of(graph.nodes, [&](const Node& node) { return match(node).has_value(); }))
-    return;
+void LayerPattern::require_match(const GraphData& graph) const {
+  if (matches_any(graph)) return;
   std::vector<std::string> names;
   for (const Node& node : graph.nodes) std::ranges::copy(names_of(node), std::back_inserter(names));
   fail("no layer matches {}{}{}", glob_, suggestion(glob_, names),
        names.empty() ? ""
                      : formatted("; they have names such as {}",
                                  names_of(graph.nodes[graph.nodes.size() / 2]).back()));
+}
+
+bool LayerPattern::matches_any(const GraphData& graph) const {
+  return std::ranges::any_of(graph.nodes,
+                             [&](const Node& node) { return match(node).has_value(); });
+}
+
+bool LayerPattern::names_nodes(const Node& node) const {
+  return glob_.find_first_of(node.layer.empty() ? "/#" : "/") != std::string::npos;
 }
 
 std::vector<std::string> LayerPattern::names_of(const Node& node) const {
@@ -126,7 +134,7 @@ std::vector<std::string> LayerPattern::names_of(const Node& node) const {
       return {node.origin.empty() ? node.definition->name() : node.origin};
     return {node.origin, node.definition->name()};
   }
-  if (names_nodes()) {
+  if (names_nodes(node)) {
     const std::size_t mark = node.name.find('#', node.layer.size());
     if (mark == std::string::npos) return {node.name + "#1", node.name};
     return {node.name.substr(0, mark), node.name};
@@ -143,9 +151,21 @@ std::vector<std::string> LayerPattern::names_of(const Node& node) const {
 std::optional<std::string> LayerPattern::match(const Node& node) const {
   for (const std::string& name : names_of(node)) {
     if (::fnmatch(glob_.c_str(), name.c_str(), 0) == 0)
-      return names_operators() || names_nodes() ? node.name : name;
+      return names_operators() || names_nodes(node) ? node.name : name;
   }
   return std::nullopt;
+}
+
+std::string glob_for(const Node& node) {
+  if (node.layer.empty())
+    return node.name.find('#') == std::string::npos ? node.name + "#1" : node.name;
+  // Any of these would mean something in a glob, or in the option that takes it.
+  std::string glob = node.layer;
+  std::ranges::replace_if(
+      glob,
+      [](char letter) { return std::string_view("*[\\:='").find(letter) != std::string::npos; },
+      '?');
+  return glob + "/*";
 }
 
 void replace_layers(GraphData& graph, const std::string& glob, const DefinitionPointer& op,

@@ -85,7 +85,7 @@ Outcome pad_columns(const Match& match) {
         weight, editor.add(*earliest, "slice", {gemm.input("weight"), range}, {{"axis", 0}}));
   const int axis = channel_axis(gemm);
   const int all = editor.insert(match.root, std::move(gemm)).outputs[0];
-  graph.values[all].is_narrowed = graph.values[match.root.outputs[0]].is_narrowed;
+  graph.values[all].narrowed_in = graph.values[match.root.outputs[0]].narrowed_in;
   editor.replace(match.root,
                  graph.make_node(match.root.layer, "slice", {all, range}, {{"axis", axis}}));
   return fired();

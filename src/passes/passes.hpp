@@ -92,10 +92,17 @@ std::int64_t rotation_size(const GraphData& graph, const GraphData::Node& gemm);
 void quantize_gemms(GraphData& graph, const NodeTypes& types,
                     const std::vector<InputRange>& ranges);
 
-/// Computes each node's f32 tensors in its own type. An operator that cannot stays in f32, with a
-/// warning.
-void lower_precision(GraphData& graph, const std::function<DType(const GraphData::Node&)>& type_of,
-                     const Target& target);
+struct Narrowing {
+  /// The type that a node's f32 tensors are to have, where no rule keeps them wide.
+  std::function<DType(const GraphData::Node&)> type_of;
+  DType usual = f32;  ///< That of the layers that are not kept.
+  /// For a runtime that rounds each node's result: whether a product or the like stays in f32 when
+  /// only elementwise nodes read it, as it does inside opweld's fused kernels.
+  bool widens_chains = false;
+};
+
+/// An operator that cannot compute in its type stays in f32, with a warning.
+void lower_precision(GraphData& graph, const Narrowing& narrowing, const Target& target);
 
 /// Adds a warning for each constant whose type cannot hold its values.
 void find_overflows(GraphData& graph);

@@ -68,6 +68,7 @@ class Packer {
   // for any node that still reads it.
   void replace(const Node& node, int output, int result, bool has_heads_first = false) {
     (has_heads_first ? by_heads_ : packed_)[output] = result;
+    graph_.values[result].narrowed_in = graph_.values[output].narrowed_in;
     Node last = make(node.layer, "unpack_tokens", {result, places_});
     if (has_heads_first)
       last = graph_.make_node(node.layer, "transpose", {add(last)}, {{"order", heads_first_}});

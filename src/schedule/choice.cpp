@@ -8,6 +8,7 @@
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "schedule/launch.hpp"
+#include "schedule/overflow_scan.hpp"
 #include "schedule/scheduler.hpp"
 
 namespace opweld {
@@ -89,6 +90,9 @@ void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
 std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step) {
   std::vector<ResolvedTactic> tactics = task.definition->tactics(step.request);
   if (!task.only_tactics.empty()) tactics = those_named(tactics, task.only_tactics);
+  if (target_.is_cuda()) {
+    for (ResolvedTactic& tactic : tactics) add_overflow_scan(tactic, step.request, step.aliases);
+  }
   if (precedent_) {
     std::vector<ResolvedTactic> chain = precedent_->chain_for(step, tactics);
     for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);

@@ -9,8 +9,10 @@
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
 #include "device/cpu.hpp"
+#include "operator/overflow.hpp"
 #include "operator/pack_tensor_map.hpp"
 #include "schedule/launch.hpp"
+#include "schedule/overflow_scan.hpp"
 
 namespace opweld {
 namespace {
@@ -29,6 +31,13 @@ struct Place {
 };
 
 std::string message_in(const Step& step, std::string_view message) {
+  if (message == overflow_refusal) {
+    const auto quoted = [](const std::string& glob) { return formatted("'{}'", glob); };
+    return formatted(
+        "{}: {}; to keep the layer in fp32, give EngineOptions::keep the glob {}, or set "
+        "EngineOptions::precision to auto",
+        step, message, join(step.narrowed_layers, " and ", quoted));
+  }
   return formatted("{}: {}{}", step, message,
                    step.sources.empty() ? "" : formatted(" ({})", step.sources));
 }
@@ -115,11 +124,11 @@ class Runner::StepRunner {
     const ResolvedTactic& tactic = *found;
     const std::size_t chosen = found - step_.tactics.data();
     locate(tactic, place);
-    if (tactics_[chosen].body) return call(tactic, tactics_[chosen], place);
+    if (tactics_[chosen].body) call(tactic, tactics_[chosen], place);
     for (std::size_t i = 0; i < tactic.launches.size(); ++i) {
       launch(tactic.launches[i], tactics_[chosen].launches[i], place);
     }
-    if (!tactic.fault.empty()) faulting_ = &tactic;
+    if (tactic.can_fault()) faulting_ = &tactic;
   }
 
   // The message of a fault that was raised, which is then cleared.
@@ -187,6 +196,8 @@ class Runner::StepRunner {
     if (!loaded.prepared) loaded.body->prepare(frame, tactic.choice);
     loaded.prepared = true;
     loaded.body->run(frame);
+    if (!code_.gpu && step_.request.refuses_overflow && !tactic.checks_overflow)
+      scan_for_overflow(step_, loaded.views);
   }
 
   void* pointer(const ArgumentData& argument, const Place& place) const {
@@ -245,8 +256,7 @@ Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve)
       prepared_for_(schedule.steps.size(), -1) {
   const Gpu::Scope scope(code.gpu.get());
   const auto has_fault = [](const Step& step) {
-    return std::any_of(step.tactics.begin(), step.tactics.end(),
-                       [](const ResolvedTactic& tactic) { return !tactic.fault.empty(); });
+    return std::ranges::any_of(step.tactics, &ResolvedTactic::can_fault);
   };
   const std::int64_t count = std::count_if(schedule.steps.begin(), schedule.steps.end(), has_fault);
   if (count > 0 && code.gpu) {
@@ -329,8 +339,10 @@ std::string Runner::abandon(Stream stream) try {
 }
 
 std::string Runner::take_fault() {
+  const std::span faults(static_cast<const Fault*>(faults_.data), faults_.bytes / sizeof(Fault));
+  if (std::ranges::none_of(faults, &Fault::raised)) return "";
   std::string earliest;
-  for (std::size_t i = steps_.size(); faults_.data != nullptr && i-- > 0;) {
+  for (std::size_t i = steps_.size(); i-- > 0;) {
     if (const std::string message = steps_[i].take_fault(); !message.empty()) {
       earliest = message_in(schedule_.steps[i], message);
     }

@@ -123,6 +123,7 @@ Request Scheduler::request_for(const Task& task) const {
   request.scope = task.name;
   request.target = target_;
   request.binds_scalars = task.binds_scalars;
+  request.refuses_overflow = !task.narrowed_layers.empty();
   request.set_typical(typical_);
   std::copy_if(sizes_.begin(), sizes_.end(), std::back_inserter(request.sizes),
                [&](const Size& size) { return mentions_size(dims, size); });
@@ -139,7 +140,8 @@ Step Scheduler::step_for(const Task& task, Request request) const {
             .op = schema.id,
             .request = std::move(request),
             .runs = task.runs && condition_ && class_.holds(),
-            .sources = task.sources};
+            .sources = task.sources,
+            .narrowed_layers = task.narrowed_layers};
   const auto is_for_here = [&](const TacticName& tactic) { return tactic.device == target_.kind; };
   step.has_slow_resort =
       !schema.is_formula() && std::ranges::count_if(schema.tactics, is_for_here) > 1;
@@ -230,11 +232,7 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
       input = is_changed ? arranged(task.inputs[i], wanted, task.name)
                          : shared_arrangement(task.inputs[i], wanted, task.name);
     }
-    if (may_overrun(step, i, input)) {
-      input = copied(input, wanted, task.name);
-      // The tactic has accepted the strides of a view, with any gaps.
-      schedule_.regions[input.location.region].bytes = max(reached_bytes(wanted), 0);
-    }
+    if (may_overrun(step, i, input)) input = copied_with_gaps(input, wanted, task.name);
     step.locations.push_back(input.location);
   }
   if (tactic.body == ResolvedTactic::Body::view) {
@@ -406,6 +404,16 @@ Placed Scheduler::shared_arrangement(const Placed& value, const Operand& wanted,
 
 Placed Scheduler::copied(const Placed& value, const Operand& wanted, const std::string& name) {
   Placed result = place(wanted, Region::Kind::temporary);
+  copy(value, result, name);
+  return result;
+}
+
+// The tactic has accepted the strides of a view, so the copy needs room for the view's gaps.
+Placed Scheduler::copied_with_gaps(const Placed& value, const Operand& wanted,
+                                   const std::string& name) {
+  Placed result{wanted, {add_region(Region::Kind::temporary, max(reached_bytes(wanted), 0))}};
+  result.operand.is_constant = false;
+  result.operand.address = 0;
   copy(value, result, name);
   return result;
 }

@@ -37,6 +37,7 @@ struct Task {
   /// If there are any, no other tactic is considered, and equal costs rank in this order.
   std::vector<std::string> only_tactics;
   std::optional<EpilogueData> epilogue;
+  std::vector<std::string> narrowed_layers;  ///< See Step.
 };
 
 class Scheduler {
@@ -118,6 +119,7 @@ class Scheduler {
   Placed arranged(const Placed& value, const Operand& wanted, const std::string& name);
   Placed shared_arrangement(const Placed& value, const Operand& wanted, const std::string& name);
   Placed copied(const Placed& value, const Operand& wanted, const std::string& name);
+  Placed copied_with_gaps(const Placed& value, const Operand& wanted, const std::string& name);
   bool may_overrun(const Step& step, std::size_t input, const Placed& value) const;
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
   std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);

@@ -197,6 +197,8 @@ std::vector<void*> Tuner::place(Step& step, const Bindings& bindings, std::vecto
   }
   step.awaited.clear();
   step.runs = true;
+  // The noise may overflow, which on the CPU would end the run.
+  step.request.refuses_overflow &= device_.is_cuda();
   return regions;
 }
 

@@ -6,9 +6,9 @@
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
+#include "engine/precision/distance.hpp"
 #include "engine/taps.hpp"
 #include "opweld/device.hpp"
-#include "tools/distance.hpp"
 #include "tools/table.hpp"
 #include "tools/verify.hpp"
 

@@ -114,15 +114,15 @@ Verdict verify(const Path& model, const Tensors& samples, const EngineOptions& o
     const FolderGraph source(*folder, options);
     return verify(source.define, source.weights, samples, source.options, tolerance);
   }
-  if (is_onnx(model))
-    return verify(open_engine(model, options), graph_of_onnx(model, options), samples, tolerance);
+  const auto open = [&] { return open_engine(model, for_gate(options, samples, tolerance)); };
+  if (is_onnx(model)) return verify(open(), graph_of_onnx(model, options), samples, tolerance);
   const EngineFile file = read_engine_file(model, map_file);
   if (has_rounded_weights(file) && !has_other_weights(options)) {
     fail(
         "{} holds rounded weights, so it has no fp32 to be compared with; verify the model instead",
         model);
   }
-  const Engine engine = open_engine(model, options);
+  const Engine engine = open();
   return verify(engine, graph_of_engine(model, file, options), samples, tolerance);
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "engine/plan/samples.hpp"
+#include "engine/precision/samples.hpp"
 #include "engine/profile.hpp"
 #include "opweld/device.hpp"
 

@@ -1,64 +1,16 @@
 #include "tools/verify.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "core/text.hpp"
 #include "engine/loaded_engine.hpp"
 #include "engine/open.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/layer_probes.hpp"
+#include "engine/precision/samples.hpp"
 #include "passes/tactics.hpp"
-#include "tools/distance.hpp"
 
 namespace opweld {
 namespace {
-
-// Each layer's last f32 result, as an output. A node that is in no layer is one of its own.
-struct Probes {
-  explicit Probes(GraphData source) : graph(std::move(source)) {
-    const Uses uses(graph);
-    std::map<std::string, int> last;
-    std::set<int> folded;
-    const std::vector<bool> is_in_block = nodes_in_blocks(graph);
-    for (const GraphData::Node& node : graph.nodes) {
-      if (is_in_block[&node - graph.nodes.data()]) continue;
-      if (graph.values[node.outputs[0]].operand.dtype != f32 || node.definition->schema().is_view())
-        continue;
-      const std::string layer = node.layer;
-      last[layer.empty() ? node.name : layer] = node.outputs[0];
-      // Showing what a batch norm reads would keep it from being folded.
-      if (!node.is("batch_norm") || uses.sole_reader(node.input("x")) != &node) continue;
-      const GraphData::Node* before = uses.source(node.input("x"));
-      if (before != nullptr && before->is("conv2d")) folded.insert(node.input("x"));
-    }
-    for (const auto& [layer, value] : last) {
-      if (!folded.contains(value)) layers[value] = layer;
-    }
-    for (const auto& [value, layer] : layers) graph.outputs.push_back({name_of(value), value});
-  }
-
-  static std::string name_of(int value) { return formatted("layer {}", value); }
-
-  std::vector<Verdict::Layer> growths(std::map<std::string, Distance>& distances) const {
-    std::vector<double> errors(graph.values.size());
-    std::vector<Verdict::Layer> found;
-    for (const GraphData::Node& node : graph.nodes) {
-      double inherited = 0;
-      for (const int input : node.inputs)
-        inherited = std::max(inherited, input < 0 ? 0 : errors[input]);
-      for (const int output : node.outputs) {
-        errors[output] = layers.contains(output) ? distances[name_of(output)].value() : inherited;
-        if (errors[output] > inherited)
-          found.push_back({layers.at(output), errors[output], errors[output] - inherited});
-      }
-    }
-    std::ranges::stable_sort(found, std::greater<>(), &Verdict::Layer::growth);
-    return found;
-  }
-
-  GraphData graph;
-  std::map<int, std::string> layers;
-};
 
 // Takes the rounding out of each `quantize` that a `dequantize` reads. Returns whether any had it.
 bool remove_rounding(GraphData& graph) {
@@ -89,7 +41,15 @@ double tolerance_for(const Recipe& recipe, Precision stated, std::optional<doubl
   constexpr double tolerances[] = {1e-4, 1e-2, 3e-2, 0.14, 0.14};
   Precision lowest = std::max({stated, recipe.precision, recipe.tf32 ? Precision::fp16 : stated});
   for (const LayerPrecision& kept : recipe.kept) lowest = std::max(lowest, kept.precision);
-  return given.value_or(tolerances[static_cast<int>(lowest)]);
+  return given.value_or(recipe.searched_tolerance.value_or(tolerances[static_cast<int>(lowest)]));
+}
+
+EngineOptions for_gate(EngineOptions options, const Tensors& samples,
+                       std::optional<double> tolerance) {
+  if (options.precision != Precision::automatic) return options;
+  if (options.calibration.empty()) options.calibration = samples;
+  if (!options.tolerance) options.tolerance = tolerance;
+  return options;
 }
 
 bool Verdict::passed() const {
@@ -116,8 +76,8 @@ std::string to_string(const Verdict& verdict) {
 Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samples,
                std::optional<double> tolerance) {
   const Recipe& recipe = state_of(engine).file.recipe;
-  const Probes probes(graph);
-  GraphData unrounded = probes.graph;
+  const LayerProbes probes(graph);
+  GraphData unrounded = probes.graph();
   const bool has_eight_bits = remove_rounding(unrounded);
   Verdict verdict{
       tolerance_for(recipe, has_eight_bits ? Precision::int8 : Precision::fp32, tolerance)};
@@ -126,7 +86,7 @@ Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samp
   const Engine exact = build_in_memory(
       unrounded, {recipe.target, engine.device(), {.skips_padding = recipe.skips_padding}}, store);
   const Engine twin = build_in_memory(
-      probes.graph, {recipe.target, engine.device(), recipe.numerics(), recipe.tf32}, store);
+      probes.graph(), {recipe.target, engine.device(), recipe.numerics(), recipe.tf32}, store);
 
   std::map<std::string, Distance> distances;
   for (const Tensors& batch : batches) {
@@ -145,7 +105,8 @@ Verdict verify(const GraphFunction& define, const Weights& weights, const Tensor
                const EngineOptions& options, std::optional<double> tolerance) {
   GraphData graph = graph_from(define, weights, options);
   inline_formulas(graph);
-  return verify(open_engine(define, weights, options), graph, samples, tolerance);
+  return verify(open_engine(define, weights, for_gate(options, samples, tolerance)), graph, samples,
+                tolerance);
 }
 
 }  // namespace opweld

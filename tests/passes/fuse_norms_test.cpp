@@ -1,5 +1,5 @@
 #include "builtins/builtins.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/samples.hpp"
 #include "passes/passes.hpp"
 #include "support/support.hpp"
 #include "tools/check.hpp"

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "builtins/builtins.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/samples.hpp"
 #include "passes/passes.hpp"
 #include "support/support.hpp"
 #include "tools/check.hpp"

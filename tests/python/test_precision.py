@@ -127,14 +127,17 @@ def test_a_glob_finds_the_nodes_that_a_layer_repeats(glob, expected):
 
 def test_a_users_formula_is_kept_by_its_name(device):
     def define(graph):
-        graph.output("y", squared_relu(graph.input("x", "f32", [1])))
+        x = ops.linear(graph.input("x", "f32", [1, 1]), graph.constant(torch.ones(1, 1)))
+        squared = squared_relu(x)
+        graph.output("y", squared)
+        graph.output("z", ops.matmul(squared, x))
 
-    x = np.array([1.001], "f4")
+    x = np.array([[1 + 2**-7]], "f4")
     low, kept = (
         opweld.open_engine(define, device=device, precision="bf16", keep=keep).run(x=x)["y"]
         for keep in ({}, {"python::squared_relu": "fp32"})
     )
-    assert (low, kept) == (1, x * x)
+    assert (low, kept) == (1 + 2**-6, x * x)
 
 
 def test_kept_layers_have_their_own_precision(bert, reference, device):
@@ -289,7 +292,8 @@ def test_the_gate_refuses_a_file_that_has_lost_the_fp32_weights(bert, device):
 
 def test_the_gate_counts_the_integers_that_differ(device):
     def define(graph):
-        graph.output("y", ops.argmax(ops.exp(graph.input("x", "f32", [("n", 1, 4, 4), 3]))))
+        x = graph.input("x", "f32", [("n", 1, 4, 4), 3])
+        graph.output("y", ops.argmax(ops.linear(x, graph.constant(torch.eye(3)))))
 
     x = torch.tensor([[1, 0, 1.001], [0, 1, 0], [2, 0, 0], [0, 0, 1]])
     assert opweld.verify(define, {"x": x}, device=device, precision="bf16").outputs == {"y": 0.25}

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "builtins/arrangement.hpp"
@@ -31,8 +32,8 @@ void attention_shapes(Signature& s) {
   }
   if (const TensorDesc bias = s.input("bias")) {
     const Shape scores{q.dim(0), q.dim(1), q.dim(2), k.dim(2)};
-    s.require(bias.rank() <= 4 && bias.dtype() == q.dtype(),
-              "bias must have the type of q, and at most 4 axes");
+    s.require(bias.rank() <= 4 && (bias.dtype() == q.dtype() || bias.dtype() == f32),
+              "bias must be f32 or have the type of q, and at most 4 axes");
     for (int axis = -bias.rank(); axis < 0; ++axis) {
       s.require(identical(bias.dim(axis), 1) || bias.dim(axis) == scores.end()[axis],
                 "bias must broadcast to [batch, heads, queries, keys] for q and k");
@@ -102,7 +103,7 @@ void attention_in_warps(Tactic& t) {
   const TensorDesc bias = t.input("bias");
   const std::int64_t chunks = std::clamp<std::int64_t>(ceil_divide(q.dim(3).max(), 32), 1, 8);
   t.kernel("attention_in_warps", q.dtype(), y.dtype(), mask ? mask.dtype() : boolean,
-           t.attr<bool>("causal"), chunks)
+           bias ? bias.dtype() : q.dtype(), t.attr<bool>("causal"), chunks)
       .source(with_device_parts(embedded::plain_attention_cu))
       .grid(q.dim(0) * q.dim(1) * cdiv(q.dim(2), warps))
       .block(32, warps)
@@ -154,22 +155,31 @@ std::string attention_in_onnx(OnnxForm& f) {
                   {{"allowzero", 1}});
   };
   const std::string keys = f.node("Transpose", {for_each_head("k")}, {{"perm", {0, 1, 3, 2}}});
-  std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
-  if (f.input("bias")) scores = f.node("Add", {scores, f.tensor("bias")});
-  const auto attend = [&](const std::string& logits) {
-    return f.node("MatMul", {f.node("Softmax", {logits}, {{"axis", -1}}), for_each_head("v")});
-  };
+  const std::string scores = f.node("MatMul", {f.node("Mul", {f.tensor("q"), scale}), keys});
   const std::string seen = seen_in_onnx(f);
-  if (seen.empty()) return attend(scores);
   // The penalty for a hidden key is finite, so that a query that sees no key gives no NaN.
-  const std::string lowest = f.scalar(dtype == f16 ? -65504 : -1e38, dtype);
-  const std::string mixed = attend(f.node("Where", {seen, scores, lowest}));
+  const auto hidden = [&](const std::string& x, DType type) {
+    const double lowest = type == f16 ? -65504 : type == bf16 ? -1e38 : -FLT_MAX;
+    return seen.empty() ? x : f.node("Where", {seen, x, f.scalar(lowest, type)});
+  };
+  const auto softmax = [&](const std::string& x) { return f.node("Softmax", {x}, {{"axis", -1}}); };
+  // TensorRT-RTX's builder crashes on layers that hide keys after they add a bias that they share.
+  const auto with_bias = [&] {
+    const std::string wide = dtype == f32 ? scores : f.cast(scores, f32);
+    const std::string shares =
+        softmax(f.node("Add", {wide, hidden(f.tensor_as("bias", f32), f32)}));
+    return dtype == f32 ? shares : f.cast(shares, dtype);
+  };
+  const std::string shares = f.input("bias") ? with_bias() : softmax(hidden(scores, dtype));
+  std::string mixed = f.node("MatMul", {shares, for_each_head("v")});
+  if (seen.empty()) return mixed;
   const std::string sees_any = f.node("ReduceMax", {f.cast(seen, f32), f.numbers({-1})});
   return f.node("Mul", {mixed, f.cast(sees_any, dtype)});
 }
 
 Declaration with_shared_parts(const Declaration& attention) {
-  attention.input("q", model_floats())
+  attention.trait(Trait::bounded)
+      .input("q", model_floats())
       .input("k", model_floats())
       .input("v", model_floats())
       .optional_input("mask", {boolean, i32, i64})

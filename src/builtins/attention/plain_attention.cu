@@ -6,12 +6,12 @@ T* head_of(T* tensor, const Extents& strides, i64 batch, int head) {
 
 // A warp takes one query, in f32 throughout. Each lane scores one of 32 keys, and then sums
 // `Chunks` of the result's columns; a wider head takes several rounds.
-template <class T, class Result, class Mask, bool Causal, int Chunks>
+template <class T, class Result, class Mask, class Bias, bool Causal, int Chunks>
 __global__ void attention_in_warps(const T* q, const T* k, const T* v, const Mask* mask, Result* y,
                                    Extents q_strides, Extents k_strides, Extents v_strides,
                                    Extents y_strides, int heads, int group, int queries, int keys,
-                                   int size, const T* bias, Extents bias_strides, float given_scale,
-                                   float output_factor, Fault* nan) {
+                                   int size, const Bias* bias, Extents bias_strides,
+                                   float given_scale, float output_factor, Fault* nan) {
   const float scale = given_scale != 0 ? given_scale : 1 / sqrtf(size);
   const unsigned query_tiles = (queries + blockDim.y - 1) / blockDim.y;
   const int query = blockIdx.x % query_tiles * blockDim.y + threadIdx.y;

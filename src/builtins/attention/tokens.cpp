@@ -89,6 +89,7 @@ void move_on_cuda(Tactic& t, bool packs, int word_bytes) {
 
 void declare_move(PackBuilder& pack, bool packs) {
   const Declaration op = pack.op(packs ? "pack_tokens" : "unpack_tokens")
+                             .trait(Trait::bounded)
                              .trait(internal_trait)
                              .input("x")
                              .input("places", {i32});
@@ -141,6 +142,7 @@ void declare_token_operators(PackBuilder& pack) {
   declare_move(pack, true);
   declare_move(pack, false);
   pack.op("packed_attention")
+      .trait(Trait::bounded)
       .trait(internal_trait)
       .input("q", model_floats())
       .input("k", model_floats())

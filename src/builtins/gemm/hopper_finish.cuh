@@ -225,32 +225,42 @@ struct Finish {
     }
   }
 
-  void store_result(int k, int span, const float (&values)[T::run]) const {
+  static constexpr int stored_run = Epilogue::is_paired ? T::run / 2 : T::run;
+
+  void store_result(int k, int span, const float (&values)[T::run], float* stored) const {
     const int own_row = row_at(k), first = column + span * T::own_step;
     if constexpr (holds) {
-      epilogue.store<T::run>(own_row, first, values, values, held[span][k]);
+      epilogue.store<T::run>(own_row, first, values, values, held[span][k], stored);
     } else if constexpr (Epilogue::is_paired) {
-      float halves[2][T::run / 2];
+      float halves[2][stored_run];
       for (int i = 0; i < T::run; ++i) halves[i % 2][i / 2] = values[i];
-      epilogue.store<T::run / 2>(own_row, first / 2, halves[0], halves[1]);
+      epilogue.store<stored_run>(own_row, first / 2, halves[0], halves[1],
+                                 epilogue.fetch<stored_run>(own_row, first / 2), stored);
     } else {
-      epilogue.store<T::run>(own_row, first, values, values);
+      epilogue.store<T::run>(own_row, first, values, values, epilogue.fetch<T::run>(own_row, first),
+                             stored);
     }
   }
 
   void store_row(int k, float (&values)[spans][T::run], const float* moments) const {
     const i64 line = i64(row_at(k)) * columns + column;
+    float stored[spans * stored_run] = {};
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
       if (!has(span)) continue;
-      if (T::keeps_y) store_result(k, span, values[span]);
+      if (T::keeps_y) store_result(k, span, values[span], stored + span * stored_run);
       if (!T::measures) continue;
 #pragma unroll
-      for (int i = 0; i < T::run; ++i) values[span][i] *= norm_weights[span][i];
+      for (int i = 0; i < T::run; ++i) {
+        values[span][i] *= norm_weights[span][i];
+        // No weight is above 1, so where y is stored it is the one to check.
+        if constexpr (!T::keeps_y) stored[span * T::run + i] = values[span][i];
+      }
       store_run(given.weighted + line + span * T::own_step, values[span]);
       // Two lanes store the same moment.
       (given.moments + (u64(line) / 32 * 2 + threadIdx.x % 2))[span * T::own_step / 16] =
           moments[span];
     }
+    epilogue.check(stored);
   }
 };

@@ -229,6 +229,8 @@ class HopperTactics : private HopperProblem {
         formatted("{}{}{}{}{}{}", config(tiling, stages), gemm_.epilogue.source(t_, 8),
                   embedded::hopper_finish_cuh, embedded::hopper_tiles_cuh, embedded::hopper_f32_cuh,
                   embedded::hopper_gemm_cu);
+    // It checks what it stores for a norm too.
+    state_of(t_).result.checks_overflow = true;
     const bool has_windows = gemm_.convolution.has_value();
     const Argument plain =
         Argument::record({x_, weight_, weight_.dim(1), taps, has_windows ? x_.dim(2) : 1,

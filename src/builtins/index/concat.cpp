@@ -105,6 +105,7 @@ void declare_concat(PackBuilder& pack) {
   const Dim rows = some("rows", 9);
   const Declaration op = with_onnx(concat_in_onnx, pack.op("concat"));
   op.trait(indexed_trait)
+      .trait(Trait::bounded)
       .doc("The tensors, one after another along an axis.")
       .variadic_input("x")
       .attr<int>("axis")

@@ -167,6 +167,8 @@ void declare_norm(const Declaration& norm, bool is_centred) {
       .output_like("y", "x")
       .shapes(norm_shapes)
       .trait(Trait::rowwise)
+      // A norm whose weights could make it overflow is left in f32.
+      .trait(Trait::bounded)
       .cpu("vectors",
            [is_centred](Tactic& t) {
              t.callback([is_centred](const Call& call) {
@@ -211,6 +213,7 @@ void declare_quantized_norm(PackBuilder& pack) {
   const std::vector<DType> halves{f16, bf16};
   pack.op("rounded_norm")
       .trait(internal_trait)
+      .trait(Trait::bounded)
       .input("x", halves)
       .input("weight", halves)
       .optional_input("bias", halves)

@@ -107,6 +107,7 @@ std::string cumsum_in_onnx(OnnxForm& f) {
 
 void declare_cumsum(PackBuilder& pack) {
   with_onnx(cumsum_in_onnx, pack.op("cumsum"))
+      .trait(Trait::accumulates)
       .doc("The running sum along an axis. Integers give i64.")
       .input("x", {f32, f16, bf16, f64, i32, i64})
       .attr<int>("axis", -1)

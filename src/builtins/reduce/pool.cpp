@@ -143,6 +143,7 @@ template <bool IsMax>
 Declaration declare_pooling(PackBuilder& pack, const char* name, const char* doc) {
   const Shape shape{some("batch", 2), 16, some("height", 20, 3), some("width", 20, 3)};
   return with_onnx(pool_in_onnx<IsMax>, pack.op(name))
+      .trait(Trait::bounded)
       .doc(doc)
       .input("x", model_floats())
       .template attr<Axes>("window")

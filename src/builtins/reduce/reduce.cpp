@@ -91,6 +91,8 @@ void declare_reduction(PackBuilder& pack, Kind kind, const char* name, const cha
   std::vector<DType> types{f32, f16, bf16, f64};
   if (kind != Kind::mean) types.insert(types.end(), {i32, i64});
   const Declaration op = with_onnx(write, pack.op(name)).doc(doc).input("x", types);
+  if (kind == Kind::sum || kind == Kind::product || kind == Kind::mean)
+    op.trait(Trait::accumulates);
   if (kind == Kind::argmax) {
     op.attr<int>("axis", -1);
   } else {

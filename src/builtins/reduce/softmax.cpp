@@ -74,6 +74,7 @@ void declare_softmax(PackBuilder& pack) {
       .formula(log_softmax_formula)
       .example({{"x", {some("rows", 9), some("width", 700)}}});
   with_onnx(softmax_in_onnx, pack.op("softmax"))
+      .trait(Trait::bounded)
       .doc("exp(x) over its sum along an axis. A row that is all minus infinity gives zeros.")
       .input("x", model_floats())
       .attr<int>("axis", -1)

@@ -124,7 +124,8 @@ std::string sort_in_onnx(OnnxForm& f) {
 template <bool IsTopk>
 Declaration with_sorting(const Declaration& op) {
   with_onnx(sort_in_onnx<IsTopk>, op);
-  return op.attr<int>("axis", -1)
+  return op.trait(Trait::bounded)
+      .attr<int>("axis", -1)
       .template attr<bool>(IsTopk ? "largest" : "descending", IsTopk)
       .output("values")
       .output("indices")

@@ -108,7 +108,7 @@ void add_cpu_tactics(const Declaration& declaration) {
     t.last_resort();
     if (!state_of(t).signature.formula || state_of(t).request.is_for_any_shape)
       return t.guard(false);
-    const Formula& formula = own_formula(t);
+    const Formula formula = own_formula(t);
     const Request& request = state_of(t).request;
     const std::optional<Iteration> iteration = plan_iteration(formula, FormulaOperands::of(t));
     if (!iteration)

@@ -3,6 +3,7 @@
 
 #include "codegen/scalar_node.hpp"
 #include "core/text.hpp"
+#include "operator/overflow.hpp"
 
 namespace opweld {
 namespace {
@@ -10,6 +11,15 @@ namespace {
 void copy_numbers(void* result, const void* const* operands, std::int64_t count) {
   require_numbers(static_cast<const float*>(operands[0]), count);
   std::memmove(result, operands[0], count * sizeof(float));
+}
+
+void copy_unless_too_large(void* result, const void* const* operands, std::int64_t count) {
+  static const auto has_overflow =
+      for_this_cpu([]<VectorWidth Width>() { return &any_overflow<Width>; });
+  const auto* values = static_cast<const float*>(operands[0]);
+  if (has_overflow(values, count, *static_cast<const float*>(operands[1])))
+    throw Error(overflow_refusal);
+  std::memmove(result, values, count * sizeof(float));
 }
 
 }  // namespace
@@ -31,6 +41,7 @@ void fill_with_first(void* elements, DType dtype, std::int64_t count) {
 
 Loop find_loop(Opcode opcode, DType dtype) {
   if (opcode == Opcode::refuse_nan && dtype == f32) return copy_numbers;
+  if (opcode == Opcode::refuse_overflow && dtype == f32) return copy_unless_too_large;
   const Loop found =
       for_this_cpu([&]<VectorWidth Width>() { return find_vector_loop<Width>(opcode, dtype); });
   if (found == nullptr) fail("a formula has no primitive {} for {}", facts_of(opcode).name, dtype);

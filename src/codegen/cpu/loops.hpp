@@ -28,6 +28,10 @@ void require_numbers(const float* values, std::int64_t count);
 template <VectorWidth Width>
 bool any_nan(const float* values, std::int64_t count);
 
+/// Whether a finite one has a magnitude of `limit` or more.
+template <VectorWidth Width>
+bool any_overflow(const float* values, std::int64_t count, float limit);
+
 /// It may write up to the next multiple of 64 bytes.
 template <VectorWidth Width>
 void fill_words(void* to, std::uint64_t word, std::int64_t bytes);

@@ -73,3 +73,32 @@ void store_run(i8* to, const float (&values)[N]) {
   for (int i = 0; i < N; ++i) results[i] = max(min(__float2int_rn(values[i]), 127), -128);
   store(to, results);
 }
+
+// Whether f16 may hold one of them as an infinity. The stores have just packed the same pairs.
+template <int N>
+bool rounds_to_infinity(const float (&values)[N]) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (N % 2 == 0) {
+    u32 largest;
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+      u32 pair = pack_pair<f16>(values[i], values[i + 1]);
+      asm("abs.f16x2 %0, %0;" : "+r"(pair));
+      if (i > 0) asm("max.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(largest));
+      largest = pair;
+    }
+    return (largest + 0x04000400 & 0x80008000) != 0;
+  }
+#endif
+  return true;
+}
+
+// The second, exact look is seldom needed.
+template <int N>
+void raise_on_overflow(const float (&stored)[N], Fault* fault, int number) {
+  if (__builtin_expect(!rounds_to_infinity(stored), true)) return;
+  bool is_seen = false;
+#pragma unroll
+  for (int i = 0; i < N; ++i) is_seen |= overflows(stored[i], 65520);
+  if (is_seen) fault->raise(0, number);
+}

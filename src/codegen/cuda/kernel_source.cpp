@@ -11,6 +11,7 @@
 #include "embedded/primitives.cuh.hpp"
 #include "embedded/quick.cuh.hpp"
 #include "embedded/values.cuh.hpp"
+#include "operator/overflow.hpp"
 
 namespace opweld {
 namespace {
@@ -34,9 +35,19 @@ bool has_quick_form(Opcode opcode) {
 // or in the logarithm of a number near 1.
 bool is_smooth(const Instruction& step) {
   using enum Opcode;
-  constexpr std::array smooth{
-      add,     subtract, negate, multiply,           absolute,       minimum,
-      maximum, where,    cast,   hyperbolic_tangent, error_function, square_root};
+  constexpr std::array smooth{add,
+                              subtract,
+                              negate,
+                              multiply,
+                              absolute,
+                              minimum,
+                              maximum,
+                              where,
+                              cast,
+                              hyperbolic_tangent,
+                              error_function,
+                              square_root,
+                              refuse_overflow};
   return is_float(step.dtype) && (has_quick_form(step.opcode) || is_reduction(step.opcode) ||
                                   std::ranges::count(smooth, step.opcode) > 0);
 }
@@ -200,11 +211,15 @@ std::string KernelSource::split_index(const std::vector<std::size_t>& axes, cons
   return axes.empty() ? text : text + formatted("    Index i{} = rest;\n", axes[0]);
 }
 
-std::string KernelSource::raise(const std::string& message, std::string_view seen) {
-  const int number = add_fault(state_of(tactic_), message);
+std::string KernelSource::fault_pointer() {
   if (fault_.empty())
     fault_ = parameter("Fault*", ArgumentData{.kind = ArgumentData::Kind::fault}.to_argument());
-  return formatted("{}->raise({}, {});\n", fault_, seen, number);
+  return fault_;
+}
+
+std::string KernelSource::raise(const std::string& message, std::string_view seen) {
+  return formatted("{}->raise({}, {});\n", fault_pointer(), seen,
+                   add_fault(state_of(tactic_).result, message));
 }
 
 std::string KernelSource::statement(std::size_t instruction, std::string_view is_live) {
@@ -219,6 +234,11 @@ std::string KernelSource::statement(std::size_t instruction, std::string_view is
   }
   if (is_approximate_[instruction] && !is_gelu(step.opcode))
     return defined(arithmetic_text(step, "for_16_bits"));
+  if (step.opcode == Opcode::refuse_overflow) {
+    return defined(formatted("v{}", step.operands[0])) +
+           formatted("    overflow.is_seen |= {} & overflows(v{});\n", is_live,
+                     join(step.operands, ", v"));
+  }
   if (step.opcode != Opcode::refuse_nan && step.opcode != Opcode::checked)
     return defined(arithmetic_text(step));
   const std::string value = formatted("v{}", step.operands.at(0));
@@ -243,10 +263,15 @@ std::string KernelSource::members() const {
 }
 
 void KernelSource::launch(const std::string& body, const Grid& grid) {
+  const std::string watch =
+      formula_.has(Opcode::refuse_overflow)
+          ? formatted("  OverflowWatch overflow{{{}, {}}};\n", fault_pointer(),
+                      add_fault(state_of(tactic_).result, overflow_refusal))
+          : "";
   const std::string source = formatted(
       "{}__global__ __launch_bounds__({}) void pointwise({}) {{\n"
-      "  wait_for_previous_kernel();\n  release_next_kernel();\n{}{}}}\n",
-      headers(), grid.threads, join(parameters_), sizes_, body);
+      "  wait_for_previous_kernel();\n  release_next_kernel();\n{}{}{}}}\n",
+      headers(), grid.threads, join(parameters_), sizes_, watch, body);
   tactic_.kernel("pointwise")
       .source(source)
       .grid(tactic_.upper_bound(real(grid.blocks)))

@@ -81,6 +81,7 @@ class KernelSource {
   const std::string& sizes() const { return sizes_; }
 
  private:
+  std::string fault_pointer();
   bool is_on_host(const Dim& dim) const;
   std::string sum_text(const Dim& dim);
   std::string atom_text(const Dim& dim);

@@ -161,7 +161,8 @@ class NestKernel {
     std::string text;
     for (const int i : steps_to(targets)) {
       const Instruction& step = instructions_[i];
-      const bool can_fault = step.opcode == Opcode::checked || step.opcode == Opcode::refuse_nan;
+      const bool can_fault = step.opcode == Opcode::checked || step.opcode == Opcode::refuse_nan ||
+                             step.opcode == Opcode::refuse_overflow;
       const bool has_operands =
           is_source(step) || std::ranges::all_of(step.operands, [&](int operand) {
             return once_per_row_.contains(operand);

@@ -182,3 +182,14 @@ void combine_threads(T (&values)[N], T identity, T (*combine)(T, T)) {
     in_warp(16);
   }
 }
+
+// Raises the fault as the thread ends, so that no branch comes between its loads.
+struct OverflowWatch {
+  Fault* fault;
+  int number;
+  bool is_seen = false;
+
+  ~OverflowWatch() {
+    if (is_seen) fault->raise(0, number);
+  }
+};

@@ -21,3 +21,8 @@ To convert(From value) {
     return To(value);
   }
 }
+
+// An infinity was one before it was rounded, so it is no overflow.
+inline bool overflows(float value, float limit) {
+  return (fabsf(value) >= limit) & (fabsf(value) != __uint_as_float(0x7f800000));
+}

@@ -9,7 +9,8 @@
 #include "device/selection.hpp"
 #include "engine/network/network_operator.hpp"
 #include "engine/network/network_plan.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/precision_search.hpp"
+#include "engine/precision/samples.hpp"
 #include "opweld/device.hpp"
 
 namespace opweld {
@@ -115,8 +116,17 @@ std::optional<EngineFile> EngineCache::find(const std::string& key, bool reports
 
 BuiltPlan EngineCache::build(Recipe& recipe, const Source& source, const Plan* precedent) const {
   Numerics numerics = recipe.numerics();
-  find_ranges(
-      numerics, source.graph, options_, [&] { return device_; }, store_);
+  if (numerics.precision == Precision::automatic) {
+    numerics = search_precisions(
+        source.graph, {recipe.target, device_, numerics, recipe.tf32}, options_,
+        recipe.backend == Backend::native ? Runtime::own : Runtime::other, store_);
+    recipe.precision = numerics.precision;
+    recipe.kept = numerics.kept;
+    recipe.searched_tolerance = options_.tolerance.value_or(automatic_tolerance);
+  } else {
+    find_ranges(
+        numerics, source.graph, options_, [&] { return device_; }, store_);
+  }
   recipe.ranges = numerics.ranges;
   if (recipe.backend == Backend::native) {
     return build_plan(source.graph, {recipe.target, device_, numerics, recipe.tf32, precedent},
@@ -173,6 +183,7 @@ Engine EngineCache::refit(Recipe recipe, const GraphData& graph, const Plan& pre
 
 Engine EngineCache::load(EngineFile file, bool was_built) const {
   for (const std::string& warning : file.recipe.warnings) warn(warning);
+  if (options_.precision == Precision::automatic) announce_choice(file.recipe.numerics());
   if (file.recipe.backend == Backend::tensorrt) {
     return from_state<Engine>(
         load_network(tensorrt_with_plugins(), std::move(file), device_, was_built));

@@ -11,7 +11,7 @@
 #include "engine/network/network_operator.hpp"
 #include "engine/open.hpp"
 #include "engine/other_weights.hpp"
-#include "engine/plan/samples.hpp"
+#include "engine/precision/samples.hpp"
 #include "engine/taps.hpp"
 #include "schedule/tuner.hpp"
 

@@ -1,7 +1,7 @@
 // What an engine was built from, and under which conditions. Every release can read it.
 #pragma once
 
-#include "engine/plan/numerics.hpp"
+#include "engine/precision/numerics.hpp"
 #include "graph/saved_graph.hpp"
 
 namespace opweld {
@@ -30,6 +30,9 @@ struct Recipe {
   std::vector<InputRange> ranges;  ///< They follow from the rest, so they are not in the key.
   bool skips_padding = false;
   std::vector<std::string> warnings;  ///< About its results. They are shown whenever it is opened.
+  /// If a search chose `precision` and `kept`, the tolerance that it had to meet. The key is that
+  /// of the request.
+  std::optional<double> searched_tolerance;
 
   Numerics numerics() const { return {precision, kept, ranges, skips_padding}; }
 
@@ -37,7 +40,7 @@ struct Recipe {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
                     r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
                     r.optimization_level, r.kept, r.ranges_source, r.ranges, r.skips_padding,
-                    r.warnings);
+                    r.warnings, r.searched_tolerance);
   }
 };
 

@@ -14,7 +14,7 @@
 #include "engine/plan/lowering.hpp"
 #include "engine/plan/size_classes.hpp"
 #include "passes/passes.hpp"
-#include "passes/tactics.hpp"
+#include "schedule/overflow_scan.hpp"
 
 namespace opweld {
 namespace {
@@ -25,20 +25,25 @@ struct ClassGraph {
 };
 
 // The source and the entry of each.
-std::set<std::pair<std::string, std::string>> kernels_for(const std::vector<ClassGraph>& classes,
+std::set<std::pair<std::string, std::string>> kernels_for(std::vector<ClassGraph>& classes,
                                                           const Target& target) {
   std::set<std::pair<std::string, std::string>> kernels;
-  for (const auto& [sizes, graph] : classes) {
+  for (auto& [sizes, graph] : classes) {
+    const auto narrowed_layers = narrowed_layers_of(graph, Uses(graph));
     std::set<std::string> seen;
     for (const GraphData::Node& node : graph.nodes) {
       if (!node.is_builtin()) continue;
       Request request = graph.request_of(node);
       request.scope.clear();
+      request.target = target;
+      request.refuses_overflow = !narrowed_layers[&node - graph.nodes.data()].empty();
       if (!seen.insert(digest_of(node.definition->name() + wire::encode(request))).second) continue;
-      const std::vector<ResolvedTactic> tactics = tactics_of(graph, node, target);
-      for (const ResolvedTactic& tactic : tactics) {
+      std::vector<ResolvedTactic> tactics =
+          about(node.name, [&] { return node.definition->tactics(request); });
+      for (ResolvedTactic& tactic : tactics) {
         if ((tactic.last_resort && &tactic != tactics.data()) || sizes.within(tactic.guard).never())
           continue;
+        add_overflow_scan(tactic, request, {});
         for (const Launch& launch : tactic.launches) kernels.emplace(launch.source, launch.entry);
       }
     }
@@ -47,8 +52,7 @@ std::set<std::pair<std::string, std::string>> kernels_for(const std::vector<Clas
 }
 
 // Tuning goes a node at a time, so the kernels that it will want are first compiled side by side.
-void compile_ahead(const std::vector<ClassGraph>& classes, const Target& target,
-                   const Store& store) {
+void compile_ahead(std::vector<ClassGraph>& classes, const Target& target, const Store& store) {
   const auto kernels = kernels_for(classes, target);
   const std::vector<std::pair<std::string, std::string>> listed(kernels.begin(), kernels.end());
   for_each_in_parallel(std::ssize(listed), [&](std::int64_t i) {
@@ -113,7 +117,9 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
   if (precedent != nullptr) scheduler.follow(precedent->schedule, precedent->schedule.steps);
   SharedPlacement shared(graph, scheduler, built);
 
-  const std::vector<TunedClass> tuned = size_classes(graph, settings.target);
+  const std::vector<TunedClass> tuned = settings.has_one_plan
+                                            ? std::vector<TunedClass>{{{}, graph.typical}}
+                                            : size_classes(graph, settings.target);
   std::vector<ClassGraph> classes(tuned.size());
   for (std::size_t i = 1; i < tuned.size(); ++i) classes[i].graph = graph;
   classes[0].graph = std::move(graph);

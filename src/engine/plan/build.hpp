@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/files/store.hpp"
-#include "engine/plan/numerics.hpp"
 #include "engine/plan/plan.hpp"
+#include "engine/precision/numerics.hpp"
 
 namespace opweld {
 
@@ -15,6 +15,7 @@ struct BuildSettings {
   bool tf32 = false;
   /// A plan of the same graph with other weights, whose tactics and kernels are taken.
   const Plan* precedent = nullptr;
+  bool has_one_plan = false;  ///< For an engine that only runs samples.
 };
 
 struct BuiltPlan {

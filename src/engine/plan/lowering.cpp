@@ -13,19 +13,17 @@ namespace {
 // far as that has no effect but its results.
 std::vector<Condition> needs_of(const GraphData& graph, const Uses& uses) {
   std::vector<Condition> needs(graph.nodes.size(), true);
+  const auto need_of = [&](const Use& use) -> Condition {
+    if (use.node != nullptr) return needs[use.node - graph.nodes.data()];
+    if (use.position < 0 || !graph.outputs[use.position].options.fill) return true;
+    return Dim::symbol(omission_symbol(graph.outputs[use.position].name), 0, 1) == 0;
+  };
   for (std::size_t i = needs.size(); i-- > 0;) {
     const GraphData::Node& node = graph.nodes[i];
     if (!node.definition->schema().is_formula() && !node.is("linear")) continue;
     needs[i] = std::ranges::all_of(node.outputs, [&](int value) { return uses.of(value).empty(); });
     for (const int value : node.outputs) {
-      for (const auto& [reader, position] : uses.of(value)) {
-        const GraphData::Port* port =
-            reader == nullptr && position >= 0 ? &graph.outputs[position] : nullptr;
-        needs[i] = needs[i] || (reader != nullptr ? needs[reader - graph.nodes.data()]
-                                : port != nullptr && port->options.fill
-                                    ? Dim::symbol(omission_symbol(port->name), 0, 1) == 0
-                                    : Condition(true));
-      }
+      for (const Use& use : uses.of(value)) needs[i] = needs[i] || need_of(use);
     }
   }
   return needs;
@@ -37,6 +35,7 @@ class Lowering {
       : graph_(graph),
         uses_(graph),
         orders_(preferred_orders(graph, uses_)),
+        narrowed_layers_(narrowed_layers_of(graph, uses_)),
         scheduler_(scheduler),
         shared_(shared),
         markers_(graph, scheduler),
@@ -93,7 +92,8 @@ class Lowering {
     Task task{.name = node.name,
               .definition = node.definition,
               .attributes = node.attributes,
-              .epilogue = node.epilogue};
+              .epilogue = node.epilogue,
+              .narrowed_layers = {narrowed_layers_[index].begin(), narrowed_layers_[index].end()}};
     const Request request = graph_.request_of(node);
     std::vector<std::string> sources;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -142,6 +142,7 @@ class Lowering {
   const GraphData& graph_;
   Uses uses_;
   std::vector<std::vector<int>> orders_;
+  std::vector<std::set<std::string>> narrowed_layers_;
   Scheduler& scheduler_;
   SharedPlacement& shared_;
   Markers markers_;
@@ -152,6 +153,26 @@ class Lowering {
 };
 
 }  // namespace
+
+std::vector<std::set<std::string>> narrowed_layers_of(const GraphData& graph, const Uses& uses) {
+  std::vector<std::set<std::string>> layers(graph.nodes.size());
+  for (std::size_t i = layers.size(); i-- > 0;) {
+    // A tensor that a pass has added, as when it packs GEMMs, stands for those made from it.
+    std::set<std::string> later;
+    for (const int output : graph.nodes[i].outputs) {
+      const GraphData::Value& value = graph.values[output];
+      if (value.operand.dtype != f16 && value.operand.dtype != bf16) continue;
+      if (value.is_narrowed()) layers[i].insert(value.narrowed_in);
+      for (const Use& use : uses.of(output)) {
+        if (use.node == nullptr) continue;
+        const std::set<std::string>& readers = layers[use.node - graph.nodes.data()];
+        later.insert(readers.begin(), readers.end());
+      }
+    }
+    if (layers[i].empty()) layers[i] = std::move(later);
+  }
+  return layers;
+}
 
 void lower_graph(GraphData& graph, Scheduler& scheduler, SharedPlacement& shared) {
   Lowering(graph, scheduler, shared).run();

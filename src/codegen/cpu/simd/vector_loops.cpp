@@ -128,4 +128,14 @@ bool any_nan<compiled_width>(const float* values, std::int64_t count) {
   return found != 0;
 }
 
+template <>
+bool any_overflow<compiled_width>(const float* values, std::int64_t count, float limit) {
+  int found = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const float magnitude = __builtin_fabsf(values[i]);
+    found |= static_cast<int>(magnitude >= limit) & static_cast<int>(magnitude < __builtin_inff());
+  }
+  return found != 0;
+}
+
 }  // namespace opweld

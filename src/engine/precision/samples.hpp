@@ -11,7 +11,10 @@ Engine build_in_memory(const GraphData& graph, const BuildSettings& settings, co
 /// Cuts samples along their first axis, into batches of the size that the engine is tuned for.
 std::vector<Tensors> batches_of(const Tensors& samples, const Engine& engine);
 
-/// Stands for the options' samples and ranges in a key; empty if they have none.
+/// How many one of those batches has.
+std::int64_t samples_in(const Tensors& batch, const Engine& engine);
+
+/// Stands for the options' samples, ranges and tolerance in a key; empty if they have none.
 std::string ranges_digest(const EngineOptions& options);
 
 /// Gives each product that is to have 8 bits its range: from the options' `ranges`, else from their

@@ -1,6 +1,7 @@
-// The measure of error that the quality gate and `compare_layers` share.
+// The measure of error of the quality gate, the search for a precision and `compare_layers`.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "opweld/tensor.hpp"
@@ -25,9 +26,19 @@ class Distance {
     }
   }
 
-  double value() const {
-    if (errors_ == 0 || !std::isfinite(errors_)) return errors_ == 0 ? 0 : HUGE_VAL;
-    return is_share_ ? errors_ / norm_ : std::sqrt(errors_ / norm_);
+  void add(const Distance& more) {
+    errors_ += more.errors_;
+    norm_ += more.norm_;
+    is_share_ = more.is_share_;
+  }
+
+  double squared_norm() const { return norm_; }
+
+  /// Relative to the expected values, unless their squared norm is below `least_squared_norm`.
+  double value(double least_squared_norm = 0) const {
+    if (errors_ == 0) return 0;
+    if (!std::isfinite(errors_)) return HUGE_VAL;
+    return is_share_ ? errors_ / norm_ : std::sqrt(errors_ / std::max(norm_, least_squared_norm));
   }
 
  private:

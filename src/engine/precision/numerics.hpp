@@ -27,11 +27,14 @@ std::vector<Numerics::Kept> kept_in(const EngineOptions& options);
 /// ranges unless the weights do.
 Numerics with_options(Numerics numerics, const EngineOptions& options);
 
+/// The oldest GPU that has it, as 80 for sm_80.
+int least_architecture(Precision precision);
+
 /// Throws if the device lacks one of the precisions.
 void check_device(const Numerics& numerics, const Target& target);
 
 /// The GEMMs that are to have 8 bits, and so need ranges, in a graph `with_linears`.
-NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics);
+NodeTypes quantized_gemms(GraphData graph, const Numerics& numerics);
 
 /// What the products become: explicit nodes, for another runtime, or opweld's own operator.
 enum class Gemms { explicit_nodes, fused };

@@ -1,4 +1,4 @@
-#include "engine/plan/numerics.hpp"
+#include "engine/precision/numerics.hpp"
 
 #include "core/text.hpp"
 #include "engine/other_weights.hpp"
@@ -15,7 +15,7 @@ bool has_eight_bits(Precision precision) {
 class Precisions {
  public:
   Precisions(GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
-    for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers, graph);
+    for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers);
     if (patterns_.empty()) return;
     // A batch norm becomes part of its convolution, so to keep it is to keep that.
     const Uses uses(graph);
@@ -41,24 +41,6 @@ class Precisions {
   std::map<std::string, Precision> kept_with_norms_;
 };
 
-// A GEMM that serves only an optional output stays wide, so that it needs no range.
-NodeTypes eight_bit_gemms(GraphData graph, const Precisions& precisions) {
-  const auto is_optional = [](const GraphData::Port& port) {
-    return port.options.fill.has_value();
-  };
-  if (std::erase_if(graph.outputs, is_optional) > 0) prune(graph);
-  NodeTypes types;
-  // Samples may never reach a branch, and show only the last turn of a loop.
-  const std::vector<bool> is_in_block = nodes_in_blocks(graph);
-  for (const GraphData::Node& node : graph.nodes) {
-    const Precision precision = precisions.of(node);
-    if (has_eight_bits(precision) && is_quantizable(graph, node) &&
-        !is_in_block[&node - graph.nodes.data()])
-      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
-  }
-  return types;
-}
-
 DType float_type(Precision precision, DType beside_eight_bits) {
   if (has_eight_bits(precision)) return beside_eight_bits;
   return precision == Precision::fp32 ? f32 : precision == Precision::fp16 ? f16 : bf16;
@@ -67,9 +49,7 @@ DType float_type(Precision precision, DType beside_eight_bits) {
 void check_precision(Precision precision, const Target& target) {
   if (!target.is_cuda() && precision == Precision::fp8)
     fail("the CPU has no fp8 products; use int8");
-  const int needed = precision == Precision::fp8                                    ? 89
-                     : precision == Precision::int8 || precision == Precision::bf16 ? 80
-                                                                                    : 0;
+  const int needed = least_architecture(precision);
   if (target.is_cuda() && target.architecture < needed) {
     fail("{} is sm_{}, and {} needs sm_{}", target.identity.at(0).value, target.architecture,
          precision, needed);
@@ -78,13 +58,22 @@ void check_precision(Precision precision, const Target& target) {
 
 }  // namespace
 
+int least_architecture(Precision precision) {
+  if (precision == Precision::fp8) return 89;
+  return precision == Precision::int8 || precision == Precision::bf16 ? 80 : 0;
+}
+
 bool Numerics::asks_for_eight_bits() const {
   return has_eight_bits(precision) || std::ranges::any_of(kept, has_eight_bits, &Kept::precision);
 }
 
 std::vector<Numerics::Kept> kept_in(const EngineOptions& options) {
   std::vector<Numerics::Kept> kept;
-  for (const LayerPrecision& each : options.keep) kept.push_back({each});
+  for (const LayerPrecision& each : options.keep) {
+    if (each.precision == Precision::automatic)
+      fail("auto is a precision for the whole model, so {} cannot be kept in it", each.layers);
+    kept.push_back({each});
+  }
   return kept;
 }
 
@@ -106,43 +95,63 @@ void check_device(const Numerics& numerics, const Target& target) {
   for (const Numerics::Kept& kept : numerics.kept) check_precision(kept.precision, target);
 }
 
-NodeTypes quantized_gemms(const GraphData& graph, const Numerics& numerics) {
-  GraphData own = graph;
-  const Precisions precisions(own, numerics);
-  return eight_bit_gemms(std::move(own), precisions);
+// A GEMM that serves only an optional output stays wide, so that it needs no range.
+NodeTypes quantized_gemms(GraphData graph, const Numerics& numerics) {
+  const Precisions precisions(graph, numerics);
+  const auto is_optional = [](const GraphData::Port& port) {
+    return port.options.fill.has_value();
+  };
+  if (std::erase_if(graph.outputs, is_optional) > 0) prune(graph);
+  NodeTypes types;
+  // Samples may never reach a branch, and show only the last turn of a loop.
+  const std::vector<bool> is_in_block = nodes_in_blocks(graph);
+  for (const GraphData::Node& node : graph.nodes) {
+    const Precision precision = precisions.of(node);
+    if (has_eight_bits(precision) && is_quantizable(graph, node) &&
+        !is_in_block[&node - graph.nodes.data()])
+      types[node.name] = precision == Precision::int8 ? i8 : f8e4m3;
+  }
+  return types;
 }
 
 void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
                     Gemms products, std::optional<DType> beside_eight_bits) {
   prune(graph);
-  const Precisions precisions(graph, numerics);
+  // A glob may name a node as the model has it, or the operator that is recovered from it.
+  std::vector<std::string> unmatched;
+  for (const Numerics::Kept& kept : numerics.kept) {
+    if (!LayerPattern(kept.layers).matches_any(graph)) unmatched.push_back(kept.layers);
+  }
   graph = with_linears(std::move(graph));
+  for (const std::string& glob : unmatched) LayerPattern(glob).require_match(graph);
+  const Precisions precisions(graph, numerics);
   run_pass(graph, target, "masks", {mask_rules(numerics.skips_padding)});
+  const DType beside = beside_eight_bits.value_or(target.is_cuda() ? f16 : f32);
   const auto type_of = [&](const GraphData::Node& node) {
-    return float_type(precisions.of(node),
-                      beside_eight_bits.value_or(target.is_cuda() ? f16 : f32));
+    return float_type(precisions.of(node), beside);
   };
   NodeTypes floats;
   for (const GraphData::Node& node : graph.nodes) floats[node.name] = type_of(node);
 
   // Folding would hide the constants that the graph itself narrows.
   find_overflows(graph);
-  if (numerics.asks_for_eight_bits()) run_pass(graph, target, "batch-norms", {batch_norm_rules()});
-  run_pass(graph, "quantise", [&] {
-    if (numerics.asks_for_eight_bits())
-      quantize_gemms(graph, eight_bit_gemms(graph, precisions), numerics.ranges);
-  });
+  if (numerics.asks_for_eight_bits()) {
+    run_pass(graph, target, "batch-norms", {batch_norm_rules()});
+    run_pass(graph, "quantise",
+             [&] { quantize_gemms(graph, quantized_gemms(graph, numerics), numerics.ranges); });
+  }
   run_pass(graph, target, "folding",
            {folding_rules(), matmul_rules(), batch_norm_rules(),
             target.is_cuda() ? Rules() : transposed_convolution_rules(),
             products == Gemms::fused ? quantized_gemm_rules() : Rules()});
-  if (numerics.precision != Precision::fp32 || !numerics.kept.empty()) {
-    const auto named_type = [&](const GraphData::Node& node) {
-      return floats.contains(node.name) ? floats[node.name] : type_of(node);
-    };
-    run_pass(graph, "precision", [&] { lower_precision(graph, named_type, target); });
-  }
   find_overflows(graph);
+  if (numerics.precision == Precision::fp32 && numerics.kept.empty()) return;
+  const auto named_type = [&](const GraphData::Node& node) {
+    return floats.contains(node.name) ? floats[node.name] : type_of(node);
+  };
+  const Narrowing narrowing{named_type, float_type(numerics.precision, beside),
+                            products == Gemms::explicit_nodes};
+  run_pass(graph, "precision", [&] { lower_precision(graph, narrowing, target); });
 }
 
 GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits) {

@@ -1,4 +1,4 @@
-#include "engine/plan/samples.hpp"
+#include "engine/precision/samples.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -38,7 +38,8 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
     if (is_new) probe->second = largest_in_input(graph, node);
     graph.outputs.push_back({node.name, probe->second});
   }
-  const Engine engine = build_in_memory(graph, {target_of(device), device}, store);
+  const Engine engine = build_in_memory(
+      graph, {.target = target_of(device), .device = device, .has_one_plan = true}, store);
   Ranges ranges;
   for (const Tensors& batch : batches_of(samples, engine)) {
     for (const auto& [name, result] : engine.run(batch)) {
@@ -61,6 +62,10 @@ void require_product(const GraphData& graph, const std::string& glob) {
     fail("{} has no linear or convolution that can have 8 bits", glob);
 }
 
+bool holds_samples(const Tensors& samples, const TensorSpec& input) {
+  return samples.contains(input.name) && !input.is_shape && !input.shape.empty();
+}
+
 }  // namespace
 
 Engine build_in_memory(const GraphData& graph, const BuildSettings& settings, const Store& store) {
@@ -74,10 +79,14 @@ Engine build_in_memory(const GraphData& graph, const BuildSettings& settings, co
       read_engine(writer.write_to_memory()), settings.device.value(), std::move(operators), true));
 }
 
+std::int64_t samples_in(const Tensors& batch, const Engine& engine) {
+  const auto first =
+      std::ranges::find_if(engine.inputs(), std::bind_front(holds_samples, std::cref(batch)));
+  return first == engine.inputs().end() ? 1 : batch.at(first->name).shape()[0];
+}
+
 std::vector<Tensors> batches_of(const Tensors& samples, const Engine& engine) {
-  const auto is_given = [&](const TensorSpec& input) {
-    return samples.contains(input.name) && !input.is_shape && !input.shape.empty();
-  };
+  const auto is_given = std::bind_front(holds_samples, std::cref(samples));
   const auto first = std::ranges::find_if(engine.inputs(), is_given);
   Tensors all;
   for (const auto& [name, tensor] : samples)
@@ -103,6 +112,8 @@ std::vector<Tensors> batches_of(const Tensors& samples, const Engine& engine) {
 }
 
 std::string ranges_digest(const EngineOptions& options) {
+  if (options.tolerance && options.precision != Precision::automatic)
+    fail("EngineOptions::tolerance is only for the precision auto");
   if (options.calibration.empty() && options.ranges.empty()) return "";
   Hasher hasher;
   for (const auto& [name, tensor] : options.calibration) {
@@ -111,6 +122,7 @@ std::string ranges_digest(const EngineOptions& options) {
   }
   for (const LayerRange& range : options.ranges)
     hasher.add(range.layers).add(bytes_of(range.largest));
+  if (options.tolerance) hasher.add(bytes_of(*options.tolerance));
   return hasher.digest();
 }
 

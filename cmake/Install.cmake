@@ -7,6 +7,10 @@ install(TARGETS opweld opweld_runtime opweld_c opweld_cli EXPORT opweld
 configure_file(cmake/opweld.pc.in package/opweld.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/package/opweld.pc" DESTINATION lib/pkgconfig)
 install(DIRECTORY include/opweld DESTINATION include)
+# The C API's header needs DLPack's. This copy is searched last, so that a program's own one wins.
+install(FILES "${OPWELD_libdlpack-dev_INCLUDE}/dlpack/dlpack.h" DESTINATION lib/opweld/include/dlpack)
+target_compile_options(opweld_c INTERFACE
+  "$<INSTALL_INTERFACE:$<$<COMPILE_LANGUAGE:C,CXX>:-idirafter$<INSTALL_PREFIX>/lib/opweld/include>>")
 set(adapters ${package_folder}/adapters)
 install(DIRECTORY src/hosts/tensorrt DESTINATION ${adapters}/hosts)
 install(FILES src/hosts/hosted.hpp src/hosts/node.hpp src/hosts/plugin.hpp DESTINATION ${adapters}/hosts)

@@ -38,6 +38,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(avx2_options -mavx2 -mfma)
   set(avx512_options -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
 endif()
+# GCC 11, which builds the manylinux wheel, has this builtin only in another form.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  set(shuffle "-D__builtin_shufflevector(a,b,...)=__builtin_shuffle(a,b,decltype(a==b){__VA_ARGS__})")
+endif()
 
 function(opweld_sources_in result)
   list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
@@ -60,7 +64,7 @@ function(opweld_library target simd_folder)
     target_link_libraries(${target}_${width} PRIVATE opweld_private)
     target_compile_definitions(${target}_${width} PRIVATE OPWELD_VECTOR_WIDTH=${width})
     # Always optimised: a function left out of line might be shared with another width's code.
-    target_compile_options(${target}_${width} PRIVATE ${${width}_options} -O3 -fno-math-errno
+    target_compile_options(${target}_${width} PRIVATE ${${width}_options} ${shuffle} -O3 -fno-math-errno
       -fno-trapping-math $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
     # These checks make unrolled code take minutes to compile. That of addresses stays.
     target_compile_options(${target}_${width} PRIVATE -fno-sanitize=undefined,thread)

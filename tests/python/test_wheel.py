@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx_models
@@ -115,7 +118,9 @@ def assert_runs_an_onnx_model(environment, folder):
 
     environment.run("python", "-c", RUN_ONNX, model, inputs, folder / "y.npy")
     assert relative_error(np.load(folder / "y.npy"), expected) < 1e-5
-    environment.run("opweld", "run", model, "--device=cpu", "--input", inputs, "-o", folder / "z.npy")
+    environment.run(
+        "opweld", "run", model, "--device=cpu", "--input", inputs, "-o", folder / "z.npy"
+    )
     assert relative_error(np.load(folder / "z.npy"), expected) < 1e-5
 
     cpu = json.loads(environment.run("opweld", "info", "--json"))["devices"][0]
@@ -128,47 +133,42 @@ def test_it_runs_an_onnx_model_with_no_compiler(version, tmp_path):
     assert_runs_an_onnx_model(Environment(tmp_path / "env", WHEEL, python=python), tmp_path)
 
 
-COMPILE_FOR_A_GPU = """
-import ctypes, opweld.plugin as trtp
-
-@trtp.register("my::one")
-def one(x: trtp.TensorDesc) -> trtp.TensorDesc:
-    return x.like()
-
-@trtp.aot_impl("my::one")
-def on_gpu(x, outputs):
-    source = '''#include <cuda_fp16.h>
-    #include <cuda/std/limits>
-    __global__ void one(__half* y) { *y = cuda::std::numeric_limits<__half>::max(); }'''
-    return trtp.launch("one", source, trtp.KernelLaunchParams(), outputs)
-
-def define(graph):
-    x = graph.input("x", "f16", [8])
-    graph.output("y", trtp.op.my.one(opweld.ops.softmax(x * x)))
-
-opweld.open_engine(define, device="cuda").run(x=numpy.ones(8, "float16"))
-assert ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "launched_kernels").value > 0
-print(*{line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc" in line})"""
+KERNEL = """
+#include <cuda_fp16.h>
+#include <cuda/std/limits>
+__global__ void largest(__half* y) { *y = cuda::std::numeric_limits<__half>::max(); }"""
 
 
-def test_the_cuda_extra_brings_all_but_the_driver(
-    python312, run_with_driver, tmp_path, monkeypatch
-):
-    environment = Environment(tmp_path / "env", f"{WHEEL}[cuda]", python=python312)
+def assert_finds_nvidias_wheels(environment, folder):
     wheels = environment.packages / "nvidia"
 
     # The loader says what it starts, which tells NVIDIA's wheels from a toolkit on the system.
-    program = environment.packages / "opweld/bin/opweld"
-    run(program, "info", LD_DEBUG="libs", LD_DEBUG_OUTPUT=tmp_path / "loaded")
-    [log] = tmp_path.glob("loaded.*")
-    for name in ("cu13/lib/libnvrtc.so", "cu13/lib/libcublasLt.so", "cudnn/lib/libcudnn.so"):
-        assert f"calling init: {wheels / name}" in log.read_text()
+    def libraries_of(*arguments, **settings):
+        logs = Path(tempfile.mkdtemp(dir=folder))
+        settings |= {"PATH": environment.bin, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": logs / "log"}
+        run(environment.packages / "opweld/bin/opweld", *arguments, **settings)
+        [log] = logs.iterdir()
+        return set(map(Path, re.findall("calling init: (.*)", log.read_text())))
 
-    monkeypatch.setattr(sys, "executable", environment.python)
-    loaded, messages = run_with_driver(
-        COMPILE_FOR_A_GPU, FAKE_GPUS="90", PATH=environment.bin, PYTHONPATH="", VIRTUAL_ENV=""
-    )
-    assert {Path(file).parent for file in loaded.split()} == {wheels / "cu13/lib"}, messages
+    nvrtc = wheels / "cu13/lib/libnvrtc.so.13"
+    assert {nvrtc, wheels / "cu13/lib/libcublasLt.so.13"} <= libraries_of("info")
+    # A toolkit on the system that has cuDNN would come before that wheel.
+    cudnn = wheels / "cudnn/lib/libcudnn.so.9"
+    assert cudnn in libraries_of("info", CUDAToolkit_ROOT=wheels / "cu13")
+
+    (folder / "k.cu").write_text(KERNEL)
+    bundle = ["bundle", folder / "k.cu", "--kernel=largest", "-o", folder / "k.bundle"]
+    assert nvrtc in libraries_of(*bundle, "--architectures=90")
+
+
+def test_the_cuda_extra_brings_all_but_the_driver(python312, run_with_driver, tmp_path):
+    environment = Environment(tmp_path / "env", f"{WHEEL}[cuda]", python=python312)
+    assert_finds_nvidias_wheels(environment, tmp_path)
+    script = """
+x = opweld.as_tensor(numpy.arange(3)).to(opweld.find_device())
+print(x.device, numpy.asarray(x.to("cpu")))"""
+    with mock.patch.object(sys, "executable", environment.python):
+        assert run_with_driver(script, FAKE_GPUS="90", PYTHONPATH="") == ("cuda:0 [0 1 2]", "")
 
 
 RUN_TORCH = """
@@ -182,9 +182,11 @@ torch.testing.assert_close(engine(x), module(x))
 torch.testing.assert_close(opweld.ops.add(x, x), 2 * x)"""
 
 
-def test_the_torch_extra_brings_both_ways_in_from_pytorch(python312, tmp_path):
-    environment = Environment(tmp_path, f"{WHEEL}[cuda,torch]", python=python312)
+def test_the_torch_extra_brings_both_ways_in_and_shares_cuda_13(python312, tmp_path):
+    environment = Environment(tmp_path / "env", f"{WHEEL}[cuda,torch]", python=python312)
     environment.run("python", "-c", RUN_TORCH)
+    assert list(environment.packages.glob("*_cu12-*.dist-info")) == []
+    assert_finds_nvidias_wheels(environment, tmp_path)
 
 
 def test_the_systems_compiler_builds_a_pack_for_the_main_job(producer, examples):

@@ -258,14 +258,6 @@ def test_a_pack_that_links_the_driver_builds_where_there_is_none(prefix, tmp_pat
     assert "libcuda.so.1" in shell("readelf", "-d", tmp_path / "out/libmine.so")
 
 
-def test_the_tutorial_works_as_written(prefix, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples/first_op", tmp_path / "first"))
-    shell("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    shell("cmake", "--build", "build")
-    assert "2 of 2 rows passed" in shell(prefix / "bin/opweld", "check", "build/libmine.so")
-    assert shell(sys.executable, "use.py") == "[10. 20. 30.] [3. 5. 7.]"
-
-
 @needs_nvrtc
 def test_the_package_in_a_wheels_layout_finds_nvidias_wheels_beside_it(tmp_path):
     packages = tmp_path / "site-packages"

@@ -71,7 +71,7 @@ def words(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_snippets_are_cut_from_code_that_runs_and_links_resolve(page):
+def test_snippets_are_cut_from_code_that_runs(page):
     sources = [path for folder in ("examples", "tests") for path in (ROOT / folder).rglob("*.*")]
     code = words(
         " ".join(
@@ -84,8 +84,27 @@ def test_snippets_are_cut_from_code_that_runs_and_links_resolve(page):
         r"```(?:c|cpp|cuda|python|cmake)\n(.*?)```", page.read_text(), re.DOTALL
     ):
         assert words(snippet) in code
-    for link in re.findall(r"\[[^\]]+\]\((?!http)([\w./]+)[)#]", page.read_text()):
-        assert (page.parent / link).exists()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", prose):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append((file, anchor))
+    assert broken == []
+
+
+def test_the_picture_of_the_layers_has_them_in_order():
+    picture = (ROOT / "docs/layers.svg").read_text()
+    assert re.findall(r'"monospace">(\w+)<', picture) == LAYERS
 
 
 def test_the_tutorials_first_operator_is_under_30_lines():

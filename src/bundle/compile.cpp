@@ -1,6 +1,7 @@
 #include "bundle/compile.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "bundle/cubin.hpp"
 #include "bundle/kernel_file.hpp"
@@ -136,12 +137,26 @@ bool needs_sm_90a(const std::string& source, int architecture) {
   return architecture == 90 && source.find("wgmma.") != std::string::npos;
 }
 
+// A thread that wants a kernel which another is compiling waits for that one.
+std::shared_ptr<std::mutex> mutex_of_kernel(const std::string& key) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<std::mutex>> in_use;
+  const std::lock_guard lock(mutex);
+  std::erase_if(in_use, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<std::mutex> own = in_use[key].lock();
+  if (!own) in_use[key] = own = std::make_shared<std::mutex>();
+  return own;
+}
+
 Image remember_kernel(const Store& store, Hasher& key, const std::string& entry, int architecture,
                       const std::function<CompiledKernels(const Nvrtc&)>& compile) {
   static const auto nvrtc = Nvrtc::open();
   key.add(embedded::prelude_cuh).add(embedded::toolkit_prelude_cuh).add(embedded::types_cuh);
   key.add(entry).add(architecture).add(nvrtc->version());
-  return wire::decode<Image>(store.remember(Store::Kind::kernels, key.digest(),
+  const std::string digest = key.digest();
+  const std::shared_ptr<std::mutex> mutex = mutex_of_kernel(digest);
+  const std::lock_guard lock(*mutex);
+  return wire::decode<Image>(store.remember(Store::Kind::kernels, digest,
                                             [&] { return wire::encode(compile(*nvrtc).cubin); }));
 }
 

@@ -45,7 +45,7 @@ GraphData with_linears(GraphData graph) {
 
 void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "patches", {patch_rules(), activation_rules()});
-  if (target.is_cuda()) run_pass(graph, target, "widths", {width_rules()});
+  if (target.is_cuda()) run_pass(graph, target, "widths", {window_rules(), width_rules()});
   run_pass(graph, target, "norm-addends", {norm_addend_rules()});
   run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
   run_pass(graph, target, "quantisers", {quantization_rules()});

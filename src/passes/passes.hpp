@@ -49,6 +49,7 @@ Rules matmul_rules();
 Rules batch_norm_rules();
 Rules quantized_gemm_rules();
 Rules patch_rules();
+Rules window_rules();
 Rules width_rules();
 Rules activation_rules();
 Rules norm_addend_rules();

@@ -5,6 +5,7 @@
 
 #include "core/convert.hpp"
 #include "core/dim/dim_node.hpp"
+#include "core/files/file.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "core/layout.hpp"
@@ -249,7 +250,7 @@ class Runner::StepRunner {
   std::deque<LoadedTactic> tactics_;
 };
 
-Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve)
+Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve, const Buffer& spare)
     : schedule_(schedule),
       code_(code),
       reserve_(std::move(reserve)),
@@ -260,7 +261,8 @@ Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve)
   };
   const std::int64_t count = std::count_if(schedule.steps.begin(), schedule.steps.end(), has_fault);
   if (count > 0 && code.gpu) {
-    faults_ = code.gpu->allocate_mapped(count * std::int64_t{sizeof(Fault)});
+    const std::int64_t bytes = count * std::int64_t{sizeof(Fault)};
+    faults_ = bytes <= spare.bytes ? part_of(spare, 0, bytes) : code.gpu->allocate_mapped(bytes);
     std::memset(faults_.data, 0, faults_.bytes);
   }
   auto* next = static_cast<Fault*>(faults_.data);

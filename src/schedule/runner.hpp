@@ -32,8 +32,10 @@ class Runner {
   /// addresses.
   using Reserve = std::function<void(int region, std::int64_t kept, std::int64_t bytes, Stream)>;
 
-  /// `reserve` is needed if a step has reservations.
-  Runner(const Schedule& schedule, const Code& code, Reserve reserve = {});
+  /// `reserve` is needed if a step has reservations. `spare` is mapped host memory for the kernels'
+  /// faults, which saves a caller who makes many runners the slow allocation.
+  Runner(const Schedule& schedule, const Code& code, Reserve reserve = {},
+         const Buffer& spare = {});
   ~Runner();
 
   /// Runs or enqueues the steps `begin..end`. `regions` has each region's address. Data-dependent

@@ -139,7 +139,7 @@ Step Scheduler::step_for(const Task& task, Request request) const {
   Step step{.name = task.name,
             .op = schema.id,
             .request = std::move(request),
-            .runs = task.runs && condition_ && class_.holds(),
+            .runs = task.runs && condition_ && is_in_class_,
             .sources = task.sources,
             .narrowed_layers = task.narrowed_layers};
   const auto is_for_here = [&](const TacticName& tactic) { return tactic.device == target_.kind; };
@@ -295,6 +295,7 @@ void Scheduler::emit_on_host(Step step, const char* tactic) {
 
 void Scheduler::start_plan(const SizeClass& sizes, const Bindings& typical) {
   class_ = sizes;
+  is_in_class_ = sizes.holds();
   ++plans_;
   for (const auto& [name, value] : typical.values()) typical_.set(name, value);
   run_only_if(true);

@@ -137,6 +137,7 @@ class Scheduler {
   Bindings typical_;
   DefinitionPointer copy_;
   SizeClass class_;
+  Condition is_in_class_ = true;
   int plans_ = 0;
   Condition condition_ = true;
   Schedule schedule_;

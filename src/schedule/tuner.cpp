@@ -133,12 +133,13 @@ Timing Tuner::time_candidates(Step step, std::vector<std::string> candidates, Bi
   const std::vector<void*> regions = place(step, bindings, owners);
   Schedule schedule{.steps = {std::move(step)}};
   const bool capturable = schedule.steps[0].capture_obstacle().empty();
+  if (code_.gpu && faults_.data == nullptr) faults_ = code_.gpu->allocate_mapped(buffer_alignment);
   std::optional<Timing> best;
   std::string refusal;
   for (std::string& candidate : candidates) {
     try {
       schedule.steps[0].tactics[0].choice = candidate;
-      Runner runner(schedule, code_);
+      Runner runner(schedule, code_, {}, faults_);
       const double time = measure(code_.gpu.get(), stream_.get(), capturable,
                                   [&] { runner.run(regions, bindings, stream_.get()); });
       if (!best || time < best->microseconds) best = {time, std::move(candidate)};

@@ -44,6 +44,7 @@ class Tuner {
   bool may_run_ = true;
   Code code_;
   Handle stream_;
+  Buffer faults_;
   std::map<DType, Buffer> noise_;
   std::map<std::string, Timing> known_;
 };

@@ -125,19 +125,21 @@ def test_a_glob_finds_the_nodes_that_a_layer_repeats(glob, expected):
     assert engine.run(x=np.array([3], "f4"))["y"] == expected
 
 
+@opweld.pointwise
+def plus_one(x):
+    return x + 1
+
+
 def test_a_users_formula_is_kept_by_its_name(device):
     def define(graph):
-        x = ops.linear(graph.input("x", "f32", [1, 1]), graph.constant(torch.ones(1, 1)))
-        squared = squared_relu(x)
-        graph.output("y", squared)
-        graph.output("z", ops.matmul(squared, x))
+        x = ops.gather(graph.constant(torch.full([99], 2.0**-10)), graph.input("i", "i64", [1]))
+        graph.output("y", ops.sort(plus_one(x))[0])
 
-    x = np.array([[1 + 2**-7]], "f4")
     low, kept = (
-        opweld.open_engine(define, device=device, precision="bf16", keep=keep).run(x=x)["y"]
-        for keep in ({}, {"python::squared_relu": "fp32"})
+        opweld.open_engine(define, device=device, precision="bf16", keep=keep).run(i=np.int64([0]))
+        for keep in ({}, {"python::plus_one": "fp32"})
     )
-    assert (low, kept) == (1 + 2**-6, x * x)
+    assert (low["y"], kept["y"]) == (1, 1 + 2**-10)
 
 
 def test_kept_layers_have_their_own_precision(bert, reference, device):

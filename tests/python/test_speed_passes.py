@@ -259,3 +259,28 @@ def test_the_arena_is_near_the_most_that_is_live(tmp_path, device, kind, setting
     command("build", tmp_path, *options, "-o", tmp_path / "a.engine")
     report = command("inspect", tmp_path / "a.engine")
     assert report["live_bytes"] <= report["arena_bytes"] <= 1.2 * report["live_bytes"]
+
+
+@needs_hopper
+@pytest.mark.parametrize(("precision", "error"), [("fp16", 1e-3), ("fp32", 1e-6)])
+@pytest.mark.parametrize(
+    ("channels", "window", "stride", "padding"),
+    [(3, (7, 7), 2, 3), (3, (3, 3), 2, 1), (1, (1, 10), 5, 0), (3, (6, 6), 2, 2), (5, (5, 5), 1, 2)],
+)
+def test_a_first_convolution_runs_on_the_tensor_cores(
+    precision, error, channels, window, stride, padding
+):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(24, channels, *window), torch.randn(24)
+
+    def define(graph):
+        x = graph.input("x", "f32", [("n", 1, 2, 4), channels, ("h", 9, 33, 99), ("w", 10, 40, 99)])
+        constants = map(graph.constant, (weight, bias))
+        graph.output("y", ops.silu(ops.conv2d(x, *constants, stride=stride, padding=padding)))
+
+    engine = opweld.open_engine(define, device="cuda", precision=precision)
+    assert "hopper" in engine.steps()
+    for shape in [(1, channels, 9, 10), (3, channels, 64, 45)]:
+        x = torch.randn(shape)
+        expected = torch.conv2d(x.double(), weight.double(), bias.double(), stride, padding)
+        assert relative_error(engine.run(x=x)["y"], expected * expected.sigmoid()) < error

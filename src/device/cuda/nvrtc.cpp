@@ -57,6 +57,8 @@ class LoadedNvrtc final : public Nvrtc {
                                      "--device-as-default-execution-space", "--no-source-include"};
     for (const Path& folder : include_folders)
       options.insert(options.end(), {"-I", folder.c_str()});
+    // A kernel that needs no header compiles sooner without textures and the device's runtime.
+    if (include_folders.empty()) options.push_back("--minimal");
     const auto cancels = [](void*, void*) { return poll_interruption() ? 1 : 0; };
     check(nvrtcSetFlowCallback(handle.get(), cancels, nullptr));
     check_interruption();

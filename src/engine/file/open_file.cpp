@@ -245,8 +245,10 @@ class FileOpener {
         if (tactic.choice.empty()) continue;
         Step trial = step;
         trial.tactics = {tactic};
-        tactic.choice =
-            tuner.time(trial, find_operator(operators_, step.op), {}, typical, true).choice;
+        tactic.choice = tuner
+                            .time(trial, find_operator(operators_, step.op), plan.schedule.images,
+                                  typical, true)
+                            .choice;
       }
     }
   }

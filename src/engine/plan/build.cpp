@@ -1,20 +1,14 @@
 #include "engine/plan/build.hpp"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <set>
 
 #include "builtins/builtins.hpp"
-#include "bundle/compile.hpp"
-#include "core/digest.hpp"
 #include "core/text.hpp"
-#include "core/wire.hpp"
-#include "device/cpu.hpp"
+#include "engine/plan/compile_ahead.hpp"
 #include "engine/plan/lowering.hpp"
 #include "engine/plan/size_classes.hpp"
 #include "passes/passes.hpp"
-#include "schedule/overflow_scan.hpp"
 
 namespace opweld {
 namespace {
@@ -23,48 +17,6 @@ struct ClassGraph {
   SizeClass sizes;
   GraphData graph;
 };
-
-// The source and the entry of each.
-std::set<std::pair<std::string, std::string>> kernels_for(std::vector<ClassGraph>& classes,
-                                                          const Target& target) {
-  std::set<std::pair<std::string, std::string>> kernels;
-  for (auto& [sizes, graph] : classes) {
-    const auto narrowed_layers = narrowed_layers_of(graph, Uses(graph));
-    std::set<std::string> seen;
-    for (const GraphData::Node& node : graph.nodes) {
-      if (!node.is_builtin()) continue;
-      Request request = graph.request_of(node);
-      request.scope.clear();
-      request.target = target;
-      request.refuses_overflow = !narrowed_layers[&node - graph.nodes.data()].empty();
-      if (!seen.insert(digest_of(node.definition->name() + wire::encode(request))).second) continue;
-      std::vector<ResolvedTactic> tactics =
-          about(node.name, [&] { return node.definition->tactics(request); });
-      for (ResolvedTactic& tactic : tactics) {
-        if ((tactic.last_resort && &tactic != tactics.data()) || sizes.within(tactic.guard).never())
-          continue;
-        add_overflow_scan(tactic, request, {});
-        for (const Launch& launch : tactic.launches) kernels.emplace(launch.source, launch.entry);
-      }
-    }
-  }
-  return kernels;
-}
-
-// Tuning goes a node at a time, so the kernels that it will want are first compiled side by side.
-void compile_ahead(std::vector<ClassGraph>& classes, const Target& target, const Store& store) {
-  const auto kernels = kernels_for(classes, target);
-  const std::vector<std::pair<std::string, std::string>> listed(kernels.begin(), kernels.end());
-  for_each_in_parallel(std::ssize(listed), [&](std::int64_t i) {
-    try {
-      compile_cached(store, listed[i].first, listed[i].second, target.architecture);
-    } catch (const std::exception&) {
-      // The step that needs it will say so.
-    }
-  });
-  // Each thread's heap keeps what the compiler freed, beside all that tuning will load.
-  ::malloc_trim(0);
-}
 
 // One for each kernel that steps of some size fall to at the typical shapes.
 std::set<std::string> slow_step_warnings(const Plan& plan) {
@@ -128,8 +80,11 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
     classes[i].graph.typical = tuned[i].typical;
     fuse_for_sizes(classes[i].graph, settings.target);
   }
-  if (settings.device && settings.target.is_cuda() && precedent == nullptr)
-    compile_ahead(classes, settings.target, store);
+  CompileAhead ahead(settings.target, store);
+  if (settings.device && settings.target.is_cuda() && precedent == nullptr) {
+    for (auto& [sizes, own] : classes) ahead.add(own, sizes);
+    ahead.start();
+  }
 
   const auto steps = [&] { return static_cast<int>(scheduler.schedule().steps.size()); };
   for (auto& [sizes, own] : classes) {

@@ -73,10 +73,9 @@ std::set<std::string> first_too_large(const GraphData& graph, std::map<int, doub
 
 }  // namespace
 
-std::vector<std::string> layers_too_large(const GraphData& given, const BuildSettings& settings,
+std::vector<std::string> layers_too_large(const GraphData& graph, const BuildSettings& settings,
                                           const std::vector<Tensors>& batches, const Store& store) {
   // The passes keep the numbers of the values that they do not remove.
-  const GraphData graph = with_linears(given);
   const std::map<int, double> largest = largest_magnitudes(graph, settings, batches, store);
   BuildSettings kept = settings;
   std::vector<std::string> globs;

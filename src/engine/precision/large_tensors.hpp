@@ -6,7 +6,8 @@
 namespace opweld {
 
 /// Globs for the fewest layers that must be kept, so that every tensor that is left in f16 has room
-/// for inputs a few times as large as these. `settings` are those of the fp16 engine.
+/// for inputs a few times as large as these. The graph is `with_linears`, and `settings` are those
+/// of the fp16 engine.
 std::vector<std::string> layers_too_large(const GraphData& graph, const BuildSettings& settings,
                                           const std::vector<Tensors>& batches, const Store& store);
 

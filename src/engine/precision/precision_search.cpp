@@ -132,7 +132,7 @@ class PrecisionSearch {
     Numerics numerics = base(Precision::fp16);
     add_ranges(numerics);
     if (!large_layers_)
-      large_layers_ = layers_too_large(graph_, settings_for(numerics), batches_, store_);
+      large_layers_ = layers_too_large(lowered_, settings_for(numerics), batches_, store_);
     for (const std::string& glob : *large_layers_) keep(numerics, glob, precision);
     return numerics;
   }
@@ -188,7 +188,21 @@ class PrecisionSearch {
   bool is_worth_mending(const Trial& trial) const { return !trial.passes() && is_faster(trial); }
 
   void consider(const Trial& trial) {
-    if (trial.passes() && (is_faster(trial) || !best_.passes())) best_ = trial;
+    if (trial.passes() && narrows_a_gemm(trial.numerics) && (is_faster(trial) || !best_.passes()))
+      best_ = trial;
+  }
+
+  // Otherwise it gains nothing, whatever the noise in its time says.
+  bool narrows_a_gemm(const Numerics& numerics) const {
+    if (numerics.precision > Precision::bf16) return !quantized_gemms(lowered_, numerics).empty();
+    return std::ranges::any_of(lowered_.nodes, [&](const GraphData::Node& node) {
+      const auto keeps_it = [&](const Numerics::Kept& kept) {
+        return kept.precision == Precision::fp32 && LayerPattern(kept.layers).match(node);
+      };
+      const bool is_gemm =
+          node.definition->schema().has(Trait::absorbs_epilogue) || node.is("attention");
+      return is_gemm && std::ranges::none_of(numerics.kept, keeps_it);
+    });
   }
 
   void try_eight_bits(const Numerics& wider) {
@@ -198,7 +212,7 @@ class PrecisionSearch {
       if (!has_precision(precision) || (precision == Precision::fp8 && runtime_ == Runtime::other))
         continue;
       numerics.precision = precision;
-      if (quantized_gemms(with_linears(graph_), numerics).empty()) return;
+      if (!narrows_a_gemm(numerics)) return;
       if (trials.empty()) add_ranges(numerics);
       consider(trials.emplace_back(attempt(numerics)));
     }
@@ -225,9 +239,7 @@ class PrecisionSearch {
         // The layers after such a one may only be magnifying its error.
         if (round == 0 && 2 * culprit.squared_error > all) break;
       }
-      if (taken == 0 || (trial.numerics.precision > Precision::bf16 &&
-                         quantized_gemms(with_linears(graph_), trial.numerics).empty()))
-        break;
+      if (taken == 0 || !narrows_a_gemm(trial.numerics)) break;
       trial = attempt(trial.numerics);
     }
     return trial;
@@ -241,7 +253,7 @@ class PrecisionSearch {
   // The layers that are not yet kept, from the worst. With 8 bits, only those that have them.
   std::vector<Culprit> culprits_of(const Trial& trial) {
     if (!probes_) {
-      probes_.emplace(with_linears(graph_));
+      probes_.emplace(lowered_);
       exact_twin_ = exact_engine(probes_->graph());
     }
     const GraphData& graph = probes_->graph();
@@ -271,6 +283,7 @@ class PrecisionSearch {
   }
 
   const GraphData& graph_;
+  const GraphData lowered_ = with_linears(graph_);
   BuildSettings settings_;
   const EngineOptions& options_;
   Runtime runtime_;

@@ -42,9 +42,14 @@ def replayed(module, x):
     return lambda _=results: (graph.replay(), wait())
 
 
-def only_guards(graph, example_inputs):
-    results = graph(*example_inputs)
-    return lambda *_: results
+def only_guards_and(run):
+    """A backend whose graphs only call `run`. Guards are slower after a wait than in a tight loop."""
+
+    def backend(graph, example_inputs):
+        results = graph(*example_inputs)
+        return lambda *_: (run(), results)[1]
+
+    return backend
 
 
 def compare(name, module, x, has_peer):
@@ -59,10 +64,13 @@ def compare(name, module, x, has_peer):
         runs["torch.compile"] = replayed(module, x)
     # A function apiece, so that a call meets only its own guards.
     ours = torch.compile(lambda x: module(x), backend="opweld")
-    guards = torch.compile(lambda x: module(x), backend=only_guards)
+    guards = torch.compile(lambda x: module(x), backend=only_guards_and(tuple))
+    both = torch.compile(lambda x: module(x), backend=only_guards_and(runs["engine"]))
     torch.testing.assert_close(dict(ours(x)), dict(expected), atol=1e-4, rtol=0)
     guards(x)
+    both(x)
     runs |= {"backend": lambda: ours(x), "guards": lambda: guards(x)}
+    runs["guards and engine"] = lambda: both(x)
     print(name, f"error {error:.1e}, µs:", medians(runs), flush=True)
 
 

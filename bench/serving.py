@@ -202,9 +202,10 @@ class Serving:
             on_threads(f"Python, run from {threads}", self.run, threads, self.seconds)
 
     def million(self) -> None:
-        """Short texts, so that it ends soon."""
+        """Short texts, so that it ends soon. Rare shapes take a while to get their CUDA graphs."""
         spoiled = ["--bad", 0.0005, "--cancel", 0.01, "--lengths", "5:24", "--concurrency", 256]
-        found = self.from_cpp("C++, a million requests", "--requests", 10**6, *spoiled)
+        counts = ["--requests", 10**6, "--warm-up", 30]
+        found = self.from_cpp("C++, a second million requests", *counts, *spoiled)
         ends = {key: found[key] for key in ("completed", "failed", "cancelled")}
         report(
             "Of those",

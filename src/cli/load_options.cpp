@@ -58,6 +58,8 @@ LoadOptions::LoadOptions(Parser& parser) {
   parser.option("--concurrency", concurrency_,
                 "In place of --rate: keep this many requests in flight");
   parser.option("--seconds", seconds_, "How long to offer the load (default: 3)");
+  parser.option("--warm-up", warm_up_,
+                "Seconds of the same load before it is measured (default: at most 1)");
   parser.option("--requests", requests_,
                 "In place of --seconds: stop after offering this many requests");
   parser.option(
@@ -117,7 +119,8 @@ void LoadOptions::measure(const Load& load, const Engine& engine, Report& report
     return batcher ? offer(each, *batcher) : offer(each, engine);
   };
   Load warm_up = load;
-  warm_up.seconds = std::min(load.seconds, 1.0);
+  warm_up.seconds =
+      warm_up_.empty() ? std::min(load.seconds, 1.0) : parse_amount("--warm-up", warm_up_);
   offer_it(warm_up);
   const BatcherStats before = batcher ? batcher->stats() : BatcherStats();
   const std::int64_t resident = host_bytes("VmRSS:");

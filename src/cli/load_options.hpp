@@ -21,6 +21,7 @@ class LoadOptions {
   std::string rate_;
   std::string concurrency_;
   std::string seconds_;
+  std::string warm_up_;
   std::string requests_;
   std::string lengths_;
   std::string bad_;

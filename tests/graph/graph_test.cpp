@@ -115,12 +115,11 @@ TEST_P(Passes, ALowerPrecisionLeavesCastsViewsAndCountsExact) {
   EXPECT_THAT(values_of(outputs.at("count")), ElementsAre(2));
 }
 
-TEST_P(Passes, AWeightThatOverflowsThePrecisionIsNamed) {
-  testing::internal::CaptureStderr();
-  build([](Graph& g) { g.output("y", g.input("x", f32, {1}) * g.weight("large")); },
-        {{"large", floats({1}, {1e6})}}, Precision::fp16);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              HasSubstr("large has values too large for f16"));
+TEST_P(Passes, AWeightThatOverflowsThePrecisionStaysWide) {
+  const Engine engine =
+      build([](Graph& g) { g.output("y", g.input("x", f32, {1}) * g.weight("large")); },
+            {{"large", floats({1}, {1e6})}}, Precision::fp16);
+  EXPECT_THAT(values_of(engine.run({{"x", floats({1}, {3})}}).at("y")), ElementsAre(3e6));
 }
 
 TEST_P(Passes, ConstantsAreFolded) {

@@ -383,3 +383,13 @@ def test_an_export_states_the_types_that_keep_it_right(tmp_path):
     x = torch.tensor([[0.0] * 4, [300, 400, 0, 0]])
     expected = torch.nn.functional.normalize(x) + x**3 / 1e6
     assert relative_error(run_session(open_session(path), x=x)["y"], expected) < 1e-3
+
+
+def test_an_angle_of_two_tiny_sums_is_no_nan(device):
+    def phase(x):
+        signal = ops.tanh(ops.linear(x, constant(np.float32([[1, 0], [0, 1]]))))
+        real, imaginary = (ops.linear(signal, constant(np.float32([[k, -k]]))) for k in (1, 2))
+        return ops.atan(imaginary / real)
+
+    y = run_graph(phase, device, "fp16", x=np.float32([[0.5, 0.5001]]))
+    np.testing.assert_allclose(y, np.arctan(2), rtol=1e-2)

@@ -265,7 +265,13 @@ def test_the_arena_is_near_the_most_that_is_live(tmp_path, device, kind, setting
 @pytest.mark.parametrize(("precision", "error"), [("fp16", 1e-3), ("fp32", 1e-6)])
 @pytest.mark.parametrize(
     ("channels", "window", "stride", "padding"),
-    [(3, (7, 7), 2, 3), (3, (3, 3), 2, 1), (1, (1, 10), 5, 0), (3, (6, 6), 2, 2), (5, (5, 5), 1, 2)],
+    [
+        (3, (7, 7), 2, 3),
+        (3, (3, 3), 2, 1),
+        (1, (1, 10), 5, 0),
+        (3, (6, 6), 2, 2),
+        (5, (5, 5), 1, 2),
+    ],
 )
 def test_a_first_convolution_runs_on_the_tensor_cores(
     precision, error, channels, window, stride, padding

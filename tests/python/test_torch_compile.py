@@ -130,12 +130,15 @@ def test_a_weight_that_moves_within_its_memory_is_seen(device):
 
 def test_two_graphs_over_one_weight_both_see_a_change(device, engines):
     module = block(device)
+    # Some of PyTorch's GPU kernels ask to write to their weights, which counts as a change.
+    twin = copy.deepcopy(module)
     first, second = compiled(lambda x: module(x) + 1), compiled(lambda x: module(x) * 2)
     x = torch.randn(5, 8, device=device)
     for _ in range(2):
         for _ in range(2):
-            torch.testing.assert_close((first(x), second(x)), (module(x) + 1, module(x) * 2))
-        module[0].weight.data.mul_(2)
+            torch.testing.assert_close((first(x), second(x)), (twin(x) + 1, twin(x) * 2))
+        for each in (module, twin):
+            each[0].weight.data.mul_(2)
     assert len(engines) == 4
 
 

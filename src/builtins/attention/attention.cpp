@@ -198,7 +198,8 @@ Declaration with_shared_parts(const Declaration& attention) {
     });
   };
   for (const std::int64_t queries : {128, 192, 64})
-    add(formatted("hopper_{}", queries), launch_hopper_attention, queries);
+    add(formatted("hopper_{}", queries), launch_hopper_attention, HopperBlock{queries});
+  add("hopper_3x64", launch_hopper_attention, HopperBlock{64, 3});
   add("tiles", launch_tiled_attention);
   return attention.cuda("warp_per_query", attention_in_warps);
 }

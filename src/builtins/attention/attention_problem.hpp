@@ -62,9 +62,15 @@ bool suits_tensor_cores(const Dim& size, int architecture);
 /// It takes every problem for which `suits_tensor_cores` holds.
 void launch_tiled_attention(Tactic& t, const AttentionProblem& problem);
 
-/// For sm_90, with this many queries in a block. The launch is guarded by the condition.
+struct HopperBlock {
+  std::int64_t queries;
+  /// How many share a multiprocessor. Several take shorter tiles of keys, and only narrow heads.
+  std::int64_t resident = 1;
+};
+
+/// For sm_90. The launch is guarded by the condition.
 Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
-                                 std::int64_t queries);
-void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries);
+                                 const HopperBlock& block);
+void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, const HopperBlock& block);
 
 }  // namespace opweld

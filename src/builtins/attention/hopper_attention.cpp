@@ -26,16 +26,22 @@ struct AttentionRings {
 };
 
 std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem& problem,
-                                        std::int64_t queries) {
+                                        const HopperBlock& block) {
+  const std::int64_t queries = block.queries;
   const std::int64_t size = t.input("q").dim(-1).value();
   const std::int64_t room = state_of(t).request.target.shared_bytes - reserved_shared_bytes;
   AttentionRings rings{{queries, 128, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)},
                        size};
-  const std::int64_t registers = queries == 192 ? 128 : 192;
+  if (block.resident > 1 && size > 32) return std::nullopt;
+  const std::int64_t registers = block.resident > 1 ? 80 : queries == 192 ? 128 : 192;
   while (rings.bytes() > room || rings.registers() > registers) rings.tile.keys -= 16;
   if (rings.tile.keys < (queries == 64 ? 32 : 64)) return std::nullopt;
-  // Tiles of one length waste the least on a short sequence.
-  if (const std::int64_t keys = std::max<std::int64_t>(problem.keys.max(), 1); keys < 1024)
+  // Tiles of one length waste the least on a short sequence. They are never much shortened for the
+  // typical one, since others may be far longer.
+  const std::int64_t typical = t.typical(problem.keys);
+  const std::int64_t keys = std::max<std::int64_t>(
+      typical > 2 * rings.tile.keys && !problem.places ? typical : problem.keys.max(), 1);
+  if (keys < 1024)
     rings.tile.keys = round_up(ceil_divide(keys, ceil_divide(keys, rings.tile.keys)), 16);
   // One group is for little work, where a small block can start beside the kernel before it.
   if (queries == 64) return rings;
@@ -49,11 +55,11 @@ std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem&
 }  // namespace
 
 Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
-                                 std::int64_t queries) {
+                                 const HopperBlock& block) {
   const TensorDesc q = t.input("q");
   // The last group should have queries.
   if (t.architecture() != 90 || q.dtype() == f32 || q.dim(-1).value() % 8 != 0 ||
-      problem.queries.max() <= queries - 64 || !rings_for(t, problem, queries))
+      problem.queries.max() <= block.queries - 64 || !rings_for(t, problem, block))
     return false;
   // Packed sequences with no keys have no queries either.
   Condition suits = problem.places ? Condition(true) : problem.keys > 0;
@@ -64,12 +70,12 @@ Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& proble
   return suits;
 }
 
-void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::int64_t queries) {
-  t.guard(suits_hopper_attention(t, problem, queries));
+void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, const HopperBlock& block) {
+  t.guard(suits_hopper_attention(t, problem, block));
   if (state_of(t).result.guard.never()) return;
   const DType dtype = t.input("q").dtype();
   const Dim size = t.input("q").dim(-1);
-  const AttentionRings rings = rings_for(t, problem, queries).value();
+  const AttentionRings rings = rings_for(t, problem, block).value();
   const AttentionTile& tile = rings.tile;
   const auto map = [&](const char* name, int tensor, const Dim& rows, std::int64_t box) {
     const Shape& strides = problem.strides[tensor];
@@ -80,8 +86,10 @@ void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::in
                     {outermost, 2 * strides[0], 1}}}
         .of(t.input(name));
   };
-  const AttentionProblem::Parts parts =
-      problem.parts(t, tile, {{"query_stages", rings.query_stages}, {"stages", rings.stages}});
+  const AttentionProblem::Parts parts = problem.parts(t, tile,
+                                                      {{"query_stages", rings.query_stages},
+                                                       {"stages", rings.stages},
+                                                       {"resident", block.resident}});
   const std::vector<Wgmma> instructions{{"multiply_keys", dtype, tile.keys},
                                         {.name = "multiply_values",
                                          .dtype = dtype,
@@ -91,8 +99,8 @@ void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, std::in
   t.kernel("hopper_attention")
       .source(with_hopper_parts(instructions,
                                 parts.source + std::string(embedded::hopper_attention_cu)))
-      .grid(min(problem.items(t, tile), t.multiprocessors()))
-      .block(2 * queries + (queries == 64 ? 32 : 128))
+      .grid(min(problem.items(t, tile), block.resident * t.multiprocessors()))
+      .block(2 * block.queries + (block.queries == 64 ? 32 : 128))
       .shared_bytes(rings.bytes())
       .overlap_previous()
       .args(map("q", 0, problem.queries, tile.queries), map("k", 1, problem.keys, tile.keys),

@@ -198,12 +198,13 @@ struct Consumer {
   }
 };
 
-__global__ __launch_bounds__(groups == 1 ? 160 : 128 * groups + 128,
-                             1) void hopper_attention(const __grid_constant__ TensorMap q,
-                                                      const __grid_constant__ TensorMap k,
-                                                      const __grid_constant__ TensorMap v,
-                                                      const __grid_constant__ Problem problem,
-                                                      const __grid_constant__ Scores formula) {
+__global__ __launch_bounds__(
+    groups == 1 ? 160 : 128 * groups + 128,
+    Config::resident) void hopper_attention(const __grid_constant__ TensorMap q,
+                                            const __grid_constant__ TensorMap k,
+                                            const __grid_constant__ TensorMap v,
+                                            const __grid_constant__ Problem problem,
+                                            const __grid_constant__ Scores formula) {
   QueryRing().initialize(4 * groups);
   KeyRing().initialize(4 * groups);
   ValueRing().initialize(4 * groups);

@@ -128,8 +128,8 @@ void attend_packed(Tactic& t) {
   const Dim size = t.input("q").dim(-1);
   if (!suits_tensor_cores(size, t.architecture())) return t.guard(false);
   const AttentionProblem problem = describe_packed(t);
-  if (suits_hopper_attention(t, problem, 128).always()) {
-    launch_hopper_attention(t, problem, 128);
+  if (suits_hopper_attention(t, problem, {128}).always()) {
+    launch_hopper_attention(t, problem, {128});
   } else {
     launch_tiled_attention(t, problem);
   }

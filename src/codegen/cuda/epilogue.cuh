@@ -74,20 +74,21 @@ void store_run(i8* to, const float (&values)[N]) {
   store(to, results);
 }
 
-// Whether f16 may hold one of them as an infinity. The stores have just packed the same pairs.
+// False if f16 holds none of them as an infinity. The stores have just packed the same pairs, and a
+// sum of their products stays finite unless one is infinite, or several are large.
 template <int N>
-bool rounds_to_infinity(const float (&values)[N]) {
+bool may_round_to_infinity(const float (&values)[N]) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (N % 2 == 0) {
-    u32 largest;
+  if constexpr (N % 4 == 0) {
+    u32 sums = 0;
 #pragma unroll
-    for (int i = 0; i < N; i += 2) {
-      u32 pair = pack_pair<f16>(values[i], values[i + 1]);
-      asm("abs.f16x2 %0, %0;" : "+r"(pair));
-      if (i > 0) asm("max.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(largest));
-      largest = pair;
+    for (int i = 0; i < N; i += 4) {
+      asm("fma.rn.f16x2 %0, %1, %2, %0;"
+          : "+r"(sums)
+          : "r"(pack_pair<f16>(values[i], values[i + 1])),
+            "r"(pack_pair<f16>(values[i + 2], values[i + 3])));
     }
-    return (largest + 0x04000400 & 0x80008000) != 0;
+    return ((sums & 0x7c007c00) + 0x04000400 & 0x80008000) != 0;
   }
 #endif
   return true;
@@ -96,7 +97,7 @@ bool rounds_to_infinity(const float (&values)[N]) {
 // The second, exact look is seldom needed.
 template <int N>
 void raise_on_overflow(const float (&stored)[N], Fault* fault, int number) {
-  if (__builtin_expect(!rounds_to_infinity(stored), true)) return;
+  if (__builtin_expect(!may_round_to_infinity(stored), true)) return;
   bool is_seen = false;
 #pragma unroll
   for (int i = 0; i < N; ++i) is_seen |= overflows(stored[i], 65520);

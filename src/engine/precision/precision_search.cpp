@@ -82,7 +82,10 @@ class PrecisionSearch {
       consider(attempt(with_large_layers_in(Precision::bf16)));
     if (is_worth_mending(halves)) halves = mended(halves, Precision::fp32, 8);
     consider(halves);
-    try_eight_bits(halves.passes() && is_cuda() ? halves.numerics : base(Precision::fp32));
+    // 8 bits saturate with no error beyond the samples' range, so a wider tolerance must ask for
+    // them.
+    if (options_.tolerance.value_or(0) > automatic_tolerance)
+      try_eight_bits(halves.passes() && is_cuda() ? halves.numerics : base(Precision::fp32));
     return best_.numerics;
   }
 

@@ -20,6 +20,12 @@ Kind kind_of_formula(const GraphData& graph, const GraphData::Node& node, const 
   return is_elementwise ? Kind::sum : Kind::other;
 }
 
+bool has_few_weights(const GraphData& graph, const GraphData::Node& gemm) {
+  constexpr std::int64_t most_weights = 1024;
+  return gemm.is("linear|conv2d|matmul") && graph.values[gemm.inputs[1]].is_constant() &&
+         volume(graph.values[gemm.inputs[1]].operand.shape).value() <= most_weights;
+}
+
 NodeNature nature_of(const GraphData& graph, const GraphData::Node& node) {
   using enum Opcode;
   const Schema& schema = node.definition->schema();
@@ -32,7 +38,7 @@ NodeNature nature_of(const GraphData& graph, const GraphData::Node& node) {
   if (schema.keeps_types || !gives([](DType dtype) { return dtype == f32; })) return {};
   if (schema.has(Trait::accumulates)) return {Kind::sum};
   if (schema.has(Trait::absorbs_epilogue) || node.is("attention") || dequantizes(node))
-    return {Kind::gemm};
+    return {.kind = Kind::gemm, .is_slight = has_few_weights(graph, node)};
   const ResolvedSignature signature = node.definition->signature(graph.request_of(node));
   if (!signature.formula) {
     if (node.is_builtin()) return {Kind::other};
@@ -45,7 +51,7 @@ NodeNature nature_of(const GraphData& graph, const GraphData::Node& node) {
   return {kind,
           has_any(formula, {multiply, divide, power, exponential, exponential_less_one,
                             hyperbolic_sine, hyperbolic_cosine}),
-          has_any(formula, {sine, cosine, tangent, round_down, round_up, round_to_even,
+          has_any(formula, {sine, cosine, tangent, arc_tangent, round_down, round_up, round_to_even,
                             floor_remainder, floor_quotient, truncated_remainder})};
 }
 
@@ -76,6 +82,7 @@ Demands::Demands(const GraphData& graph, const Narrowing& narrowing)
     // As a grid of coordinates does, beside an image of any type.
     if (!schema.takes(input, f16) && schema.takes(0, f16)) return Demand::required;
     if (node.is("quantize")) return Demand::none;
+    if (nature.is_slight && on(node) == Demand::required) return Demand::required;
     const bool takes_f32 = nature.kind == Kind::sum || nature.kind == Kind::normalising ||
                            (nature.kind == Kind::elementwise && narrowing.widens_chains) ||
                            has_own_type(node, input) || narrowing.type_of(node) == f32;

@@ -22,6 +22,8 @@ struct NodeNature {
   bool magnifies = false;
   /// Whether it takes a sine, a floor or the like, where a large input needs all its digits.
   bool needs_digits = false;
+  /// For a GEMM: whether it has so few weights that f32 costs little, as a short transform does.
+  bool is_slight = false;
 };
 
 /// Each is stronger than those before it.

@@ -103,7 +103,10 @@ class PrecisionLowering {
     switch (nature.kind) {
       case Kind::gemm:
         if (inputs.widest_constant > Width::narrow) return {true, inputs.widest_constant};
-        return demand == Demand::required && is_all_wide ? Decision{true, Width::wide} : Decision{};
+        if (gives_integer_sums(node)) return {true, Width::large};
+        if (demand == Demand::required && (is_all_wide || nature.is_slight))
+          return {true, Width::wide};
+        return {};
       case Kind::kernel: return widest >= Width::large ? Decision{true, widest} : Decision{};
       case Kind::normalising:
         if (widest == Width::narrow) return {};
@@ -120,6 +123,13 @@ class PrecisionLowering {
         is_generated || demand == Demand::required || (demand == Demand::preferred && is_worth_it))
       return {true, std::max(widest, Width::wide)};
     return {widest > Width::narrow && (nature.magnifies || nature.needs_digits), Width::narrow};
+  }
+
+  // An imported model may scale the sums of its 8-bit GEMM only later.
+  bool gives_integer_sums(const Node& node) const {
+    if (!node.is("quantized_linear|quantized_conv2d")) return false;
+    const GraphData::Value& scale = graph_.values[node.input("scale")];
+    return scale.is_constant() && range_of_constant(scale).largest >= 1;
   }
 
   Width width_after_exact(const Node& node) const {

@@ -131,11 +131,13 @@ Results scan_node(const Op& op) {
 
 void add_control_flow(Translations& table) {
   table.add("If", if_node,
-            "Both branches give the same ranks. If they do not and the condition is on shapes, the "
-            "engine has only the branch for the shapes that it is tuned for");
+            "The two branches must give outputs of the same rank, unless the condition depends "
+            "only on constants and shapes. In that case the engine keeps the branch that the tuned "
+            "shape takes, and refuses shapes that take the other");
   table.add("Loop", loop_node,
-            "A state keeps its rank. One that is a sequence needs a constant number of iterations");
-  table.add("Scan", scan_node, "In opset 8, no `sequence_lens`");
+            "A loop-carried value must keep its rank. If the loop carries a sequence, its number "
+            "of iterations must be a constant, up to 4096");
+  table.add("Scan", scan_node, "Opset 8's input `sequence_lens` is refused");
 }
 
 }  // namespace opweld::importing

@@ -167,7 +167,7 @@ Expr convolve_integers(const Op& op, const Expr& x, const Expr& x_zero, const Ex
 }
 
 void add_convolutions(Translations& table) {
-  constexpr const char* limit = "Along one to three axes, and not in f64";
+  constexpr const char* limit = "Only 1D, 2D and 3D. f64 is refused";
   table.add(
       "Conv", [](const Op& op) { return convolve(op, op[0], op[1], op.optional(2)); }, limit);
   table.add("ConvTranspose", convolve_transposed, limit);

@@ -56,7 +56,7 @@ Results projecting_attention(const Op& op) {
 
 Results multi_head_attention(const Op& op) {
   if (op.optional(8) || op.optional(9))
-    fail("opweld does not take a cache that it shares with its output");
+    fail("opweld does not take its inputs past_sequence_length and cache_indirection");
   const std::int64_t count = op.count("num_heads");
   // q, k and v may be packed in one tensor, or k and v in another.
   const auto merged = [&](int i) {
@@ -151,9 +151,9 @@ void add_fused(Translations& table) {
   const auto add = [&](const char* name, Translate translate, std::string_view limit = "") {
     table.add(formatted("com.microsoft::{}", name), std::move(translate), limit);
   };
-  add("Attention", projecting_attention,
-      "No `do_rotary`, and no cache that it shares with its output");
-  add("MultiHeadAttention", multi_head_attention, "No cache that it shares with its output");
+  add("Attention", projecting_attention, "`do_rotary` and `past_present_share_buffer` are refused");
+  add("MultiHeadAttention", multi_head_attention,
+      "The inputs `past_sequence_length` and `cache_indirection` are refused");
   add("EmbedLayerNormalization", embed_layer_normalization);
   add("SkipLayerNormalization", [](const Op& op) { return skip_normalization(op, true); });
   add("SkipSimplifiedLayerNormalization",

@@ -260,7 +260,8 @@ Expr checked_indices(const Expr& indices, const Dim& extent) {
 }
 
 void add_indexing(Translations& table) {
-  table.add("Slice", slice, "`x[:1]` and `x[-1:]` of a free axis refuse an extent of 0");
+  table.add("Slice", slice,
+            "On a free axis, `x[:1]` and `x[-1:]` are an error if the axis is empty");
   table.add("Pad", pad);
   table.add("CenterCropPad", center_crop_pad);
   table.add("Gather", gather);
@@ -269,7 +270,8 @@ void add_indexing(Translations& table) {
                           {{"axis", op.integer("axis", 0)}, {"from_end", true}});
   });
   table.add("GatherND", gather_nd);
-  constexpr const char* order = "On a GPU, the updates of one element come in any order";
+  constexpr const char* order =
+      "On a GPU, updates with the same index are applied in no fixed order";
   table.add("Scatter", scatter_elements, order);
   table.add("ScatterElements", scatter_elements, order);
   table.add("ScatterND", scatter_nd, order);

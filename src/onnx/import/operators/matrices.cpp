@@ -87,7 +87,7 @@ void add_matrices(Translations& table) {
   table.add("Einsum", [](const Op& op) {
     return einsum(op.tensors(), join(op.attribute("equation").texts));
   });
-  table.add("Det", determinant, "The matrices have a constant size of up to 64");
+  table.add("Det", determinant, "The matrices must have a constant size, up to 64×64");
 }
 
 }  // namespace opweld::importing

@@ -128,7 +128,7 @@ void add_norms(Translations& table) {
   table.add("GroupNormalization", group_normalization);
   table.add("InstanceNormalization",
             [](const Op& op) { return group_norm(op, op[1].dim(0), op[1], op[2]); });
-  table.add("BatchNormalization", batch_normalization, "Not in training mode");
+  table.add("BatchNormalization", batch_normalization, "Training mode is refused");
   table.add("MeanVarianceNormalization", mean_variance_normalization);
   table.add("LpNormalization", lp_normalization);
   table.add("LRN", local_response_normalization);

@@ -185,7 +185,8 @@ void add_pointwise(Translations& table) {
   });
   table.add("IsNaN", [](const Op& op) { return op[0].call("is_nan"); });
   table.add("IsInf", is_infinite);
-  constexpr const char* saturation = "A float of 8 bits always saturates";
+  constexpr const char* saturation =
+      "Conversion to fp8 always saturates, so `saturate=0` is refused";
   table.add(
       "Cast", [](const Op& op) { return converted(op, dtype_from_onnx(op.integer("to"))); },
       saturation);
@@ -194,7 +195,7 @@ void add_pointwise(Translations& table) {
   table.add("BitCast", [](const Op& op) {
     return op[0].call("bitcast", {{"to", to_string(dtype_from_onnx(op.integer("to")))}});
   });
-  table.add("Dropout", dropout, "Not in training mode");
+  table.add("Dropout", dropout, "Training mode is refused");
 
   for (const char* name : {"Elu", "HardSigmoid", "LeakyRelu", "Softsign", "ThresholdedRelu"})
     add_composed(table, name, [name](const Op& op, const Expr& x) {

@@ -159,8 +159,8 @@ Results max_roi_pool(const Op& op) {
 void add_pools(Translations& table) {
   table.add("MaxPool", max_pool);
   table.add("AveragePool", average_pool,
-            "Not `count_include_pad`, `ceil_mode` and `dilations` together, on which ONNX's own "
-            "test and ONNX Runtime disagree");
+            "A node that sets all of `count_include_pad`, `ceil_mode` and `dilations` is refused, "
+            "because ONNX's own test and ONNX Runtime disagree on the result");
   table.add("LpPool", lp_pool);
   table.add("GlobalMaxPool",
             [](const Op& op) { return op[0].reduce("reduce_max", op[0].axes_from(2), true); });

@@ -220,8 +220,9 @@ Expr integer_matmul(const Op& op, const Expr& a, const Expr& a_zero, const Expr&
 
 void add_quantization(Translations& table) {
   for (const std::string domain : {"", "com.microsoft::"}) {
-    table.add(domain + "QuantizeLinear", quantize_linear,
-              domain.empty() ? "A float of 8 bits always saturates" : "");
+    table.add(
+        domain + "QuantizeLinear", quantize_linear,
+        domain.empty() ? "Conversion to fp8 always saturates, so `saturate=0` is refused" : "");
     table.add(domain + "DequantizeLinear", dequantize_linear);
   }
   table.add("DynamicQuantizeLinear", [](const Op& op) { return quantize_dynamically(op[0]); });
@@ -231,14 +232,14 @@ void add_quantization(Translations& table) {
   table.add("ConvInteger", [](const Op& op) {
     return convolve_integers(op, op[0], op.optional(2), op[1], op.optional(3));
   });
-  table.add("QLinearMatMul", quantized_matmul, "Integers only");
+  table.add("QLinearMatMul", quantized_matmul, "The operands must be integers, not fp8");
   table.add("QLinearConv", quantized_convolution);
   table.add("Pack", pack);
   table.add("Unpack", unpack);
   table.add("com.microsoft::DynamicQuantizeMatMul", dynamic_quantize_matmul);
   table.add("com.microsoft::MatMulIntegerToFloat", matmul_integer_to_float);
   table.add("com.microsoft::MatMulNBits", matmul_of_few_bits,
-            "No `g_idx`. A large weight is widened again at each run");
+            "The input `g_idx` is refused. A large weight is dequantised again in every run");
 }
 
 }  // namespace opweld::importing

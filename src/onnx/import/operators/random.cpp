@@ -35,7 +35,8 @@ Results multinomial(const Op& op) {
 }  // namespace
 
 void add_random(Translations& table) {
-  constexpr const char* stream = "A seed repeats opweld's own numbers, not another runtime's";
+  constexpr const char* stream =
+      "A seed makes the numbers repeatable, but they differ from other runtimes' numbers";
   for (const char* name : {"RandomNormal", "RandomNormalLike"})
     table.add(
         name, [](const Op& op) { return random_tensor(op, true); }, stream);

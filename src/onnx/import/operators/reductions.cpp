@@ -151,7 +151,7 @@ void add_reductions(Translations& table) {
         .cast(op[0].dtype());
   });
 
-  add_normalizer(table, "Softmax", softmax, "A row of only minus infinity gives zeros, not NaN");
+  add_normalizer(table, "Softmax", softmax, "A row that is all -inf gives zeros, not NaN");
   add_normalizer(table, "LogSoftmax", log_softmax);
   add_normalizer(table, "Hardmax", hardmax);
   table.add("NegativeLogLikelihoodLoss",

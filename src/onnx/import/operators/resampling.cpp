@@ -287,7 +287,7 @@ Results roi_align(const Op& op) {
 void add_resampling(Translations& table) {
   for (const char* name : {"Resize", "Upsample"})
     table.add(name, [](const Op& op) { return Resizer(op).run(); });
-  table.add("GridSample", grid_sample, "Along one to three axes");
+  table.add("GridSample", grid_sample, "Only 1D, 2D and 3D");
   table.add("AffineGrid", affine_grid);
   table.add("RoiAlign", roi_align);
 }

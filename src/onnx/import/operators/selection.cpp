@@ -159,11 +159,12 @@ Results term_frequencies(const Op& op) {
 }  // namespace
 
 void add_selection(Translations& table) {
-  table.add("TfIdfVectorizer", term_frequencies, "Of integers");
+  table.add("TfIdfVectorizer", term_frequencies, "The input must be integers, not strings");
   table.add("NonZero", nonzero);
   table.add("Compress", compress);
   table.add("TopK", top_k);
-  table.add("Unique", unique, "Along an axis, each slice has a constant size of up to 1024");
+  table.add("Unique", unique,
+            "With `axis`, each slice must have a constant number of elements, up to 1024");
   table.add("NonMaxSuppression", non_max_suppression);
   table.add("ArgMax", [](const Op& op) { return index_of_extreme(op, op[0]); });
   table.add("ArgMin", [](const Op& op) {

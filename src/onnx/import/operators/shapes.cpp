@@ -210,7 +210,9 @@ void add_shapes(Translations& table) {
   table.add("Identity", [](const Op& op) { return op.inputs; });
   table.add("Reshape", reshape);
   table.add("Flatten", flatten);
-  table.add("Squeeze", squeeze, "With no axes, a free axis must always be 1, or never");
+  table.add("Squeeze", squeeze,
+            "Without `axes`, it removes the axes that are 1 in the tuned shape. A run in which it "
+            "would remove other axes is refused");
   table.add("Unsqueeze", unsqueeze);
   table.add("Transpose", transpose);
   table.add("Expand", expand);

@@ -152,7 +152,8 @@ Results mel_weight_matrix(const Op& op) {
 
 void add_signals(Translations& table) {
   constexpr const char* cost =
-      "The time grows as the square of a length that is not constant, or has only large factors";
+      "The time is quadratic in the length, if the length is dynamic or has only large prime "
+      "factors";
   table.add("DFT", fourier_transform, cost);
   table.add("STFT", short_time_fourier_transform, cost);
   table.add("HannWindow", [](const Op& op) { return cosine_window(op, 0.5, 0.5); });

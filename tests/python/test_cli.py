@@ -161,6 +161,24 @@ def test_check_prints_a_table_and_a_command_that_replays_each_failure():
         assert failure.endswith(row["failure"])
 
 
+def test_cudnn_comes_from_the_chosen_toolkit_then_its_wheel_then_the_system(tmp_path):
+    folders = ["chosen", "venv/lib/python3.12/site-packages/nvidia/cudnn", "system"]
+    chosen, wheel, system = (tmp_path / folder / "lib/libcudnn.so.9" for folder in folders)
+    for library in (chosen, wheel, system):
+        library.parent.mkdir(parents=True)
+        subprocess.run(["c++", "-shared", "-xc++", "/dev/null", "-o", library], check=True)
+
+    # These libraries are empty, so the error names the one that was opened.
+    def opened(**settings):
+        settings |= {"VIRTUAL_ENV": tmp_path / "venv", "CUDA_HOME": tmp_path / "system"}
+        return command("info", env=settings)["libraries"]["cuDNN"]["reason"]
+
+    assert f"{chosen} is too old" in opened(CUDAToolkit_ROOT=tmp_path / "chosen")
+    assert f"{wheel} is too old" in opened()
+    wheel.unlink()
+    assert f"{system} is too old" in opened()
+
+
 def test_info_finds_the_hosts_of_the_environment(tmp_path):
     for wheel in ["torchvision-0.25", "torch-2.11.0+cu130", "onnxruntime_gpu-1.23", "jaxlib-0.9"]:
         (tmp_path / f"lib/python3.12/site-packages/{wheel}.dist-info").mkdir(parents=True)

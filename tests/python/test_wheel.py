@@ -143,18 +143,16 @@ def assert_finds_nvidias_wheels(environment, folder):
     wheels = environment.packages / "nvidia"
 
     # The loader says what it starts, which tells NVIDIA's wheels from a toolkit on the system.
-    def libraries_of(*arguments, **settings):
+    def libraries_of(*arguments):
         logs = Path(tempfile.mkdtemp(dir=folder))
-        settings |= {"PATH": environment.bin, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": logs / "log"}
+        settings = {"PATH": environment.bin, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": logs / "log"}
         run(environment.packages / "opweld/bin/opweld", *arguments, **settings)
         [log] = logs.iterdir()
         return set(map(Path, re.findall("calling init: (.*)", log.read_text())))
 
     nvrtc = wheels / "cu13/lib/libnvrtc.so.13"
-    assert {nvrtc, wheels / "cu13/lib/libcublasLt.so.13"} <= libraries_of("info")
-    # A toolkit on the system that has cuDNN would come before that wheel.
     cudnn = wheels / "cudnn/lib/libcudnn.so.9"
-    assert cudnn in libraries_of("info", CUDAToolkit_ROOT=wheels / "cu13")
+    assert {nvrtc, cudnn, wheels / "cu13/lib/libcublasLt.so.13"} <= libraries_of("info")
 
     (folder / "k.cu").write_text(KERNEL)
     bundle = ["bundle", folder / "k.cu", "--kernel=largest", "-o", folder / "k.bundle"]

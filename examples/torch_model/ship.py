@@ -7,7 +7,7 @@ from torch import nn
 import opweld
 
 
-@opweld.pointwise(outputs="y")
+@opweld.pointwise
 def swiglu(a: opweld.Scalar, b: opweld.Scalar) -> opweld.Scalar:
     return a * opweld.sigmoid(a) * b
 

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 
 from opweld import _core
-from opweld._arrays import Exchange
+from opweld._arrays import Exchange, dtype_name, is_traced
 from opweld._core import Error, Promotion, Scalar, Value
 from opweld._pack import Operator
 
@@ -165,6 +165,8 @@ class Pointwise(_core.QuickCallable):
         def example(name: str, kind: str, argument: Any) -> Scalar:
             if kind != "tensor":
                 return Scalar({"bool": bool, "int": int, "float": float}[kind](argument))
+            if is_traced(argument):
+                return _core.example_element(dtype_name(argument))
             if not isinstance(argument, Value):
                 argument = Exchange([argument]).take(f"{self._name}: {name}", argument)
             return _core.example_element(argument.dtype)

@@ -89,6 +89,35 @@ def test_layers_keep_their_module_paths(program):
     assert "function.2/layer_norm" in engine.steps()
 
 
+def test_a_formula_is_exported_without_naming_its_outputs():
+    @opweld.pointwise
+    def leaky(x, slope):
+        return opweld.where(x > 0, x, slope * x)
+
+    @opweld.pointwise
+    def sine_and_sign(x):
+        return opweld.sin(x), x > 0
+
+    x = torch.randn(5, 8)
+    program = export(Function(lambda x: sine_and_sign(leaky(x, 0.25))), (x,))
+    expected = nn.functional.leaky_relu(x, 0.25).sin(), x > 0
+    torch.testing.assert_close(opweld.open_engine(program, device="cpu")(x), expected)
+
+
+def test_axes_keep_the_names_of_their_dims():
+    class Stack(nn.Module):
+        def forward(self, x, y):
+            return x * 2, y + 1
+
+    rows = Dim("rows", min=1, max=9)
+    axes = [{0: rows}, {0: rows, 1: Dim("width", max=16)}]
+    program = export(Stack(), (torch.ones(3, 4), torch.ones(3, 5)), dynamic_shapes=axes)
+    engine = opweld.open_engine(program, device="cpu")
+    assert "-> f32[rows,4]" in engine.steps() and ",width]" in engine.steps()
+    x, y = torch.randn(7, 4), torch.randn(7, 2)
+    torch.testing.assert_close(engine(x, y), (x * 2, y + 1))
+
+
 def test_a_mask_of_fixed_shape_is_still_one_row():
     case = onnx_models.bert()
     inputs = case.inputs(0)

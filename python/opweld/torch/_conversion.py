@@ -235,7 +235,31 @@ def quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _to_onnx(module: torch.fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+def _axis_names(shape_env: Any) -> dict[str, str]:
+    """For each symbol, such as `s77`, the name of its `torch.export.Dim`. A .pt2 file has none."""
+    return {
+        str(shape_env.source_to_var[source]): name
+        for source, name in shape_env.source_name_to_debug_name.items()
+        if source in shape_env.source_to_var and name.isidentifier()
+    }
+
+
+def _rename_axes(value: ir.Value, names: Mapping[str, str]) -> None:
+    def renamed(extent: Any) -> Any:
+        if isinstance(extent, int) or extent.value is None:
+            return extent
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), extent.value)
+
+    if value.shape is not None:
+        value.shape = ir.Shape(list(map(renamed, value.shape)))
+
+
+def _to_onnx(
+    module: torch.fx.GraphModule,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    axis_names: Mapping[str, str],
+) -> bytes:
     table = {torch.ops.opweld.launch.default: _kernels.add_launch_node}
     try:
         exported = torch.onnx.export(
@@ -264,6 +288,7 @@ def _to_onnx(module: torch.fx.GraphModule, inputs: Sequence[str], outputs: Seque
                 value.name += "#"
     for value, name in ports.items():
         value.name = name
+        _rename_axes(value, axis_names)
     return bytes(exported.model_proto.SerializeToString())
 
 
@@ -281,7 +306,8 @@ def convert(
             trace = make_fx(lambda *values: tuple(run(retracer.run, values)), pre_dispatch=True)
             retraced = trace(*inputs.values())
         constants = _lift_constants(retraced)
-        onnx = _to_onnx(retraced, [*inputs, *constants], outputs)
+        axis_names = _axis_names(mode.shape_env) if mode.shape_env else {}
+        onnx = _to_onnx(retraced, [*inputs, *constants], outputs, axis_names)
     return Converted(
         _core.Program(onnx), _ranges(inputs), constants, list(retracer.kernels.values())
     )

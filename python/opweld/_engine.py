@@ -116,7 +116,7 @@ class Engine:
         self._core.save(path)
 
     def steps(self) -> str:
-        """A line for each step, with its tactic."""
+        """A line for each step: its name, operator, tactic and result, and any epilogue."""
         return self._core.steps()
 
     def _by_port(self, inputs: dict[str, Any]) -> dict[str, Array]:

@@ -6,6 +6,7 @@
 #include "core/files/input_files.hpp"
 #include "core/interruption.hpp"
 #include "core/text.hpp"
+#include "engine/plan/epilogue_note.hpp"
 #include "graph/graph_data.hpp"
 
 namespace opweld {
@@ -43,8 +44,11 @@ std::string describe_steps(const Plan& plan) {
   std::string text;
   for (const Step& step : plan.typical_steps()) {
     const std::vector<Operand>& operands = step.tactics.at(0).operands;
-    text += formatted("{}: {} -> {}\n", step, join(step.tactics, ", else ", &ResolvedTactic::name),
-                      join(std::span(operands).last(step.aliases.size())));
+    const std::string epilogue = epilogue_in(step.sources);
+    text +=
+        formatted("{}: {} -> {}{}\n", step, join(step.tactics, ", else ", &ResolvedTactic::name),
+                  join(std::span(operands).last(step.aliases.size())),
+                  epilogue.empty() ? "" : ", with the epilogue " + epilogue);
   }
   return escaped(text);
 }

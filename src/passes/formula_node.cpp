@@ -356,7 +356,13 @@ GraphData::Node FormulaNode::to_node(const GraphData::Node& model) const {
           own_operator("fused"),
           inputs.empty() ? std::vector{-1} : inputs,
           fused.attributes(),
-          outputs};
+          outputs,
+          std::nullopt,
+          operators_in(model)};
+}
+
+std::string operators_in(const GraphData::Node& node) {
+  return node.origin.empty() ? node.definition->name() : node.origin;
 }
 
 FormulaNode substituted(const GraphData& graph, const FormulaNode& producer,

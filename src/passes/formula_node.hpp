@@ -24,9 +24,12 @@ struct FormulaNode {
   /// Its loads of a value.
   std::vector<const Instruction*> loads_of(int value) const;
 
-  /// An `opweld::fused` with the name and layer of `model`.
+  /// An `opweld::fused` with the name, layer and operators of `model`.
   GraphData::Node to_node(const GraphData::Node& model) const;
 };
+
+/// The operators that a formula node stands for, as `opweld::silu+opweld::multiply`.
+std::string operators_in(const GraphData::Node& node);
 
 /// Why one kernel cannot hold it; empty if one can.
 std::string excess_of(const FormulaNode& node);

@@ -134,6 +134,7 @@ class Candidate {
       fused.inputs.push_back(value);
     }
     fused.epilogue = std::move(epilogue);
+    fused.origin = operators_in(node_);
     return replace_if_as_fast(editor_, node_, std::move(fused), gemm);
   }
 

@@ -86,9 +86,17 @@ const Node* place_for(const Editor& editor, const Node& producer, const Node& co
   return std::ranges::all_of(consumer.inputs, is_made_early) ? &producer : nullptr;
 }
 
-Outcome install(Editor& editor, const FormulaNode& fused, const Node& place, const Node& model) {
+// The joined node is named after `reader`, and stands for the operators of both.
+Outcome install(Editor& editor, const FormulaNode& fused, const Node& place, const Node& source,
+                const Node& reader) {
   if (std::string excess = excess_of(fused); !excess.empty()) return declined(std::move(excess));
-  editor.insert(place, fused.to_node(model));
+  std::vector<std::string> operators = split(operators_in(source), '+');
+  for (const std::string& name : split(operators_in(reader), '+')) {
+    if (std::ranges::count(operators, name) == 0) operators.push_back(name);
+  }
+  Node joined = fused.to_node(reader);
+  joined.origin = join(operators, "+");
+  editor.insert(place, std::move(joined));
   return fired();
 }
 
@@ -105,14 +113,14 @@ Outcome join_pair(Editor& editor, const Node& source, const FormulaNode& produce
           ? substitution_obstacle(editor, producer, consumer)
           : "it is read elsewhere too";
   if (obstacle.empty())
-    return install(editor, substituted(editor.graph(), producer, consumer), reader, reader);
+    return install(editor, substituted(editor.graph(), producer, consumer), reader, source, reader);
   if (reach == Reach::pointwise || is_view) return declined(obstacle);
   if (would_repeat_work(editor, producer, consumer))
     return declined("its work would be done twice");
   const std::optional<FormulaNode> both = merged(editor.graph(), producer, consumer, kept);
   if (!both) return declined(obstacle);
   const Node* place = place_for(editor, source, reader);
-  return place != nullptr ? install(editor, *both, *place, reader)
+  return place != nullptr ? install(editor, *both, *place, source, reader)
                           : declined("another node runs between the two, and reads it");
 }
 
@@ -148,7 +156,7 @@ Outcome absorb_an_input(const Match& match, Reach reach) {
   const bool has_shape_input = std::ranges::count(match.root.definition->schema().inputs,
                                                   InputSchema::Kind::shape, &InputSchema::kind) > 0;
   if (has_shape_input || std::ranges::none_of(match.root.inputs, is_absorbed)) return outcome;
-  return install(editor, *consumer, match.root, match.root);
+  return install(editor, *consumer, match.root, match.root, match.root);
 }
 
 Rule joining(std::string name, Reach reach) {

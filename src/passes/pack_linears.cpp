@@ -92,6 +92,7 @@ void pack_linears(Editor& editor, const std::vector<Node*>& group) {
   Node packed =
       graph.make_node(packed_layer(group), first.definition, first.inputs, first.attributes);
   packed.epilogue = first.epilogue;
+  if (first.epilogue) packed.origin = first.origin;
   for (std::size_t i = 0; i < packed.inputs.size(); ++i) {
     if (is_joined(editor, first, i)) packed.inputs[i] = joined_constant(graph, group, i);
   }

@@ -320,3 +320,20 @@ def test_inspect_shows_the_graph_after_any_pass(traced):
     ]
     assert [graph.count("opweld::linear") for graph in graphs] == [0, 2]
     assert "epilogues" in command("inspect", traced, "--after", "nothing", status=1)["error"]
+
+
+def test_a_step_names_the_operators_in_its_epilogue(fast, tmp_path):
+    @opweld.pointwise
+    def cubed(x):
+        return x * x * x
+
+    def model(x, first, second):
+        return opweld.tanh(cubed(x @ first)) @ second
+
+    weights = [torch.randn(64, 128) / 8, torch.randn(128, 32) / 8]
+    engine_of(model, {"x": torch.randn(16, 64)}, weights, **fast).save(tmp_path / "model.engine")
+    steps = opweld.open_engine(tmp_path / "model.engine", **fast).steps()
+    [fused] = [line for line in steps.splitlines() if "cubed" in line]
+    assert "(opweld::linear)" in fused
+    assert fused.endswith("[16,128], with the epilogue python::cubed+opweld::tanh")
+    assert fast["device"] == "cuda" or steps.count("epilogue") == 1

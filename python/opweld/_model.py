@@ -47,11 +47,24 @@ def locate(model: StrPath, *, with_base: bool = True, revision: str | None = Non
 def _download(name: str, revision: str | None) -> Path:
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils import tqdm
     except ImportError:
         raise Error(f"{name} does not exist; for a hub id, pip install 'opweld[hub]'") from None
 
+    class HiddenBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords | {"disable": True})
+
     def fetch(patterns: list[str]) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        download = functools.partial(
+            snapshot_download, name, revision=revision, allow_patterns=patterns
+        )
+        try:
+            download(local_files_only=True)
+        except FileNotFoundError:
+            return Path(download())
+        # The hub may have a later commit. It would draw its bars even with nothing to fetch.
+        return Path(download(tqdm_class=HiddenBar))
 
     try:
         folder = fetch(_HUB_SETTINGS + _HUB_WEIGHTS + [f"[0-9]*/{each}" for each in _HUB_WEIGHTS])

@@ -41,7 +41,11 @@ Attributes parse_attributes(std::string_view text) {
   for (const char letter : text) {
     is_quoted ^= letter == '"';
     is_listed = letter == '[' || (is_listed && letter != ']');
-    letter == ',' && !is_quoted && !is_listed ? take() : part.push_back(letter);
+    if (letter == ',' && !is_quoted && !is_listed) {
+      take();
+    } else {
+      part.push_back(letter);
+    }
   }
   if (!part.empty()) take();
   return attributes;
@@ -103,26 +107,35 @@ ModelOptions::ModelOptions(Parser& parser) {
       "--tap", taps_,
       "A name or glob of layers, nodes or an ONNX file's tensors, to give as outputs too");
   parser.option("--only", only_,
-                "A name or glob of outputs or inner tensors: give these, and skip the rest");
+                "A name or glob of outputs or inner tensors, to be the only outputs");
   parser.option("--keep", keep_,
                 "LAYER_GLOB[=PRECISION]: layers that stay in fp32, or in that precision");
-  parser.option("--calibrate", calibrate_,
-                "Sample inputs that give int8 or fp8 products their ranges");
+  parser.option(
+      "--calibrate", calibrate_,
+      "For int8 or fp8: sample inputs, on which to measure the range of each GEMM's input");
   parser.option("--range", ranges_,
-                "LAYER_GLOB=LARGEST: the range of a product's input, in place of calibration");
-  parser.option("--verify", verify_, "Sample inputs on which the engine must be near to fp32");
+                "LAYER_GLOB=LARGEST: the largest magnitude in the inputs of these GEMMs, in place "
+                "of --calibrate");
+  parser.option("--verify", verify_,
+                "Sample inputs on which to compare the engine with its fp32 version");
   parser.option("--tolerance", tolerance_,
-                "How near, as a relative L2 error (default: by the precision)");
-  parser.option("--name", name_, "A label that joins the key; an engine file must have it");
-  parser.option("--graph-version", graph_version_, "Another such label");
+                "The largest relative L2 error that --verify, --reference and --precision auto "
+                "accept (default: set by the precision)");
+  parser.option("--name", name_,
+                "Your name for the model. It is part of the cache key, and an engine file with "
+                "another name is refused");
+  parser.option("--graph-version", graph_version_,
+                "Your version of the model. It is part of the cache key, and an engine file with "
+                "another version is refused");
   parser.option("--backend", backend_, "native or tensorrt");
   parser.option("--workspace", workspace_, "For TensorRT: the most scratch memory, as 2GiB");
   parser.option("--optimization-level", level_, "For TensorRT: 0 to 5 (default: 3)");
   parser.option("--plugin", plugins_, "For TensorRT: a plugin library that is not a pack");
   parser.flag("--rebuild", rebuild_, "Build and tune even if the cache has the engine");
   parser.flag("--skip-padding", skip_padding_,
-              "Compute only the tokens that the attention mask leaves");
-  parser.flag("--tf32", tf32_, "Let fp32 products on a GPU round their operands to 10 bits");
+              "Compute only the tokens whose attention mask is not 0");
+  parser.flag("--tf32", tf32_,
+              "Let fp32 GEMMs and convolutions on a GPU use TF32, which has 10 bits of mantissa");
 }
 
 EngineOptions ModelOptions::options() const {

@@ -88,6 +88,18 @@ bool Schema::takes(std::size_t position, DType dtype) const {
   return types.empty() || std::count(types.begin(), types.end(), dtype) > 0;
 }
 
+namespace {
+
+// The default of an `attr<float>` is held as a double, in which 1e-5 reads 9.999999747378752e-06.
+std::string default_text(const Attribute& value) {
+  if (type_name(value) != "float") return to_string(value);
+  const auto wide = value.as<double>();
+  const auto narrow = static_cast<float>(wide);
+  return narrow == wide ? formatted("{}", narrow) : to_string(value);
+}
+
+}  // namespace
+
 std::string to_string(const Schema& schema) {
   std::vector<std::string> parts;
   for (const InputSchema& input : schema.inputs) {
@@ -98,7 +110,7 @@ std::string to_string(const Schema& schema) {
   }
   for (const NamedAttribute& attribute : schema.attributes) {
     parts.push_back(formatted("{}: {}{}", attribute.name, type_name(attribute.value),
-                              attribute.required ? "" : " = " + to_string(attribute.value)));
+                              attribute.required ? "" : " = " + default_text(attribute.value)));
   }
   return formatted("{}({}) -> {}{}", schema.id.name, join(parts),
                    join(schema.outputs, ", ",

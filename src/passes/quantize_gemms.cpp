@@ -170,7 +170,7 @@ bool fills_vectors(const GraphData& graph, const Node& convolution) {
          (weight[0] % 8 == 0 && weight[1] % 16 == 0).always();
 }
 
-Outcome as_quantized_product(const Match& match) {
+Outcome as_quantized_gemm(const Match& match) {
   Editor& editor = match.editor;
   const std::optional<Tensor> scale =
       joined_scale(editor.value(match["x scale"]), editor.value(match["weight scale"]),
@@ -222,7 +222,7 @@ Rules quantized_gemm_rules() {
   };
   return {{"GEMM of 8 bits",
            op("linear|conv2d", {{"x", widened("x")}, {"weight", widened("weight")}}),
-           as_quantized_product}};
+           as_quantized_gemm}};
 }
 
 }  // namespace opweld

@@ -113,24 +113,27 @@ std::string to_string(const LayerReport& report) {
   std::vector<std::vector<std::string>> table{{"", "error", "tensor", "made by"}};
   std::string text;
   if (first != tensors.end()) {
-    text = formatted("{} is the first of {} tensors to depart by over {:.3g}\n", first->name,
-                     tensors.size(), report.tolerance);
+    const std::string rank = tensors.size() == 1
+                                 ? "only tensor compared, and departs"
+                                 : formatted("first of {} tensors to depart", tensors.size());
+    text = formatted("{} is the {} by over {:.3g}\n", first->name, rank, report.tolerance);
     const auto end = first + std::min(around + 1, tensors.end() - first);
     for (auto each = first - std::min(around, first - tensors.begin()); each != end; ++each) {
       table.push_back(
           {each == first ? ">" : "", formatted("{:.3g}", each->error), each->name, each->node});
     }
   } else {
-    text = formatted("{} tensors are within {:.3g} of the reference\n", tensors.size(),
-                     report.tolerance);
+    text = formatted("{} {} within {:.3g} of the reference\n", tensors.size(),
+                     tensors.size() == 1 ? "tensor is" : "tensors are", report.tolerance);
     if (!report.passed()) text += "but an output departs when they are not tapped\n";
   }
   if (table.size() > 1) text += aligned_table(table);
   for (const LayerReport::Entry& output : report.outputs)
     text += formatted("output {}: {:.3g}\n", output.name, output.error);
   if (const std::size_t count = report.unmatched.size(); count > 0) {
-    text += formatted("{} of the reference's tensors have no match by name and shape: {}{}\n",
-                      count, join(std::span(report.unmatched).first(std::min(named, count))),
+    text += formatted("{} of the reference's tensors {} no match by name and shape: {}{}\n", count,
+                      count == 1 ? "has" : "have",
+                      join(std::span(report.unmatched).first(std::min(named, count))),
                       count > named ? ", ..." : "");
   }
   return escaped(text);

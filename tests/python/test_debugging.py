@@ -194,6 +194,18 @@ def test_a_program_is_compared_with_its_module(device):
         engine(x)
 
 
+def test_a_report_of_one_tensor_is_in_the_singular():
+    def define(graph):
+        graph.output("y", graph.input("x", "f32", [3]) * 2)
+
+    def report(**reference):
+        return str(opweld.compare_layers(define, {"x": torch.ones(3)}, reference, device="cpu"))
+
+    right = report(y=torch.full([3], 2.0), other=torch.ones(1))
+    assert "1 tensor is within" in right and "1 of the reference's tensors has no match" in right
+    assert "y is the only tensor compared, and departs by over" in report(y=torch.ones(3))
+
+
 def test_a_folder_is_compared_with_transformers(tmp_path, device):
     module = save_small_bert(tmp_path)
     inputs = padded_batch(2, 9, 50)

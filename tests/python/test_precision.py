@@ -156,7 +156,7 @@ def test_kept_layers_have_their_own_precision(bert, reference, device):
 def test_calibrated_products_have_8_bits(bert, reference, device, precision, low, high):
     options = {"device": device, "precision": precision, "calibration": SAMPLES}
     if (device, precision) == ("cpu", "fp8"):
-        with refused("the CPU has no fp8 products"):
+        with refused("the CPU has no fp8 GEMMs"):
             opweld.open_engine(bert, **options)
         return
     engine = opweld.open_engine(bert, **options)

@@ -195,3 +195,7 @@ def test_enqueue_takes_any_mapping_of_many_tensors_and_keeps_none(mapping):
             execution.enqueue(mapping(buffers | change))
     with refused("enqueue takes a mapping of names to arrays, not NoneType"):
         execution.enqueue(None)
+
+
+def test_an_operator_shows_a_float_default_as_it_was_written():
+    assert "epsilon: float = 1e-05)" in repr(opweld.ops.layer_norm)

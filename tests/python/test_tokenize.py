@@ -159,3 +159,10 @@ def test_bad_texts_and_folders_are_named(minilm, tmp_path):
     save_random(tmp_path / "bare", transformers.BertModel, **SMALL_BERT)
     with refused("has no tokenizer.json"):
         opweld.Model(tmp_path / "bare").tokenize("a")
+
+
+def test_a_hub_id_that_has_been_downloaded_opens_silently(capfd):
+    folder = opweld.Model(MINILM).folder
+    capfd.readouterr()
+    assert opweld.Model(MINILM).folder == folder
+    assert capfd.readouterr() == ("", "")

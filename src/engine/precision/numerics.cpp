@@ -47,8 +47,7 @@ DType float_type(Precision precision, DType beside_eight_bits) {
 }
 
 void check_precision(Precision precision, const Target& target) {
-  if (!target.is_cuda() && precision == Precision::fp8)
-    fail("the CPU has no fp8 products; use int8");
+  if (!target.is_cuda() && precision == Precision::fp8) fail("the CPU has no fp8 GEMMs; use int8");
   const int needed = least_architecture(precision);
   if (target.is_cuda() && target.architecture < needed) {
     fail("{} is sm_{}, and {} needs sm_{}", target.identity.at(0).value, target.architecture,
@@ -114,8 +113,8 @@ NodeTypes quantized_gemms(GraphData graph, const Numerics& numerics) {
   return types;
 }
 
-void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
-                    Gemms products, std::optional<DType> beside_eight_bits) {
+void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target, Gemms gemms,
+                    std::optional<DType> beside_eight_bits) {
   prune(graph);
   // A glob may name a node as the model has it, or the operator that is recovered from it.
   std::vector<std::string> unmatched;
@@ -143,14 +142,14 @@ void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& ta
   run_pass(graph, target, "folding",
            {folding_rules(), matmul_rules(), batch_norm_rules(),
             target.is_cuda() ? Rules() : transposed_convolution_rules(),
-            products == Gemms::fused ? quantized_gemm_rules() : Rules()});
+            gemms == Gemms::fused ? quantized_gemm_rules() : Rules()});
   find_overflows(graph);
   if (numerics.precision == Precision::fp32 && numerics.kept.empty()) return;
   const auto named_type = [&](const GraphData::Node& node) {
     return floats.contains(node.name) ? floats[node.name] : type_of(node);
   };
   const Narrowing narrowing{named_type, float_type(numerics.precision, beside),
-                            products == Gemms::explicit_nodes};
+                            gemms == Gemms::explicit_nodes};
   run_pass(graph, "precision", [&] { lower_precision(graph, narrowing, target); });
 }
 

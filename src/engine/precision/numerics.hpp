@@ -36,13 +36,13 @@ void check_device(const Numerics& numerics, const Target& target);
 /// The GEMMs that are to have 8 bits, and so need ranges, in a graph `with_linears`.
 NodeTypes quantized_gemms(GraphData graph, const Numerics& numerics);
 
-/// What the products become: explicit nodes, for another runtime, or opweld's own operator.
+/// What the 8-bit GEMMs become: explicit nodes, for another runtime, or opweld's own operator.
 enum class Gemms { explicit_nodes, fused };
 
-/// Folds what is constant, and then gives each node its type. Beside products of 8 bits, that is
+/// Folds what is constant, and then gives each node its type. Beside GEMMs of 8 bits, that is
 /// f16 on a GPU, unless it is given.
-void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target,
-                    Gemms products, std::optional<DType> beside_eight_bits = {});
+void apply_numerics(GraphData& graph, const Numerics& numerics, const Target& target, Gemms gemms,
+                    std::optional<DType> beside_eight_bits = {});
 
 /// The same for ONNX, which is taken to be for a GPU.
 GraphData for_export(GraphData graph, const Numerics& numerics, DType beside_eight_bits);

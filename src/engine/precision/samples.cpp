@@ -14,12 +14,11 @@ namespace {
 
 using Ranges = std::map<std::string, InputRange>;
 
-// The largest magnitude of a product's input, as it is and rotated.
-int largest_in_input(GraphData& graph, const GraphData::Node& product) {
-  const std::string layer = product.layer;
-  const int x = product.input("x");
-  const int rotated =
-      graph.append(layer, "hadamard", {x}, {{"size", rotation_size(graph, product)}});
+// The largest magnitude of a GEMM's input, as it is and rotated.
+int largest_in_input(GraphData& graph, const GraphData::Node& gemm) {
+  const std::string layer = gemm.layer;
+  const int x = gemm.input("x");
+  const int rotated = graph.append(layer, "hadamard", {x}, {{"size", rotation_size(graph, gemm)}});
   std::vector<int> both;
   for (const int value : {x, rotated}) {
     both.push_back(graph.append(layer, "reduce_max", {graph.append(layer, "abs", {value})},
@@ -28,12 +27,12 @@ int largest_in_input(GraphData& graph, const GraphData::Node& product) {
   return graph.append(layer, "concat", both, {{"axis", 0}});
 }
 
-Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samples, Device device,
+Ranges calibrate(GraphData graph, const NodeTypes& gemms, const Tensors& samples, Device device,
                  const Store& store) {
   graph.outputs.clear();
   std::map<int, int> probes;
   for (const GraphData::Node& node : std::vector(graph.nodes)) {
-    if (!products.contains(node.name)) continue;
+    if (!gemms.contains(node.name)) continue;
     const auto [probe, is_new] = probes.try_emplace(node.input("x"));
     if (is_new) probe->second = largest_in_input(graph, node);
     graph.outputs.push_back({node.name, probe->second});
@@ -53,7 +52,7 @@ Ranges calibrate(GraphData graph, const NodeTypes& products, const Tensors& samp
   return ranges;
 }
 
-void require_product(const GraphData& graph, const std::string& glob) {
+void require_gemm(const GraphData& graph, const std::string& glob) {
   const LayerPattern pattern(glob, graph);
   const auto is_one = [&](const GraphData::Node& node) {
     return is_quantizable(graph, node) && pattern.match(node);
@@ -140,11 +139,11 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
                      "and no layer has either");
   }
   for (const Numerics::Kept& kept : numerics.kept) {
-    if (kept.precision > Precision::bf16) require_product(graph, kept.layers);
+    if (kept.precision > Precision::bf16) require_gemm(graph, kept.layers);
   }
   Ranges ranges;
   for (const LayerRange& range : options.ranges) {
-    require_product(graph, range.layers);
+    require_gemm(graph, range.layers);
     if (!(range.largest > 0) || !std::isfinite(range.largest))
       fail("the range of {} must be positive and finite, not {}", range.layers, range.largest);
     const LayerPattern pattern(range.layers, graph);
@@ -153,7 +152,7 @@ void find_ranges(Numerics& numerics, const GraphData& given, const EngineOptions
         ranges[node.name] = {node.name, range.largest};
     }
   }
-  const auto is_known = [&](const auto& product) { return ranges.contains(product.first); };
+  const auto is_known = [&](const auto& gemm) { return ranges.contains(gemm.first); };
   std::erase_if(open, is_known);
   if (!open.empty() && !options.calibration.empty()) {
     ranges.merge(about("calibrating", [&] {

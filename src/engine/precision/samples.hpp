@@ -17,7 +17,7 @@ std::int64_t samples_in(const Tensors& batch, const Engine& engine);
 /// Stands for the options' samples, ranges and tolerance in a key; empty if they have none.
 std::string ranges_digest(const EngineOptions& options);
 
-/// Gives each product that is to have 8 bits its range: from the options' `ranges`, else from their
+/// Gives each GEMM that is to have 8 bits its range: from the options' `ranges`, else from their
 /// samples in fp32, else the one that it has. Throws if one is left without.
 void find_ranges(Numerics& numerics, const GraphData& graph, const EngineOptions& options,
                  const std::function<Device()>& device, const Store& store);

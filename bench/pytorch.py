@@ -4,6 +4,8 @@ The example detector, with its Triton kernel, runs as an engine and under `torch
 CUDA graph. A call through the backend is timed beside the engine's own time and Dynamo's guards.
 """
 
+import functools
+import gc
 import sys
 from pathlib import Path
 
@@ -13,14 +15,14 @@ import transformers
 from turns import medians
 
 import opweld
+from opweld.torch._compiled_graph import _Instance
 
 sys.path.append(str(Path(__file__).parents[1] / "examples/detector"))
 from model import Detector
 
 
-def engine_call(module, x):
+def engine_call(engine, x):
     """The least that a call can cost, and its results."""
-    engine = opweld.open_engine(torch.export.export(module, (x,)))
     results = engine.run(**{engine.inputs[0].name: x})
     buffers = {
         name: opweld.as_tensor(each)
@@ -28,6 +30,13 @@ def engine_call(module, x):
     }
     execution = engine.execution()
     return lambda _=results: (execution.enqueue(buffers), execution.synchronize()), results
+
+
+def engine_of_backend(x):
+    """The one that `torch.compile` made for x. Two engines of one model can differ by 10 µs."""
+    engines = (each.engine for each in gc.get_objects() if type(each) is _Instance)
+    [engine] = (each for each in engines if len(each.inputs[0].shape) == x.ndim)
+    return opweld.Engine(engine, functools.partial(engine_of_backend, x))
 
 
 def replayed(module, x):
@@ -43,7 +52,7 @@ def replayed(module, x):
 
 
 def only_guards_and(run):
-    """A backend whose graphs only call `run`. Guards are slower after a wait than in a tight loop."""
+    """A backend whose graphs only call `run`. Guards are slower after a wait than in a loop."""
 
     def backend(graph, example_inputs):
         results = graph(*example_inputs)
@@ -55,7 +64,7 @@ def only_guards_and(run):
 def compare(name, module, x, has_peer):
     torch.compiler.reset()
     runs = {}
-    runs["engine"], results = engine_call(module, x)
+    runs["engine"], results = engine_call(opweld.open_engine(torch.export.export(module, (x,))), x)
     expected = module(x)
     error = max(float((result - expected[key]).abs().max()) for key, result in results.items())
     if not error < 1e-4:
@@ -65,8 +74,9 @@ def compare(name, module, x, has_peer):
     # A function apiece, so that a call meets only its own guards.
     ours = torch.compile(lambda x: module(x), backend="opweld")
     guards = torch.compile(lambda x: module(x), backend=only_guards_and(tuple))
-    both = torch.compile(lambda x: module(x), backend=only_guards_and(runs["engine"]))
     torch.testing.assert_close(dict(ours(x)), dict(expected), atol=1e-4, rtol=0)
+    runs["backend's engine"], _ = engine_call(engine_of_backend(x), x)
+    both = torch.compile(lambda x: module(x), backend=only_guards_and(runs["backend's engine"]))
     guards(x)
     both(x)
     runs |= {"backend": lambda: ours(x), "guards": lambda: guards(x)}

@@ -67,7 +67,7 @@ struct LayerPrecision {
   Precision precision = Precision::fp32;
 };
 
-/// The largest magnitude that the input of a product has to hold in 8 bits.
+/// The largest magnitude that the input of a GEMM has to hold in 8 bits.
 struct LayerRange {
   std::string layers;
   double largest = 0;
@@ -84,7 +84,7 @@ struct EngineOptions {
   /// For an engine file: the packs whose callbacks it runs or, to build it again, all that it uses.
   /// TensorRT needs every pack that an engine file, an ONNX file or a network uses.
   std::vector<Pack> packs;
-  /// Lets f32 products on a GPU round their operands to 10 bits.
+  /// Lets f32 GEMMs on a GPU round their operands to 10 bits.
   bool tf32 = false;
   /// Builds and tunes even if the cache has the engine. An engine file is built from its own graph.
   bool rebuild = false;
@@ -104,7 +104,8 @@ struct EngineOptions {
   std::vector<Replacement> replace;
   /// Layers with a precision of their own. Here and in `ranges`, the last that matches counts.
   std::vector<LayerPrecision> keep;
-  /// For int8 and fp8: sample inputs, along their first axis, that give each product its range.
+  /// Sample inputs, along their first axis. For int8 and fp8 they give each GEMM its range, and
+  /// `Precision::automatic` tries each mix on them.
   Tensors calibration;
   /// Ranges that take the place of those.
   std::vector<LayerRange> ranges;

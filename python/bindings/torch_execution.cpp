@@ -40,16 +40,18 @@ class TorchExecution {
         tensors_[i] = borrow(prepared.emplace_back(prepare_(argument)));
       has_shapes_ = has_shapes_ && tensors_[i].shape() == inputs_[i].shape;
     }
-    if (!has_shapes_) set_shapes();
-    nb::list results;
-    for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      const nb::object result = outputs_[i].allocate(outputs_[i].shape);
-      tensors_[inputs_.size() + i] = borrow(result);
-      results.append(result);
-    }
     const Stream stream = current_stream(*api_, device_);
-    const WithoutGil without_gil;
-    enqueue(execution_, buffers_, stream);
+    if (!has_shapes_ || stream != stream_of_next_) next_results_.reset();
+    if (!has_shapes_) set_shapes();
+    if (!next_results_) allocate_results(stream);
+    nb::list results = *std::exchange(next_results_, std::nullopt);
+    {
+      const WithoutGil without_gil;
+      enqueue(execution_, buffers_, stream);
+    }
+    // The GPU is busy now, so the next call's results cost no time. Large ones are not worth
+    // keeping.
+    if (device_.is_cuda() && result_bytes() <= most_bytes_kept) allocate_results(stream);
     return results;
   }
 
@@ -67,6 +69,27 @@ class TorchExecution {
     nb::object allocate;
     nb::object shape;
   };
+
+  static constexpr std::int64_t most_bytes_kept = 4 << 20;
+
+  // PyTorch ties a tensor's memory to the stream that is current when it is allocated.
+  void allocate_results(Stream stream) {
+    nb::list results;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const nb::object result = outputs_[i].allocate(outputs_[i].shape);
+      tensors_[inputs_.size() + i] = borrow(result);
+      results.append(result);
+    }
+    next_results_ = std::move(results);
+    stream_of_next_ = stream;
+  }
+
+  std::int64_t result_bytes() const {
+    std::int64_t bytes = 0;
+    for (const Tensor& result : std::span(tensors_).last(outputs_.size()))
+      bytes += result.view().size() * size_of(result.dtype());
+    return bytes;
+  }
 
   // DLPack cannot say that PyTorch negates a tensor lazily. It also counts as a write, which would
   // clear the copy-on-write mark by which a weight in the same memory is watched.
@@ -104,6 +127,8 @@ class TorchExecution {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   bool has_shapes_ = false;  ///< Whether the outputs' shapes are for those of `inputs_`.
+  std::optional<nb::list> next_results_;  ///< If there are any, `tensors_` shows them.
+  Stream stream_of_next_ = nullptr;
   std::vector<Tensor> tensors_;
   std::vector<NamedBuffer> buffers_;  ///< They point into the three lists above.
 };

@@ -53,7 +53,7 @@ class Options(TypedDict, total=False):
     replace: Mapping[str, Any] | None
     #: A precision of their own for the matching layers.
     keep: Mapping[str, str] | None
-    #: For int8 and fp8: sample inputs along their first axis, or a safetensors file of them.
+    #: For int8, fp8 and auto: sample inputs along their first axis, or a safetensors file of them.
     calibration: Samples | None
     #: The relative L2 error from fp32 that `precision="auto"` may have, or that the gate allows.
     tolerance: float | None

@@ -74,7 +74,7 @@ LoadOptions::LoadOptions(Parser& parser) {
 
 std::optional<Load> LoadOptions::load() const {
   if (rate_.empty() && concurrency_.empty()) {
-    if ((seconds_ + requests_ + lengths_ + bad_ + cancel_).empty() && outputs_.empty() &&
+    if ((seconds_ + warm_up_ + requests_ + lengths_ + bad_ + cancel_).empty() && outputs_.empty() &&
         !unbatched_)
       return std::nullopt;
     throw UsageError("the options that describe a load need --rate or --concurrency");

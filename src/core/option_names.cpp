@@ -51,7 +51,7 @@ std::string callers_spelling(const OptionSpellings& option) {
     case FrontEnd::cpp: break;
     case FrontEnd::command:
       if (!option.command.empty()) return std::string(option.command);
-      break;
+      return formatted("the batcher's option {}", option.python);
     case FrontEnd::python: return formatted("{}=", option.python);
     case FrontEnd::c:
       if (!option.c.empty()) return formatted("the option \"{}\"", option.c);

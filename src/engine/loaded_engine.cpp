@@ -6,7 +6,6 @@
 #include "core/files/input_files.hpp"
 #include "core/interruption.hpp"
 #include "core/text.hpp"
-#include "engine/plan/epilogue_note.hpp"
 #include "graph/graph_data.hpp"
 
 namespace opweld {
@@ -44,7 +43,7 @@ std::string describe_steps(const Plan& plan) {
   std::string text;
   for (const Step& step : plan.typical_steps()) {
     const std::vector<Operand>& operands = step.tactics.at(0).operands;
-    const std::string epilogue = epilogue_in(step.sources);
+    const std::string epilogue = step.epilogue_operators;
     text +=
         formatted("{}: {} -> {}{}\n", step, join(step.tactics, ", else ", &ResolvedTactic::name),
                   join(std::span(operands).last(step.aliases.size())),

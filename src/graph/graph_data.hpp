@@ -43,7 +43,8 @@ struct GraphData {
     Attributes attributes;    ///< All of them.
     std::vector<int> outputs;
     std::optional<EpilogueData> epilogue;
-    /// The operator that the user wrote, where a pass has put another in its place.
+    /// The operator that the user wrote, where a pass has put another in its place. For joined
+    /// formulas, or a node with an epilogue, it names all the formulas, with `+` between them.
     std::string origin;
 
     bool is_builtin() const { return definition->name().starts_with("opweld::"); }

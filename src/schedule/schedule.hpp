@@ -83,6 +83,7 @@ struct Step {
   bool has_slow_resort = false;
   /// If it refuses overflow: globs for the layers that would have to be kept in f32.
   std::vector<std::string> narrowed_layers;
+  std::string epilogue_operators;  ///< The names of those that became its epilogue.
 
   /// The one that runs at these values; null if none can.
   const ResolvedTactic* tactic_at(const Bindings& bindings) const;
@@ -96,7 +97,7 @@ struct Step {
   static auto fields(auto& s) {
     return std::tie(s.name, s.op, s.request, s.tactics, s.locations, s.aliases, s.workspace, s.runs,
                     s.sizes, s.awaited, s.constraints, s.sources, s.assignments, s.jump,
-                    s.reservations, s.has_slow_resort, s.narrowed_layers);
+                    s.reservations, s.has_slow_resort, s.narrowed_layers, s.epilogue_operators);
   }
 };
 

@@ -141,7 +141,8 @@ Step Scheduler::step_for(const Task& task, Request request) const {
             .request = std::move(request),
             .runs = task.runs && condition_ && is_in_class_,
             .sources = task.sources,
-            .narrowed_layers = task.narrowed_layers};
+            .narrowed_layers = task.narrowed_layers,
+            .epilogue_operators = task.epilogue_operators};
   const auto is_for_here = [&](const TacticName& tactic) { return tactic.device == target_.kind; };
   step.has_slow_resort =
       !schema.is_formula() && std::ranges::count_if(schema.tactics, is_for_here) > 1;

@@ -37,7 +37,8 @@ struct Task {
   /// If there are any, no other tactic is considered, and equal costs rank in this order.
   std::vector<std::string> only_tactics;
   std::optional<EpilogueData> epilogue;
-  std::vector<std::string> narrowed_layers;  ///< See Step.
+  std::vector<std::string> narrowed_layers;  ///< This and the next are as in a Step.
+  std::string epilogue_operators;
 };
 
 class Scheduler {

@@ -136,7 +136,9 @@ Tensors Lane::gather(const Batching& batching, Parts parts) {
     for (std::size_t axis = 1; axis < shape.size(); ++axis) {
       const auto extent_in = [&](const Part* part) { return part->input_shapes[i][axis]; };
       const auto [shortest, longest] = std::ranges::minmax(parts, {}, extent_in);
-      if (extent_in(shortest) == extent_in(longest)) continue;
+      // Padding that is skipped costs nothing, and saves a CUDA graph for each rare length.
+      const bool is_free = rule.padded_axes[axis] && batching.skips_padding() && parts.size() > 1;
+      if (extent_in(shortest) == extent_in(longest) && !is_free) continue;
       is_padded = true;
       shape[axis] = extent_in(longest);
       if (gpu_) shape[axis] = bucket_of(shape[axis], 8, port.operand.shape[axis].max());

@@ -97,7 +97,8 @@ Verdict verify(const Engine& engine, const GraphData& graph, const Tensors& samp
   }
   for (const TensorSpec& output : engine.outputs())
     verdict.outputs[output.name] = distances[output.name].value();
-  verdict.layers = probes.growths(distances);
+  for (const ErrorGrowth& each : probes.growths(distances))
+    verdict.layers.push_back({each.layer, each.error, each.growth});
   return verdict;
 }
 

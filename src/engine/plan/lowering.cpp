@@ -4,7 +4,6 @@
 #include "core/progress.hpp"
 #include "core/text.hpp"
 #include "engine/plan/axis_orders.hpp"
-#include "engine/plan/epilogue_note.hpp"
 #include "engine/plan/markers.hpp"
 
 namespace opweld {
@@ -109,7 +108,7 @@ class Lowering {
       }
     }
     if (const auto outputs = markers_.add(node, task.inputs)) return keep_outputs(node, *outputs);
-    if (node.epilogue) sources.push_back(formatted("{}{}", epilogue_note, node.origin));
+    if (node.epilogue) task.epilogue_operators = node.origin;
     // A fused formula names them in its own errors.
     if (!node.is("fused")) task.sources = join(sources);
     for (const int value : node.outputs) {

@@ -37,10 +37,10 @@ LayerProbes::LayerProbes(GraphData source) : graph_(std::move(source)) {
   for (const auto& [value, layer] : layers_) graph_.outputs.push_back({probe_name(value), value});
 }
 
-std::vector<Verdict::Layer> LayerProbes::growths(
+std::vector<ErrorGrowth> LayerProbes::growths(
     const std::map<std::string, Distance>& distances) const {
   std::vector<double> errors(graph_.values.size());
-  std::vector<Verdict::Layer> found;
+  std::vector<ErrorGrowth> found;
   for (const GraphData::Node& node : graph_.nodes) {
     double inherited = 0;
     for (const int input : node.inputs)
@@ -48,11 +48,12 @@ std::vector<Verdict::Layer> LayerProbes::growths(
     for (const int output : node.outputs) {
       errors[output] =
           layers_.contains(output) ? distances.at(probe_name(output)).value() : inherited;
-      if (errors[output] > inherited)
-        found.push_back({layers_.at(output), errors[output], errors[output] - inherited});
+      if (errors[output] <= inherited) continue;
+      const std::string& layer = layers_.at(output);
+      found.push_back({layer, globs_.at(layer), errors[output], errors[output] - inherited});
     }
   }
-  std::ranges::stable_sort(found, std::greater<>(), &Verdict::Layer::growth);
+  std::ranges::stable_sort(found, std::greater<>(), &ErrorGrowth::growth);
   return found;
 }
 

@@ -3,9 +3,15 @@
 
 #include "engine/precision/distance.hpp"
 #include "graph/graph_data.hpp"
-#include "opweld/verify.hpp"
 
 namespace opweld {
+
+struct ErrorGrowth {
+  std::string layer;
+  std::string glob;  ///< What keeps that layer.
+  double error = 0;
+  double growth = 0;  ///< Over the largest error among the layers that it reads.
+};
 
 /// A graph with each layer's last f32 result as a further output. A node that is in no layer is one
 /// of its own.
@@ -16,10 +22,7 @@ class LayerProbes {
   const GraphData& graph() const { return graph_; }
 
   /// The layers where the error grows, by falling growth. `distances` are by output.
-  std::vector<Verdict::Layer> growths(const std::map<std::string, Distance>& distances) const;
-
-  /// The glob that keeps one of those layers.
-  const std::string& glob_of(const std::string& layer) const { return globs_.at(layer); }
+  std::vector<ErrorGrowth> growths(const std::map<std::string, Distance>& distances) const;
 
  private:
   GraphData graph_;

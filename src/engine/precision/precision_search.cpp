@@ -275,11 +275,11 @@ class PrecisionSearch {
     }
     for (const Numerics::Kept& kept : trial.numerics.kept) open.erase(kept.layers);
     std::vector<Culprit> culprits;
-    for (const Verdict::Layer& layer : probes_->growths(distances)) {
+    for (const ErrorGrowth& layer : probes_->growths(distances)) {
       const double error = std::min(layer.error, 1e3);
       const double inherited = std::isfinite(layer.error) ? error - layer.growth : 0;
-      if (open.erase(probes_->glob_of(layer.name)) > 0)
-        culprits.push_back({probes_->glob_of(layer.name), error * error - inherited * inherited});
+      if (open.erase(layer.glob) > 0)
+        culprits.push_back({layer.glob, error * error - inherited * inherited});
     }
     std::ranges::stable_sort(culprits, std::greater<>(), &Culprit::squared_error);
     return culprits;

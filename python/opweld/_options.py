@@ -23,7 +23,8 @@ class Options(TypedDict, total=False):
 
     #: "auto" (the default), "cpu", "cuda" or "cuda:N".
     device: str | None
-    #: "fp32", "fp16", "bf16", "int8" or "fp8". The default is the types that the model states.
+    #: "fp32", "fp16", "bf16", "int8", "fp8" or "auto". The default is the types that the model
+    #: states.
     precision: str | None
     #: For each input: `(min, opt, max)`, one fixed shape, or text such as `"1x1:8x128:64x512"`.
     shapes: Mapping[str, str | Shape | tuple[Shape, Shape, Shape]] | None

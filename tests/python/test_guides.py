@@ -61,8 +61,8 @@ def follow(page, checkout):
     return outputs
 
 
-def test_an_onnx_file_is_run_served_and_debugged(checkout):
-    for page in ("onnx.md", "serving.md", "debugging.md"):
+def test_an_onnx_file_is_run_lowered_served_and_debugged(checkout):
+    for page in ("onnx.md", "precision.md", "serving.md", "debugging.md"):
         follow(page, checkout)
 
 

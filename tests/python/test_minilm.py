@@ -100,12 +100,14 @@ def lowest_cosines(model, device):
         engine = opweld.open_engine(
             model.folder, device=device, precision=precision, calibration=calibration, **options
         )
-        assert engine.steps().count("quantized_linear)") == products
+        assert products in (None, engine.steps().count("quantized_linear)"))
         cosines = torch.cosine_similarity(
             engine.run(**inputs)["sentence_embedding"], exact["sentence_embedding"]
         )
         sentences, words = cosines[~is_short].min(), cosines[is_short].min()
-        print(f"{precision} {options}: sentences {sentences:.4f}, a word or two {words:.4f}")
+        print(
+            f"{engine.precision} {engine.keep}: sentences {sentences:.4f}, a word or two {words:.4f}"
+        )
         return sentences, words
 
     return measure
@@ -118,13 +120,12 @@ def test_texts_of_any_length_keep_their_direction_in_int8(lowest_cosines):
 def test_sentences_keep_their_direction_in_fp8(lowest_cosines):
     sentences, words = lowest_cosines("fp8")
     assert sentences > 0.99
-    # A floor under the known shortfall, which the expected failure below cannot give.
+    # A few tokens do not average out the errors of three bits.
     assert words > 0.975
 
 
-@pytest.mark.xfail(strict=True, reason="a few tokens do not average out the errors of three bits")
-def test_a_word_or_two_keep_their_direction_in_fp8(lowest_cosines):
-    assert lowest_cosines("fp8")[1] > 0.99
+def test_a_word_or_two_keep_their_direction_with_auto(lowest_cosines):
+    assert all(cosine > 0.99 for cosine in lowest_cosines("auto", None, tolerance=0.14))
 
 
 def test_a_word_or_two_keep_it_in_fp8_if_the_feed_forward_layers_are_kept(lowest_cosines):

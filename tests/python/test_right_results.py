@@ -177,9 +177,9 @@ def test_a_nan_that_reaches_int8_is_an_error(before, rotates, device):
 
 def test_a_warning_about_results_is_repeated_by_the_cache_and_by_the_file(tmp_path, capfd):
     def define(graph):
-        graph.output("y", graph.input("x", "f32", [2]) * graph.weight("large"))
+        graph.output("y", graph.input("x", "f16", [2]) * graph.weight("large", [2], "f16"))
 
-    options = {"weights": {"large": np.array([1, 7e4], "float32")}, "precision": "fp16"}
+    options = {"weights": {"large": np.array([1, 7e4], "float32")}}
     for was_built in (True, False):
         engine = opweld.open_engine(define, device="cpu", **options)
         assert engine.was_built == was_built

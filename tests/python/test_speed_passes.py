@@ -290,3 +290,26 @@ def test_a_first_convolution_runs_on_the_tensor_cores(
         x = torch.randn(shape)
         expected = torch.conv2d(x.double(), weight.double(), bias.double(), stride, padding)
         assert relative_error(engine.run(x=x)["y"], expected * expected.sigmoid()) < error
+
+
+@needs_hopper
+@pytest.mark.parametrize(("precision", "error"), [("fp16", 2e-3), ("fp32", 2e-6)])
+@pytest.mark.parametrize(("rows", "depth"), [(5, 1536), (2000, 312), (9000, 72)])
+@pytest.mark.parametrize(("width", "is_gated"), [(8, False), (312, False), (200, True)])
+def test_a_gemm_takes_any_multiple_of_eight_columns(precision, error, rows, depth, width, is_gated):
+    torch.manual_seed(0)
+    x, weight = torch.randn(rows, depth), torch.randn(width, depth) / depth**0.5
+    bias = torch.randn(width)
+
+    def finish(sums, functions):
+        half = width // 2
+        return functions.sigmoid(sums[:, :half]) * sums[:, half:] if is_gated else sums * sums
+
+    def define(graph):
+        sums = ops.linear(graph.input("x", "f32", x.shape), *map(graph.constant, (weight, bias)))
+        graph.output("y", finish(sums, ops))
+
+    engine = opweld.open_engine(define, device="cuda", precision=precision)
+    assert "hopper" in engine.steps()
+    expected = finish(x.double() @ weight.double().T + bias, torch)
+    assert relative_error(engine.run(x=x)["y"], expected) < error

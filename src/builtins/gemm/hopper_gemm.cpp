@@ -68,7 +68,7 @@ class HopperTactics : private HopperProblem {
 
  private:
   Tiling persistent(std::int64_t rows, std::int64_t widest) const {
-    return {rows, std::min(widest, round_up(columns, 16)), 1,
+    return {rows, std::min(widest, round_up(columns, columns > 16 ? 32 : 16)), 1,
             is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
   }
 
@@ -145,6 +145,8 @@ class HopperTactics : private HopperProblem {
         .of(x_);
   }
 
+  bool has_cut_span(const Tiling& tiling) const { return columns % (4 * run(tiling)) != 0; }
+
   // Row 8 j + 2 q + c of a span in shared memory is row run q + 2 j + c of the weight's. With
   // paired columns, c picks the half of the weight instead, so that a thread has both of a pair.
   Argument weight_map(const Tiling& tiling) const {
@@ -154,6 +156,10 @@ class HopperTactics : private HopperProblem {
     const TileMap::Axis c{2, gemm_.epilogue.is_paired() ? step * columns : step, 2};
     const TileMap::Axis q{4, step * run(tiling), 4};
     const TileMap::Axis j{span / 8, step * 2, span / 8};
+    if (has_cut_span(tiling)) {
+      const TileMap::Axis runs{columns / run(tiling), q.stride_bytes, 4};
+      return TileMap{row, {c, runs, j}}.of(weight_);
+    }
     return TileMap{row, {c, q, j, {columns / span, step * span, tiling.columns / span}}}.of(
         weight_);
   }
@@ -208,6 +214,7 @@ class HopperTactics : private HopperProblem {
                                     {"scales", gemm_.scale ? 1 + gemm_.scale->rank() : 0},
                                     {"biased", static_cast<bool>(bias)},
                                     {"adds", gemm_.residual && *gemm_.residual},
+                                    {"has_cut_span", has_cut_span(tiling)},
                                     {"ragged", columns % tiling.columns != 0},
                                     {"x_spans", spans_in("x_moments")},
                                     {"residual_spans", spans_in("residual_moments")},

@@ -91,6 +91,16 @@ Pixel window_corner(u32 pixel, const Sizes& sizes) {
           corner(1, pixel % u32(sizes.width))};
 }
 
+// If the weight's rows end inside a span, its map has an axis of runs in place of that of spans, so
+// that the rows past the end read as zeros. Each span then takes a copy of its own.
+template <class T>
+void load_weights(u32 to, const TensorMap& weight, Barrier done, int byte, int span) {
+  if constexpr (!T::has_cut_span) return load_spans(to, weight, done, byte, span);
+#pragma unroll
+  for (int i = 0; i < T::spans; ++i)
+    load_rows(to + i * 4 * T::run * 128, weight, done, byte, 0, 4 * (span + i), 0);
+}
+
 template <class T, bool Windows>
 void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
   const Sizes& sizes = tiles.sizes;
@@ -105,8 +115,8 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
     for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
       const int byte = depth.tap_start + depth.byte;
       if (step < T::stages) {
-        load_spans(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile));
-      } else {
+        load_weights<T>(ring.weight(chunk), weight, ring.filled(), byte, tiles.span(tile));
+      } else if constexpr (!T::has_cut_span) {
         prefetch_spans(weight, byte, tiles.span(tile));
       }
     }
@@ -131,7 +141,8 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
           load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
         }
         if (ahead <= 0)
-          load_spans(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte, span);
+          load_weights<T>(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte,
+                          span);
       }
     }
     if (!T::persists) break;

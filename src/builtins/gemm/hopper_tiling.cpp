@@ -22,10 +22,7 @@ HopperProblem::HopperProblem(const Operand& weight, const Target& on)
       taps(volume(Shape(weight.shape.begin() + 2, weight.shape.end())).value()),
       chunks(taps * ceil_divide(channel_bytes, chunk_bytes)) {}
 
-std::int64_t HopperProblem::run(const Tiling& tiling) const {
-  const std::int64_t both = tiling.columns | columns;
-  return both % 32 == 0 ? 8 : both % 16 == 0 ? 4 : 2;
-}
+std::int64_t HopperProblem::run(const Tiling& tiling) { return tiling.columns % 32 == 0 ? 8 : 4; }
 
 // All of a block's weights should be in place before its rows are, so few rows get many narrow
 // tiles.
@@ -40,7 +37,7 @@ std::optional<Tiling> HopperProblem::best_in_one_wave(std::int64_t rows) const {
         const std::int64_t blocks = ceil_divide(rows, height) * ceil_divide(columns, width) * split;
         // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
         const bool can_split = height == 64 && chunks % split == 0 && chunks / split >= 3 &&
-                               run(tiling) >= 4 && pieces(tiling) % split == 0 &&
+                               pieces(tiling) % split == 0 &&
                                4 * blocks <= 3 * target.multiprocessors;
         if (blocks <= target.multiprocessors && (split == 1 || can_split) &&
             (!needs_full_runs || run(tiling) == 8) && (!best || cycles(tiling) < cycles(*best)))

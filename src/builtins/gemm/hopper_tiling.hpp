@@ -42,9 +42,11 @@ struct HopperProblem {
   bool needs_full_runs = false;
 
   /// How many neighbouring columns one thread has.
-  std::int64_t run(const Tiling& tiling) const;
+  static std::int64_t run(const Tiling& tiling);
   /// A piece is a run from each lane.
-  std::int64_t pieces(const Tiling& tiling) const { return 2 * tiling.columns / (4 * run(tiling)); }
+  static std::int64_t pieces(const Tiling& tiling) {
+    return 2 * tiling.columns / (4 * run(tiling));
+  }
 
   /// The fastest tiling whose blocks all run at once, if there are few enough rows for one.
   std::optional<Tiling> best_in_one_wave(std::int64_t rows) const;

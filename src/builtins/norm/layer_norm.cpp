@@ -6,6 +6,7 @@
 #include "builtins/floats.hpp"
 #include "builtins/quantize/hadamard.hpp"
 #include "builtins/row_math.hpp"
+#include "codegen/tactics.hpp"
 #include "core/integer.hpp"
 #include "embedded/layer_norm.cu.hpp"
 #include "operator/onnx_form.hpp"
@@ -122,6 +123,15 @@ void norm_in_warps(Tactic& t, bool is_centred, bool quantizes = false) {
               {last, quantizes ? rotation_factor(t) : 1, nan_fault(t, last.dtype())});
 }
 
+// On many rows it may win, since it holds less in registers. On few, `norm_in_warps` gains from
+// loading its weights early, which timing it alone would not show.
+void norm_as_formula(Tactic& t) {
+  constexpr std::int64_t least_elements = 1 << 22;
+  if (state_of(t).request.is_for_any_shape || t.typical(t.input("x").size()) < least_elements)
+    return t.guard(false);
+  launch_formula(t, own_formula(t), Access::vectors);
+}
+
 void in_blocks(Tactic& t, bool is_centred, const Argument& y) {
   t.last_resort();
   launch_norm(t,
@@ -176,6 +186,7 @@ void declare_norm(const Declaration& norm, bool is_centred) {
              });
            })
       .cuda("warp_per_row", [is_centred](Tactic& t) { norm_in_warps(t, is_centred); })
+      .cuda("generated", norm_as_formula)
       .formula([is_centred](Indices& f) { norm_formula(f, is_centred); })
       .example({{"x", {rows, width}}, {"weight", {width}}})
       .example(

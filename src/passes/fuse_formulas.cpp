@@ -95,6 +95,8 @@ Outcome install(Editor& editor, const FormulaNode& fused, const Node& place, con
     if (std::ranges::count(operators, name) == 0) operators.push_back(name);
   }
   Node joined = fused.to_node(reader);
+  // A lower precision adds casts, which would only clutter the list.
+  std::erase(operators, "opweld::cast");
   joined.origin = join(operators, "+");
   editor.insert(place, std::move(joined));
   return fired();

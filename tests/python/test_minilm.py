@@ -105,9 +105,7 @@ def lowest_cosines(model, device):
             engine.run(**inputs)["sentence_embedding"], exact["sentence_embedding"]
         )
         sentences, words = cosines[~is_short].min(), cosines[is_short].min()
-        print(
-            f"{engine.precision} {engine.keep}: sentences {sentences:.4f}, a word or two {words:.4f}"
-        )
+        print(f"{engine.precision} {engine.keep}: sentences {sentences:.4f}, words {words:.4f}")
         return sentences, words
 
     return measure

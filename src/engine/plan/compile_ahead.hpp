@@ -4,6 +4,7 @@
 
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "core/files/store.hpp"
 #include "graph/graph_data.hpp"
@@ -25,7 +26,9 @@ class CompileAhead {
     std::string source;
     std::string entry;
 
-    auto operator<=>(const ListedKernel&) const = default;
+    bool operator<(const ListedKernel& other) const {
+      return std::tie(source, entry) < std::tie(other.source, other.entry);
+    }
   };
 
   const Target& target_;

@@ -42,6 +42,14 @@ TEST(PackAbi, HasPinnedNumbersForTypesAndLayouts) {
             "LINEAR HWC DHWC HWC8 DHWC8 HWC16 CHW2 CHW4 CHW16 CHW32 CDHW32 ");
 }
 
+/// The bytes of a message before its last member, which must be a false with this number.
+std::string before_flag(const std::string& message, std::uint32_t tag) {
+  std::string flag;
+  wire::put_integer(flag, tag, 0);
+  EXPECT_TRUE(message.ends_with(flag));
+  return message.substr(0, message.size() - flag.size());
+}
+
 // Each member gets a value of its own, so a member that moves changes the bytes.
 TEST(PackAbi, HasPinnedMessages) {
   const Dim n = Dim::symbol("n", 2, 90, 2);
@@ -69,9 +77,9 @@ TEST(PackAbi, HasPinnedMessages) {
   const ResolvedTactic tactic{"tactic", {x},     n == 8, true,     100, ResolvedTactic::Body::view,
                               {launch}, "fault", false,  "choice", 6,   {n, 5}};
   EXPECT_EQ(digest_of(wire::encode(PackSchema{"a", {schema}})), "fed67a5a95f734558f6e4c256623a27b");
-  EXPECT_EQ(digest_of(wire::encode(request)), "e39021919c46b9a7c7cc4c985560f693");
+  EXPECT_EQ(digest_of(before_flag(wire::encode(request), 11)), "e39021919c46b9a7c7cc4c985560f693");
   EXPECT_EQ(digest_of(wire::encode(signature)), "f7fba580c52d8c61c8bb6c8e54369d1e");
-  EXPECT_EQ(digest_of(wire::encode(tactic)), "0fe5e31a4187ba3939100df570734d8d");
+  EXPECT_EQ(digest_of(before_flag(wire::encode(tactic), 14)), "0fe5e31a4187ba3939100df570734d8d");
 }
 
 TEST(Packs, TwoLiveInOneProcess) {

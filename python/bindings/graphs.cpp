@@ -71,11 +71,14 @@ void bind_graphs(nb::module_& module) {
       .def(
           "weight",
           [](const Graph& self, std::string_view name, const std::optional<Extents>& shape,
-             std::string_view dtype) {
-            return shape ? self.weight(name, *shape, parse_dtype(dtype)) : self.weight(name);
+             const std::optional<std::string>& dtype) {
+            if (!shape && !dtype) return self.weight(name);
+            return self.weight(name, shape ? *shape : evaluate(self.weight(name).shape(), {}),
+                               dtype ? parse_dtype(*dtype) : f32);
           },
-          "name"_a, "shape"_a = nb::none(), "dtype"_a = "float32",
-          "A weight of this shape, converted to `dtype`; with no shape, the weight as it is.")
+          "name"_a, "shape"_a = nb::none(), "dtype"_a = nb::none(),
+          "A weight of this shape, converted to `dtype`. That is by default float32, or with no "
+          "shape the weight's own type.")
       .def(
           "constant",
           [](const Graph& self, nb::handle array) { return self.constant(as_tensor(array)); },

@@ -95,6 +95,22 @@ def test_a_graph_function_reads_weights_by_name(tmp_path, device):
     torch.testing.assert_close(y.cpu(), expected)
 
 
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [({}, "float16"), ({"shape": [3]}, "float32"), ({"dtype": "float64"}, "float64")],
+)
+def test_a_weight_has_the_type_that_is_asked_for(options, dtype):
+    engine = opweld.open_engine(
+        lambda graph: graph.output(
+            "y", graph.input("x", "f16", [3]) + graph.weight("w", **options)
+        ),
+        weights={"w": np.arange(3, dtype="float16")},
+        device="cpu",
+    )
+    found = engine.run(x=np.ones(3, "float16"))["y"]
+    assert (found.dtype, found.tolist()) == (dtype, [1, 2, 3])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_numbers_among_a_nodes_inputs_widen_nothing(dtype):
     def clamp(graph):

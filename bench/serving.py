@@ -205,7 +205,7 @@ class Serving:
         """Short texts, so that it ends soon. Rare shapes take a while to get their CUDA graphs."""
         spoiled = ["--bad", 0.0005, "--cancel", 0.01, "--lengths", "5:24", "--concurrency", 256]
         counts = ["--requests", 10**6, "--warm-up", 30]
-        found = self.from_cpp("C++, a second million requests", *counts, *spoiled)
+        found = self.from_cpp("C++, a million requests after a warm-up", *counts, *spoiled)
         ends = {key: found[key] for key in ("completed", "failed", "cancelled")}
         report(
             "Of those",

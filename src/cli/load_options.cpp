@@ -121,6 +121,7 @@ void LoadOptions::measure(const Load& load, const Engine& engine, Report& report
   Load warm_up = load;
   warm_up.seconds =
       warm_up_.empty() ? std::min(load.seconds, 1.0) : parse_amount("--warm-up", warm_up_);
+  if (!warm_up_.empty()) warm_up.most_requests = Load().most_requests;
   offer_it(warm_up);
   const BatcherStats before = batcher ? batcher->stats() : BatcherStats();
   const std::int64_t resident = host_bytes("VmRSS:");

@@ -39,8 +39,9 @@ class ReplayCache {
       enqueue(stream);
       return replace_oldest(key, hash);
     }
-    last_uses_[at] = ++clock_;
     Entry& entry = entries_[at];
+    if (clock_ - last_uses_[at] > rare_gap()) entry.returns_to_record = returns_of_a_common_key;
+    last_uses_[at] = ++clock_;
     try {
       if (!entry.graph && records_ && --entry.returns_to_record <= 0) {
         entry.graph = gpu_.capture(recorder_.get(), [&] { enqueue(recorder_.get()); });
@@ -69,14 +70,17 @@ class ReplayCache {
     int returns_to_record = 0;
   };
 
+  // A graph takes host memory, and recording it costs as much as several runs. So once the cache
+  // is full or warm, a key must prove common first. Rare shapes then never grow the process.
+  static constexpr int returns_of_a_common_key = 6;
+  std::int64_t rare_gap() const { return 2 * std::ssize(entries_); }
+
   // The entry is used again, so that a new key allocates nothing.
   void replace_oldest(const ReplayKey& key, std::size_t hash) {
-    // Recording a graph costs as much as several runs. If a caller uses more keys than the cache
-    // holds, most recordings would be evicted before they had paid off.
-    constexpr int returns_when_full = 6;
     const auto at = std::ranges::min_element(last_uses_) - last_uses_.begin();
     Entry& entry = entries_[at];
-    entry.returns_to_record = entry.key.empty() ? 1 : returns_when_full;
+    entry.returns_to_record =
+        entry.key.empty() && clock_ < rare_gap() ? 1 : returns_of_a_common_key;
     entry.graph = nullptr;
     entry.key = key;
     hashes_[at] = hash;

@@ -73,6 +73,21 @@ print(before > 0, launched.value - before, all((y.to("cpu") == x).all() for x, _
     assert run_with_driver(COPIER + script, FAKE_GPUS="90") == ("True 0 True", "")
 
 
+def test_only_a_common_shape_gets_a_graph_once_the_engine_is_warm(run_with_driver):
+    script = """
+def is_replayed(width):
+    before = launched.value
+    engine.run(x=numpy.ones((2, width), "float32"))
+    return launched.value == before
+rare = []
+for _ in range(10):
+    for _ in range(1100):
+        is_replayed(1)
+    rare.append(is_replayed(2))
+print(any(rare), [is_replayed(3) for _ in range(9)].index(True))"""
+    assert run_with_driver(COPIER + script, FAKE_GPUS="90") == ("False 6", "")
+
+
 def test_a_batcher_fills_buckets_and_cuts_each_request_out_again(run_with_driver):
     script = """
 arrays = [random.random((1 + i % 3, 1 + i % 99), "float32") for i in range(3000)]

@@ -56,7 +56,8 @@ std::size_t input_count(const Schema& schema, const Request& request, std::strin
 std::size_t input_position(const Schema& schema, const Request& request, std::string_view name,
                            std::size_t index);
 
-/// `Tactic::accept`, for the operand at a position.
+/// `Tactic::accept` and `Tactic::arrange`, for the operand at a position.
 void accept_strides(TacticState& state, std::size_t position, Strides strides);
+void arrange_axes(TacticState& state, std::size_t position, const std::vector<int>& order);
 
 }  // namespace opweld

@@ -172,15 +172,20 @@ std::int64_t Tactic::typical(const Dim& dim) const {
   return substitute(dim, value_of).value();
 }
 
-TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order) {
-  const std::size_t position = rearranged_position(state_, name, 0);
-  Operand& operand = state_.result.operands[position];
+void arrange_axes(TacticState& state, std::size_t position, const std::vector<int>& order) {
+  Operand& operand = state.result.operands[position];
   operand.layout = Layout::linear;
   operand.strides = ordered_strides(operand.shape, order);
-  if (position < request_.inputs.size()) {
-    follow_input(operand, request_.inputs[position]);
-  } else if (!identical(operand.shape,
-                        state_.signature.outputs[position - request_.inputs.size()].shape)) {
+  if (position < state.request.inputs.size()) follow_input(operand, state.request.inputs[position]);
+}
+
+TensorDesc Tactic::arrange(std::string_view name, const std::vector<int>& order) {
+  const std::size_t position = rearranged_position(state_, name, 0);
+  arrange_axes(state_, position, order);
+  const Operand& operand = state_.result.operands[position];
+  if (position >= request_.inputs.size() &&
+      !identical(operand.shape,
+                 state_.signature.outputs[position - request_.inputs.size()].shape)) {
     fail("the shape of {} depends on the data, so it cannot be arranged", name);
   }
   return from_state<TensorDesc>(operand, static_cast<int>(position));

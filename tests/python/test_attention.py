@@ -180,3 +180,22 @@ def test_an_index_outside_a_table_of_biases_is_an_error():
     assert run(65).isfinite().all()
     with refused("65"):
         run(66)
+
+
+@needs_gpu
+@pytest.mark.parametrize("order", [(2, 0, 1), (0, 2, 1), (2, 1, 0)])
+def test_a_bias_may_be_a_transposed_view(order):
+    """T5's has its heads last."""
+    q, k, v = (x.contiguous() for x in heads("f16", 2, 200, 136, 64))
+    bias = torch.randn(4, 200, 136).half()
+    stored = bias.permute(*torch.tensor(order).argsort()).contiguous()
+
+    def define(graph):
+        inputs = [
+            graph.input(name, "f16", x.shape) for name, x in zip("qkv", (q, k, v), strict=True)
+        ]
+        view = graph.input("stored", "f16", stored.shape).transpose(order)
+        graph.output("y", ops.attention(*inputs, bias=view))
+
+    found = opweld.open_engine(define, device="cuda").run(q=q, k=k, v=v, stored=stored)["y"]
+    assert relative_error(found, attended(q, k, v, lambda s: s + bias)) < TOLERANCES["f16"]

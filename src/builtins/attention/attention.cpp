@@ -7,12 +7,14 @@
 #include "builtins/attention/attention_problem.hpp"
 #include "builtins/builtins.hpp"
 #include "codegen/formula_builder.hpp"
+#include "codegen/indices.hpp"
 #include "codegen/scalar_node.hpp"
 #include "core/integer.hpp"
 #include "core/layout.hpp"
 #include "embedded/plain_attention.cu.hpp"
 #include "operator/builders.hpp"
 #include "operator/onnx_form.hpp"
+#include "vendor/cudnn.hpp"
 
 namespace opweld {
 namespace {
@@ -56,6 +58,17 @@ bool is_fused(const Tactic& t) { return state_of(t).schema.has(internal_trait); 
 
 bool has_score_formula(const Tactic& t) { return is_fused(t) && !t.attr("score").data.empty(); }
 
+// A tensor with a number for each query and key is read along its keys. Unless those lie next to
+// each other, as they do not in T5's bias, each score would wait for a cache line of its own.
+void lay_out_operand(TacticState& state, const Instruction& load) {
+  const auto is_key = [](const Dim& index) { return axis_number(index) == 3; };
+  const auto keys = std::ranges::find_if(load.index, is_key) - load.index.begin();
+  if (keys == std::ssize(load.index) || !uses_any_axis(load.index, {2}) ||
+      state.request.inputs[load.integer].strides[keys].max() <= 1)
+    return accept_strides(state, load.integer, Strides::any);
+  arrange_axes(state, load.integer, with_innermost(load.index.size(), keys));
+}
+
 AttentionProblem describe_attention(Tactic& t) {
   accept_views(t);
   const TensorDesc q = t.input("q");
@@ -66,7 +79,7 @@ AttentionProblem describe_attention(Tactic& t) {
   for (Instruction& step : scores.formula.instructions) {
     if (step.opcode != Opcode::load) continue;
     step.integer += bias + 1;
-    accept_strides(state, step.integer, Strides::any);
+    lay_out_operand(state, step);
   }
   if (t.input("bias")) {
     t.accept("bias", Strides::rows);
@@ -88,6 +101,25 @@ AttentionProblem describe_attention(Tactic& t) {
       .keys = extents[3],
       .mask = t.input("mask"),
       .scores = std::move(scores)};
+}
+
+// cuDNN compiles a kernel for each shape when the engine first runs. That is worth it only for a
+// large attention of one shape. It gets no masks, with which a query might see no key.
+void attention_by_cudnn(Tactic& t) {
+  constexpr std::int64_t least_products = std::int64_t{1} << 29U;
+  const TensorDesc q = t.input("q");
+  const Dim products = q.size() * t.input("k").dim(2);
+  if (t.architecture() < 80 || q.dtype() == f32 || t.output("y").dtype() != q.dtype() ||
+      t.input("mask") || t.input("bias") || has_score_formula(t) || !products.is_constant() ||
+      products.value() < least_products || q.dim(3).value() % 8 != 0 || q.dim(3).value() > 128 ||
+      t.attr<double>("scale") < 0)
+    return t.guard(false);
+  const AttentionProblem problem = describe_attention(t);
+  for (int tensor = 0; tensor < 4; ++tensor) t.guard(problem.is_aligned(t, tensor));
+  for (const TensorDesc& tensor : {q, t.input("k"), t.input("v"), t.output("y")}) {
+    for (const Dim& stride : tensor.strides()) t.guard(stride.is_constant() && stride.value() > 0);
+  }
+  attend_with_cudnn(t, static_cast<float>(attention_scale(t)), t.attr<bool>("causal"));
 }
 
 void attention_in_warps(Tactic& t) {
@@ -201,7 +233,7 @@ Declaration with_shared_parts(const Declaration& attention) {
     add(formatted("hopper_{}", queries), launch_hopper_attention, HopperBlock{queries});
   add("hopper_3x64", launch_hopper_attention, HopperBlock{64, 3});
   add("tiles", launch_tiled_attention);
-  return attention.cuda("warp_per_query", attention_in_warps);
+  return attention.cuda("cudnn", attention_by_cudnn).cuda("warp_per_query", attention_in_warps);
 }
 
 void fused_attention_shapes(Signature& s) {

@@ -14,11 +14,6 @@
 namespace opweld {
 namespace {
 
-double scale_of(const Call& call) {
-  const auto given = call.attr<double>("scale");
-  return given != 0 ? given : 1 / std::sqrt(call.input("q").dim(3));
-}
-
 // The bias of one head, as [queries, keys] with a stride of 0 where it repeats.
 View bias_of_head(const Call& call, std::int64_t batch, std::int64_t head) {
   View bias = call.input("bias");
@@ -62,7 +57,7 @@ class Head {
       if (key_bias[key] != -HUGE_VALF) block_.keys = key + 1;
     }
     block_.size = call.input("q").dim(3);
-    block_.scale = static_cast<float>(scale_of(call));
+    block_.scale = static_cast<float>(attention_scale(call));
     block_.key_bias = key_bias.data();
     block_.k = rows_of(rows(call.input("k"), 0, block_.keys, 0).load());
     block_.v = rows_of(rows(call.input("v"), 0, block_.keys, 1).load());
@@ -153,7 +148,7 @@ void attend_plainly(const Call& call) {
           if (!is_seen(call, head / y.dim(1), key) || penalties[key] == -HUGE_VALF) continue;
           double score = 0;
           for (std::int64_t i = 0; i < size; ++i) score += double{q[i]} * k[key * size + i];
-          score = score * scale_of(call) + penalties[key];
+          score = score * attention_scale(call) + penalties[key];
           const double shrink = std::exp(peak - std::max(peak, score));
           peak = std::max(peak, score);
           const double weight = std::exp(score - peak);

@@ -279,9 +279,9 @@ class Queries {
   void modify(Tile& scores, int first) const {
 #pragma unroll
     for (int i = 0; i < Config::keys / 2; ++i) {
-      const int key = first + i / 4 * 8 + i % 2;
+      const int ahead = i / 4 * 8 + i % 2, key = first + ahead;
       const Place at = place(i, InPairs ? key : min(key, work_.keys - 1));
-      scores[i] = formula_.modified<InPairs>(at, i % 2, scores[i] * problem_.scale);
+      scores[i] = formula_.modified<InPairs>(at, {first, ahead}, scores[i] * problem_.scale);
     }
   }
 

@@ -57,7 +57,7 @@ AttentionProblem::Parts AttentionProblem::parts(Tactic& t, const AttentionTile& 
   const Shape at = axis_symbols(extents);
   ScoreFormula whole = scores;
   if (t.attr<bool>("causal")) whole.seen = whole.seen && at[3] <= at[2];
-  const double scale = t.attr<double>("scale") != 0 ? t.attr<double>("scale") : 1 / std::sqrt(size);
+  const double scale = attention_scale(t);
   const Argument null = t.on_device(0);
   const Argument problem = Argument::record(
       {is_masked ? *mask : null, places ? *places : null, y, nan_fault(t, y.dtype()), batch, heads,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "builtins/attention/score_source.hpp"
 #include "kernels/source.hpp"
@@ -13,6 +14,13 @@ namespace opweld {
 template <class Source>
 double attention_factor(const Source& source, DType y) {
   return size_of(y) == 1 ? 1 / source.template attr<double>("output_scale") : 1;
+}
+
+/// What the scores are multiplied by, for a head of a fixed size.
+template <class Source>
+double attention_scale(const Source& source) {
+  const auto given = source.template attr<double>("scale");
+  return given != 0 ? given : 1 / std::sqrt(Dim(source.input("q").dim(-1)).value());
 }
 
 /// How many heads of q share one of k and v.

@@ -3,6 +3,7 @@
 #include "codegen/cuda/kernel_source.hpp"
 #include "codegen/indices.hpp"
 #include "core/dim/dim_bounds.hpp"
+#include "core/dim/dim_node.hpp"
 #include "embedded/scores.cuh.hpp"
 
 namespace opweld {
@@ -30,8 +31,8 @@ class ScoreWriter {
     functions += test("sees_all", "Box", least_over(seen, box));
     const std::string body = statements();
     functions += formatted(
-        "  template <bool InPairs>\n  float modified(const Place& at, int odd, float score) const "
-        "{{\n{}{}    return v{};\n  }}\n",
+        "  template <bool InPairs>\n  float modified(const Place& at, KeyOffset key, float score) "
+        "const {{\n{}{}    return v{};\n  }}\n",
         indices("Place"), body, scores_.formula.results[0]);
     const std::string pairs = source_.parameter("i64", reads_pairs_);
     functions += formatted("  bool reads_pairs() const {{ return {}; }}\n",
@@ -73,6 +74,8 @@ class ScoreWriter {
                               }));
       if (step.opcode == Opcode::input) {
         text += definition_text(step, i, "score");
+      } else if (const std::optional<std::string> position = float_position(step)) {
+        text += definition_text(step, i, *position);
       } else if (step.opcode == Opcode::index) {
         text += definition_text(step, i, source_.number(step.index[0]));
       } else if (step.opcode == Opcode::load) {
@@ -87,6 +90,38 @@ class ScoreWriter {
     return text;
   }
 
+  // A position that is used as a float is worked out as one, which saves converting it for each
+  // score.
+  std::optional<std::string> float_position(Instruction step) {
+    if (compute_type(step.dtype) != f32) return std::nullopt;
+    if (step.opcode == Opcode::cast)
+      step = at_index(scores_.formula.instructions[step.operands[0]], place_);
+    return step.opcode == Opcode::index &&
+                   (step.dtype == f32 || step.dtype == i32 || step.dtype == i64)
+               ? in_floats(step.index[0])
+               : std::nullopt;
+  }
+
+  // Nothing if a part of it might be rounded.
+  std::optional<std::string> in_floats(const Dim& dim) {
+    constexpr std::int64_t most_exact = 1 << 22;
+    if (dim.min() < -most_exact || dim.max() > most_exact) return std::nullopt;
+    if (const std::optional<Dim> step = stride_along(dim, key_axis);
+        step && step->is_constant() && std::abs(step->value()) <= 1) {
+      return formatted("(float({0} + {1} * key.first) + float({1} * key.ahead))",
+                       source_.number(dim - *step * place_[key_axis]), *step);
+    }
+    const DimNode& node = *DimNode::of(dim);
+    if (node.kind != DimNode::Kind::min && node.kind != DimNode::Kind::max) return std::nullopt;
+    const auto first = in_floats(node.operands[0]);
+    const auto second = in_floats(node.operands[1]);
+    if (!first || !second) return std::nullopt;
+    if (node.kind == DimNode::Kind::min) return formatted("fminf({}, {})", *first, *second);
+    return identical(node.operands[0], -node.operands[1])
+               ? formatted("fabsf({})", *first)
+               : formatted("fmaxf({}, {})", *first, *second);
+  }
+
   std::string loaded(const Instruction& load) {
     const Operand& from = state_of(t_).result.operands.at(load.integer);
     const Dim offset = offset_at(load.index, from.strides);
@@ -96,7 +131,7 @@ class ScoreWriter {
     const std::optional<Dim> step = stride_along(offset, key_axis);
     if (load.operands.empty() && load.when.always() && step && identical(*step, 1) &&
         require_even_rows(from, offset - place_[key_axis]))
-      return formatted("InPairs ? load<2>({0} - odd)[odd] : *({0})", address);
+      return formatted("InPairs ? load<2>({0} - key.ahead % 2)[key.ahead % 2] : *({0})", address);
 
     std::string gathered;
     std::string is_read = source_.number(load.when.indicator());

@@ -4,6 +4,11 @@ struct Place {
   int batch, head, query, key;
 };
 
+// A key, as a lane's first in its tile and a distance that is known when it is compiled.
+struct KeyOffset {
+  int first, ahead;
+};
+
 // The scores from one place up to and including another, in one head.
 struct Box {
   int batch, head, query, key, last_query, last_key;

@@ -76,11 +76,13 @@ void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {
     recipe.operators.push_back(property_of(*op));
     InputFiles::add(op->library());
   }
-  const auto convolves = [](const GraphData::Node& node) {
-    return node.is("conv1d|conv2d|conv3d");
+  const auto may_use_cudnn = [&](const GraphData::Node& node) {
+    return node.is("conv1d|conv2d|conv3d") ||
+           (node.is("attention|softmax") &&
+            volume(graph.values[node.outputs[0]].operand.shape).is_constant());
   };
   if (recipe.backend == Backend::native && device_.is_cuda() &&
-      std::ranges::any_of(graph.nodes, convolves))
+      std::ranges::any_of(graph.nodes, may_use_cudnn))
     recipe.software.push_back(cudnn_property());
   if (recipe.backend != Backend::tensorrt) return;
   for (const Path& library : plugin_libraries()) {

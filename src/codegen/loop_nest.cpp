@@ -14,6 +14,8 @@ using Distances = std::vector<double>;
 
 // A row of several loops and at most this many elements is a window, which one thread walks.
 constexpr std::int64_t max_window = 64;
+// If a row's runs in memory are longer than one vector, neighbouring threads should share a run.
+constexpr std::int64_t max_short_run = 8;
 
 // How far apart in memory two neighbours along each loop are; 0 where the index does not move.
 Distances distances_in(const Operand& tensor, const Shape& index, std::size_t loops,
@@ -251,8 +253,9 @@ LoopNest::LoopNest(const Formula& source, const FormulaOperands& tensors,
       kept > 0 && lead[lasts[kept - 1]] > 0 ? lead[lasts[kept - 1]] : HUGE_VAL;
   const bool is_window = kept > 0 && reduced.size() > 1 && row_size().max() <= max_window;
   runs_across_rows = is_window || between_rows < distances[lasts.back()];
+  const bool has_short_runs = reduced.size() > 1 && extents.back().max() <= max_short_run;
   has_interleaved_rows =
-      runs_across_rows || (reduced.size() > 1 && between_rows < distances[lasts.end()[-2]]);
+      runs_across_rows || (has_short_runs && between_rows < distances[lasts.end()[-2]]);
 }
 
 Dim LoopNest::rows() const { return volume(Shape(extents().begin(), extents().begin() + kept)); }

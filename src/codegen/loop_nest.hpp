@@ -34,7 +34,7 @@ struct LoopNest {
   std::size_t kept = 0;
   /// Whether neighbours in memory lie along the last kept loop, rather than the last reduced one.
   bool runs_across_rows = true;
-  /// Whether neighbouring rows are nearer to each other than most elements of one row are.
+  /// Whether neighbouring rows lie side by side, with at most one vector of each in a run.
   bool has_interleaved_rows = false;
 
   LoopNest(const Formula& source, const FormulaOperands& tensors, const TypicalValue& typical);

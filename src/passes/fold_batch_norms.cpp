@@ -86,6 +86,12 @@ Outcome fold_channel_numbers(const Match& match) {
 
 }  // namespace
 
+const GraphData::Node* convolution_under_norm(const Uses& uses, const GraphData::Node& node) {
+  if (!node.is("batch_norm") || uses.sole_reader(node.input("x")) != &node) return nullptr;
+  const GraphData::Node* before = uses.source(node.input("x"));
+  return before != nullptr && before->is("conv2d") ? before : nullptr;
+}
+
 Rules batch_norm_rules() {
   using namespace pattern;
   const Term convolution = once(

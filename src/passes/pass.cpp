@@ -45,7 +45,8 @@ GraphData with_linears(GraphData graph) {
 
 void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "patches", {patch_rules(), activation_rules()});
-  if (target.is_cuda()) run_pass(graph, target, "widths", {window_rules(), width_rules()});
+  if (target.is_cuda())
+    run_pass(graph, target, "widths", {group_rules(), window_rules(), width_rules()});
   run_pass(graph, target, "norm-addends", {norm_addend_rules()});
   run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
   run_pass(graph, target, "quantisers", {quantization_rules()});
@@ -53,6 +54,7 @@ void fuse(GraphData& graph, const Target& target) {
   if (target.is_cuda())
     run_pass(graph, target, "scores", {scored_attention_rules(), score_rules()});
   run_pass(graph, target, "epilogues", {epilogue_rules()});
+  if (target.is_cuda()) run_pass(graph, target, "pixels", {pixel_rules()});
   run_pass(graph, target, "packing", {packing_rules()});
 }
 

@@ -49,6 +49,8 @@ Rules matmul_rules();
 Rules batch_norm_rules();
 Rules quantized_gemm_rules();
 Rules patch_rules();
+Rules group_rules();
+Rules pixel_rules();
 Rules window_rules();
 Rules width_rules();
 Rules activation_rules();
@@ -63,6 +65,9 @@ Rules formula_rules();
 /// Whether a GEMM or convolution applies nothing after its sum, so that an addend can be added
 /// there.
 bool is_bare_gemm(const GraphData::Node& node);
+
+/// The convolution that a node would be folded into, if it is a batch norm; else null.
+const GraphData::Node* convolution_under_norm(const Uses& uses, const GraphData::Node& node);
 
 /// GEMMs can be packed if their keys are equal and not empty.
 std::string packing_key(const Editor& editor, const GraphData::Node& node);

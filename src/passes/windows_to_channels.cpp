@@ -9,6 +9,7 @@
 #include "core/layout.hpp"
 #include "graph/writer.hpp"
 #include "passes/passes.hpp"
+#include "passes/zero_weights.hpp"
 
 namespace opweld {
 namespace {
@@ -35,9 +36,7 @@ struct Strip {
 // [filters, channels, height, width] as [filters, depth, strips in a window, 1].
 Tensor filters_by_strips(const Tensor& given, const Strip& strip) {
   const Extents& shape = given.shape();
-  const Tensor zero = Tensor::of<float>({}, {0});
-  Tensor result =
-      zero.broadcast_to({shape[0], strip.depth, strip.in_window, 1}).converted(given.dtype());
+  Tensor result = zero_weights(given.dtype(), {shape[0], strip.depth, strip.in_window, 1});
   const std::int64_t line = strip.columns * strip.in_window;
   for (std::int64_t row = 0; row < shape[2]; ++row) {
     const Tensor place(result.buffer(), result.dtype(), {shape[0], shape[1], 1, shape[3]},

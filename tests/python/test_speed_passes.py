@@ -313,3 +313,65 @@ def test_a_gemm_takes_any_multiple_of_eight_columns(precision, error, rows, dept
     assert "hopper" in engine.steps()
     expected = finish(x.double() @ weight.double().T + bias, torch)
     assert relative_error(engine.run(x=x)["y"], expected) < error
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"),
+    [(32, 4, 4), (16, 24, 24), (2, 128, 192), (4, 10, 22), (4, 92, 24), (64, 1, 2), (3, 64, 32)],
+)
+def test_a_convolution_in_groups_runs_on_the_tensor_cores(groups, inputs, outputs):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(groups * outputs, inputs, 3, 3), torch.randn(groups * outputs)
+    options = {"stride": [1, 2], "padding": 1, "groups": groups}
+
+    def define(graph):
+        x = graph.input("x", "f32", [("n", 1, 2, 24), groups * inputs, ("h", 1, 20, 50), 37])
+        graph.output("y", ops.silu(ops.conv2d(x, *map(graph.constant, (weight, bias)), **options)))
+
+    engine = opweld.open_engine(define, device="cuda", precision="fp16")
+    assert "hopper" in engine.steps()
+    for batch, height in [(1, 1), (2, 20), (24, 50)]:
+        x = torch.randn(batch, groups * inputs, height, 37)
+        expected = functional.silu(functional.conv2d(x, weight, bias, **options))
+        assert relative_error(engine.run(x=x)["y"], expected) < 2e-3
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("precision", "error", "channels", "size", "stride", "padding"),
+    [
+        ("fp16", 2e-3, 32, 3, 1, 1),
+        ("fp16", 2e-3, 32, 3, 2, 1),
+        ("fp16", 2e-3, 8, 5, 1, 2),
+        ("fp16", 2e-3, 24, 1, 1, 0),
+        ("fp16", 2e-3, 3, 3, 2, 1),
+        ("bf16", 2e-2, 16, 3, 2, 1),
+        ("int8", 3e-2, 64, 3, 1, 1),
+    ],
+)
+def test_a_narrow_convolution_takes_several_pixels_as_one(
+    precision, error, channels, size, stride, padding
+):
+    torch.manual_seed(0)
+    weight = torch.randn(32, channels, size, size) / size / channels**0.5
+    bias, gains = torch.randn(32), torch.randn(32, 1, 1)
+    side = 128 // stride
+    shapes = {"x": (channels, 128, 128), "other": (32, side, side), "shift": (32, 1, 1)}
+    inputs = {name: torch.randn(6, *shape) for name, shape in shapes.items()}
+
+    def layer(f, constant, x, other, shift):
+        y = f.conv2d(x, constant(weight), constant(bias), stride=stride, padding=padding)
+        return f.silu(y + other) * constant(gains) + shift
+
+    def define(graph):
+        given = [graph.input(name, "f32", [("n", 1, 6, 6), *shapes[name]]) for name in shapes]
+        graph.output("y", layer(ops, graph.constant, *given))
+
+    calibration = inputs if precision == "int8" else None
+    engine = opweld.open_engine(define, device="cuda", precision=precision, calibration=calibration)
+    assert re.search(r"conv2d\).*\[n,(64|128),", engine.steps()), engine.steps()
+    for batch in (1, 6):
+        own = {name: x[:batch] for name, x in inputs.items()}
+        expected = layer(functional, lambda x: x, **own)
+        assert relative_error(engine.run(**own)["y"], expected) < error

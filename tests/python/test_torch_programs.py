@@ -200,3 +200,21 @@ def test_an_operator_declared_in_python_becomes_its_node():
 
     program = with_free_rows(Function(lambda x: trtp.op.programs.twice(x) + 1), torch.ones(4))
     assert opweld.open_engine(program, device="cpu")(torch.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("members", [2, 10, 16, 30])
+def test_a_group_norm_between_convolutions_keeps_their_layout(device, members):
+    torch.manual_seed(0)
+    width = 4 * members
+    norm = nn.GroupNorm(4, width)
+    nn.init.normal_(norm.weight)
+    nn.init.normal_(norm.bias)
+    layers = [nn.Conv2d(8, width, 3, padding=1), norm, nn.SiLU(), nn.Conv2d(width, 8, 3)]
+    module = Function(nn.Sequential(*layers)).eval().requires_grad_(False)
+    engine = opweld.open_engine(
+        with_free_rows(module, torch.randn(2, 8, 64, 48), max=4), device=device
+    )
+    assert "(opweld::copy)" not in "".join(engine.steps().splitlines()[2:-1]), engine.steps()
+    for rows in (1, 3):
+        x = torch.randn(rows, 8, 64, 48)
+        torch.testing.assert_close(engine(x), module(x), rtol=1e-4, atol=1e-4)

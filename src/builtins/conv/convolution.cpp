@@ -237,6 +237,7 @@ void declare_convolution(PackBuilder& pack) {
       .example({x(3), weight({5, 3, 1, 1}), {"bias", {5}}})
       .example({x(4), weight({6, 2, 3, 2})},
                {{"groups", 2}, {"stride", {2, 1}}, {"dilation", {1, 2}}, {"padding", {0, 2}}})
+      .example({x(192), weight({96, 64, 3, 1}), {"bias", {96}}}, {{"groups", 3}})
       .example({x(8), weight({8, 1, 3, 3}), {"bias", {8}}}, {{"groups", 8}, {"activation", "relu"}})
       .example({x(8), weight({8, 3, 3, 4}), {"bias", {3}}}, {{"transposed", true},
                                                              {"stride", Axes{2}},

@@ -36,6 +36,7 @@ class HopperTactics : private HopperProblem {
         rows_(t, gemm_.convolution ? y_.dim(0) * y_.dim(2) * y_.dim(3)
                                    : volume(leading(x_.shape(), 1))) {
     needs_full_runs = measures();
+    if (gemm_.convolution) group_columns = columns / gemm_.convolution->groups;
   }
 
   // Timed alone, small tilings rank otherwise than in a chain of different kernels. So `cycles`
@@ -54,7 +55,8 @@ class HopperTactics : private HopperProblem {
 
   void for_many_rows(std::int64_t widest) {
     // Wide tiles leave no registers for a norm's moments.
-    if (widest > 128 && (columns % widest != 0 || measures() || is_f32)) return t_.guard(false);
+    if (widest > 128 && (group_columns % widest != 0 || measures() || is_f32))
+      return t_.guard(false);
     // Narrow ones are for f32, whose tiles take so long that an idle round costs the most.
     if (widest < 128 && (!is_f32 || columns <= widest)) return t_.guard(false);
     if (!rows_.is_counted()) {
@@ -68,8 +70,9 @@ class HopperTactics : private HopperProblem {
 
  private:
   Tiling persistent(std::int64_t rows, std::int64_t widest) const {
-    return {rows, std::min(widest, round_up(columns, columns > 16 ? 32 : 16)), 1,
-            is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
+    std::int64_t width = std::min(widest, round_up(columns, columns > 16 ? 32 : 16));
+    while (width > 32 && !stays_in_group(width)) width -= 32;
+    return {rows, width, 1, is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
   }
 
   Dim tiles(const Tiling& tiling) const {
@@ -128,8 +131,11 @@ class HopperTactics : private HopperProblem {
     const auto last = [&](int axis) {
       return c.padding[axis] - (weight_.dim(2 + axis).value() - 1) * c.dilation[axis];
     };
+    // A chunk must end with its group, since only what lies outside x reads as zeros.
+    t_.guard(c.groups == 1 || (channel_bytes % chunk_bytes == 0 && stays_in_group(tiling.columns) &&
+                               !is_f32 && !gemm_.epilogue.is_paired()));
     for (const int axis : {0, 1})
-      t_.guard(!c.is_transposed && c.groups == 1 && c.stride[axis] <= 8 && c.padding[axis] < 128 &&
+      t_.guard(!c.is_transposed && c.stride[axis] <= 8 && c.padding[axis] < 128 &&
                c.padding[axis] - last(axis) < 128);
     const auto along = [&](int axis) {
       return WindowMap::Axis{.extent = x_.dim(2 + axis),
@@ -137,7 +143,7 @@ class HopperTactics : private HopperProblem {
                              .last_corner = last(axis),
                              .step = c.stride[axis]};
     };
-    return WindowMap{.pixel_bytes = channel_bytes,
+    return WindowMap{.pixel_bytes = c.groups * channel_bytes,
                      .width = along(1),
                      .height = along(0),
                      .images = x_.dim(0),
@@ -171,6 +177,7 @@ class HopperTactics : private HopperProblem {
     std::int64_t
         early_steps;  ///< Those whose weights it may fetch before the previous kernel ends.
     std::int64_t shared_bytes;
+    bool keep_weights;
   };
 
   Stages stages_for(const Tiling& tiling) const {
@@ -184,42 +191,54 @@ class HopperTactics : private HopperProblem {
     std::int64_t each = tiling.persists() || is_f32 ? 1 : 3;
     while (own % each != 0 || (own > room && room / each < 3)) --each;
     const std::int64_t steps = own / each;
-    const std::int64_t count =
+    std::int64_t count =
         std::min({room / each, max_stages, tiling.persists() ? max_stages : steps});
+    // If all of a block's tiles have the same columns, and a lap of the ring is a whole number of
+    // tiles, each stage always has the same weights. Small ones are slow to load again and again,
+    // since all blocks then ask for the same few lines of L2.
+    const bool keep_weights = tiling.persists() && !is_f32 && 3 * (count % steps) <= count &&
+                              t_.multiprocessors() % ceil_divide(columns, tiling.columns) == 0;
+    if (keep_weights) count -= count % steps;
     const bool can_start_early = weight_.is_constant() && !rows_.is_counted();
-    return {each, count, steps,
+    return {each,
+            count,
+            steps,
             !can_start_early    ? 0
             : tiling.persists() ? std::min(steps, count)
                                 : steps,
-            count * each * bytes + extra};
+            count * each * bytes + extra,
+            keep_weights};
   }
 
   std::string config(const Tiling& tiling, const Stages& stages) const {
     const TensorDesc bias = t_.input("bias");
-    return config_struct("Config", {{"Sum", x_.dtype() == i8 ? i32 : f32},
-                                    {"Addend", bias          ? bias.dtype()
-                                               : gemm_.scale ? f32
-                                                             : x_.dtype()},
-                                    {"has_windows", gemm_.convolution.has_value()},
-                                    {"strips", tiling.strips()},
-                                    {"columns", tiling.columns},
-                                    {"run", run(tiling)},
-                                    {"groups", tiling.groups()},
-                                    {"persists", tiling.persists()},
-                                    {"alternate", tiling.alternate()},
-                                    {"is_f32", is_f32},
-                                    {"chunks", stages.chunks},
-                                    {"stages", stages.count},
-                                    {"split", tiling.split},
-                                    {"scales", gemm_.scale ? 1 + gemm_.scale->rank() : 0},
-                                    {"biased", static_cast<bool>(bias)},
-                                    {"adds", gemm_.residual && *gemm_.residual},
-                                    {"has_cut_span", has_cut_span(tiling)},
-                                    {"ragged", columns % tiling.columns != 0},
-                                    {"x_spans", spans_in("x_moments")},
-                                    {"residual_spans", spans_in("residual_moments")},
-                                    {"measures", measures()},
-                                    {"keeps_y", !measures() || t_.attr<bool>("keeps_y")}});
+    return config_struct(
+        "Config", {{"Sum", x_.dtype() == i8 ? i32 : f32},
+                   {"Addend", bias          ? bias.dtype()
+                              : gemm_.scale ? f32
+                                            : x_.dtype()},
+                   {"has_windows", gemm_.convolution.has_value()},
+                   {"group_tiles", group_columns < columns ? group_columns / tiling.columns : 0},
+                   {"strips", tiling.strips()},
+                   {"columns", tiling.columns},
+                   {"run", run(tiling)},
+                   {"groups", tiling.groups()},
+                   {"persists", tiling.persists()},
+                   {"alternate", tiling.alternate()},
+                   {"is_f32", is_f32},
+                   {"chunks", stages.chunks},
+                   {"stages", stages.count},
+                   {"keeps_weights", stages.keep_weights},
+                   {"split", tiling.split},
+                   {"scales", gemm_.scale ? 1 + gemm_.scale->rank() : 0},
+                   {"biased", static_cast<bool>(bias)},
+                   {"adds", gemm_.residual && *gemm_.residual},
+                   {"has_cut_span", has_cut_span(tiling)},
+                   {"ragged", columns % tiling.columns != 0},
+                   {"x_spans", spans_in("x_moments")},
+                   {"residual_spans", spans_in("residual_moments")},
+                   {"measures", measures()},
+                   {"keeps_y", !measures() || t_.attr<bool>("keeps_y")}});
   }
 
   void launch(const Tiling& tiling) const {

@@ -2,7 +2,8 @@
 
 // A block that `persists` takes several tiles. With `alternate`, two groups take whole ones in
 // turn, and one stores while the other multiplies. With a `split`, a cluster shares out the depth
-// of one tile, and then the pieces of the result. The tactic writes Config.
+// of one tile, and then the pieces of the result. A block that `keeps_weights` loads them only on
+// its first lap of the ring. The tactic writes Config.
 struct Tiling : Config {
   static constexpr int readers = alternate ? 1 : groups;
   static constexpr int rows = 64 * strips * readers;
@@ -47,6 +48,12 @@ struct Tiles {
   int row(u32 tile) const { return (T::persists ? tile / across : blockIdx.y) * T::rows; }
   int span(u32 tile) const {
     return (T::persists ? tile % across : blockIdx.x / T::split) * T::spans;
+  }
+  // In a convolution with groups, where the tile's channels start in a pixel of x.
+  int group_byte(u32 tile) const {
+    if constexpr (T::group_tiles > 0)
+      return span(tile) / (T::spans * T::group_tiles) * int(sizes.channel_bytes);
+    return 0;
   }
   u32 await_count() {
     wait_for_previous_kernel();
@@ -123,24 +130,31 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
   }
 
   ring = {};
-  int ahead = min(int(sizes.early_steps), T::stages);
+  int ahead = min(int(sizes.early_steps), T::stages), unused = T::stages;
   int row = tiles.row(tile), span = tiles.span(tile);
   Pixel corner = Windows ? window_corner(row, sizes) : Pixel{};
   for (const u32 count = tiles.await_count(); tile < count;) {
     depth = start;
+    const int group_byte = tiles.group_byte(tile);
 #pragma unroll 1
-    for (int step = 0; step < int(sizes.steps); ++step, --ahead, ring.advance()) {
-      if (ahead <= 0) ring.acquire();
+    for (int step = 0; step < int(sizes.steps); ++step, --ahead, --unused, ring.advance()) {
+      const bool keeps_weights = T::keeps_weights && unused <= 0;
+      if (keeps_weights) {
+        ring.await_room();
+        ring.filled().arrive_and_expect(T::chunks * T::rows * 128);
+      } else if (ahead <= 0) {
+        ring.acquire();
+      }
 #pragma unroll
       for (int chunk = 0; chunk < T::chunks; ++chunk, depth.advance(sizes)) {
-        corner.channel = depth.byte;
+        corner.channel = group_byte + depth.byte;
         if (Windows) {
           load_windows(ring.x(chunk), x, ring.filled(), corner, depth.down * int(sizes.dilation[0]),
                        depth.across * int(sizes.dilation[1]));
         } else {
           load_rows(ring.x(chunk), x, ring.filled(), depth.byte, row);
         }
-        if (ahead <= 0)
+        if (ahead <= 0 && !keeps_weights)
           load_weights<T>(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte,
                           span);
       }

@@ -32,6 +32,7 @@ std::optional<Tiling> HopperProblem::best_in_one_wave(std::int64_t rows) const {
     for (const std::int64_t width : {16, 32, 48, 64, 96, 128, 144, 160, 192}) {
       // The widest leave no registers for a second set of sums, or for a norm's moments.
       if (width > 128 && (height < 128 || is_f32 || needs_full_runs)) continue;
+      if (!stays_in_group(width)) continue;
       for (const std::int64_t split : {1, 2, 4, 8}) {
         const Tiling tiling{height, width, split};
         const std::int64_t blocks = ceil_divide(rows, height) * ceil_divide(columns, width) * split;

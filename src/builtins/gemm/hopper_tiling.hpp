@@ -35,6 +35,7 @@ struct HopperProblem {
   const Target& target;
   bool is_f32;
   std::int64_t columns;
+  std::int64_t group_columns = columns;  ///< Fewer in a convolution with groups.
   std::int64_t channel_bytes;
   std::int64_t taps;
   std::int64_t chunks;
@@ -46,6 +47,11 @@ struct HopperProblem {
   /// A piece is a run from each lane.
   static std::int64_t pieces(const Tiling& tiling) {
     return 2 * tiling.columns / (4 * run(tiling));
+  }
+
+  /// A tile's columns share their rows of x, so they must be of one group.
+  bool stays_in_group(std::int64_t width) const {
+    return group_columns == columns || group_columns % width == 0;
   }
 
   /// The fastest tiling whose blocks all run at once, if there are few enough rows for one.

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "graph/uses.hpp"
 #include "passes/layers.hpp"
+#include "passes/passes.hpp"
 
 namespace opweld {
 namespace {
@@ -27,9 +28,7 @@ LayerProbes::LayerProbes(GraphData source) : graph_(std::move(source)) {
     last[layer] = node.outputs[0];
     globs_[layer] = glob_for(node);
     // Showing what a batch norm reads would keep it from being folded.
-    if (!node.is("batch_norm") || uses.sole_reader(node.input("x")) != &node) continue;
-    const GraphData::Node* before = uses.source(node.input("x"));
-    if (before != nullptr && before->is("conv2d")) folded.insert(node.input("x"));
+    if (convolution_under_norm(uses, node) != nullptr) folded.insert(node.input("x"));
   }
   for (const auto& [layer, value] : last) {
     if (!folded.contains(value)) layers_[value] = layer;

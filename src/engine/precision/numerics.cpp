@@ -17,12 +17,11 @@ class Precisions {
   Precisions(GraphData& graph, const Numerics& numerics) : numerics_(numerics) {
     for (const Numerics::Kept& kept : numerics.kept) patterns_.emplace_back(kept.layers);
     if (patterns_.empty()) return;
-    // A batch norm becomes part of its convolution, so to keep it is to keep that.
+    // A batch norm is folded into its convolution, which must then have the norm's precision.
     const Uses uses(graph);
     for (const GraphData::Node& node : graph.nodes) {
-      if (!node.is("batch_norm") || of(node) == numerics.precision) continue;
-      const GraphData::Node* owner = uses.source(node.input("x"));
-      if (owner != nullptr && owner->is("conv2d") && uses.sole_reader(node.input("x")) == &node)
+      const GraphData::Node* owner = convolution_under_norm(uses, node);
+      if (owner != nullptr && of(node) != numerics.precision)
         kept_with_norms_[owner->name] = of(node);
     }
   }

@@ -120,6 +120,24 @@ Outcome drop_norm_casts(const Match& match) {
       writer.call_all(norm.definition, {x, row_of_ones(x)}, norm.attributes)[0]);
 }
 
+// ONNX files have a group norm as an instance norm between two reshapes. Those would tie its result
+// to a channels-first layout.
+Outcome ungroup_norm(const Match& match) {
+  Writer writer(match.editor, match.root);
+  const GraphData::Node& norm = match.node("norm");
+  const Expr x = writer[match["x"]];
+  const Expr grouped = writer[match["norm"]];
+  if (x.rank() < 3 || !identical(x.shape(), writer[match.root.outputs[0]].shape()) ||
+      !identical(x.dim(0), grouped.dim(0)) || grouped.dim(1).min() == 0 ||
+      !identical(x.dim(1) % grouped.dim(1), 0))
+    return {};
+  const auto by_channel = [&](const char* name) {
+    return writer[norm.input(name)].repeat(0, x.dim(1) / grouped.dim(1));
+  };
+  return writer.replace_with(
+      writer.call("group_norm", {x, by_channel("weight"), by_channel("bias")}, norm.attributes));
+}
+
 }  // namespace
 
 Rules norm_rules() {
@@ -136,7 +154,11 @@ Rules norm_rules() {
        op("cast",
           {{"x",
             once(op("layer_norm|rms_norm", {{"x", op("cast", {{"x", any("x")}})}}).as("norm"))}}),
-       drop_norm_casts}};
+       drop_norm_casts},
+      {"group norm between reshapes",
+       op("reshape",
+          {{"x", once(op("group_norm", {{"x", op("reshape", {{"x", any("x")}})}}).as("norm"))}}),
+       ungroup_norm}};
 }
 
 }  // namespace opweld

@@ -25,14 +25,13 @@ class Imported:
         with torch.device("cuda"):
             model = CASES[name].make().eval().half()
             self.inputs = as_type(CASES[name].inputs(batch), torch.half)
-        self.expected = model.float()(*as_type(self.inputs, torch.float))
+        self.expected = model.float()(*as_type(self.inputs, torch.float)).cpu()
         model.half()
+        torch.cuda.empty_cache()
         # The conversion is kept, so that only the tuning is repeated.
         self.program = read_program(torch.export.export(model, tuple(self.inputs)))
         self.engine()
-        self.runs: dict[str, Run] = {}
-        if has_peer:
-            self.runs["torch.compile"], _ = peers.captured(model, self.inputs)
+        self.peer = peers.Compiled(model, self.inputs) if has_peer else None
 
     def engine(self) -> opweld.Engine:
         return opweld.Engine(self.program.open(self.program.completed(settled({}))), self.engine)
@@ -42,9 +41,12 @@ class Imported:
         if self.file:
             engine.save(self.file)
         inputs = {spec.name: x for spec, x in zip(engine.inputs, self.inputs, strict=True)}
-        self.runs["opweld"], result = replay_of(engine, inputs)
+        runs: dict[str, Run] = {}
+        runs["opweld"], result = replay_of(engine, inputs)
         errors = {"opweld": checked_error(result, self.expected, 2e-2)}
-        return {"us": medians(self.runs), "errors": errors}
+        if self.peer:
+            runs["torch.compile"], _ = self.peer.captured(self.inputs)
+        return {"us": medians(runs), "errors": errors}
 
 
 def rows(has_peer: bool, keep: Path | None) -> dict[str, Any]:

@@ -100,6 +100,22 @@ def mobile_block(batch: int) -> Layer:
     )
 
 
+def grouped_block(shape: Shape, groups: int) -> Layer:
+    def block(conv: Function, relu: Function) -> Function:
+        return lambda x, first, own, last: (
+            conv(relu(conv(relu(conv(x, first)), own, padding=1, groups=groups)), last) + x
+        )
+
+    width = shape[1]
+    return Layer(
+        f"1x1, ReLU, 3x3 in {groups} groups, ReLU, 1x1 on {list(shape)}",
+        block(ops.conv2d, ops.relu),
+        block(functional.conv2d, functional.relu),
+        [shape],
+        [(width, width, 1, 1), (width, width // groups, 3, 3), (width, width, 1, 1)],
+    )
+
+
 @opweld.pointwise
 def squared_relu(x: opweld.Scalar) -> opweld.Scalar:
     return opweld.maximum(x, 0) ** 2
@@ -219,6 +235,9 @@ LAYERS = [
         [(2, 320, 64, 64)],
         [(320,), (320,), (320, 320, 3, 3)],
     ),
+    grouped_block((32, 128, 56, 56), 32),
+    grouped_block((32, 576, 14, 14), 24),
+    grouped_block((1, 1024, 7, 7), 32),
     feed_forward("built-in ReLU", ops.relu, torch.relu),
     feed_forward("a user's squared ReLU", squared_relu, lambda x: x.relu() ** 2),
     swiglu(128),

@@ -37,30 +37,34 @@ class Single:
         self.layer = layer = find(number)
         layer.prepare()
         dtype = TYPES[layer.dtype]
-        self.inputs = [torch.randn(shape, device="cuda").to(dtype) for shape in layer.inputs]
         self.weights = [
             (torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).to(dtype)
             for shape in layer.weights
         ]
         opweld.open_engine(self.define, device="cuda")
-        self.runs: dict[str, Run] = {}
-        if has_peer:
-            self.runs["torch.compile"], _ = peers.captured(Plain(layer, self.weights), self.inputs)
+        self.peer = peers.Compiled(Plain(layer, self.weights), self.inputs()) if has_peer else None
+
+    def inputs(self) -> list[torch.Tensor]:
+        dtype = TYPES[self.layer.dtype]
+        return [torch.randn(shape, device="cuda", dtype=dtype) for shape in self.layer.inputs]
 
     def define(self, graph: opweld.Graph) -> None:
         inputs = [
-            graph.input(f"x{i}", self.layer.dtype, x.shape) for i, x in enumerate(self.inputs)
+            graph.input(f"x{i}", self.layer.dtype, shape)
+            for i, shape in enumerate(self.layer.inputs)
         ]
         graph.output("y", self.layer.ours(*inputs, *map(graph.constant, self.weights)))
 
     def measure(self) -> Result:
         engine = opweld.open_engine(self.define, device="cuda")
-        inputs = {f"x{i}": x for i, x in enumerate(self.inputs)}
-        self.runs["opweld"], result = replay_of(engine, inputs)
-        expected = self.layer.theirs(*(x.float() for x in self.inputs + self.weights)).float()
+        inputs = self.inputs()
+        runs: dict[str, Run] = {}
+        runs["opweld"], result = replay_of(engine, {f"x{i}": x for i, x in enumerate(inputs)})
+        expected = self.layer.theirs(*(x.float() for x in inputs + self.weights)).float()
         errors = {"opweld": checked_error(result, expected, 1e-2)}
-        torch.cuda.empty_cache()
-        return {"us": medians(self.runs), "errors": errors}
+        if self.peer:
+            runs["torch.compile"], _ = self.peer.captured(inputs)
+        return {"us": medians(runs), "errors": errors}
 
 
 def rows(has_peer: bool) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Folder:
         self.config = model.config
         self.inputs = made_up(row.shape, row.is_ragged, device)
         self.seen = self.inputs["attention_mask"].bool() if row.is_ragged else ...
-        self.expected = model.to(device)(**self.inputs)[0][self.seen]
+        self.expected = model.to(device)(**self.inputs)[0][self.seen].cpu()
 
     def engine(self, changes: Options) -> opweld.Engine:
         options = {"precision": self.row.precision, **tuned_at(self.row.shape), **changes}
@@ -81,27 +81,29 @@ class OnGpu(Folder):
     def __init__(self, row: Row, has_peer: bool) -> None:
         super().__init__(row, "cuda")
         self.changes = {"opweld": {}} | row.others
+        torch.cuda.empty_cache()
         for changes in self.changes.values():
             self.engine(changes)
-        self.runs: dict[str, Run] = {"torch.compile": self.peer()} if has_peer else {}
-
-    def peer(self) -> Run:
-        """It gets images in its best layout and type, and a mask only if there is padding."""
-        dtype = TYPES[self.row.precision]
-        given = list(self.inputs.values())[: 3 if self.row.is_ragged else 2]
+        # The peer gets images in its best layout and type, and a mask only if there is padding.
+        dtype = TYPES[row.precision]
+        self.given = list(self.inputs.values())[: 3 if row.is_ragged else 2]
         if "pixel_values" in self.inputs:
-            given = [given[0].to(dtype, memory_format=torch.channels_last)]
-        replay, result = peers.captured(peers.plain(self.config, self.path, dtype), given)
-        replay()
-        self.error(result, self.row.precision)
-        return replay
+            self.given = [self.given[0].to(dtype, memory_format=torch.channels_last)]
+        self.peer = None
+        if has_peer:
+            self.peer = peers.Compiled(peers.plain(self.config, self.path, dtype), self.given)
 
     def measure(self) -> Result:
+        runs: dict[str, Run] = {}
+        if self.peer:
+            runs["torch.compile"], result = self.peer.captured(self.given)
+            runs["torch.compile"]()
+            self.error(result, self.row.precision)
         errors = {}
         for name, changes in self.changes.items():
-            self.runs[name], result = replay_of(self.engine(changes), self.inputs)
+            runs[name], result = replay_of(self.engine(changes), self.inputs)
             errors[name] = self.error(result, changes.get("precision", self.row.precision))
-        return {"us": medians(self.runs), "errors": errors}
+        return {"us": medians(runs), "errors": errors}
 
 
 class OnCpu(Folder):

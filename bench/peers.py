@@ -129,23 +129,26 @@ def tune_holding(lock: AbstractContextManager[Any]) -> None:
     benchmarker.benchmark_gpu = locked
 
 
-def captured(module: torch.nn.Module, inputs: list[Tensor]) -> tuple[Callable[[], object], Tensor]:
-    """For that one shape, with frozen weights, as a CUDA graph.
+class Compiled:
+    """A module for one shape, with frozen weights. Until it is captured, it holds only those."""
 
-    Returns what replays it and waits, and its result.
-    """
-    torch._inductor.config.freezing = True
-    torch._dynamo.config.recompile_limit = 64
-    torch.backends.cudnn.benchmark = True
-    compiled = torch.compile(module.eval(), fullgraph=True, dynamic=False)
-    for _ in range(3):
-        compiled(*inputs)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = compiled(*inputs)
-    wait = torch.cuda.current_stream().synchronize
-    # The graph reads the inputs and the module's weights, so the replay keeps them alive.
-    return (lambda _=(compiled, inputs): (graph.replay(), wait())), result
+    def __init__(self, module: torch.nn.Module, inputs: list[Tensor]) -> None:
+        torch._inductor.config.freezing = True
+        torch._dynamo.config.recompile_limit = 64
+        torch.backends.cudnn.benchmark = True
+        self.function = torch.compile(module.eval(), fullgraph=True, dynamic=False)
+        torch.cuda.empty_cache()
+        self.function(*inputs)
+
+    def captured(self, inputs: list[Tensor]) -> tuple[Callable[[], object], Tensor]:
+        """What replays it as a CUDA graph and waits, and its result."""
+        self.function(*inputs)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = self.function(*inputs)
+        wait = torch.cuda.current_stream().synchronize
+        # The graph reads the inputs and the module's weights, so the replay keeps them alive.
+        return (lambda _=(self, inputs): (graph.replay(), wait())), result
 
 
 def plain(

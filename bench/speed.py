@@ -65,12 +65,11 @@ def draw(results: dict[str, Result], path: Path) -> None:
 
 
 def batches(arguments: argparse.Namespace) -> list[tuple[dict[str, Any], int]]:
-    """Rows that fit the device together, and how many processes they may have."""
+    """Rows that get ready together, the slowest first, and how many processes they may have."""
     has_peer, cores = not arguments.no_peer, len(os.sched_getaffinity(0))
-    models = imported.rows(has_peer, arguments.keep) | own_models.gpu_rows(has_peer)
-    single = layers.rows(has_peer) | layers.random_rows(range(*arguments.seeds), has_peer)
-    on_gpu = [(models, cores), (single, cores)] if torch.cuda.is_available() else []
-    return [*on_gpu, (own_models.cpu_rows(), 1)]
+    rows = imported.rows(has_peer, arguments.keep) | own_models.gpu_rows(has_peer)
+    rows |= layers.rows(has_peer) | layers.random_rows(range(*arguments.seeds), has_peer)
+    return [(rows if torch.cuda.is_available() else {}, cores), (own_models.cpu_rows(), 1)]
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -99,7 +98,7 @@ def main(arguments: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="*", default=["*"], help="globs, as 'BERT* 1x128'")
-    parser.add_argument("--seeds", nargs=2, type=int, default=[0, 32], help="of the random layers")
+    parser.add_argument("--seeds", nargs=2, type=int, default=[0, 0], help="adds random layers")
     parser.add_argument("--no-peer", action="store_true", help="time only opweld on the GPU")
     parser.add_argument("--keep", type=Path, help="a folder for imported engines, to profile them")
     parser.add_argument("--json", type=Path, default=Path("speed.json"))

@@ -36,7 +36,9 @@ def medians(runs: Mapping[str, Run], pause: float = 0) -> dict[str, float]:
 
 
 def checked_error(found: Any, expected: torch.Tensor, tolerance: float) -> float:
-    error = float((torch.as_tensor(found).float() - expected).norm() / expected.norm())
+    found = torch.as_tensor(found).float()
+    expected = expected.to(found.device)
+    error = float((found - expected).norm() / expected.norm())
     if not error < tolerance:
         raise ValueError(f"a result is off by {error:.1e}")
     return float(f"{error:.1e}")
@@ -52,7 +54,9 @@ def replay_of(engine: opweld.Engine, inputs: Mapping[str, Any]) -> tuple[Run, to
 
 
 class Trial(Protocol):
-    """It compiles what it can as it is made. It tunes its engines again in `measure`."""
+    """It compiles what it can as it is made, and then holds little of the device's memory, since
+    all rows wait together. It tunes its engines again in `measure`.
+    """
 
     def measure(self) -> Result: ...
 
@@ -60,6 +64,9 @@ class Trial(Protocol):
 @torch.no_grad()
 def _work(jobs: Any, results: Any, ready: Any, turn: Any) -> None:
     torch.backends.cudnn.allow_tf32 = False
+    if torch.cuda.is_available():
+        # A workspace for cuDNN would otherwise take the other rows' memory.
+        torch.cuda.set_per_process_memory_fraction(0.25)
     torch.set_num_threads(1)
     peers.tune_holding(turn)
     trials: dict[str, Trial] = {}
@@ -74,12 +81,13 @@ def _work(jobs: Any, results: Any, ready: Any, turn: Any) -> None:
         ready.wait()
         for tuned in ("engines", "timings"):
             shutil.rmtree(Path(cache, tuned), ignore_errors=True)
-        with turn:
-            for name in list(trials):
+        for name in list(trials):
+            with turn:
                 try:
                     results.put((name, trials.pop(name).measure()))
                 except Exception:
                     results.put((name, {"failure": traceback.format_exc()}))
+                torch.cuda.empty_cache()
 
 
 def side_by_side(

@@ -49,10 +49,10 @@ function(opweld_sources_in result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-# A library of some folders. `simd_folder` is compiled once for each vector width.
-function(opweld_library target simd_folder)
+# A library of some folders. `simd_folders` are compiled once for each vector width.
+function(opweld_library target simd_folders)
   opweld_sources_in(files ${ARGN})
-  opweld_sources_in(simd_files ${simd_folder})
+  opweld_sources_in(simd_files ${simd_folders})
   add_library(${target} STATIC ${files})
   add_dependencies(${target} opweld_embedded)
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -72,7 +72,7 @@ function(opweld_library target simd_folder)
   endforeach()
 endfunction()
 
-opweld_library(opweld_runtime codegen/cpu/simd
+opweld_library(opweld_runtime "core/simd;codegen/cpu/simd"
   core core/dim core/files device device/${cuda} bundle operator schedule codegen codegen/cpu
   codegen/cuda frozen hosts hosts/jax hosts/onnxruntime hosts/torch)
 target_sources(opweld_runtime PRIVATE "${generated}/version.cpp")

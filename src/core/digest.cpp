@@ -1,9 +1,7 @@
 #include "core/digest.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "core/text.hpp"
+#include "core/xxh3.hpp"
 
 namespace opweld {
 
@@ -20,7 +18,8 @@ Hasher& Hasher::add(std::string_view part) { return add(std::ssize(part)).append
 Hasher& Hasher::add(std::int64_t number) { return append(bytes_of(number)); }
 
 Hasher& Hasher::append(std::string_view bytes) {
-  if (!bytes.empty()) XXH3_128bits_update(&state_->xxh, bytes.data(), bytes.size());
+  const auto update = for_this_cpu([]<VectorWidth Width>() { return &update_xxh3<Width>; });
+  if (!bytes.empty()) update(state_->xxh, bytes.data(), bytes.size());
   return *this;
 }
 

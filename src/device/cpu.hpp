@@ -4,22 +4,9 @@
 #include <cstdint>
 #include <string>
 
+#include "core/vector_width.hpp"
+
 namespace opweld {
-
-enum class VectorWidth { baseline, avx2, avx512 };
-
-/// The widest vector code that this processor runs.
-VectorWidth vector_width();
-
-/// Calls `body.operator()<Width>()` with that width, to reach a `simd` folder's code for it.
-template <class Body>
-auto for_this_cpu(const Body& body) {
-#ifdef __x86_64__
-  if (vector_width() == VectorWidth::avx512) return body.template operator()<VectorWidth::avx512>();
-  if (vector_width() == VectorWidth::avx2) return body.template operator()<VectorWidth::avx2>();
-#endif
-  return body.template operator()<VectorWidth::baseline>();
-}
 
 /// Whether it has AVX-512's sums of products of bytes (VNNI).
 bool multiplies_bytes();

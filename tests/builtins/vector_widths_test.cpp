@@ -1,9 +1,10 @@
-// The vectorised products at every width that this processor runs, around the edges of their tiles.
+// Vector code at every width that this processor runs, around the edges of its tiles.
 #include <cmath>
 #include <random>
 
 #include "builtins/attention/attention_math.hpp"
 #include "builtins/gemm/gemm_math.hpp"
+#include "core/xxh3.hpp"
 #include "support/support.hpp"
 
 namespace opweld {
@@ -112,6 +113,20 @@ TEST(VectorWidths, AttentionSeesOnlyWhatItMay) {
       EXPECT_THAT(y, testing::Pointwise(testing::FloatNear(3e-6), expected));
     });
   }
+}
+
+TEST(VectorWidths, GiveOneDigest) {
+  const std::vector<char> bytes = whole_numbers<char>(70'001, 0, 127);
+  const XXH128_hash_t expected = XXH3_128bits(bytes.data(), bytes.size());
+  for_each_width([&]<VectorWidth Width>() {
+    for (const std::size_t first : {1, 255, 256, 1025, 70'000}) {
+      XXH3_state_t state{};
+      XXH3_128bits_reset(&state);
+      update_xxh3<Width>(state, bytes.data(), first);
+      update_xxh3<Width>(state, bytes.data() + first, bytes.size() - first);
+      EXPECT_TRUE(XXH128_isEqual(XXH3_128bits_digest(&state), expected)) << first;
+    }
+  });
 }
 
 }  // namespace

@@ -18,6 +18,12 @@ struct Internals {
     }
   }
 
+  template <class Public>
+  static auto take(Public object) {
+    if (object.state_.use_count() > 1) return *object.state_;
+    return std::move(*object.state_);
+  }
+
   template <class Public, class... Parts>
   static Public make(Parts&&... parts) {
     return Public(std::forward<Parts>(parts)...);
@@ -26,6 +32,9 @@ struct Internals {
 
 /// The implementation of a public object, such as the LoadedEngine of an Engine.
 auto& state_of(const auto& object) { return Internals::state(object); }
+
+/// The same as a value. It is copied only if another object shares it.
+auto take_state(auto object) { return Internals::take(std::move(object)); }
 
 /// Calls a private constructor of a public class.
 template <class Public, class... Parts>

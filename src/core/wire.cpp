@@ -23,16 +23,35 @@ void expect(const Field& field, pbf_wire_type type) {
 
 }  // namespace
 
-void put_integer(std::string& out, std::uint32_t tag, std::int64_t value) {
-  protozero::pbf_writer(out).add_sint64(tag, value);
+void Encoder::put_integer(std::uint32_t tag, std::int64_t value) {
+  protozero::pbf_writer(out_).add_sint64(tag, value);
 }
 
-void put_real(std::string& out, std::uint32_t tag, double value) {
-  protozero::pbf_writer(out).add_double(tag, value);
+void Encoder::put_real(std::uint32_t tag, double value) {
+  protozero::pbf_writer(out_).add_double(tag, value);
 }
 
-void put_bytes(std::string& out, std::uint32_t tag, std::string_view value) {
-  protozero::pbf_writer(out).add_bytes(tag, value.data(), value.size());
+void Encoder::put_bytes(std::uint32_t tag, std::string_view value) {
+  protozero::pbf_writer(out_).add_bytes(tag, value.data(), value.size());
+}
+
+void Encoder::put_dim(std::uint32_t tag, const Dim& dim) {
+  if (dim.is_constant()) return put_integer(tag, dim.value());
+  std::string& bytes = dims_[dim];
+  if (bytes.empty()) bytes = dim.serialize();
+  put_bytes(tag, bytes);
+}
+
+// protozero's own nesting would leave an empty message out, even from a list.
+std::size_t Encoder::open_message(std::uint32_t tag) {
+  put_bytes(tag, "");
+  return out_.size();
+}
+
+void Encoder::close_message(std::size_t start) {
+  std::string length;
+  protozero::add_varint_to_buffer(&length, out_.size() - start);
+  out_.replace(start - 1, 1, length);
 }
 
 std::int64_t Field::integer(std::int64_t min, std::int64_t max) const {
@@ -72,8 +91,11 @@ Field take_field(std::string_view& message, int depth) try {
   fail("damaged data: {}", error.what());
 }
 
-Dim get_dim(const Field& field) {
-  return holds(field, pbf_wire_type::varint) ? Dim(field.number) : Dim::deserialize(field.bytes());
+Dim Decoder::get_dim(const Field& field) {
+  if (holds(field, pbf_wire_type::varint)) return field.number;
+  const auto [known, is_new] = dims_.try_emplace(field.bytes());
+  if (is_new) known->second = Dim::deserialize(field.bytes());
+  return known->second;
 }
 
 }  // namespace opweld::wire

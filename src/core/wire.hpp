@@ -6,11 +6,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <unordered_map>
 #include <vector>
 
 #include "opweld/dim.hpp"
@@ -24,10 +26,6 @@ constexpr Layout last_enumerator(Layout) { return Layout::cdhw32; }
 constexpr Device::Kind last_enumerator(Device::Kind) { return Device::Kind::cuda; }
 
 namespace wire {
-
-void put_integer(std::string& out, std::uint32_t tag, std::int64_t value);
-void put_real(std::string& out, std::uint32_t tag, double value);
-void put_bytes(std::string& out, std::uint32_t tag, std::string_view value);
 
 /// One field of a message. The accessors throw if it holds something else.
 struct Field {
@@ -45,11 +43,6 @@ struct Field {
 Field take_field(std::string_view& message, int depth);
 
 template <class T>
-std::string encode(const T& value);
-template <class T>
-T decode(std::string_view message, int depth = 0);
-
-template <class T>
 constexpr bool is_list = !std::is_same_v<T, std::string> && requires(T list) {
   list.emplace_back();
 };
@@ -62,60 +55,115 @@ constexpr bool is_optional = requires(T value) {
   value.has_value();
 };
 
+/// A list to be written, whose items are made one at a time.
 template <class T>
-void put(std::string& out, std::uint32_t tag, const T& value) {
-  if constexpr (is_stored_by_name<T>) {
-    put_bytes(out, tag, stored_name(value));
-  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
-    put_integer(out, tag, static_cast<std::int64_t>(value));
-  } else if constexpr (std::is_floating_point_v<T>) {
-    put_real(out, tag, value);
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    put_bytes(out, tag, value);
-  } else if constexpr (std::is_same_v<T, Dim>) {
-    if (value.is_constant()) {
-      put_integer(out, tag, value.value());
+struct Generated {
+  std::size_t count = 0;
+  std::function<T(std::size_t)> item;
+};
+
+/// Writes one message and all that is nested in it.
+class Encoder {
+ public:
+  template <class T>
+  void put_members(const T& message) {
+    std::uint32_t tag = 0;
+    std::apply([&](const auto&... members) { (put(++tag, members), ...); }, T::fields(message));
+  }
+
+  template <class T>
+  void put(std::uint32_t tag, const T& value) {
+    if constexpr (is_stored_by_name<T>) {
+      put_bytes(tag, stored_name(value));
+    } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+      put_integer(tag, static_cast<std::int64_t>(value));
+    } else if constexpr (std::is_floating_point_v<T>) {
+      put_real(tag, value);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      put_bytes(tag, value);
+    } else if constexpr (std::is_same_v<T, Dim>) {
+      put_dim(tag, value);
+    } else if constexpr (std::is_same_v<T, Condition>) {
+      put_dim(tag, value.indicator());
+    } else if constexpr (is_list<T>) {
+      for (const auto& item : value) put(tag, item);
+    } else if constexpr (is_optional<T>) {
+      if (value) put(tag, *value);
     } else {
-      put_bytes(out, tag, value.serialize());
+      const std::size_t start = open_message(tag);
+      put_members(value);
+      close_message(start);
     }
-  } else if constexpr (std::is_same_v<T, Condition>) {
-    put(out, tag, value.indicator());
-  } else if constexpr (is_list<T>) {
-    for (const auto& item : value) put(out, tag, item);
-  } else if constexpr (is_optional<T>) {
-    if (value) put(out, tag, *value);
-  } else {
-    put_bytes(out, tag, encode(value));
   }
-}
 
-Dim get_dim(const Field& field);
-
-template <class T>
-void get(const Field& field, T& value, int depth) {
-  if constexpr (std::is_integral_v<T>) {
-    static_assert(std::is_signed_v<T> || sizeof(T) < 8);
-    value =
-        static_cast<T>(field.integer(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
-  } else if constexpr (is_stored_by_name<T>) {
-    read_stored_name(field.bytes(), value);
-  } else if constexpr (std::is_enum_v<T>) {
-    value = static_cast<T>(field.integer(0, static_cast<std::int64_t>(last_enumerator(T{}))));
-  } else if constexpr (std::is_floating_point_v<T>) {
-    value = static_cast<T>(field.real());
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    value = field.bytes();
-  } else if constexpr (std::is_same_v<T, Dim> || std::is_same_v<T, Condition>) {
-    value = T(get_dim(field));
-  } else if constexpr (is_list<T>) {
-    get(field, value.emplace_back(), depth);
-  } else if constexpr (is_optional<T>) {
-    value = typename T::value_type{};
-    get(field, *value, depth);
-  } else {
-    value = decode<T>(field.bytes(), depth + 1);
+  template <class T>
+  void put(std::uint32_t tag, const Generated<T>& list) {
+    for (std::size_t i = 0; i < list.count; ++i) put(tag, list.item(i));
   }
-}
+
+  std::string finish() { return std::move(out_); }
+
+ private:
+  void put_integer(std::uint32_t tag, std::int64_t value);
+  void put_real(std::uint32_t tag, double value);
+  void put_bytes(std::uint32_t tag, std::string_view value);
+  void put_dim(std::uint32_t tag, const Dim& dim);
+  /// Returns where its members start.
+  std::size_t open_message(std::uint32_t tag);
+  void close_message(std::size_t start);
+
+  std::string out_;
+  std::unordered_map<Dim, std::string> dims_;  ///< A model has a few, many times each.
+};
+
+/// Reads one message and all that is nested in it. Equal Dims then share their memory.
+class Decoder {
+ public:
+  template <class T>
+  void get_members(std::string_view bytes, T& message, int depth) {
+    while (!bytes.empty()) {
+      const Field field = take_field(bytes, depth);
+      std::uint32_t tag = 0;
+      std::apply(
+          [&](auto&... members) {
+            ((++tag == field.tag ? get(field, members, depth) : void()), ...);
+          },
+          T::fields(message));
+    }
+  }
+
+ private:
+  template <class T>
+  void get(const Field& field, T& value, int depth) {
+    if constexpr (std::is_integral_v<T>) {
+      static_assert(std::is_signed_v<T> || sizeof(T) < 8);
+      value = static_cast<T>(
+          field.integer(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+    } else if constexpr (is_stored_by_name<T>) {
+      read_stored_name(field.bytes(), value);
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(field.integer(0, static_cast<std::int64_t>(last_enumerator(T{}))));
+    } else if constexpr (std::is_floating_point_v<T>) {
+      value = static_cast<T>(field.real());
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = field.bytes();
+    } else if constexpr (std::is_same_v<T, Dim> || std::is_same_v<T, Condition>) {
+      value = T(get_dim(field));
+    } else if constexpr (is_list<T>) {
+      get(field, value.emplace_back(), depth);
+    } else if constexpr (is_optional<T>) {
+      value = typename T::value_type{};
+      get(field, *value, depth);
+    } else {
+      value = T();
+      get_members(field.bytes(), value, depth + 1);
+    }
+  }
+
+  Dim get_dim(const Field& field);
+
+  std::unordered_map<std::string_view, Dim> dims_;
+};
 
 /// A list that travels alone.
 template <class T>
@@ -125,27 +173,18 @@ struct List {
 };
 
 template <class T>
-std::string encode(const T& value) {
-  std::string out;
-  std::uint32_t tag = 0;
-  std::apply([&](const auto&... members) { (put(out, ++tag, members), ...); }, T::fields(value));
-  return out;
+std::string encode(const T& message) {
+  Encoder encoder;
+  encoder.put_members(message);
+  return encoder.finish();
 }
 
 /// Throws an Error for damaged bytes.
 template <class T>
-T decode(std::string_view message, int depth) {
-  T value;
-  while (!message.empty()) {
-    const Field field = take_field(message, depth);
-    std::uint32_t tag = 0;
-    std::apply(
-        [&](auto&... members) {
-          ((++tag == field.tag ? get(field, members, depth) : void()), ...);
-        },
-        T::fields(value));
-  }
-  return value;
+T decode(std::string_view bytes) {
+  T message;
+  Decoder().get_members(bytes, message, 0);
+  return message;
 }
 
 }  // namespace wire

@@ -51,7 +51,12 @@ class Opener {
   // order.
   Engine open_graph(const GraphData& graph, const std::vector<Path>& files = {}) {
     for (const Path& file : files) add_file(map_file(file));
-    return open({graph}, add_graph(graph, files));
+    for (const int value : constants_read(graph)) {
+      const Tensor& weight = graph.values[value].parts.at(0);
+      const Path* source = file_of(weight.buffer());
+      if (source == nullptr || std::ranges::count(files, *source) == 0) add_weight(weight);
+    }
+    return open({graph}, digest_of_graph(graph));
   }
 
   // `names` are those of the weights, or of the files.
@@ -63,20 +68,6 @@ class Opener {
   }
 
  private:
-  // Returns the digest of all but its weights.
-  std::string add_graph(const GraphData& graph, const std::vector<Path>& files) {
-    SavedGraph saved = save_graph(graph);
-    // What the graph does not use is no part of the key.
-    saved.weight_table = {std::move(saved.weight_table.weights)};
-    for (std::size_t i = 0; i < graph.values.size(); ++i) {
-      if (!saved.values[i].operand.is_constant) continue;
-      const Tensor& weight = graph.values[i].parts.at(0);
-      const Path* source = file_of(weight.buffer());
-      if (source == nullptr || std::ranges::count(files, *source) == 0) add_weight(weight);
-    }
-    return digest_of(wire::encode(saved));
-  }
-
   Engine open(EngineCache::Source source, const std::string& graph_digest) {
     cache_.add_operators(source.graph, recipe_);
     const std::string weights = digest_of_weights(weights_);
@@ -165,7 +156,7 @@ GraphData graph_from(const GraphFunction& define, Weights weights, const EngineO
   add_input_files(weights, options);
   Graph graph(std::move(weights), options.shapes);
   define(graph);
-  GraphData data = state_of(graph);
+  GraphData data = take_state(std::move(graph));
   if (data.outputs.empty()) fail("the graph has no output; call output() on it");
   if (!options.constants.empty())
     fail("EngineOptions::constants is for the inputs of an ONNX file");

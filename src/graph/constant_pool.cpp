@@ -1,7 +1,6 @@
 #include "graph/constant_pool.hpp"
 
 #include "core/digest.hpp"
-#include "core/files/file.hpp"
 #include "core/text.hpp"
 #include "core/wire.hpp"
 
@@ -26,9 +25,7 @@ std::string sample_of(const Tensor& tensor) {
     corner = corner.slice(axis, 0, taken);
     room /= std::max<std::int64_t>(taken, 1);
   }
-  std::string sample = formatted("{} {}", tensor, digest_of(bytes_of_dense(in_row_major(corner))));
-  release_pages(tensor.buffer());
-  return sample;
+  return formatted("{} {}", tensor, digest_of(bytes_of_dense(in_row_major(corner))));
 }
 
 // A tied weight may have been saved once as it is, and once transposed.
@@ -49,6 +46,7 @@ int ConstantPool::first_equal_to(int value) {
   Operand described = own.operand;
   described.name.clear();
   std::string key = wire::encode(described) + join(own.parts, " ", sample_of);
+  for (const Tensor& part : own.parts) sampled_.add(part.buffer());
   for (auto [entry, end] = seen_.equal_range(key); entry != end; ++entry) {
     if (std::ranges::equal(graph_.values[entry->second].parts, own.parts, has_same_elements))
       return entry->second;

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "core/files/page_releaser.hpp"
 #include "graph/graph_data.hpp"
 
 namespace opweld {
@@ -18,6 +19,7 @@ class ConstantPool {
   const GraphData& graph_;
   std::set<int> inputs_;
   std::unordered_multimap<std::string, int> seen_;
+  PageReleaser sampled_;
 };
 
 }  // namespace opweld

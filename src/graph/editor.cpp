@@ -28,7 +28,10 @@ Editor::Editor(GraphData& graph, Target target)
     : Uses(graph, Unlinked()), target_(std::move(target)) {
   for (Node& node : std::exchange(graph.nodes, {}))
     link(hold(nodes_.end(), std::move(node), next_serial_));
-  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) drop_if_unread(node->outputs);
+  const auto is_unread = [&](int value) { return of(value).empty(); };
+  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+    if (std::ranges::all_of(node->outputs, is_unread)) drop_if_unread(node->outputs);
+  }
 }
 
 Editor::~Editor() {
@@ -148,7 +151,11 @@ bool Editor::try_rule(const Rule& rule, Node& node) {
 }
 
 void Editor::apply(std::span<const Rule> rules) {
-  for (Held& node : nodes_) revisit(&node);
+  for (Held& node : nodes_) {
+    const auto takes_it = [&](const Rule& rule) { return rule.root.takes(node); };
+    if (!node.is_dead && std::ranges::any_of(rules, takes_it))
+      waiting_.insert(waiting_.end(), &node);
+  }
   while (!waiting_.empty()) {
     Held& node = *waiting_.extract(waiting_.begin()).value();
     for (const Rule& rule : rules) {

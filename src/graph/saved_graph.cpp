@@ -4,9 +4,11 @@
 
 #include "builtins/builtins.hpp"
 #include "builtins/fused.hpp"
+#include "core/digest.hpp"
 #include "core/files/file.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
+#include "core/wire.hpp"
 
 namespace opweld {
 namespace {
@@ -129,30 +131,76 @@ class Restorer {
   std::vector<bool> is_made_;
 };
 
-}  // namespace
+// Only the name is saved of a result that nothing reads, and nothing of an unused value.
+enum class Role { unused, made, read };
 
-SavedGraph save_graph(const GraphData& graph) {
-  SavedGraph saved;
-  saved.values.resize(graph.values.size());
-  const auto keep = [&](int id) {
-    if (id >= 0) saved.values[id] = {graph.values[id].name, graph.values[id].operand};
-  };
+std::vector<Role> roles_in(const GraphData& graph) {
+  std::vector<Role> roles(graph.values.size());
   for (const GraphData::Node& node : graph.nodes) {
-    std::for_each(node.inputs.begin(), node.inputs.end(), keep);
-    for (const int output : node.outputs) saved.values[output].name = graph.values[output].name;
-    saved.nodes.push_back({node.name, node.definition->schema().id, node.inputs, {}, node.outputs});
-    for (const auto& [name, value] : node.attributes) {
-      saved.nodes.back().attributes.push_back({name, value});
+    for (const int output : node.outputs) roles[output] = Role::made;
+    for (const int input : node.inputs) {
+      if (input >= 0) roles[input] = Role::read;
     }
   }
-  for (const GraphData::Port& port : graph.inputs)
-    keep(saved.inputs.emplace_back(SavedGraph::Port{port}).value);
-  for (const GraphData::Port& port : graph.outputs)
-    keep(saved.outputs.emplace_back(SavedGraph::Port{port}).value);
+  for (const GraphData::Port& port : graph.inputs) roles[port.value] = Role::read;
+  for (const GraphData::Port& port : graph.outputs) roles[port.value] = Role::read;
+  return roles;
+}
+
+// A SavedGraph that holds no copy of a large graph.
+struct GraphToSave {
+  wire::Generated<SavedGraph::Value> values;
+  wire::Generated<SavedGraph::Node> nodes;
+  const WeightTable& weight_table;
+  std::vector<SavedGraph::Port> inputs;
+  std::vector<SavedGraph::Port> outputs;
+  std::vector<SavedGraph::Symbol> symbols;
+
+  static auto fields(auto& g) { return SavedGraph::fields(g); }
+};
+
+std::string encode_graph(const GraphData& graph, const std::map<int, SavedGraph::Home>& homes,
+                         const WeightTable& table) {
+  const std::vector<Role> roles = roles_in(graph);
+  const auto value_at = [&](std::size_t i) {
+    SavedGraph::Value saved;
+    if (roles[i] != Role::unused) saved.name = graph.values[i].name;
+    if (roles[i] == Role::read) saved.operand = graph.values[i].operand;
+    if (const auto home = homes.find(static_cast<int>(i)); home != homes.end())
+      saved.home = home->second;
+    return saved;
+  };
+  const auto node_at = [&](std::size_t i) {
+    const GraphData::Node& node = graph.nodes[i];
+    SavedGraph::Node saved{node.name, node.definition->schema().id, node.inputs, {}, node.outputs};
+    for (const auto& [name, value] : node.attributes) saved.attributes.push_back({name, value});
+    return saved;
+  };
+  GraphToSave saved{{graph.values.size(), value_at}, {graph.nodes.size(), node_at}, table};
+  for (const GraphData::Port& port : graph.inputs) saved.inputs.push_back({port});
+  for (const GraphData::Port& port : graph.outputs) saved.outputs.push_back({port});
   for (const auto& [name, typical] : graph.typical.values())
     saved.symbols.push_back({name, typical});
-  saved.weight_table = graph.weight_table;
-  return saved;
+  return wire::encode(saved);
+}
+
+}  // namespace
+
+std::vector<int> constants_read(const GraphData& graph) {
+  const std::vector<Role> roles = roles_in(graph);
+  std::vector<int> constants;
+  for (int id = 0; id < std::ssize(roles); ++id) {
+    if (roles[id] == Role::read && graph.values[id].operand.is_constant) constants.push_back(id);
+  }
+  return constants;
+}
+
+std::string save_graph(const GraphData& graph, const std::map<int, SavedGraph::Home>& homes) {
+  return encode_graph(graph, homes, graph.weight_table);
+}
+
+std::string digest_of_graph(const GraphData& graph) {
+  return digest_of(encode_graph(graph, {}, {graph.weight_table.weights}));
 }
 
 GraphData restore_graph(const SavedGraph& saved, const std::vector<DefinitionPointer>& operators,

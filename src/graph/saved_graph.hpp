@@ -56,8 +56,14 @@ struct SavedGraph {
   }
 };
 
-/// Everything but the constants' homes.
-SavedGraph save_graph(const GraphData& graph);
+/// The values that are weights or other constants, if a node or an output reads them.
+std::vector<int> constants_read(const GraphData& graph);
+
+/// The bytes of a SavedGraph. `homes` has one for each constant that is read.
+std::string save_graph(const GraphData& graph, const std::map<int, SavedGraph::Home>& homes);
+
+/// Of all that a graph computes with, but its constants' elements.
+std::string digest_of_graph(const GraphData& graph);
 
 /// Resolves each node again. `operators` must hold those that are not opweld's own, and `weights`
 /// is what the homes are in. Throws if the graph is damaged.

@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace opweld {
+namespace {
+
+// Visits each value that a node reads, with its position.
+template <class Visit>
+void for_each_read(const GraphData& graph, const GraphData::Node& node, const Visit& visit) {
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (node.inputs[i] < 0) continue;
+    visit(node.inputs[i], i);
+    if (graph.size_holders.empty()) continue;
+    for (const int holder : graph.holders_of_sizes(graph.values[node.inputs[i]].operand.values))
+      visit(holder, Use::as_extent);
+  }
+}
+
+}  // namespace
 
 Uses::Uses(GraphData& graph, Unlinked) : graph_(graph), entries_(graph.values.size()) {
   for (int i = 0; i < std::ssize(graph.outputs); ++i) {
@@ -43,29 +58,19 @@ bool Uses::is_output(int value) const {
   return std::ranges::count(of(value), nullptr, &Use::node) > 0;
 }
 
-std::vector<std::pair<int, int>> Uses::reads_of(const GraphData::Node& node) const {
-  std::vector<std::pair<int, int>> reads;
-  reads.reserve(node.inputs.size());
-  for (int i = 0; i < std::ssize(node.inputs); ++i) {
-    if (node.inputs[i] < 0) continue;
-    reads.emplace_back(node.inputs[i], i);
-    for (const int holder : graph_.holders_of_sizes(graph_.values[node.inputs[i]].operand.values))
-      reads.emplace_back(holder, Use::as_extent);
-  }
-  return reads;
-}
-
 void Uses::link(GraphData::Node& node) {
-  for (const auto& [value, position] : reads_of(node)) list_of(value).push_back({&node, position});
+  for_each_read(graph_, node, [&](int value, int position) {
+    list_of(value).push_back({&node, position});
+  });
   for (const int output : node.outputs) entry_of(output).source = &node;
 }
 
 std::vector<int> Uses::unlink(GraphData::Node& node) {
   std::vector<int> values;
-  for (const auto& read : reads_of(node)) {
-    std::erase_if(list_of(read.first), [&](const Use& use) { return use.node == &node; });
-    values.push_back(read.first);
-  }
+  for_each_read(graph_, node, [&](int value, int) {
+    std::erase_if(list_of(value), [&](const Use& use) { return use.node == &node; });
+    values.push_back(value);
+  });
   for (const int output : node.outputs) {
     if (source(output) == &node) entry_of(output).source = nullptr;
   }

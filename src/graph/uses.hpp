@@ -45,8 +45,6 @@ class Uses {
   };
 
   Entry& entry_of(int value);
-  /// Each value that a node reads, with its position.
-  std::vector<std::pair<int, int>> reads_of(const GraphData::Node& node) const;
 
   std::vector<Entry> entries_;
 };

@@ -1,5 +1,7 @@
 #include "graph/weight_table.hpp"
 
+#include <algorithm>
+
 #include "core/digest.hpp"
 #include "core/files/file.hpp"
 #include "core/layout.hpp"
@@ -54,10 +56,12 @@ void WeightTracker::fix(const GraphData& graph, int value) {
 
 std::map<std::string, std::vector<int>> WeightTracker::reads_in(const GraphData& graph) const {
   std::map<std::string, std::vector<int>> reads;
-  const auto add_read = [&](int value) { reads[weight_in(graph, value)].push_back(value); };
+  const auto add_read = [&](int value) {
+    if (std::string name = weight_in(graph, value); !name.empty())
+      reads[std::move(name)].push_back(value);
+  };
   for (const GraphData::Node& node : graph.nodes) std::ranges::for_each(node.inputs, add_read);
   for (const GraphData::Port& output : graph.outputs) add_read(output.value);
-  reads.erase("");
   return reads;
 }
 
@@ -82,24 +86,23 @@ bool WeightTracker::is_trained(const GraphData& graph, int value) const {
 WeightTable WeightTracker::table(const GraphData& graph) const {
   WeightTable table;
   auto reads = reads_in(graph);
-  std::set<std::string> unused = names_;
   for (const auto& [name, followed] : followed_) {
     const Tensor& whole = followed.tensor;
     NamedWeight weight{name, whole.dtype(), {whole.shape().begin(), whole.shape().end()}};
     weight.is_optional = followed.role.is_optional;
     bool is_fixed = fixed_.contains(name);
-    for (const int value : std::set(reads[name].begin(), reads[name].end())) {
+    const std::vector<int>& values = reads[name];
+    for (const int value : std::set(values.begin(), values.end())) {
       const Tensor& view = graph.values[value].parts[0];
       is_fixed |= view.dtype() != whole.dtype();
       weight.views.push_back(view_in(whole, view, value));
     }
     if (is_fixed) weight.fixed_digest = digest_of_elements(whole, whole.dtype());
-    if (is_fixed || !weight.views.empty()) {
-      unused.erase(name);
-      table.weights.push_back(std::move(weight));
-    }
+    if (is_fixed || !weight.views.empty()) table.weights.push_back(std::move(weight));
   }
-  table.unused.assign(unused.begin(), unused.end());
+  std::ranges::copy_if(names_, std::back_inserter(table.unused), [&](const std::string& name) {
+    return !std::ranges::binary_search(table.weights, name, {}, &NamedWeight::name);
+  });
   return table;
 }
 

@@ -431,8 +431,9 @@ bool Scheduler::may_overrun(const Step& step, std::size_t input, const Placed& v
     for (const Launch& launch : tactic.launches)
       is_mapped |= std::ranges::any_of(launch.arguments, maps_it);
   }
+  if (!is_mapped) return false;
   const Dim bytes = stored_bytes(value.operand);
-  if (!is_mapped || identical(bytes, at_upper_bounds(bytes, sizes_))) return false;
+  if (identical(bytes, at_upper_bounds(bytes, sizes_))) return false;
   const Dim& offset = value.location.offset;
   return !offset.is_constant() ||
          !(offset + reached_bytes(value.operand) <= schedule_.regions[value.location.region].bytes)

@@ -81,7 +81,7 @@ class RowTracer {
 
 // An engine file runs without the packs whose kernels it holds, but its graph needs them.
 bool has_readable_graph(const LoadedEngine& engine) {
-  const SavedGraph& graph = engine.file.recipe.graph;
+  const SavedGraph graph = engine.file.recipe.graph();
   const auto is_known = [&](const SavedGraph::Node& node) {
     const auto is_it = [&](const DefinitionPointer& op) { return op->schema().id == node.op; };
     return node.op.space() == "opweld" || std::ranges::any_of(engine.code.operators, is_it);

@@ -28,7 +28,8 @@ void engine(const Buffer& bytes) {
   specs_of(file.plan, file.plan.inputs);
   specs_of(file.plan, file.plan.outputs);
   describe_steps(file.plan);
-  for (const GraphData::Value& value : restore_graph(file.recipe.graph, {}, file.weights).values) {
+  for (const GraphData::Value& value :
+       restore_graph(file.recipe.graph(), {}, file.weights).values) {
     if (value.is_constant()) read_through(value.parts[0]);
   }
 }

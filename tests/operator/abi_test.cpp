@@ -44,8 +44,9 @@ TEST(PackAbi, HasPinnedNumbersForTypesAndLayouts) {
 
 /// The bytes of a message before its last member, which must be a false with this number.
 std::string before_flag(const std::string& message, std::uint32_t tag) {
-  std::string flag;
-  wire::put_integer(flag, tag, 0);
+  wire::Encoder encoder;
+  encoder.put(tag, false);
+  const std::string flag = encoder.finish();
   EXPECT_TRUE(message.ends_with(flag));
   return message.substr(0, message.size() - flag.size());
 }

@@ -95,6 +95,18 @@ def test_a_graph_function_reads_weights_by_name(tmp_path, device):
     torch.testing.assert_close(y.cpu(), expected)
 
 
+def test_a_value_outlives_its_graph_function():
+    kept = []
+
+    def double(graph):
+        kept.append(graph.input("x", "f32", [3]) * 2)
+        graph.output("y", kept[0])
+
+    engine = opweld.open_engine(double, device="cpu")
+    assert engine.run(x=np.ones(3, "float32"))["y"].tolist() == [2, 2, 2]
+    assert list(kept[0].shape) == [3]
+
+
 @pytest.mark.parametrize(
     ("options", "dtype"),
     [({}, "float16"), ({"shape": [3]}, "float32"), ({"dtype": "float64"}, "float64")],

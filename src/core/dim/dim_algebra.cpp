@@ -200,7 +200,14 @@ Dim operator+(const Dim& a, const Dim& b) {
 
 Dim operator-(const Dim& a) { return a * -1; }
 
-Dim operator-(const Dim& a, const Dim& b) { return identical(a, b) ? 0 : a + -b; }
+Dim operator-(const Dim& a, const Dim& b) {
+  if (identical(a, b)) return 0;
+  if (b.is_constant()) return a + -b;
+  Terms terms = terms_of(a);
+  for (Term& term : terms_of(b))
+    terms.push_back({checked_multiply(term.coefficient, -1), std::move(term.monomial)});
+  return sum_of(std::move(terms));
+}
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.value(), b.value());
@@ -271,7 +278,8 @@ Dim volume(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), Dim(1), std::multiplies<>());
 }
 
-Condition::Condition(const Dim& dim) : indicator_(1 - is_zero(dim)) {}
+Condition::Condition(const Dim& dim)
+    : indicator_(dim.min() == 0 && dim.max() == 1 ? dim : 1 - is_zero(dim)) {}
 
 Condition operator==(const Dim& a, const Dim& b) { return Condition(is_zero(a - b)); }
 Condition operator!=(const Dim& a, const Dim& b) { return Condition(a - b); }

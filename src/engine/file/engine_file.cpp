@@ -5,6 +5,7 @@
 
 #include "bundle/elf.hpp"
 #include "core/digest.hpp"
+#include "core/files/page_releaser.hpp"
 #include "core/integer.hpp"
 #include "core/interruption.hpp"
 #include "core/memory.hpp"
@@ -75,12 +76,13 @@ bool is_engine_file(std::string_view bytes) { return bytes.starts_with(magic); }
 
 EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, BuiltPlan built)
     : weight_bytes_(built.plan.constant_bytes) {
-  recipe.graph = save_graph(graph);
+  const WeightHomes found = find_homes(graph, built);
+  recipe.encoded_graph = save_graph(graph, found.homes);
   recipe.warnings.insert(recipe.warnings.end(), built.warnings.begin(), built.warnings.end());
   for (const auto& [region, make] : built.constants) {
     if (built.plan.offsets[region] >= 0) pieces_[built.plan.offsets[region]] = make;
   }
-  for (const auto& [offset, value] : find_homes(recipe.graph, graph, built)) {
+  for (const auto& [offset, value] : found.extras) {
     pieces_[offset] = [value = value] { return materialize(value); };
     weight_bytes_ = offset + stored_bytes(value.operand).value();
   }
@@ -100,19 +102,29 @@ EngineWriter::EngineWriter(Recipe recipe, const GraphData& graph, BuiltPlan buil
 }
 
 void EngineWriter::write(const Sink& sink) const {
+  // Small pieces are gathered, since each call of the sink is a system call.
+  constexpr std::int64_t gathered_bytes = 1 << 18;
   sink(head_);
   Progress progress;
+  PageReleaser read;
+  std::string gathered;
   std::int64_t written = 0;
   for (const auto& [offset, make] : pieces_) {
     progress.update(
         formatted("writing {} of {} MB", written / 1'000'000, weight_bytes_ / 1'000'000));
     const Buffer piece = make();
-    sink(std::string(offset - written, '\0'));
-    sink(text_of(piece));
-    release_pages(piece);
+    gathered.append(offset - written, '\0');
+    if (std::ssize(gathered) + piece.bytes <= gathered_bytes) {
+      gathered.append(text_of(piece));
+    } else {
+      sink(gathered);
+      sink(text_of(piece));
+      gathered.clear();
+    }
+    read.add(piece);
     written = offset + piece.bytes;
   }
-  sink(std::string(weight_bytes_ - written, '\0'));
+  sink(gathered.append(weight_bytes_ - written, '\0'));
 }
 
 // Converting the weights is most of the work, so the pieces are made side by side.

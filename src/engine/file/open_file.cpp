@@ -171,7 +171,7 @@ class FileOpener {
 
   std::string remedy() const {
     const Recipe& then = file_.recipe;
-    if (then.graph.outputs.empty()) return "build it again here from its ONNX or its network";
+    if (then.graph().outputs.empty()) return "build it again here from its ONNX or its network";
     std::string command =
         "to build it for these, set EngineOptions::rebuild, or run: opweld build " +
         shell_word(path_);
@@ -221,7 +221,7 @@ class FileOpener {
     if (chooses_outputs(options_)) {
       Taps(options_).finish(graph);
       std::erase_if(now_.content, [](const Property& each) { return each.name == "graph"; });
-      now_.content.push_back({"graph", digest_of(wire::encode(save_graph(graph)))});
+      now_.content.push_back({"graph", digest_of_graph(graph)});
       now_.key = key_of(now_);
     }
     if (has_other_weights(options_)) {
@@ -309,18 +309,17 @@ void check_file_options(const EngineOptions& options) {
 }
 
 bool has_rounded_weights(const EngineFile& file) {
-  return std::ranges::any_of(file.recipe.graph.values,
-                             [](const SavedGraph::Value& value) {
-                               return value.home &&
-                                      size_of(value.home->dtype) < size_of(value.operand.dtype);
-                             }) &&
-         (file.recipe.precision != Precision::fp32 || !file.recipe.kept.empty());
+  if (file.recipe.precision == Precision::fp32 && file.recipe.kept.empty()) return false;
+  return std::ranges::any_of(file.recipe.graph().values, [](const SavedGraph::Value& value) {
+    return value.home && size_of(value.home->dtype) < size_of(value.operand.dtype);
+  });
 }
 
 GraphData graph_in(const EngineFile& file, const std::vector<DefinitionPointer>& operators) {
-  if (file.recipe.graph.outputs.empty())
+  const SavedGraph saved = file.recipe.graph();
+  if (saved.outputs.empty())
     fail("it has no graph, since TensorRT built it from ONNX or a network; use that instead");
-  return restore_graph(file.recipe.graph, operators, file.weights);
+  return restore_graph(saved, operators, file.weights);
 }
 
 Engine open_engine_file(const Path& path, const EngineOptions& options,

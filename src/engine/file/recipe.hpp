@@ -1,6 +1,7 @@
 // What an engine was built from, and under which conditions. Every release can read it.
 #pragma once
 
+#include "core/wire.hpp"
 #include "engine/precision/numerics.hpp"
 #include "graph/saved_graph.hpp"
 
@@ -21,7 +22,7 @@ struct Recipe {
   Properties
       operators;       ///< The digest of each operator or plugin library that is not opweld's own.
   Properties content;  ///< The digests of the graph and of its weights.
-  SavedGraph graph;    ///< Empty if TensorRT was given ONNX or a network.
+  std::string encoded_graph;  ///< Running an engine does not need it, so `graph` decodes it.
   Backend backend = Backend::native;
   std::int64_t workspace_bytes = 0;  ///< This and the next are TensorRT's.
   int optimization_level = 0;
@@ -34,11 +35,13 @@ struct Recipe {
   /// of the request.
   std::optional<double> searched_tolerance;
 
+  /// Empty if TensorRT was given ONNX or a network.
+  SavedGraph graph() const { return wire::decode<SavedGraph>(encoded_graph); }
   Numerics numerics() const { return {precision, kept, ranges, skips_padding}; }
 
   static auto fields(auto& r) {
     return std::tie(r.key, r.name, r.graph_version, r.precision, r.tf32, r.target, r.software,
-                    r.operators, r.content, r.graph, r.backend, r.workspace_bytes,
+                    r.operators, r.content, r.encoded_graph, r.backend, r.workspace_bytes,
                     r.optimization_level, r.kept, r.ranges_source, r.ranges, r.skips_padding,
                     r.warnings, r.searched_tolerance);
   }

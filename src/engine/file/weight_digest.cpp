@@ -1,7 +1,7 @@
 #include "engine/file/weight_digest.hpp"
 
 #include "core/digest.hpp"
-#include "core/files/file.hpp"
+#include "core/files/page_releaser.hpp"
 #include "core/interruption.hpp"
 #include "core/text.hpp"
 #include "device/cpu.hpp"
@@ -39,7 +39,8 @@ class PieceHasher {
     for_each_in_parallel(std::ssize(waiting_),
                          [&](std::int64_t i) { digests[i] = digest_of(text_of(waiting_[i])); });
     for (const std::string& digest : digests) all_.append(digest);
-    for (const Buffer& piece : std::exchange(waiting_, {})) release_pages(piece);
+    PageReleaser read;
+    for (const Buffer& piece : std::exchange(waiting_, {})) read.add(piece);
     waiting_bytes_ = 0;
   }
 

@@ -9,11 +9,14 @@
 namespace opweld {
 namespace {
 
-using Homes = std::map<std::string, std::vector<SavedGraph::Home>>;
+// Where a tensor starts, its type, and then its extents and strides.
+using Identity = std::tuple<const void*, DType, std::vector<std::int64_t>>;
+using Homes = std::map<Identity, std::vector<SavedGraph::Home>>;
 
-std::string identity_of(const Tensor& tensor) {
-  return formatted("{} {} {}", reinterpret_cast<std::uintptr_t>(tensor.data()), tensor,
-                   tensor.strides());
+Identity identity_of(const Tensor& tensor) {
+  std::vector<std::int64_t> axes(tensor.shape().begin(), tensor.shape().end());
+  axes.insert(axes.end(), tensor.strides().begin(), tensor.strides().end());
+  return {tensor.data(), tensor.dtype(), std::move(axes)};
 }
 
 Homes homes_among_constants(const BuiltPlan& built) {
@@ -52,14 +55,12 @@ std::vector<bool> needs_all_digits(const GraphData& graph) {
 
 }  // namespace
 
-std::map<std::int64_t, GraphData::Value> find_homes(SavedGraph& saved, const GraphData& graph,
-                                                    const BuiltPlan& built) {
+WeightHomes find_homes(const GraphData& graph, const BuiltPlan& built) {
   Homes homes = homes_among_constants(built);
   const std::vector<bool> is_exact = needs_all_digits(graph);
-  std::map<std::int64_t, GraphData::Value> extras;
+  WeightHomes found;
   std::int64_t end = built.plan.constant_bytes;
-  for (std::size_t i = 0; i < saved.values.size(); ++i) {
-    if (!saved.values[i].operand.is_constant) continue;
+  for (const int i : constants_read(graph)) {
     const Tensor& tensor = graph.values[i].parts.at(0);
     const DType declared = graph.values[i].operand.dtype;
     std::vector<SavedGraph::Home>& known = homes[identity_of(tensor)];
@@ -69,13 +70,13 @@ std::map<std::int64_t, GraphData::Value> find_homes(SavedGraph& saved, const Gra
     if (home == known.end() && !is_exact[i] && declared == f32) home = known.begin();
     if (home == known.end()) {
       const DType dtype = size_of(declared) < size_of(tensor.dtype()) ? declared : tensor.dtype();
-      extras[end] = constant_of(tensor, dtype, graph.values[i].name);
+      found.extras[end] = constant_of(tensor, dtype, graph.values[i].name);
       home = known.insert(home, {dtype, end});
       end += round_up(dense_bytes(dtype, tensor.shape()) + 1, buffer_alignment);
     }
-    saved.values[i].home = *home;
+    found.homes[i] = *home;
   }
-  return extras;
+  return found;
 }
 
 }  // namespace opweld

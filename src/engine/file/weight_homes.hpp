@@ -2,12 +2,18 @@
 #pragma once
 
 #include "engine/plan/build.hpp"
+#include "graph/saved_graph.hpp"
 
 namespace opweld {
 
-/// Gives each constant of `saved` a home: among the plan's constants if they hold it, and else
-/// after them. Returns what must be written there, by offset.
-std::map<std::int64_t, GraphData::Value> find_homes(SavedGraph& saved, const GraphData& graph,
-                                                    const BuiltPlan& built);
+struct WeightHomes {
+  std::map<int, SavedGraph::Home> homes;  ///< By value.
+  std::map<std::int64_t, GraphData::Value>
+      extras;  ///< What to write after the plan's constants, by offset.
+};
+
+/// Gives each constant that the graph reads a home: among the plan's constants if they hold it, and
+/// else after them.
+WeightHomes find_homes(const GraphData& graph, const BuiltPlan& built);
 
 }  // namespace opweld

@@ -7,9 +7,10 @@
 namespace opweld {
 
 struct WeightHomes {
-  std::map<int, SavedGraph::Home> homes;  ///< By value.
-  std::map<std::int64_t, GraphData::Value>
-      extras;  ///< What to write after the plan's constants, by offset.
+  /// By value.
+  std::map<int, SavedGraph::Home> homes;
+  /// What to write after the plan's constants, by offset.
+  std::map<std::int64_t, GraphData::Value> extras;
 };
 
 /// Gives each constant that the graph reads a home: among the plan's constants if they hold it, and

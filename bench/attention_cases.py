@@ -45,7 +45,7 @@ def scored(
     ours: Function,
     score: Function | None = None,
     mask: Function | None = None,
-    weights: tuple[Shape, ...] = (),
+    weights: tuple[Shape | torch.Tensor, ...] = (),
 ) -> Layer:
     """`ours` and `score` take the score, the query's and the key's position, and the weights."""
     count = shape[2]
@@ -87,9 +87,9 @@ def formulas(shape: Shape) -> list[Layer]:
         scored(
             "ALiBi",
             shape,
-            lambda s, i, j, slopes: s - ops.abs(slopes).reshape([-1, 1, 1]) * ops.abs(i - j),
-            lambda s, i, j, slope: s - slope.abs() * (i - j).abs(),
-            weights=((shape[1],),),
+            lambda s, i, j, slopes: s - slopes.reshape([-1, 1, 1]) * ops.abs(i - j),
+            lambda s, i, j, slope: s - slope * (i - j).abs(),
+            weights=(2 ** (-8 * torch.arange(1, shape[1] + 1) / shape[1]),),
         ),
         scored("window", shape, lambda s, i, j: ops.where(window(i, j), s, -math.inf), mask=window),
         scored(

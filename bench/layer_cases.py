@@ -22,7 +22,8 @@ class Layer:
     ours: Function
     theirs: Function
     inputs: list[Shape]
-    weights: list[Shape] = field(default_factory=list)
+    #: A shape stands for random numbers.
+    weights: list[Shape | torch.Tensor] = field(default_factory=list)
     dtype: str = "f16"
     #: What the peer does once, outside its compiled graph.
     prepare: Callable[[], None] = lambda: None

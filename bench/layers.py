@@ -7,7 +7,7 @@ from typing import Any
 import peers
 import torch
 from attention_cases import ATTENTIONS
-from layer_cases import LAYERS, Layer
+from layer_cases import LAYERS, Layer, Shape
 from random_layers import random_layer
 from turns import Result, Run, checked_error, medians, replay_of
 
@@ -27,6 +27,12 @@ class Plain(torch.nn.Module):
         return self.function(*inputs, *self.parameters())
 
 
+def weight_for(given: Shape | torch.Tensor) -> torch.Tensor:
+    if isinstance(given, torch.Tensor):
+        return given
+    return torch.randn(given, device="cuda") / math.prod(given[1:]) ** 0.5
+
+
 def listed_layer(index: int) -> Layer:
     return (ATTENTIONS + LAYERS)[index]
 
@@ -37,10 +43,7 @@ class Single:
         self.layer = layer = find(number)
         layer.prepare()
         dtype = TYPES[layer.dtype]
-        self.weights = [
-            (torch.randn(shape, device="cuda") / math.prod(shape[1:]) ** 0.5).to(dtype)
-            for shape in layer.weights
-        ]
+        self.weights = [weight_for(given).to("cuda", dtype) for given in layer.weights]
         opweld.open_engine(self.define, device="cuda")
         self.peer = peers.Compiled(Plain(layer, self.weights), self.inputs()) if has_peer else None
 

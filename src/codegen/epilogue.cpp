@@ -67,14 +67,13 @@ EpilogueOperand arranged_operand(Tactic& t, int position, const Shape& whole,
   return found;
 }
 
-// The expression that reads an operand for `N` neighbours.
-std::string read_text(const EpilogueOperand& operand, std::size_t number) {
+std::string address_text(const EpilogueOperand& operand, std::size_t number) {
   std::string row = "row";
   if (!identical(operand.divisor, 1)) row = formatted("quotient({}, divisor{})", row, number);
   if (!identical(operand.period, 0)) row = formatted("remainder({}, period{})", row, number);
-  const std::string start = operand.has_rows ? formatted("p{0} + {1} * stride{0}", number, row)
-                                             : formatted("p{}", number);
-  return operand.has_columns ? formatted("load<N>({} + column)", start) : formatted("*({})", start);
+  return formatted("p{}{}{}", number,
+                   operand.has_rows ? formatted(" + {} * stride{}", row, number) : "",
+                   operand.has_columns ? " + column" : "");
 }
 
 // Where the result is quantised to i8, the step that has it before it is saturated and rounded.
@@ -223,6 +222,7 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
   std::string fields;
   std::string held;
   std::string fetches;
+  std::string prefetches;
   std::string reads;
   std::int64_t held_bytes = 0;
   for (std::size_t i = 0; i < state_->operands.size(); ++i) {
@@ -230,12 +230,21 @@ std::string Epilogue::source(Tactic& t, int lanes) const {
     if (operand.has_columns) guard_alignment(operand.position, operand.dtype);
     fields += formatted("  const {1}* p{0};\n  i64 divisor{0}, period{0}, stride{0};\n", i,
                         type_text(operand.dtype));
-    const bool is_held = operand.has_rows && operand.has_columns;
-    reads += formatted("    const auto t{} = {};\n", i,
-                       is_held ? formatted("held.t{}", i) : read_text(operand, i));
+    const std::string address = address_text(operand, i);
+    const std::string type = operand.has_columns
+                                 ? formatted("Packed<{}, N>", type_text(operand.dtype))
+                                 : type_text(operand.dtype);
+    const std::string read =
+        formatted("{}({})", operand.has_columns ? type + "::at" : "*", address);
+    // A single number is held too, since it would be read again after every store.
+    const bool is_held = operand.has_rows == operand.has_columns;
+    reads += formatted("    const auto t{} = {}{};\n", i, is_held ? formatted("held.t{}", i) : read,
+                       operand.has_columns ? ".unpacked()" : "");
     if (!is_held) continue;
-    held += formatted("Vector<{}, N> t{}; ", type_text(operand.dtype), i);
-    fetches += read_text(operand, i) + ", ";
+    held += formatted("{} t{}; ", type, i);
+    fetches += read + ", ";
+    if (!operand.has_rows) continue;
+    prefetches += formatted("prefetch_line({}); ", address);
     held_bytes += size_of(operand.dtype);
   }
   const auto [statements, computed] = lane_statements(*state_);
@@ -257,6 +266,7 @@ struct Epilogue {{
 {}
   template <int N> struct Held {{ {}}};
   template <int N> Held<N> fetch(i64 row, int column) const {{ return {{{}}}; }}
+  void prefetch(i64 row, int column) const {{ {}}}
 
   // It leaves in `stored` what `check` needs, so that one branch can serve several stores.
   template <int N>
@@ -280,8 +290,8 @@ struct Epilogue {{
 )",
                    formula_headers(), embedded::pairs_cuh, embedded::epilogue_cuh,
                    state_->is_paired, held_bytes, type_text(state_->dtype), fields, held, fetches,
-                   reads, type_text(computed), unrolled("lane", "N", statements), nan_number,
-                   check);
+                   prefetches, reads, type_text(computed), unrolled("lane", "N", statements),
+                   nan_number, check);
 }
 
 Argument Epilogue::argument() const {

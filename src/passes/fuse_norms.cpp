@@ -1,7 +1,8 @@
-// With few rows, a norm's kernel costs half as much as a GEMM's, nearly all of it in starting.
-// A norm leaves its work to the GEMMs around it, as normed_linear.hpp has it, unless
+// With few rows, a norm's kernel costs half as much as a GEMM's, nearly all of it in starting. With
+// many, it is a pass over memory. A norm leaves its work to the GEMMs around it, as
+// normed_linear.hpp has it, unless
 // - no GEMM makes its input, or anything but a GEMM's input or residual reads it;
-// - one of them has many rows at the typical shapes, where the kernel costs less than the sharing;
+// - there are many rows, and the norm is narrow or its input has to be stored as well;
 // - one of them has computed weights, or a tensor in the caller's memory, which may be unaligned.
 #include <algorithm>
 #include <cmath>
@@ -24,6 +25,11 @@ namespace {
 
 using Node = GraphData::Node;
 
+// On many rows of a narrower norm, the GEMMs that read it have no time to spare behind their MMAs.
+constexpr std::int64_t least_long_width = 512;
+// From here on, a GEMM adds a residual in less time than a norm does.
+constexpr std::int64_t streamed_rows = 4096;
+
 bool is_norm(const Node& node) { return node.is("layer_norm|rms_norm"); }
 
 // A row of a constant matrix of 16 bits, without converting the others.
@@ -42,9 +48,9 @@ std::vector<float> stored_row(const GraphData::Value& matrix, std::int64_t row) 
   return values;
 }
 
-// The length is a multiple of `moment_span`. Sums in several lanes do not wait for each other.
+// The length is a multiple of `short_span`. Sums in several lanes do not wait for each other.
 float dot_product(const std::vector<float>& a, const std::vector<float>& b) {
-  std::array<float, moment_span> sums{};
+  std::array<float, short_span> sums{};
   for (std::size_t start = 0; start < a.size(); start += sums.size()) {
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += a[start + i] * b[start + i];
   }
@@ -64,7 +70,12 @@ class NormFuser {
       if (is_norm(node) && try_assign_source(node)) norms.push_back(&node);
     }
     for (Node* norm : norms) {
-      if (can_dissolve(*norm)) dissolve(*norm);
+      if (can_dissolve(*norm)) {
+        dissolve(*norm);
+      } else if (takers_.contains(norm) && typical_rows(*takers_[norm]) >= streamed_rows) {
+        graph_.resolve(with_residual(*norm));
+        graph_.resolve(*norm);
+      }
     }
   }
 
@@ -85,19 +96,38 @@ class NormFuser {
     return schema.aliased_input(position) < 0 && !schema.is_view();
   }
 
+  const Operand& weight_of(const Node& gemm) const {
+    return graph_.values[gemm.input("weight")].operand;
+  }
+
+  // Rows that depend on the data count as many as they can be.
+  std::int64_t typical_rows(const Node& gemm) const {
+    const Shape& shape = graph_.values[gemm.input("x")].operand.shape;
+    return static_cast<std::int64_t>(
+        std::min(typical_volume(graph_, {shape.begin(), shape.end() - 1}), 1e9));
+  }
+
   bool has_few_rows(const Node& gemm) const {
-    const Shape& shape = graph_.values[gemm.outputs[0]].operand.shape;
-    const Operand& weight = graph_.values[gemm.input("weight")].operand;
-    if (weight.dtype == f32 || !suits_hopper(weight, target_)) return false;
-    // Rows that depend on the data count as many as they can be.
-    const double rows = std::min(typical_volume(graph_, {shape.begin(), shape.end() - 1}), 1e9);
-    return HopperProblem(weight, target_)
-        .best_in_one_wave(static_cast<std::int64_t>(rows))
-        .has_value();
+    return HopperProblem(weight_of(gemm), target_).best_in_one_wave(typical_rows(gemm)).has_value();
+  }
+
+  // 0 if there is none.
+  std::int64_t span_for(const Node& norm) const {
+    const Node& source = *uses_.source(norm.input("x"));
+    const auto is_small = [&](Node* reader) {
+      return has_few_rows(takers_.contains(reader) ? *takers_.at(reader) : *reader);
+    };
+    if (has_few_rows(source) && std::ranges::all_of(readers_of(norm.outputs[0]), is_small))
+      return short_span;
+    if (weight_of(source).shape[0].value() < least_long_width ||
+        readers_of(norm.input("x")).size() > 1)
+      return 0;
+    return HopperProblem(weight_of(source), target_).best_long_span(typical_rows(source));
   }
 
   bool can_share(const Node& gemm) const {
-    return has_constant_weights(gemm) && has_few_rows(gemm) && is_aligned(gemm.outputs[0]) &&
+    return has_constant_weights(gemm) && weight_of(gemm).dtype != f32 &&
+           suits_hopper(weight_of(gemm), target_) && is_aligned(gemm.outputs[0]) &&
            std::ranges::all_of(gemm.inputs, [&](int input) { return is_aligned(input); });
   }
 
@@ -144,7 +174,7 @@ class NormFuser {
     };
     return !measuring_.contains(uses_.source(norm.input("x"))) && has_constant_weights(norm) &&
            has_moments(graph_.values[norm.outputs[0]].operand.shape.back().value()) &&
-           std::ranges::all_of(readers_of(norm.outputs[0]), shares);
+           std::ranges::all_of(readers_of(norm.outputs[0]), shares) && span_for(norm) > 0;
   }
 
   // The GEMM that takes over a norm's residual; any other node as it is.
@@ -213,6 +243,7 @@ class NormFuser {
     for (float& factor : factors) factor *= shrink;
     measuring_.insert(&source);
     source.input("norm_weight") = constant(source, ".norm_weight", factors);
+    source.attributes["span"] = span_for(norm);
     source.attributes["shrink"] = shrink;
     source.attributes["epsilon"] = norm.attributes.at("epsilon").as<float>() * shrink * shrink;
     source.attributes["centred"] = norm.is("layer_norm");

@@ -1,4 +1,6 @@
-// A `quantize` moves into the `hadamard` before it; on a GPU, also into a norm or an attention.
+// A `quantize` moves into the `hadamard` before it; on a GPU, also into a norm or an attention, and
+// past a max pool.
+#include "graph/writer.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -75,6 +77,18 @@ Outcome into_attention(const Match& match, const Attributes& quantization) {
   return fired();
 }
 
+// Quantising keeps numbers in order, so the larger image can have 8 bits too.
+Outcome before_pool(const Match& match, const Attributes& quantization) {
+  if (!match.editor.target().is_cuda() || quantization.at("output_scale").as<double>() <= 0)
+    return {};
+  const Node pool = match.node("pool");
+  Writer writer(match.editor, match.root);
+  const Expr steps =
+      writer.call("quantize", {writer[pool.input("x")], writer[match.root.input("scale")]},
+                  match.root.attributes);
+  return writer.replace_with(steps.call("max_pool2d", pool.attributes));
+}
+
 }  // namespace
 
 Rules quantization_rules() {
@@ -85,6 +99,12 @@ Rules quantization_rules() {
       quantization_rule("quantise in norm",
                         op("quantize|hadamard", {{"x", op("layer_norm|rms_norm").as("source")}}),
                         into_norm),
+      quantization_rule(
+          "quantise before pool",
+          op("quantize",
+             {{"x", once(op("max_pool2d", {{"x", once(op("conv2d|quantized_conv2d|relu"))}})
+                             .as("pool"))}}),
+          before_pool),
       quantization_rule("quantise in attention", op("quantize"), into_attention)};
 }
 

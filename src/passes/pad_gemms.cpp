@@ -1,6 +1,9 @@
 // Tensor cores want rows that fill multiples of 16 bytes. A large GEMM or convolution with other
 // widths gets zeros in its weight and its input, or more outputs that are then sliced off. Either
 // costs at most one copy of an activation, which a neighbouring formula often makes anyway.
+// The heads of a long attention are padded likewise.
+#include <cmath>
+
 #include "core/convert.hpp"
 #include "core/integer.hpp"
 #include "graph/writer.hpp"
@@ -91,7 +94,34 @@ Outcome pad_columns(const Match& match) {
   return fired();
 }
 
+// On short sequences, the four copies would cost more than the kernel gains.
+Outcome pad_heads(const Match& match) {
+  Editor& editor = match.editor;
+  Node attention = match.root;
+  Writer writer(editor, match.root);
+  const Expr q = writer[attention.input("q")];
+  const auto is_long = [&](const char* name) {
+    return typical_volume(editor.graph(), {writer[attention.input(name)].dim(2)}) >= 512;
+  };
+  if (editor.target().architecture != 90 || q.dtype() == f32 || !q.dim(3).is_constant() ||
+      q.dim(3).value() % 8 == 0 || !is_long("q") || !is_long("k"))
+    return {};
+  const std::int64_t size = q.dim(3).value();
+  for (const char* name : {"q", "k", "v"})
+    attention.input(name) =
+        writer[attention.input(name)].pad(3, 0, round_up(size, 8) - size, 0).id();
+  if (attention.attributes.at("scale").as<double>() == 0)
+    attention.attributes["scale"] = 1 / std::sqrt(size);
+  attention.outputs.clear();
+  const int wide = editor.insert(match.root, std::move(attention)).outputs[0];
+  return writer.replace_with(writer[wide].slice(3, 0, size));
+}
+
 }  // namespace
+
+Rules head_rules() {
+  return {{"pad an attention's heads", pattern::op("attention|fused_attention"), pad_heads}};
+}
 
 Rules width_rules() {
   using namespace pattern;

@@ -51,8 +51,10 @@ void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "gemm-addends", {gemm_addend_rules()});
   run_pass(graph, target, "quantisers", {quantization_rules()});
   run_pass(graph, target, "pointwise", {pointwise_rules()});
-  if (target.is_cuda())
+  if (target.is_cuda()) {
     run_pass(graph, target, "scores", {scored_attention_rules(), score_rules()});
+    run_pass(graph, target, "heads", {head_rules()});
+  }
   run_pass(graph, target, "epilogues", {epilogue_rules()});
   if (target.is_cuda()) run_pass(graph, target, "pixels", {pixel_rules()});
   run_pass(graph, target, "packing", {packing_rules()});

@@ -57,6 +57,7 @@ Rules activation_rules();
 Rules norm_addend_rules();
 Rules gemm_addend_rules();
 Rules quantization_rules();
+Rules head_rules();
 Rules pointwise_rules();
 Rules epilogue_rules();
 Rules packing_rules();

@@ -11,6 +11,7 @@
 #include "core/layout.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "schedule/direction.hpp"
 #include "schedule/reformat.hpp"
 
 namespace opweld {
@@ -83,6 +84,7 @@ Dim reached_bytes(const Operand& operand) {
 Scheduler::Scheduler(Target target, std::optional<Device> device, const Store& store,
                      Bindings typical)
     : target_(std::move(target)), store_(store), typical_(std::move(typical)) {
+  typical_.set(symbol_name(backwards_symbol()), 0);
   if (device) tuner_.emplace(*device, target_, store);
 }
 
@@ -271,6 +273,7 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
   for (const ResolvedTactic& each : step.tactics) workspace = max(workspace, each.workspace);
   if (workspace.max() > 0) step.workspace = add_region(Region::Kind::temporary, workspace);
 
+  choose_direction(step);
   await_sizes(step);
   if (!step.has_callback()) {
     step.request = {};
@@ -279,6 +282,14 @@ std::vector<Placed> Scheduler::emit(const Task& task, Step step,
   }
   schedule_.steps.push_back(std::move(step));
   return outputs;
+}
+
+void Scheduler::choose_direction(Step& step) {
+  const bool is_backwards = !std::exchange(ran_backwards_, false);
+  for (ResolvedTactic& tactic : step.tactics) {
+    if (set_direction(tactic, is_backwards) && &tactic == step.tactics.data())
+      ran_backwards_ = is_backwards;
+  }
 }
 
 // An operator that runs nothing still has its data-dependent constraints checked.

@@ -124,6 +124,7 @@ class Scheduler {
   bool may_overrun(const Step& step, std::size_t input, const Placed& value) const;
   Placed place_output(const Task& task, const Step& step, std::size_t index, Operand operand);
   std::vector<Placed> emit(const Task& task, Step step, const ResolvedSignature& signature);
+  void choose_direction(Step& step);
   void emit_check(const Step& step);
   void emit_on_host(Step step, const char* tactic);
   bool is_plausible(const Step& step, const ResolvedTactic& tactic) const;
@@ -140,6 +141,7 @@ class Scheduler {
   SizeClass class_;
   Condition is_in_class_ = true;
   int plans_ = 0;
+  bool ran_backwards_ = true;  ///< The last step. The first goes forwards.
   Condition condition_ = true;
   Schedule schedule_;
   std::vector<Size> sizes_;

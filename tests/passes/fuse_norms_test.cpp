@@ -21,8 +21,9 @@ class DissolvingNorms : public testing::Test {
   }
 
   // The biases give rows a mean that is far from 0.
-  Value product(const Value& x, const Value& residual = {}, std::int64_t width = 64) {
-    return graph.call("linear", {x, constant({width, x.dim(1).value()}, 0.2F),
+  Value product(const Value& x, const Value& residual = {}, std::int64_t width = 64,
+                float scale = 0.2F) {
+    return graph.call("linear", {x, constant({width, x.dim(1).value()}, scale),
                                  constant({width}, 1, 2), residual});
   }
 
@@ -38,7 +39,7 @@ class DissolvingNorms : public testing::Test {
 
   std::int64_t norms_left(const Value& result) {
     graph.output("y", graph.call("copy", {result}));
-    GraphData rewritten = state_of(graph);
+    rewritten = state_of(graph);
     fuse_norms(rewritten, cuda_target(90));
     const auto run = [](const GraphData& data) {
       return values_of(on_cpu(data).run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
@@ -51,6 +52,7 @@ class DissolvingNorms : public testing::Test {
   }
 
   Graph graph;
+  GraphData rewritten;
   unsigned seed = 0;
 };
 
@@ -77,7 +79,7 @@ TEST_F(DissolvingNorms, OverflowsNoSoonerThanTheSum) {
 TEST_F(DissolvingNorms, KeepsTheRuleOnAResidualsShape) {
   const Value other = graph.call("copy", {graph.input("other", f16, {{"others", 1, 5, 9}, 64})});
   graph.output("y", graph.call("copy", {product(norm(product(input(), other)))}));
-  GraphData rewritten = state_of(graph);
+  rewritten = state_of(graph);
   fuse_norms(rewritten, cuda_target(90));
   EXPECT_THAT(to_string(on_cpu(rewritten)), Not(HasSubstr("layer_norm")));
   EXPECT_REFUSED(
@@ -113,8 +115,29 @@ TEST_F(DissolvingNorms, LeavesOneOfAnOddWidth) {
   EXPECT_EQ(norms_left(product(norm(product(input(), {}, 96)))), 1);
 }
 
-TEST_F(DissolvingNorms, LeavesOneOfManyRows) {
+TEST_F(DissolvingNorms, LeavesANarrowOneOfManyRows) {
   EXPECT_EQ(norms_left(product(norm(product(input(40000))))), 1);
+}
+
+TEST_F(DissolvingNorms, TakesWideOnesOfManyRows) {
+  const Value x = input(40000);
+  const Value first = product(norm(product(x, {}, 640)), {}, 64, 0.02F);
+  EXPECT_EQ(norms_left(product(norm(product(first, {}, 576)), {}, 64, 0.02F)), 0);
+}
+
+TEST_F(DissolvingNorms, LeavesOneOfManyRowsWhoseSumIsReadAgain) {
+  const Value sum = product(input(40000), {}, 512);
+  EXPECT_EQ(norms_left(product(norm(sum), sum, 512, 0.02F)), 1);
+}
+
+TEST_F(DissolvingNorms, HasTheProductAddTheResidualOfOneThatStays) {
+  const Value x = input(40000);
+  EXPECT_EQ(norms_left(norm(product(x), x)), 1);
+  for (const GraphData::Node& node : rewritten.nodes) {
+    if (node.is("linear|layer_norm")) {
+      EXPECT_EQ(node.input("residual") >= 0, node.is("linear"));
+    }
+  }
 }
 
 class NormedLinear : public OnDevice {};

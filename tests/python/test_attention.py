@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import needs_gpu, refused, relative_error
+from support import needs_gpu, needs_hopper, refused, relative_error
 
 import opweld
 from opweld import ops
@@ -199,3 +199,48 @@ def test_a_bias_may_be_a_transposed_view(order):
 
     found = opweld.open_engine(define, device="cuda").run(q=q, k=k, v=v, stored=stored)["y"]
     assert relative_error(found, attended(q, k, v, lambda s: s + bias)) < TOLERANCES["f16"]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(("keys", "offset"), [(400, 0), (400, 2), (400, 1), (402, 0), (401, 0)])
+def test_a_bias_may_have_any_alignment(device, dtype, keys, offset):
+    q, k, v = heads(dtype, 2, 300, keys, 64)
+    memory = torch.randn(offset + 4 * 300 * keys).to(device, q.dtype)
+    bias = memory[offset:].view(4, 300, keys)
+    found = ops.attention(*(x.to(device) for x in (q, k, v)), bias=bias)
+    expected = attended(q, k, v, lambda scores: scores + bias.cpu())
+    assert relative_error(found, expected) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_nan_counts_among_keys_that_weigh_nothing(device, dtype, causal):
+    q, k, v = heads(dtype, 1, 900, 900, 64)
+    distances = torch.arange(900)[:, None] - torch.arange(900)
+    bias = -distances.abs().to(q.dtype)
+    bias[800, 5] = math.nan
+    given = (x.to(device) for x in (q, k, v))
+    found = ops.attention(*given, bias=bias.to(device), causal=causal).cpu()
+    assert found[:, :, 800].isnan().all()
+    found[:, :, 800] = 0
+    hidden = (distances < 0) & causal
+    expected = attended(q, k, v, lambda scores: (scores + bias).masked_fill(hidden, -math.inf))
+    assert relative_error(found, expected) < TOLERANCES[dtype]
+
+
+@needs_hopper
+@pytest.mark.parametrize(("size", "typical"), [(26, 600), (32, 128), (64, 2048), (100, 512)])
+def test_an_engine_for_one_length_takes_the_others(size, typical):
+    def define(graph):
+        shape = [8, 4, ("positions", 1, typical, 2048), size]
+        graph.output(
+            "y", ops.attention(*(graph.input(x, "f16", shape) for x in "qkv"), causal=True)
+        )
+
+    engine = opweld.open_engine(define, device="cuda")
+    assert "hopper" in engine.steps()
+    for count in (1, 77, 300, typical):
+        q, k, v = (x.contiguous().cuda() for x in heads("f16", 8, count, count, size, (4, 4)))
+        later = torch.ones(count, count).triu(1).bool().cuda()
+        expected = attended(q, k, v, lambda s, hidden=later: s.masked_fill(hidden, -math.inf))
+        assert relative_error(engine.run(q=q, k=k, v=v)["y"], expected) < TOLERANCES["f16"]

@@ -375,3 +375,86 @@ def test_a_narrow_convolution_takes_several_pixels_as_one(
         own = {name: x[:batch] for name, x in inputs.items()}
         expected = layer(functional, lambda x: x, **own)
         assert relative_error(engine.run(**own)["y"], expected) < error
+
+
+@needs_hopper
+@pytest.mark.parametrize("is_normed", [False, True])
+@pytest.mark.parametrize(
+    ("typical", "width"), [(8192, 768), (8192, 384), (2048, 768), (20000, 640), (9000, 200)]
+)
+def test_a_residual_is_right_in_every_tile_of_a_block(typical, width, is_normed):
+    torch.manual_seed(0)
+    sizes = [(2 * width, width), (width, 2 * width), (width,), (width,)]
+    weights = [(torch.randn(size) / size[-1] ** 0.5).cuda() for size in sizes]
+    weights[2] += 1
+
+    def layers(f, norm, x, up, down, gains, shifts):
+        for _ in range(3):
+            x = x + f.linear(f.gelu(f.linear(x, up)), down, shifts)
+            x = norm(x, gains, shifts) if is_normed else x
+        return x
+
+    def define(graph):
+        x = graph.input("x", "f32", [("rows", 1, typical, 60000), width])
+        graph.output("y", layers(ops, ops.layer_norm, x, *map(graph.constant, weights)))
+
+    def norm(x, *rest):
+        return functional.layer_norm(x, [width], *rest)
+
+    engine = opweld.open_engine(define, device="cuda", precision="fp16")
+    for rows in (1, 1500, typical, 59999):
+        x = torch.randn(rows, width, device="cuda")
+        first = engine.run(x=x)["y"]
+        torch.testing.assert_close(first, layers(functional, norm, x, *weights), atol=2e-2, rtol=0)
+        assert all(torch.equal(engine.run(x=x)["y"], first) for _ in range(10))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("precision", "error"), [("fp16", 2e-3), ("fp32", 1e-6)])
+@pytest.mark.parametrize(
+    ("window", "options"),
+    [
+        ((3, 3), {"padding": 1}),
+        ((5, 4), {"stride": [2, 3], "padding": [2, 0]}),
+        ((1, 7), {"dilation": [1, 2], "padding": [0, 6]}),
+    ],
+)
+def test_a_depthwise_convolution_needs_no_other_layout(precision, error, window, options):
+    torch.manual_seed(0)
+    weight, bias, gains = torch.randn(21, 1, *window), torch.randn(21), torch.randn(21, 1, 1)
+
+    def layer(f, x, weight, bias, gains):
+        return f.silu(f.conv2d(x, weight, bias, groups=21, **options)) * gains
+
+    def define(graph):
+        x = graph.input("x", "f32", [("n", 1, 16, 16), 21, ("h", 1, 199, 199), ("w", 4, 201, 201)])
+        graph.output("y", layer(ops, x, *map(graph.constant, (weight, bias, gains))))
+
+    engine = opweld.open_engine(define, device="cuda", precision=precision)
+    assert precision == "fp16" or "planes" in engine.steps()
+    for shape in [(1, 21, 1, 4), (2, 21, 9, 33), (16, 21, 199, 201)]:
+        x = torch.randn(shape)
+        expected = layer(functional, *(each.double() for each in (x, weight, bias, gains)))
+        assert relative_error(engine.run(x=x)["y"], expected) < error
+
+
+@needs_gpu
+@pytest.mark.parametrize("to", ["i8", "f8e4m3"])
+def test_an_image_is_quantised_before_its_max_pool(to):
+    torch.manual_seed(0)
+    # Whole numbers make every sum exact.
+    x, weight = torch.randint(-3, 4, (9, 16, 70, 70)), torch.randint(-3, 4, (64, 16, 3, 3))
+
+    def define(graph):
+        image = ops.conv2d(graph.input("x", "f16", x.shape), graph.constant(weight.half()))
+        pooled, scale = (
+            ops.max_pool2d(image, window=3, stride=2, padding=1),
+            graph.constant(torch.tensor(0.5)),
+        )
+        graph.output("y", ops.dequantize(ops.quantize(pooled, scale, to=to), scale))
+
+    engine = opweld.open_engine(define, device="cuda")
+    assert re.search(rf"{to}\[9,64,68,68\]", engine.steps()), engine.steps()
+    steps = 2 * functional.max_pool2d(functional.conv2d(x.float(), weight.float()), 3, 2, 1)
+    steps = steps.clamp(-128, 127) if to == "i8" else steps.clamp(-448, 448).to(torch.float8_e4m3fn)
+    assert torch.equal(engine.run(x=x.half())["y"], steps.float() / 2)

@@ -229,7 +229,7 @@ Declaration with_shared_parts(const Declaration& attention) {
       launch(t, describe_attention(t), arguments...);
     });
   };
-  for (const std::int64_t queries : {128, 192, 64})
+  for (const std::int64_t queries : {128, 192, 256, 64})
     add(formatted("hopper_{}", queries), launch_hopper_attention, HopperBlock{queries});
   add("hopper_3x64", launch_hopper_attention, HopperBlock{64, 3});
   add("tiles", launch_tiled_attention);

@@ -8,8 +8,6 @@
 using Element = Config::Element;
 using Result = Config::Result;
 
-int own_lane() { return threadIdx.x % 32; }
-
 // Some queries of one head, and the columns of their results from `first_column` on.
 struct alignas(16) Work {
   int batch, head, first_query, first_column;
@@ -28,6 +26,7 @@ struct Problem {
   i64 batch, heads, group, queries, keys;
   i64 y_strides[3], y_is_aligned;
   i64 section;  // How many heads' keys and values stay in L2 together.
+  i64 backwards;
   alignas(8) float scale;
   alignas(8) float output_factor;
 
@@ -46,6 +45,7 @@ struct Problem {
       stream = first + rest % count;
       tile = (all - 1 - first) / u32(section) % 2 == 0 ? tiles - 1 - rest / count : rest / count;
     }
+    if (int(backwards) != 0) stream = all - 1 - stream;
     const u32 head = stream / parts % u32(heads);
     return {int(stream / parts / u32(heads)),
             int(head),
@@ -79,19 +79,18 @@ struct alignas(16) KeyTile {
 };
 
 // Goes through the tiles of keys that some query of a Work sees. A whole warp calls its functions.
+//
+// A formula often favours the keys near a query. So under one the walk begins there and wraps
+// round, and the peaks need not rise with each tile.
 struct KeyWalk {
   const Problem& problem;
   const Scores& formula;
   const Work& work;
 
-  // There always is one, and finding it waits for no memory. A packed sequence's tiles end where
-  // it does, so that a copy takes nothing from the next sequence.
+  // There always is one, and finding it waits for no memory.
   int first() const {
-    const int start = Config::is_packed
-                          ? -int(u32(Config::keys - 1) - u32(work.keys - 1) % u32(Config::keys))
-                          : 0;
-    const int found = unhidden_from(start);
-    return found < work.keys ? found : start;
+    const int step = unhidden_from(0);
+    return key_at(step < tiles() ? step : 0);
   }
 
   KeyTile at(int first) const {
@@ -112,8 +111,8 @@ struct KeyWalk {
 
   // It marks `tile` as the last if there is no other.
   KeyTile after(KeyTile& tile) const {
-    for (int first = tile.first; (first = unhidden_from(first + Config::keys)) < work.keys;) {
-      const KeyTile next = at(first);
+    for (int step = step_at(tile.first); (step = unhidden_from(step + 1)) < tiles();) {
+      const KeyTile next = at(key_at(step));
       u32 any = !Config::is_masked;
 #pragma unroll
       for (const u32 word : next.real) any |= word;
@@ -124,6 +123,23 @@ struct KeyWalk {
   }
 
  private:
+  int tiles() const { return (u32(work.keys) + Config::keys - 1) / Config::keys; }
+  // A packed sequence's tiles end where it does, so that a copy takes nothing from the next one.
+  int origin() const { return Config::is_packed ? work.keys - tiles() * Config::keys : 0; }
+  int first_tile() const {
+    return Scores::modifies && work.first_query < work.keys ? u32(work.first_query) / Config::keys
+                                                            : 0;
+  }
+
+  int key_at(int step) const {
+    const int tile = first_tile() + step;
+    return origin() + (Scores::modifies && tile >= tiles() ? tile - tiles() : tile) * Config::keys;
+  }
+  int step_at(int key) const {
+    const int step = int(u32(key - origin()) / Config::keys) - first_tile();
+    return step < 0 ? step + tiles() : step;
+  }
+
   Box box(int first) const {
     return {work.batch,
             work.head,
@@ -134,13 +150,13 @@ struct KeyWalk {
   }
 
   // Each lane tries a tile.
-  int unhidden_from(int first) const {
-    for (; Scores::hides && first < work.keys; first += 32 * Config::keys) {
-      const int own = first + own_lane() * Config::keys;
-      const u32 seen = __ballot_sync(~0u, own < work.keys && formula.sees_any(box(own)));
-      if (seen != 0) return first + (__ffs(seen) - 1) * Config::keys;
+  int unhidden_from(int step) const {
+    for (; Scores::hides && step < tiles(); step += 32) {
+      const int own = step + own_lane();
+      const u32 seen = __ballot_sync(~0u, own < tiles() && formula.sees_any(box(key_at(own))));
+      if (seen != 0) return step + __ffs(seen) - 1;
     }
-    return first;
+    return step;
   }
 };
 
@@ -169,10 +185,13 @@ class Queries {
     const int key = tile.first + own_lane() % 4 * 2;
     const u32 flags = tile.flags;
     if constexpr (Scores::modifies) {
-      if (formula_.reads_pairs() && tile.first + Config::keys <= work_.keys) {
-        modify<true>(scores, key);
+      const int run = tile.first + Config::keys <= work_.keys ? formula_.run() : 1;
+      if (run == 8) {
+        modify<8>(scores, key);
+      } else if (run == 2) {
+        modify<2>(scores, key);
       } else {
-        modify<false>(scores, key);
+        modify<1>(scores, key);
       }
     }
     if (Scores::hides && (flags & KeyTile::is_cut) != 0) {
@@ -196,12 +215,17 @@ class Queries {
     float highest[4];
 #pragma unroll
     for (int i = 0; i < Config::keys / 2; ++i)
-      highest[i % 4] = i < 4 ? scores[i] : fmaxf(highest[i % 4], scores[i]);
-    const float own[2] = {fmaxf(highest[0], highest[1]), fmaxf(highest[2], highest[3])};
+      highest[i % 4] = i < 4 ? scores[i] : higher(highest[i % 4], scores[i]);
+    const float own[2] = {higher(highest[0], highest[1]), higher(highest[2], highest[3])};
     // A weight may be as large as 2^8, so the peaks seldom have to rise.
     const float slack = __fdividef(8, factor);
     has_risen_ = __any_sync(~0u, own[0] > peak_[0] + slack || own[1] > peak_[1] + slack);
     if (has_risen_) raise_peaks(own, factor);
+    if (Scores::modifies && are_negligible(own, factor)) {
+#pragma unroll
+      for (float& weight : scores) weight = __saturatef(weight - infinity());
+      return;
+    }
     if (subtracts_first_) {
 #pragma unroll
       for (int i = 0; i < Config::keys / 2; ++i) scores[i] -= base(i / 2 % 2);
@@ -251,6 +275,19 @@ class Queries {
     return x;
   }
 
+  // Unlike fmaxf, it keeps a NaN.
+  static float higher(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+
+  // Whether all of a tile's weights would be stored as 0, and would add nothing to the totals.
+  bool are_negligible(const float (&highest)[2], float factor) const {
+    constexpr float bits = type_code<Element> == type_code<f16> ? 48 : 127;
+    return __all_sync(
+        ~0u, (peak_[0] - highest[0]) * factor > bits && (peak_[1] - highest[1]) * factor > bits);
+  }
+
   // A query may have seen no key yet.
   float base(int row) const { return peak_[row] == -infinity() ? 0 : peak_[row]; }
 
@@ -275,13 +312,22 @@ class Queries {
     return {work_.batch, work_.head, min(row_ + i / 2 % 2 * 8, work_.queries - 1), key};
   }
 
-  template <bool InPairs>
+  // With a `Run` of 1, the tile may go past the last key.
+  template <int Run>
   void modify(Tile& scores, int first) const {
+    Scores::Span spans[2][KeyTile::words];
+#pragma unroll
+    for (int i = 0; i < 2 * KeyTile::words && Run > 1; ++i) {
+      const int ahead = i / 2 * 32;
+      spans[i % 2][i / 2] = formula_.span<Run>(place(i % 2 * 2, first - own_lane() % 4 * 2 + ahead),
+                                               min(32, Config::keys - ahead));
+    }
 #pragma unroll
     for (int i = 0; i < Config::keys / 2; ++i) {
       const int ahead = i / 4 * 8 + i % 2, key = first + ahead;
-      const Place at = place(i, InPairs ? key : min(key, work_.keys - 1));
-      scores[i] = formula_.modified<InPairs>(at, {first, ahead}, scores[i] * problem_.scale);
+      const Place at = place(i, Run > 1 ? key : min(key, work_.keys - 1));
+      scores[i] = formula_.modified<Run>(at, {first, ahead}, spans[i / 2 % 2][i / 16],
+                                         scores[i] * problem_.scale);
     }
   }
 
@@ -295,18 +341,10 @@ class Queries {
   void store_span(Result* line, int first, int end, const float (&values)[8]) const {
     const int quarter = own_lane() % 4;
     if constexpr (IsAligned && sizeof(Element) == 2) {
-      // Four lanes trade pairs, until each has eight neighbours.
       u32 pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) pairs[i] = pack_pair<Element>(values[2 * i], values[2 * i + 1]);
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        const int step = turn / 2 + 1, low = turn % 2 * (3 - step);
-        const bool is_high = (quarter & step) != 0;
-        const u32 got = __shfl_xor_sync(~0u, is_high ? pairs[low] : pairs[low + step], step);
-        pairs[low] = is_high ? got : pairs[low];
-        pairs[low + step] = is_high ? pairs[low + step] : got;
-      }
+      trade_pairs(pairs);
       if (first + 8 * quarter >= end) return;
       Vector<Element, 8> run;
       memcpy(&run, pairs, sizeof run);

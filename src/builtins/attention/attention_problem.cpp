@@ -7,6 +7,7 @@
 #include "core/integer.hpp"
 #include "core/text.hpp"
 #include "embedded/attention_parts.cuh.hpp"
+#include "schedule/direction.hpp"
 
 namespace opweld {
 namespace {
@@ -66,7 +67,7 @@ AttentionProblem::Parts AttentionProblem::parts(Tactic& t, const AttentionTile& 
        whole.seen.always()
            ? 1
            : heads_in_section(t, batch * heads * ceil_divide(size, tile.columns), keys),
-       scale, attention_factor(t, y.dtype())});
+       backwards_symbol(), scale, attention_factor(t, y.dtype())});
   // With no formula, the running maximum is taken before the scores are scaled.
   if (scale < 0 && !whole.modifies())
     whole.formula = {{{Opcode::input}, {Opcode::cast, f32, {0}}}, {1}};

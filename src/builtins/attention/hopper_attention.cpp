@@ -33,7 +33,9 @@ std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem&
   AttentionRings rings{{queries, 128, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)},
                        size};
   if (block.resident > 1 && size > 32) return std::nullopt;
-  const std::int64_t registers = block.resident > 1 ? 80 : queries == 192 ? 128 : 192;
+  const std::int64_t registers = block.resident > 1 || queries == 256 ? 80
+                                 : queries == 192                     ? 128
+                                                                      : 192;
   while (rings.bytes() > room || rings.registers() > registers) rings.tile.keys -= 16;
   if (rings.tile.keys < (queries == 64 ? 32 : 64)) return std::nullopt;
   // Tiles of one length waste the least on a short sequence. They are never much shortened for the
@@ -57,12 +59,21 @@ std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem&
 Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
                                  const HopperBlock& block) {
   const TensorDesc q = t.input("q");
-  // The last group should have queries.
+  // The last group should have queries. Blocks of two groups also serve lengths besides the
+  // typical.
+  const std::int64_t queries =
+      block.queries > 128 ? t.typical(problem.queries) : problem.queries.max();
   if (t.architecture() != 90 || q.dtype() == f32 || q.dim(-1).value() % 8 != 0 ||
-      problem.queries.max() <= block.queries - 64 || !rings_for(t, problem, block))
+      queries <= block.queries - 64 || !rings_for(t, problem, block))
     return false;
   // Packed sequences with no keys have no queries either.
   Condition suits = problem.places ? Condition(true) : problem.keys > 0;
+  // With narrow heads, small blocks are about as fast, and take over where large ones would idle.
+  if (block.queries > 64 && q.dim(-1).value() <= 32) {
+    const auto padded = [&](std::int64_t tile) { return cdiv(problem.queries, tile) * tile; };
+    suits = suits && (problem.queries == t.typical(problem.queries) ||
+                      10 * padded(block.queries) <= 11 * padded(64));
+  }
   for (int tensor = 0; tensor < 4; ++tensor) {
     suits = suits && problem.is_aligned(t, tensor);
     for (int axis = 0; axis < 3; ++axis) suits = suits && problem.strides[tensor][axis] >= 0;

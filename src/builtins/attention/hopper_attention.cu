@@ -220,7 +220,7 @@ __global__ __launch_bounds__(
     if constexpr (groups > 1) keep_registers<groups == 2 ? 40 : 32>();
     if (is_producer_warp(groups)) produce(q, k, v, problem, formula);
   } else {
-    if constexpr (groups > 1) take_registers<groups == 2 ? 232 : 160>();
+    if constexpr (groups > 1) take_registers<groups == 2 ? 232 : groups == 3 ? 160 : 112>();
     wait_for_previous_kernel();
     Consumer{problem, formula, group}.run();
   }

@@ -31,12 +31,17 @@ class ScoreWriter {
     functions += test("sees_all", "Box", least_over(seen, box));
     const std::string body = statements();
     functions += formatted(
-        "  template <bool InPairs>\n  float modified(const Place& at, KeyOffset key, float score) "
-        "const {{\n{}{}    return v{};\n  }}\n",
+        "  struct Span {{ {}}};\n"
+        "  template <int Run>\n  Span span(const Place& at, int keys) const {{\n{}    return "
+        "{{{}}};\n  }}\n",
+        span_members_, indices("Place"), span_loads_);
+    functions += formatted(
+        "  template <int Run>\n  float modified(const Place& at, KeyOffset key, "
+        "const Span& span, float score) const {{\n{}{}    return v{};\n  }}\n",
         indices("Place"), body, scores_.formula.results[0]);
-    const std::string pairs = source_.parameter("i64", reads_pairs_);
-    functions += formatted("  bool reads_pairs() const {{ return {}; }}\n",
-                           reads_pairs_.always() ? "true" : pairs + " != 0");
+    const std::string run = source_.parameter("i64", run_);
+    functions += formatted("  int run() const {{ return {}; }}\n",
+                           run_.is_constant() ? to_string(run_) : run);
     return {formatted("{}{}struct Scores {{\n  static constexpr bool modifies = {}, hides = {};\n"
                       "{}{}}};\n",
                       source_.headers(), embedded::scores_cuh, scores_.modifies(),
@@ -79,7 +84,7 @@ class ScoreWriter {
       } else if (step.opcode == Opcode::index) {
         text += definition_text(step, i, source_.number(step.index[0]));
       } else if (step.opcode == Opcode::load) {
-        text += definition_text(step, i, loaded(step));
+        text += definition_text(step, i, loaded(step, i));
       } else if (step.opcode == Opcode::hyperbolic_tangent && follows_score[i] &&
                  step.dtype != f64 && t_.input("q").dtype() != f32) {
         text += definition_text(step, i, formatted("score_tanh(v{})", step.operands[0]));
@@ -122,16 +127,22 @@ class ScoreWriter {
                : formatted("fmaxf({}, {})", *first, *second);
   }
 
-  std::string loaded(const Instruction& load) {
+  std::string loaded(const Instruction& load, std::size_t number) {
     const Operand& from = state_of(t_).result.operands.at(load.integer);
     const Dim offset = offset_at(load.index, from.strides);
     auto [entry, is_new] = pointers_.try_emplace(load.integer, formatted("p{}", load.integer));
     if (is_new) source_.pointer(static_cast<int>(load.integer), entry->second);
     const std::string address = formatted("{} + {}", entry->second, source_.number(offset));
     const std::optional<Dim> step = stride_along(offset, key_axis);
+    const Dim row = offset - place_[key_axis];
     if (load.operands.empty() && load.when.always() && step && identical(*step, 1) &&
-        require_even_rows(from, offset - place_[key_axis]))
-      return formatted("InPairs ? load<2>({0} - key.ahead % 2)[key.ahead % 2] : *({0})", address);
+        !has_aligned_rows(from, row, 2).never()) {
+      run_ = min(run_, select(has_aligned_rows(from, row, 8), 8,
+                              select(has_aligned_rows(from, row, 2), 2, 1)));
+      span_members_ += formatted("Vector<{}, 8> v{}; ", type_text(from.dtype), number);
+      span_loads_ += formatted("load_span<Run>({}, keys), ", address);
+      return formatted("Run > 1 ? span.v{}[key.in_span()] : *({})", number, address);
+    }
 
     std::string gathered;
     std::string is_read = source_.number(load.when.indicator());
@@ -143,14 +154,12 @@ class ScoreWriter {
                      type_text(from.dtype));
   }
 
-  // Returns whether the rows can start at aligned pairs.
-  bool require_even_rows(const Operand& tensor, const Dim& row_offset) {
+  static Condition has_aligned_rows(const Operand& tensor, const Dim& row_offset, int run) {
     const Expansion row(row_offset);
-    Condition is_even =
-        (tensor.address + row.fixed * size_of(tensor.dtype)) % (2 * size_of(tensor.dtype)) == 0;
-    for (const Dim& factor : row.factors) is_even = is_even && factor % 2 == 0;
-    if (!is_even.never()) reads_pairs_ = reads_pairs_ && is_even;
-    return !is_even.never();
+    const std::int64_t size = size_of(tensor.dtype);
+    Condition holds = (tensor.address + row.fixed * size) % (run * size) == 0;
+    for (const Dim& factor : row.factors) holds = holds && factor % run == 0;
+    return holds;
   }
 
   Tactic& t_;
@@ -158,7 +167,9 @@ class ScoreWriter {
   KernelSource source_;
   Shape place_;
   std::map<std::int64_t, std::string> pointers_;
-  Condition reads_pairs_ = true;
+  Dim run_ = 8;  ///< How many neighbouring keys' numbers one load may take.
+  std::string span_members_;
+  std::string span_loads_;
 };
 
 }  // namespace

@@ -221,6 +221,7 @@ void declare_convolution(PackBuilder& pack) {
       .cpu("depthwise", convolve_depthwise)
       .cuda("cudnn", conv_by_cudnn)
       .cuda("depthwise", [](Tactic& t) { conv_by_formula(t, Access::vectors); })
+      .cuda("planes", convolve_planes)
       .cuda("elements", convolve_by_elements);
   add_hopper_tactics(op, [](Tactic& t) {
     arrange_channels_last(t);

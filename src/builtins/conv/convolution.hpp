@@ -38,6 +38,8 @@ void copy_patches(const Call& call, const Convolution& c, const Tile& tile, cons
 
 /// A generated kernel, which takes any convolution.
 void convolve_by_elements(Tactic& t);
+/// On a GPU: a depthwise convolution of channels-first images.
+void convolve_planes(Tactic& t);
 
 void convolve_plainly(Tactic& t);
 void convolve_by_gemms(Tactic& t);

@@ -12,15 +12,18 @@ struct Share {
 // What a norm makes of a row with `Spans` pairs of moments, which its four lanes read in parts.
 template <int Spans>
 struct Spread {
-  Vector<float, 4> parts[Spans / 8 + 1];
+  static constexpr int pairs = Spans > 4 && Spans % 2 == 0 ? 2 : 1;  // In a part.
+
+  Vector<float, 2 * pairs> parts[Spans / (4 * pairs) + 1];
   float mean = 0, scale = 1, deviation = 1;
 
   void fetch(const float* moments, int row) {
-    const int own = threadIdx.x % 4 * 2;
+    const int own = threadIdx.x % 4 * pairs;
 #pragma unroll
-    for (int i = 0; 8 * i < Spans; ++i) {
-      parts[i] = 8 * i + own < Spans ? load<4>(moments + (i64(row) * Spans + own) * 2 + 16 * i)
-                                     : Vector<float, 4>{};
+    for (int i = 0; 4 * pairs * i < Spans; ++i) {
+      parts[i] = 4 * pairs * i + own < Spans
+                     ? load<2 * pairs>(moments + (i64(row) * Spans + own) * 2 + 8 * pairs * i)
+                     : Vector<float, 2 * pairs>{};
     }
   }
 
@@ -28,9 +31,9 @@ struct Spread {
     if constexpr (Spans > 0) {
       float means = 0, squares = 0;
 #pragma unroll
-      for (int i = 0; 8 * i < Spans; ++i) {
-        means += parts[i][0] + parts[i][2];
-        squares += parts[i][1] + parts[i][3];
+      for (int i = 0; 4 * pairs * i < Spans; ++i) {
+        means += pairs > 1 ? parts[i][0] + parts[i][2 * pairs - 2] : parts[i][0];
+        squares += pairs > 1 ? parts[i][1] + parts[i][2 * pairs - 1] : parts[i][1];
       }
       mean = lane_sum<4>(means) * (1.f / Spans);
       const float square = lane_sum<4>(squares) * (1.f / Spans);
@@ -68,10 +71,12 @@ struct Finish {
   using Floats = Share<T, float>;
   using Run = Vector<Addend, T::run>;
   static constexpr int own_rows = T::own_rows, spans = T::own_spans;
+  static constexpr int stored_run = Epilogue::is_paired ? T::run / 2 : T::run;
+  static constexpr bool fetches_residual = T::adds && T::residual_steps == 0;
   // What the epilogue reads for each element waits in registers, if there are enough.
-  static constexpr bool holds = Epilogue::held_bytes > 0 && !Epilogue::is_paired && !T::is_f32 &&
-                                T::columns <= 128 &&
-                                Epilogue::held_bytes * spans * own_rows * T::run <= 256;
+  static constexpr bool holds =
+      Epilogue::held_bytes == 0 || (!Epilogue::is_paired && !T::is_f32 && T::columns <= 128 &&
+                                    Epilogue::held_bytes * spans * own_rows * T::run <= 256);
 
   const Operands& given;
   const Epilogue& epilogue;
@@ -79,17 +84,29 @@ struct Finish {
   int row, column;  // The thread's first.
   Spread<T::x_spans> x_spreads[own_rows];
   Spread<T::residual_spans> residual_spreads[own_rows];
-  Run shifts[spans], x_drifts[spans], residual_drifts[spans], norm_weights[spans];
+  Run shifts[spans], x_drifts[spans], residual_drifts[spans];
   Run added[spans][own_rows];
-  Epilogue::Held<T::run> held[spans][own_rows];
+  Epilogue::Held<stored_run> held[spans][own_rows];
 
   static void prefetch_columns(const Operands& given, int first, int columns) {
     const int own = first + 8 * threadIdx.x;
     if (8 * threadIdx.x >= T::columns || own >= columns) return;
-    if (T::biased) prefetch(given.bias + own);
-    if (T::x_spans > 0) prefetch(given.x_drift + own);
-    if (T::residual_spans > 0) prefetch(given.residual_drift + own);
-    if (T::measures) prefetch(given.norm_weight + own);
+    if (T::biased) prefetch_line(given.bias + own);
+    if (T::x_spans > 0) prefetch_line(given.x_drift + own);
+    if (T::residual_spans > 0) prefetch_line(given.residual_drift + own);
+    if (T::measures) prefetch_line(given.norm_weight + own);
+  }
+
+  // For the group's next tile, of which each thread takes a row.
+  void prefetch_tile(int first_row, int first_column) const {
+    const int own = first_row + threadIdx.x % T::rows;
+    if (Epilogue::is_paired || own >= rows) return;
+#pragma unroll
+    for (int i = first_column; i < first_column + T::columns; i += 64) {
+      if (T::ragged && i >= columns) return;
+      if (fetches_residual) prefetch_line(given.residual + i64(own) * columns + i);
+      epilogue.prefetch(own, i);
+    }
   }
 
   int row_at(int k) const { return row + k / 2 * 64 + k % 2 * 8; }
@@ -119,7 +136,7 @@ struct Finish {
       residual_spreads[k].fetch(given.residual_moments, r);
 #pragma unroll
       for (int span = 0; span < spans; ++span)
-        added[span][k] = read(T::adds, given.residual + i64(r) * columns, span);
+        added[span][k] = read(fetches_residual, given.residual + i64(r) * columns, span);
     }
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
@@ -133,15 +150,9 @@ struct Finish {
 #pragma unroll
     for (int piece = 0; piece < spans * own_rows && holds; ++piece) {
       const int span = piece / own_rows, k = piece % own_rows;
-      held[span][k] = epilogue.fetch<T::run>(min(row_at(k), rows - 1),
-                                             has(span) ? column + span * T::own_step : 0);
+      held[span][k] = epilogue.fetch<stored_run>(min(row_at(k), rows - 1),
+                                                 has(span) ? column + span * T::own_step : 0);
     }
-  }
-
-  void fetch_norm_weights() {
-#pragma unroll
-    for (int span = 0; span < spans; ++span)
-      norm_weights[span] = read(T::measures, given.norm_weight, span);
   }
 
   // What goes with the sums. A norm of x scales them all, so it is divided by that scale.
@@ -157,15 +168,27 @@ struct Finish {
       const int span = piece / own_rows, k = piece % own_rows;
 #pragma unroll
       for (int i = 0; i < T::run; ++i) {
-        float value = T::biased ? shifts[span][i] : 0.f, addend = added[span][k][i];
-        if (T::residual_spans > 0) addend -= residual_spreads[k].mean * residual_drifts[span][i];
-        if (T::adds) value += addend * residual_spreads[k].scale;
+        const auto& spread = residual_spreads[k];
+        float value = T::biased ? shifts[span][i] : 0.f;
+        if (T::residual_spans > 0) value -= spread.mean * spread.scale * residual_drifts[span][i];
+        if (fetches_residual) value += added[span][k][i] * spread.scale;
         if (T::x_spans > 0)
           value = value * x_spreads[k].deviation - x_spreads[k].mean * x_drifts[span][i];
         result.runs[span][k][i] = value;
       }
+      if (T::residual_steps > 0 || !T::adds) pin(result.runs[span][k]);
     }
     return result;
+  }
+
+  // The span is half of a swizzled box in shared memory.
+  void add_residual(float (&sums)[T::run], int span, int k, const u8* box) const {
+    const int vector = (span % 2 * 4 + threadIdx.x % 4) ^ threadIdx.x % 32 / 4;
+    const int line = row % T::rows + k / 2 * 64 + k % 2 * 8;
+    const Run run = load<T::run>(reinterpret_cast<const Addend*>(box + 128 * line + 16 * vector));
+#pragma unroll
+    for (int i = 0; i < T::run; ++i)
+      sums[i] += run[i] * (residual_spreads[k].scale * x_spreads[k].deviation);
   }
 
   Floats with_addends(const Floats& sums) {
@@ -195,71 +218,34 @@ struct Finish {
     return result;
   }
 
-  // The runs of four lanes make a span. Even lanes get its first moment, and odd ones its second.
-  float moment(const float (&values)[T::run]) const {
-    static_assert(T::run == 8);
-    const bool is_odd = threadIdx.x % 2 == 1;
-    float sum = values[0], squares = values[0] * values[0];
-#pragma unroll
-    for (int i = 1; i < T::run; ++i) {
-      sum += values[i];
-      squares += values[i] * values[i];
-    }
-    float own = (is_odd ? squares : sum) + __shfl_xor_sync(~0u, is_odd ? sum : squares, 1);
-    own += __shfl_xor_sync(~0u, own, 2);
-    return is_odd ? own * given.squares_factor + given.epsilon : own * given.sum_factor;
-  }
-
   void store(const Floats& sums) const {
 #pragma unroll
     for (int k = 0; k < own_rows; ++k) {
-      float values[spans][T::run], moments[spans];
+      float values[spans][T::run];
 #pragma unroll
-      for (int span = 0; span < spans; ++span) {
-#pragma unroll
-        for (int i = 0; i < T::run; ++i)
-          values[span][i] = sums.runs[span][k][i] * x_spreads[k].scale;
-        if constexpr (T::measures) moments[span] = moment(values[span]);
-      }
-      if (row_at(k) < rows) store_row(k, values, moments);
+      for (int i = 0; i < spans * T::run; ++i)
+        values[i / T::run][i % T::run] = sums.runs[i / T::run][k][i % T::run] * x_spreads[k].scale;
+      if (row_at(k) < rows) store_row(k, values);
     }
   }
-
-  static constexpr int stored_run = Epilogue::is_paired ? T::run / 2 : T::run;
 
   void store_result(int k, int span, const float (&values)[T::run], float* stored) const {
-    const int own_row = row_at(k), first = column + span * T::own_step;
-    if constexpr (holds) {
-      epilogue.store<T::run>(own_row, first, values, values, held[span][k], stored);
-    } else if constexpr (Epilogue::is_paired) {
+    const int own_row = row_at(k), first = (column + span * T::own_step) / (T::run / stored_run);
+    const auto operands = holds ? held[span][k] : epilogue.fetch<stored_run>(own_row, first);
+    if constexpr (Epilogue::is_paired) {
       float halves[2][stored_run];
       for (int i = 0; i < T::run; ++i) halves[i % 2][i / 2] = values[i];
-      epilogue.store<stored_run>(own_row, first / 2, halves[0], halves[1],
-                                 epilogue.fetch<stored_run>(own_row, first / 2), stored);
+      epilogue.store<stored_run>(own_row, first, halves[0], halves[1], operands, stored);
     } else {
-      epilogue.store<T::run>(own_row, first, values, values, epilogue.fetch<T::run>(own_row, first),
-                             stored);
+      epilogue.store<T::run>(own_row, first, values, values, operands, stored);
     }
   }
 
-  void store_row(int k, float (&values)[spans][T::run], const float* moments) const {
-    const i64 line = i64(row_at(k)) * columns + column;
+  void store_row(int k, const float (&values)[spans][T::run]) const {
     float stored[spans * stored_run] = {};
 #pragma unroll
     for (int span = 0; span < spans; ++span) {
-      if (!has(span)) continue;
-      if (T::keeps_y) store_result(k, span, values[span], stored + span * stored_run);
-      if (!T::measures) continue;
-#pragma unroll
-      for (int i = 0; i < T::run; ++i) {
-        values[span][i] *= norm_weights[span][i];
-        // No weight is above 1, so where y is stored it is the one to check.
-        if constexpr (!T::keeps_y) stored[span * T::run + i] = values[span][i];
-      }
-      store_run(given.weighted + line + span * T::own_step, values[span]);
-      // Two lanes store the same moment.
-      (given.moments + (u64(line) / 32 * 2 + threadIdx.x % 2))[span * T::own_step / 16] =
-          moments[span];
+      if (has(span)) store_result(k, span, values[span], stored + span * stored_run);
     }
     epilogue.check(stored);
   }

@@ -8,11 +8,13 @@
 #include "embedded/hopper_f32.cuh.hpp"
 #include "embedded/hopper_finish.cuh.hpp"
 #include "embedded/hopper_gemm.cu.hpp"
+#include "embedded/hopper_measure.cuh.hpp"
 #include "embedded/hopper_tiles.cuh.hpp"
 #include "kernels/sm90/wgmma.hpp"
 #include "kernels/source.hpp"
 #include "operator/builders.hpp"
 #include "opweld/tensor_map.hpp"
+#include "schedule/direction.hpp"
 
 namespace opweld {
 namespace {
@@ -35,7 +37,7 @@ class HopperTactics : private HopperProblem {
         y_(t.output("y")),
         rows_(t, gemm_.convolution ? y_.dim(0) * y_.dim(2) * y_.dim(3)
                                    : volume(leading(x_.shape(), 1))) {
-    needs_full_runs = measures();
+    if (measures()) moment_span = t_.attr<int>("span");
     if (gemm_.convolution) group_columns = columns / gemm_.convolution->groups;
   }
 
@@ -50,20 +52,23 @@ class HopperTactics : private HopperProblem {
 
   void for_some_rows() {
     t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
-    launch(is_f32 ? persistent(128, 64) : persistent(64, 96));
+    launch(is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96));
   }
 
   void for_many_rows(std::int64_t widest) {
-    // Wide tiles leave no registers for a norm's moments.
+    if (is_width_fixed()) {
+      if (widest != 128) return t_.guard(false);
+      t_.guard(rows_.is_counted() || has_many_rows());
+      return launch(persistent(128, moment_span));
+    }
+    // Wide tiles leave no registers for the moments of short spans.
     if (widest > 128 && (group_columns % widest != 0 || measures() || is_f32))
       return t_.guard(false);
     // Narrow ones are for f32, whose tiles take so long that an idle round costs the most.
     if (widest < 128 && (!is_f32 || columns <= widest)) return t_.guard(false);
     if (!rows_.is_counted()) {
       t_.guard(has_many_rows());
-      // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
-      if (widest > 128) t_.guard(10 * busiest_columns(widest) <= 11 * busiest_columns(128));
-      if (widest < 128) t_.guard(busiest_columns(widest) < busiest_columns(128));
+      t_.guard(is_worth_width(rows_.most, widest));
     }
     launch(persistent(128, widest));
   }
@@ -81,12 +86,8 @@ class HopperTactics : private HopperProblem {
 
   Condition has_many_rows() const { return 2 * tiles({128, 128}) > t_.multiprocessors(); }
 
-  // The columns in all the tiles of the block that has the most.
-  Dim busiest_columns(std::int64_t width) const {
-    return cdiv(tiles({128, width}), t_.multiprocessors()) * width;
-  }
-
   bool has(const char* norm_input) const { return gemm_.is_normed && t_.input(norm_input); }
+  bool adds() const { return gemm_.residual && *gemm_.residual; }
   bool measures() const { return has("norm_weight"); }
 
   std::int64_t spans_in(const char* moments) const {
@@ -108,10 +109,10 @@ class HopperTactics : private HopperProblem {
     for (const char* name : {"weighted", "moments"})
       add(measures() ? std::optional(t_.output(name)) : std::nullopt);
     const double shrink = measures() ? t_.attr<float>("shrink") : 0;
-    members.insert(members.end(),
-                   {measures() ? t_.attr<float>("epsilon") : 0,
-                    measures() && t_.attr<bool>("centred") ? shrink / moment_span : 0,
-                    shrink * shrink / moment_span});
+    const auto span = static_cast<double>(std::max(moment_span, short_span));
+    members.insert(members.end(), {measures() ? t_.attr<float>("epsilon") : 0,
+                                   measures() && t_.attr<bool>("centred") ? shrink / span : 0,
+                                   shrink * shrink / span});
     return Argument::record(members);
   }
 
@@ -121,11 +122,13 @@ class HopperTactics : private HopperProblem {
     return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
   }
 
+  Argument row_map(const TensorDesc& tensor, std::int64_t bytes, const Tiling& tiling) const {
+    return TileMap{bytes, {{.extent = rows_.most, .stride_bytes = bytes, .box = tiling.rows}}}.of(
+        tensor);
+  }
+
   Argument x_map(const Tiling& tiling) const {
-    if (!gemm_.convolution)
-      return TileMap{channel_bytes,
-                     {{.extent = rows_.most, .stride_bytes = channel_bytes, .box = tiling.rows}}}
-          .of(x_);
+    if (!gemm_.convolution) return row_map(x_, channel_bytes, tiling);
     const Convolution& c = *gemm_.convolution;
     t_.guard(!rows_.is_counted());
     const auto last = [&](int axis) {
@@ -149,6 +152,14 @@ class HopperTactics : private HopperProblem {
                      .images = x_.dim(0),
                      .box_pixels = tiling.rows}
         .of(x_);
+  }
+
+  // Results of 8 bits leave in whole vectors too.
+  std::int64_t run(const Tiling& tiling) const {
+    const bool is_long = size_of(y_.dtype()) == 1 && tiling.alternate() &&
+                         !gemm_.epilogue.is_paired() && tiling.columns % 64 == 0 &&
+                         columns % 64 == 0;
+    return is_long ? 16 : HopperProblem::run(tiling);
   }
 
   bool has_cut_span(const Tiling& tiling) const { return columns % (4 * run(tiling)) != 0; }
@@ -178,6 +189,7 @@ class HopperTactics : private HopperProblem {
         early_steps;  ///< Those whose weights it may fetch before the previous kernel ends.
     std::int64_t shared_bytes;
     bool keep_weights;
+    std::int64_t residual_steps;  ///< 0 if threads load the residual themselves.
   };
 
   Stages stages_for(const Tiling& tiling) const {
@@ -191,14 +203,21 @@ class HopperTactics : private HopperProblem {
     std::int64_t each = tiling.persists() || is_f32 ? 1 : 3;
     while (own % each != 0 || (own > room && room / each < 3)) --each;
     const std::int64_t steps = own / each;
-    std::int64_t count =
-        std::min({room / each, max_stages, tiling.persists() ? max_stages : steps});
+    std::int64_t count = std::min(room / each, max_stages);
     // If all of a block's tiles have the same columns, and a lap of the ring is a whole number of
     // tiles, each stage always has the same weights. Small ones are slow to load again and again,
     // since all blocks then ask for the same few lines of L2.
     const bool keep_weights = tiling.persists() && !is_f32 && 3 * (count % steps) <= count &&
                               t_.multiprocessors() % ceil_divide(columns, tiling.columns) == 0;
     if (keep_weights) count -= count % steps;
+    // A wide tile has no registers in which a residual could arrive behind its MMAs.
+    const bool streams = adds() && !is_f32 && !keep_weights && !gemm_.epilogue.is_paired() &&
+                         run(tiling) == 8 && (tiling.alternate() || tiling.columns > 128);
+    const std::int64_t residual_steps =
+        streams ? ceil_divide(ceil_divide(tiling.columns, 64),
+                              each * bytes / (tiling.rows * chunk_bytes))
+                : 0;
+    if (!tiling.persists()) count = std::min({room / each, max_stages, steps + residual_steps});
     const bool can_start_early = weight_.is_constant() && !rows_.is_counted();
     return {each,
             count,
@@ -207,7 +226,8 @@ class HopperTactics : private HopperProblem {
             : tiling.persists() ? std::min(steps, count)
                                 : steps,
             count * each * bytes + extra,
-            keep_weights};
+            keep_weights,
+            residual_steps};
   }
 
   std::string config(const Tiling& tiling, const Stages& stages) const {
@@ -232,18 +252,21 @@ class HopperTactics : private HopperProblem {
                    {"split", tiling.split},
                    {"scales", gemm_.scale ? 1 + gemm_.scale->rank() : 0},
                    {"biased", static_cast<bool>(bias)},
-                   {"adds", gemm_.residual && *gemm_.residual},
+                   {"adds", adds()},
+                   {"residual_steps", stages.residual_steps},
                    {"has_cut_span", has_cut_span(tiling)},
                    {"ragged", columns % tiling.columns != 0},
                    {"x_spans", spans_in("x_moments")},
                    {"residual_spans", spans_in("residual_moments")},
                    {"measures", measures()},
+                   {"moment_span", std::max(moment_span, short_span)},
                    {"keeps_y", !measures() || t_.attr<bool>("keeps_y")}});
   }
 
   void launch(const Tiling& tiling) const {
     const Stages stages = stages_for(tiling);
-    Shape sizes{rows_.most, columns, stages.steps, stages.early_steps};
+    Shape sizes{rows_.most, columns, stages.steps, stages.early_steps,
+                tiling.persists() && !rows_.is_counted() ? backwards_symbol() : 0};
     if (const std::optional<Convolution>& c = gemm_.convolution) {
       sizes.insert(sizes.end(),
                    {y_.dim(2), y_.dim(3), weight_.dim(3), channel_bytes, c->stride[0], c->stride[1],
@@ -251,10 +274,11 @@ class HopperTactics : private HopperProblem {
     }
     t_.guard(x_.aligned(16) && weight_.aligned(16) && rows_.most < std::int64_t{1} << 30U);
     if (state_of(t_).result.guard.never()) return;
-    const std::string source =
-        formatted("{}{}{}{}{}{}", config(tiling, stages), gemm_.epilogue.source(t_, 8),
-                  embedded::hopper_finish_cuh, embedded::hopper_tiles_cuh, embedded::hopper_f32_cuh,
-                  embedded::hopper_gemm_cu);
+    const std::string source = formatted(
+        "{}{}{}{}{}{}{}", config(tiling, stages),
+        gemm_.epilogue.source(t_, static_cast<int>(std::max<std::int64_t>(run(tiling), 8))),
+        embedded::hopper_finish_cuh, embedded::hopper_measure_cuh, embedded::hopper_tiles_cuh,
+        embedded::hopper_f32_cuh, embedded::hopper_gemm_cu);
     // It checks what it stores for a norm too.
     state_of(t_).result.checks_overflow = true;
     const bool has_windows = gemm_.convolution.has_value();
@@ -271,8 +295,10 @@ class HopperTactics : private HopperProblem {
         .cluster(static_cast<int>(tiling.split))
         .shared_bytes(stages.shared_bytes)
         .overlap_previous()
-        .args(x_map(tiling), weight_map(tiling), sizes, rows_.counted, operands(),
-              gemm_.epilogue.argument(), plain);
+        .args(x_map(tiling), weight_map(tiling),
+              stages.residual_steps > 0 ? row_map(*gemm_.residual, 2 * columns, tiling)
+                                        : Argument(Shape{0}),
+              sizes, rows_.counted, operands(), gemm_.epilogue.argument(), plain);
   }
 
   Tactic& t_;

@@ -30,13 +30,15 @@ struct Sums {
       at(k / T::run, k % T::run) = in_share(share, k / T::run, k % T::run);
   }
 
-  // It calls `meanwhile` as the last MMAs run.
-  template <class Meanwhile>
-  void accumulate(Ring<T>& ring, int steps, int first_row, Meanwhile meanwhile) {
+  // It calls `begin` before the first MMAs, and `meanwhile` as the last run.
+  template <class Begin, class Meanwhile>
+  void accumulate(Ring<T>& ring, int steps, int first_row, Begin begin, Meanwhile meanwhile) {
     Barrier previous{};
     // Were it able to run no times, ptxas would make the MMAs wait for each other.
 #pragma unroll 1
     for (int step = 0; step == 0 || step < steps; ++step, ring.advance()) {
+      // Outside the loop, ptxas would move a wait to before the work on the addends.
+      if (step == 0) begin();
       ring.await();
       wgmma_fence();
 #pragma unroll
@@ -56,7 +58,7 @@ struct Sums {
     if (steps > 0) meanwhile();
     wgmma_wait<0>();
     pin(strips);
-    if (T::alternate) ring.release(previous);
+    if (T::alternate || T::residual_steps > 0) ring.release(previous);
   }
 
   // Puts the pieces that the block owns in `share`, or adds them to it, summed over its cluster.
@@ -94,6 +96,37 @@ struct Sums {
   }
 };
 
+template <class T>
+void await_residual(Ring<T> ring) {
+#pragma unroll
+  for (int step = 0; step < T::residual_steps; ++step, ring.advance()) ring.await();
+}
+
+// Adds any residual that the ring has, and hands each piece to `take`.
+template <class T, class Take>
+void complete(Share<T, float>& share, Ring<T>& ring, const Finish<T>& finish, Take take) {
+  constexpr int at_once = T::residual_steps > 0 ? 2 * T::stage_boxes : T::own_spans;
+#pragma unroll
+  for (int first = 0; first < T::own_spans; first += at_once) {
+#pragma unroll
+    for (int i = 0; i < at_once * T::own_rows && first + i / T::own_rows < T::own_spans; ++i) {
+      const int span = first + i / T::own_rows, k = i % T::own_rows;
+      const u8* box =
+          shared_memory + ring.slot * T::stage_bytes + (span - first) / 2 * T::box_bytes;
+      if constexpr (T::residual_steps > 0) finish.add_residual(share.runs[span][k], span, k, box);
+      take(span, k, share.runs[span][k]);
+    }
+    if constexpr (T::residual_steps == 0) return;
+    if constexpr (T::alternate) {
+      // The loads may be queued behind the other group's stores, where a new copy could pass them.
+      publish_operands();
+      __syncwarp();
+      ring.release(ring.emptied());
+    }
+    ring.advance();
+  }
+}
+
 // A thread's first row and column in a tile.
 template <class T>
 int own_row(const Tiles<T>& tiles, u32 tile, int group_row) {
@@ -122,7 +155,7 @@ void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, in
     column = own_column(tiles, tile);
   };
   locate();
-  if (T::alternate && group == 1) ring.skip(steps);
+  if (T::alternate && group == 1) ring.skip(steps + T::residual_steps);
   Finish<T>::prefetch_columns(given, tiles.span(tiles.first) * 4 * T::run, columns);
 
   for (const u32 count = tiles.await_count(); tile < count; locate()) {
@@ -131,27 +164,38 @@ void consume(const Operands& given, const Epilogue& epilogue, Tiles<T> tiles, in
     Share<T, Sum> share{};
     if constexpr (T::scales == 0) finish.fetch();
     if constexpr (T::scales == 0 && !adds_last) sums.start_from(finish.addends());
-    if (!T::alternate) finish.fetch_norm_weights();
+    Measure<T> measure(finish);
+    if constexpr (T::measures && !T::alternate) measure.fetch_weights();
     finish.fetch_held();
+    if (const u32 next = tile + 2 * gridDim.x; T::alternate && next < count)
+      finish.prefetch_tile(tiles.row(next), tiles.span(next) * 4 * T::run);
     pin(sums.strips);
     // A barrier's parity tells only the next phase from this one, so the groups keep their order.
-    if (T::alternate && tile != tiles.first) await_turn(group);
-    sums.accumulate(ring, steps, group_row, [&] {
+    const auto begin = [&] {
+      if (T::alternate && tile != tiles.first) await_turn(group);
+    };
+    sums.accumulate(ring, steps, group_row, begin, [&] {
+      await_residual(ring);
       if (T::alternate && tile + gridDim.x < count) pass_turn(group);
-      if (T::alternate) finish.fetch_norm_weights();
       if constexpr (adds_last) {
         share = finish.addends();
         pin(share.runs);
       }
     });
     sums.template collect<adds_last>(share, ring);
-    if constexpr (T::scales == 0) {
+    if constexpr (T::measures) {
+      complete(share, ring, finish,
+               [&](int span, int k, const auto& run) { measure.take(span, k, run); });
+      if (T::alternate) measure.fetch_weights();
+      measure.store();
+    } else if constexpr (T::scales == 0) {
+      complete(share, ring, finish, [](int, int, const auto&) {});
       finish.store(share);
     } else {
       finish.store(finish.scaled(share));
     }
     if (!T::alternate) break;
-    ring.skip(steps);
+    ring.skip(steps + T::residual_steps);
     tile += 2 * gridDim.x;
   }
 }
@@ -172,6 +216,7 @@ void consume_f32(const Operands& given, const Epilogue& epilogue, const PlainOpe
                      own_row(tiles, tile, 64 * group),
                      own_column(tiles, tile)};
     finish.fetch();
+    finish.fetch_held();
     Share<T, float> share{};
     sums.template collect<false>(share, ring);
     mend_nans(share, finish, plain, tiles.sizes);
@@ -183,6 +228,7 @@ void consume_f32(const Operands& given, const Epilogue& epilogue, const PlainOpe
 // registers.
 constexpr bool is_wide =
     Config::is_f32 ? Config::groups > 1 : Config::strips* Config::columns >= 256;
+constexpr int producer_registers = Config::is_f32 || Config::has_windows ? 40 : 24;
 
 template <class T>
 void run_consumer(const Operands& given, const Epilogue& epilogue, const PlainOperands& plain,
@@ -197,6 +243,7 @@ void run_consumer(const Operands& given, const Epilogue& epilogue, const PlainOp
 __global__ __launch_bounds__(128 * Config::groups + (is_wide || Config::is_f32 ? 128 : 32),
                              1) void hopper_gemm(const __grid_constant__ TensorMap x,
                                                  const __grid_constant__ TensorMap weight,
+                                                 const __grid_constant__ ResidualMap residual,
                                                  const __grid_constant__ Sizes sizes,
                                                  const void* counted_rows,
                                                  const __grid_constant__ Operands given,
@@ -217,13 +264,14 @@ __global__ __launch_bounds__(128 * Config::groups + (is_wide || Config::is_f32 ?
 
   const int group = warp_group();
   if (group == T::groups) {
-    if constexpr (is_wide) keep_registers<40>();
-    if (is_producer_thread(T::groups)) produce<T, T::has_windows>(x, weight, {sizes, counted_rows});
+    if constexpr (is_wide) keep_registers<producer_registers>();
+    if (is_producer_thread(T::groups))
+      produce<T, T::has_windows>(x, weight, residual, {sizes, counted_rows});
     if constexpr (T::is_f32) {
       if (threadIdx.x % 128 >= 32) split_weights<T>({sizes, counted_rows});
     }
   } else {
-    if constexpr (is_wide) take_registers<232>();
+    if constexpr (is_wide) take_registers<252 - producer_registers / 2>();
     run_consumer<T>(given, epilogue, plain, {sizes, counted_rows}, group);
   }
 }

@@ -3,7 +3,8 @@
 // A block that `persists` takes several tiles. With `alternate`, two groups take whole ones in
 // turn, and one stores while the other multiplies. With a `split`, a cluster shares out the depth
 // of one tile, and then the pieces of the result. A block that `keeps_weights` loads them only on
-// its first lap of the ring. The tactic writes Config.
+// its first lap of the ring. With `residual_steps`, a tile's residual follows its last chunk
+// through the ring, in boxes of 64 columns. The tactic writes Config.
 struct Tiling : Config {
   static constexpr int readers = alternate ? 1 : groups;
   static constexpr int rows = 64 * strips * readers;
@@ -17,6 +18,9 @@ struct Tiling : Config {
   static constexpr int own_step = spans / own_spans * 4 * run;  // Columns between those.
 
   static constexpr int received_bytes = pieces / split * (split - 1) * piece_bytes;
+
+  static constexpr int boxes = (columns + 63) / 64, box_bytes = rows * 128;
+  static constexpr int stage_boxes = stage_bytes / box_bytes;
 
   static int rank() { return blockIdx.x % split; }
 };
@@ -34,6 +38,7 @@ struct Sizes {
   i64 most_rows, columns;
   i64 steps;        // Stages that a block takes for a tile.
   i64 early_steps;  // Those whose weights it may fetch before the previous kernel ends.
+  i64 backwards;    // Whether tiles go from the last row to the first.
   i64 height, width, taps_across, channel_bytes, stride[2], padding[2], dilation[2];
 };
 
@@ -45,7 +50,11 @@ struct Tiles {
   u32 first = T::persists ? blockIdx.x : blockIdx.y * across + blockIdx.x / T::split;
   int rows = 0;
 
-  int row(u32 tile) const { return (T::persists ? tile / across : blockIdx.y) * T::rows; }
+  int row(u32 tile) const {
+    if (!T::persists) return blockIdx.y * T::rows;
+    const int last = u32(sizes.most_rows - 1) / T::rows, down = tile / across;
+    return (int(sizes.backwards) != 0 ? last - down : down) * T::rows;
+  }
   int span(u32 tile) const {
     return (T::persists ? tile % across : blockIdx.x / T::split) * T::spans;
   }
@@ -108,8 +117,32 @@ void load_weights(u32 to, const TensorMap& weight, Barrier done, int byte, int s
     load_rows(to + i * 4 * T::run * 128, weight, done, byte, 0, 4 * (span + i), 0);
 }
 
-template <class T, bool Windows>
-void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
+template <class T>
+void load_residual(Ring<T>& ring, const TensorMap& residual, int byte, int row) {
+#pragma unroll
+  for (int first = 0; first < T::boxes; first += T::stage_boxes, ring.advance()) {
+    const int count = min(T::stage_boxes, T::boxes - first);
+    ring.await_room();
+    ring.filled().arrive_and_expect(count * T::box_bytes);
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      load_rows(ring.stage() + i * T::box_bytes, residual, ring.filled(), byte + 128 * (first + i),
+                row);
+  }
+}
+
+// A launch spends no time on a map that it does not need.
+template <bool IsNeeded>
+struct OptionalMap {
+  i64 unused;
+};
+template <>
+struct OptionalMap<true> : TensorMap {};
+using ResidualMap = OptionalMap<(Config::residual_steps > 0)>;
+
+template <class T, bool Windows, class Residual>
+void produce(const TensorMap& x, const TensorMap& weight, const Residual& residual,
+             Tiles<T> tiles) {
   const Sizes& sizes = tiles.sizes;
   const Depth<Windows> start(T::rank() * int(sizes.steps) * T::chunks, sizes);
   Ring<T> ring;
@@ -158,7 +191,13 @@ void produce(const TensorMap& x, const TensorMap& weight, Tiles<T> tiles) {
           load_weights<T>(ring.weight(chunk), weight, ring.filled(), depth.tap_start + depth.byte,
                           span);
       }
+      if constexpr (T::residual_steps > 0) {
+        // The ring alone would ask too late for what has left L2.
+        const int box = step - int(sizes.steps) / 4;
+        if (u32(box) < T::boxes) prefetch_rows(residual, span * 8 * T::run + 128 * box, row);
+      }
     }
+    if constexpr (T::residual_steps > 0) load_residual(ring, residual, span * 8 * T::run, row);
     if (!T::persists) break;
     tile += gridDim.x;
     row = tiles.row(tile);

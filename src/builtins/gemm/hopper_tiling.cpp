@@ -30,23 +30,46 @@ std::optional<Tiling> HopperProblem::best_in_one_wave(std::int64_t rows) const {
   std::optional<Tiling> best;
   for (const std::int64_t height : {64, 128}) {
     for (const std::int64_t width : {16, 32, 48, 64, 96, 128, 144, 160, 192}) {
-      // The widest leave no registers for a second set of sums, or for a norm's moments.
-      if (width > 128 && (height < 128 || is_f32 || needs_full_runs)) continue;
-      if (!stays_in_group(width)) continue;
+      // The widest leave no registers for a second set of sums, or for many moments.
+      if (width > 128 && (height < 128 || is_f32 || moment_span == short_span)) continue;
+      if (!stays_in_group(width) || (is_width_fixed() && width != moment_span)) continue;
       for (const std::int64_t split : {1, 2, 4, 8}) {
         const Tiling tiling{height, width, split};
         const std::int64_t blocks = ceil_divide(rows, height) * ceil_divide(columns, width) * split;
         // Clusters cannot fill a GPU, whose multiprocessors come in uneven groups.
-        const bool can_split = height == 64 && chunks % split == 0 && chunks / split >= 3 &&
-                               pieces(tiling) % split == 0 &&
+        const bool can_split = height == 64 && !is_width_fixed() && chunks % split == 0 &&
+                               chunks / split >= 3 && pieces(tiling) % split == 0 &&
                                4 * blocks <= 3 * target.multiprocessors;
         if (blocks <= target.multiprocessors && (split == 1 || can_split) &&
-            (!needs_full_runs || run(tiling) == 8) && (!best || cycles(tiling) < cycles(*best)))
+            (moment_span == 0 || run(tiling) == 8) && (!best || cycles(tiling) < cycles(*best)))
           best = tiling;
       }
     }
   }
   return best;
+}
+
+Condition HopperProblem::is_worth_width(const Dim& rows, std::int64_t width) const {
+  // The columns in all the tiles of the block that has the most.
+  const auto busiest = [&](std::int64_t own) {
+    return cdiv(cdiv(rows, 128) * ceil_divide(columns, own), target.multiprocessors) * own;
+  };
+  if (width == 128) return true;
+  // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
+  return width > 128 ? 10 * busiest(width) <= 11 * busiest(128) : busiest(width) < busiest(128);
+}
+
+std::int64_t HopperProblem::best_long_span(std::int64_t rows) const {
+  std::optional<Tiling> best;
+  HopperProblem fixed = *this;
+  for (const std::int64_t span : {64, 96, 128, 192}) {
+    fixed.moment_span = span;
+    const std::optional<Tiling> tiling = fixed.best_in_one_wave(rows);
+    if (columns % span == 0 && tiling && (!best || cycles(*tiling) < cycles(*best))) best = tiling;
+  }
+  if (best) return best->columns;
+  if (columns % 192 == 0 && (columns % 128 != 0 || is_worth_width(rows, 192).always())) return 192;
+  return columns % 128 == 0 ? 128 : 0;
 }
 
 // A rough time for a block, fitted on an H100 with the kernels in a chain. The tensor cores and

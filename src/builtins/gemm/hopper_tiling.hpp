@@ -1,6 +1,7 @@
 // How opweld's own GEMM for sm_90 cuts a problem into tiles.
 #pragma once
 
+#include "builtins/gemm/normed_linear.hpp"
 #include "operator/resolved.hpp"
 
 namespace opweld {
@@ -39,8 +40,11 @@ struct HopperProblem {
   std::int64_t channel_bytes;
   std::int64_t taps;
   std::int64_t chunks;
-  /// Whether each thread needs the longest run, as it does to measure a norm.
-  bool needs_full_runs = false;
+  /// As in normed_linear.hpp, if it measures a norm.
+  std::int64_t moment_span = 0;
+
+  /// A long span is a whole tile's.
+  bool is_width_fixed() const { return moment_span > short_span; }
 
   /// How many neighbouring columns one thread has.
   static std::int64_t run(const Tiling& tiling);
@@ -56,6 +60,12 @@ struct HopperProblem {
 
   /// The fastest tiling whose blocks all run at once, if there are few enough rows for one.
   std::optional<Tiling> best_in_one_wave(std::int64_t rows) const;
+
+  /// For many rows: whether tiles of this width should be tried beside those of 128 columns.
+  Condition is_worth_width(const Dim& rows, std::int64_t width) const;
+
+  /// The long span with which it would best measure a norm; 0 if none divides its columns.
+  std::int64_t best_long_span(std::int64_t rows) const;
 
  private:
   std::int64_t cycles(const Tiling& tiling) const;

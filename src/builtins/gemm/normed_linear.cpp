@@ -14,7 +14,7 @@ void normed_linear_shapes(Signature& s) {
   const Shape shape = shape_with_residual(s);
   const bool measures = static_cast<bool>(s.input("norm_weight"));
   Shape moments = shape;
-  moments.back() = 2 * (shape.back() / moment_span);
+  moments.back() = 2 * (shape.back() / s.attr<int>("span"));
   s.output("y", x.dtype(), s.attr<bool>("keeps_y") ? shape : Shape{0});
   s.output("weighted", x.dtype(), measures ? shape : Shape{0});
   s.output("moments", f32, measures ? moments : Shape{0});
@@ -45,20 +45,21 @@ void correct(std::vector<float>& values, const std::vector<float>& moments,
 void measure(const Call& call, std::int64_t row, const std::vector<float>& y) {
   const std::vector<float> weight = row_of(call, "norm_weight");
   const auto shrink = call.attr<float>("shrink");
+  const std::int64_t span = call.attr<int>("span");
   const View& weighted = call.output("weighted");
-  for (std::int64_t first = 0; first < std::ssize(weight); first += moment_span) {
+  for (std::int64_t first = 0; first < std::ssize(weight); first += span) {
     const std::int64_t start = row * std::ssize(y) + first;
     double sum = 0;
     double squares = 0;
-    for (std::int64_t i = 0; i < moment_span; ++i) {
+    for (std::int64_t i = 0; i < span; ++i) {
       const double value = y[first + i] * shrink;
       sum += value;
       squares += value * value;
       weighted.set(start + i, y[first + i] * weight[first + i]);
     }
-    float* pair = call.output("moments").as<float>() + start / moment_span * 2;
-    pair[0] = static_cast<float>(call.attr<bool>("centred") ? sum / moment_span : 0);
-    pair[1] = static_cast<float>(squares / moment_span) + call.attr<float>("epsilon");
+    float* pair = call.output("moments").as<float>() + start / span * 2;
+    pair[0] = static_cast<float>(call.attr<bool>("centred") ? sum / span : 0);
+    pair[1] = static_cast<float>(squares / span) + call.attr<float>("epsilon");
   }
 }
 
@@ -89,7 +90,7 @@ void normed_linear_reference(const Call& call, const Epilogue& epilogue) {
 void add_examples(const Declaration& op) {
   // Any such moments have a positive variance.
   const auto moments = [](const char* name, const Dim& rows, std::int64_t width) {
-    return ExampleInput{name, {rows, 2 * width / moment_span}, 0.2, 0.4};
+    return ExampleInput{name, {rows, 2 * width / short_span}, 0.2, 0.4};
   };
   for (const Dim& rows : {some("rows", 70), some("many", 8600, 8500)}) {
     const std::int64_t depth = rows.max() < 100 ? 768 : 64;
@@ -107,6 +108,17 @@ void add_examples(const Declaration& op) {
                   {"shrink", 0.5},
                   {"keeps_y", depth == 64},
                   {"centred", depth != 64}});
+  }
+  for (const Dim& rows : {some("some", 3000, 2900), some("many", 17200, 17000)}) {
+    op.example({{"x", {rows, 192}},
+                {"weight", {384, 192}, -0.1, 0.1},
+                {"residual", {rows, 384}},
+                {"x_moments", {rows, 6}, 0.2, 0.4},
+                {"x_drift", {384}},
+                {"residual_moments", {rows, 4}, 0.2, 0.4},
+                {"residual_drift", {384}},
+                {"norm_weight", {384}}},
+               {{"epsilon", 0.1}, {"span", 192}});
   }
 }
 
@@ -130,6 +142,7 @@ void declare_normed_linear(PackBuilder& pack) {
       .attr<bool>("centred", true)
       .attr<float>("shrink", 1)
       .attr<bool>("keeps_y", true)
+      .attr<int>("span", short_span)
       .output("y")
       .output("weighted")
       .output("moments")

@@ -12,19 +12,22 @@
 // - With `norm_weight`, g times `shrink`, the outputs `weighted` and `moments` are for a norm with
 //   the attributes `epsilon` and `centred`. Without it they are empty, as y is unless `keeps_y`.
 //   Such a GEMM has no activation or epilogue.
+//
+// A row has a pair of moments for each `span` of its columns: the mean, or 0 for an RMS norm, and
+// the mean square plus epsilon.
 #pragma once
 
 #include <cstdint>
 
 namespace opweld {
 
-/// A row has a pair of moments for each span of this many columns: its mean, or 0 for an RMS norm,
-/// and its mean square plus epsilon.
-constexpr std::int64_t moment_span = 32;
+/// With few rows, tiles of any width may hold several such spans. With many, a span is as long as
+/// a tile, so that its readers load less.
+constexpr std::int64_t short_span = 32;
 
 /// Whether the kernel takes a norm of this width.
 constexpr bool has_moments(std::int64_t width) {
-  return width > 0 && width % (2 * moment_span) == 0 && width <= 2048;
+  return width > 0 && width % (2 * short_span) == 0 && width <= 2048;
 }
 
 }  // namespace opweld

@@ -2,6 +2,7 @@
 
 #include "builtins/arrangement.hpp"
 #include "builtins/builtins.hpp"
+#include "builtins/quantize/quantization.hpp"
 #include "builtins/row_math.hpp"
 #include "core/text.hpp"
 #include "operator/onnx_form.hpp"
@@ -82,6 +83,7 @@ void pool_pixel(const View& x, const View& y, const Window<IsMax>& window, std::
 
 template <bool IsMax>
 void pool_on_cpu(Tactic& t) {
+  t.guard(size_of(t.input("x").dtype()) > 1);
   follow_channels(t);
   t.callback([window = Window<IsMax>(t)](const Call& call) {
     const View& x = call.input("x");
@@ -112,7 +114,8 @@ void pool_formula(Indices& f) {
                          ? min(first + window.size[i], extent) - max(first, 0)
                          : window.size[i]);
   }
-  const Scalar x = f.load("x", from, is_inside);
+  Scalar x = f.load("x", from, is_inside);
+  if (size_of(f.input("x").dtype()) == 1) x = cast(x, f32);
   f.store("y", {at[0], at[1], at[2], at[3]},
           IsMax ? row_max(where(value_of(is_inside), x, -HUGE_VAL)) : row_sum(x) / value_of(count));
 }
@@ -128,24 +131,31 @@ std::string pool_in_onnx(OnnxForm& f) {
     attributes["count_include_pad"] = window.counts_padding ? 1 : 0;
     return f.node("AveragePool", {f.tensor("x")}, attributes);
   }
+  const DType dtype = f.output().dtype;
+  const DType wide = size_of(dtype) == 1 ? f32 : dtype;
   // Runtimes differ on a window that has a NaN, or only minus infinities, so those are marked.
   const auto is_anywhere = [&](const std::string& mask) {
     return f.cast(f.node("MaxPool", {mask}, attributes), boolean);
   };
   const std::string is_above = f.node("Greater", {f.tensor_as("x", f32), f.scalar(-HUGE_VAL, f32)});
-  const std::string largest = f.node(
-      "Where", {is_anywhere(f.cast(is_above, f32)), f.node("MaxPool", {f.tensor("x")}, attributes),
-                f.scalar(-HUGE_VAL, f.output().dtype)});
-  return f.node("Where", {is_anywhere(f.nan_mask("x")), f.scalar(NAN, f.output().dtype), largest});
+  const std::string largest =
+      f.node("Where",
+             {is_anywhere(f.cast(is_above, f32)),
+              f.node("MaxPool", {f.tensor_as("x", wide)}, attributes), f.scalar(-HUGE_VAL, wide)});
+  const std::string y =
+      f.node("Where", {is_anywhere(f.nan_mask("x")), f.scalar(NAN, wide), largest});
+  return wide == dtype ? y : f.cast(y, dtype);
 }
 
 template <bool IsMax>
 Declaration declare_pooling(PackBuilder& pack, const char* name, const char* doc) {
   const Shape shape{some("batch", 2), 16, some("height", 20, 3), some("width", 20, 3)};
+  std::vector<DType> types = model_floats();
+  if (IsMax) std::ranges::copy(eight_bits(), std::back_inserter(types));
   return with_onnx(pool_in_onnx<IsMax>, pack.op(name))
       .trait(Trait::bounded)
       .doc(doc)
-      .input("x", model_floats())
+      .input("x", types)
       .template attr<Axes>("window")
       .template attr<Axes>("stride", {})
       .template attr<Axes>("padding", {0})

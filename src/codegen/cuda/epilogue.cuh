@@ -36,6 +36,42 @@ inline float divide(float a, float b) { return a * for_16_bits::divide(1, b); }
 inline i64 quotient(i64 a, i64 b) { return (a | b) >> 32 == 0 ? u32(a) / u32(b) : a / b; }
 inline i64 remainder(i64 a, i64 b) { return a - quotient(a, b) * b; }
 
+inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// A run of an operand as it was loaded. The compiler would take its bytes apart one by one.
+template <class T, int N>
+struct Packed {
+  static constexpr bool has_words = sizeof(T) == 1 && N % 4 == 0;
+
+  Vector<u32, (sizeof(T) * N + 3) / 4> words;
+
+  static Packed at(const T* from) {
+    if constexpr (has_words) return {load<N / 4>(reinterpret_cast<const u32*>(from))};
+    const Vector<T, N> run = load<N>(from);
+    Packed packed{};
+    memcpy(&packed, &run, sizeof run);
+    return packed;
+  }
+
+  auto unpacked() const {
+    if constexpr (has_words && type_code<T> == type_code<f8e4m3> && __CUDA_ARCH__ >= 890) {
+      Vector<f16, N> halves;
+      for (int i = 0; i < N; i += 2) {
+        u32 pair;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(words[i / 4] >> i % 4 * 8)));
+        memcpy(&halves[i], &pair, sizeof pair);
+      }
+      return halves;
+    } else {
+      Vector<T, N> run;
+      memcpy(&run, &words, sizeof run);
+      return run;
+    }
+  }
+};
+
 template <class Result, class Held, int N>
 void store_run(Result* to, const Held (&values)[N]) {
   Vector<Result, N> results;

@@ -50,7 +50,6 @@ void synchronize_cluster() {
 }
 
 void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 #define LOAD_TILE(rank, mode) \
   "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
@@ -59,6 +58,11 @@ void load_rows(u32 to, const TensorMap& map, Barrier done, int byte, int row) {
   asm volatile(LOAD_TILE("2d", "") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(byte), "r"(row)
                : "memory");
+}
+
+void prefetch_rows(const TensorMap& map, int byte, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(byte),
+               "r"(row));
 }
 
 // From a map of four axes.

@@ -22,6 +22,19 @@ TEST(Store, MakesAnEntryOnceAndAgainIfItIsDamaged) {
   EXPECT_THAT(warnings_of([&] { EXPECT_EQ(get(), "2"); }), HasSubstr("checksum does not match"));
 }
 
+TEST(Store, MakesAnEntryOnceMoreWhenItStartsAfresh) {
+  Store store(scratch_folder());
+  int made = 0;
+  const auto get = [&] {
+    return store.remember(kind, key, [&] { return std::to_string(++made); });
+  };
+  for (const char* expected : {"1", "2", "3"}) {
+    EXPECT_EQ(get(), expected);
+    EXPECT_EQ(get(), expected);
+    store.start_afresh();
+  }
+}
+
 TEST(Store, GoesOnWithAFolderThatCannotBeWritten) {
   const Path file = scratch_folder() / "file";
   write_file(file, "x");

@@ -454,7 +454,7 @@ def test_an_image_is_quantised_before_its_max_pool(to):
         graph.output("y", ops.dequantize(ops.quantize(pooled, scale, to=to), scale))
 
     engine = opweld.open_engine(define, device="cuda")
-    assert re.search(rf"{to}\[9,64,68,68\]", engine.steps()), engine.steps()
+    assert re.search(rf"conv2d\).*-> {to}", engine.steps()), engine.steps()
     steps = 2 * functional.max_pool2d(functional.conv2d(x.float(), weight.float()), 3, 2, 1)
     steps = steps.clamp(-128, 127) if to == "i8" else steps.clamp(-448, 448).to(torch.float8_e4m3fn)
     assert torch.equal(engine.run(x=x.half())["y"], steps.float() / 2)

@@ -29,7 +29,7 @@ def test_the_classifier_normalises_its_pixels_in_one_step(tmp_path, device):
     assert relative_error(engine.run(images=image[None])["probabilities"], expected) < (
         5e-3 if device == "cuda" else 1e-5
     )
-    assert "conv2d" in engine.steps().splitlines()[1]
+    assert "embedder.convolution/" in engine.steps().splitlines()[1]
 
     Image.fromarray(image).save(tmp_path / "a.png")
     printed = subprocess.check_output(

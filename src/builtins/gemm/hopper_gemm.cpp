@@ -56,6 +56,8 @@ class HopperTactics : private HopperProblem {
   }
 
   void for_many_rows(std::int64_t widest) {
+    // With a norm's work on top, one group takes too long over a block's only tile.
+    if (gemm_.is_normed && !rows_.is_counted()) t_.guard(exceeds_few());
     if (is_width_fixed()) {
       if (widest != 128) return t_.guard(false);
       t_.guard(rows_.is_counted() || has_many_rows());

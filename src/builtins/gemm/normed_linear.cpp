@@ -92,7 +92,7 @@ void add_examples(const Declaration& op) {
   const auto moments = [](const char* name, const Dim& rows, std::int64_t width) {
     return ExampleInput{name, {rows, 2 * width / short_span}, 0.2, 0.4};
   };
-  for (const Dim& rows : {some("rows", 70), some("many", 8600, 8500)}) {
+  for (const Dim& rows : {some("rows", 70), some("many", 17200, 17000)}) {
     const std::int64_t depth = rows.max() < 100 ? 768 : 64;
     const ExampleInput x{"x", {rows, depth}};
     const ExampleInput weight{"weight", {192, depth}, -0.1, 0.1};
@@ -109,9 +109,9 @@ void add_examples(const Declaration& op) {
                   {"keeps_y", depth == 64},
                   {"centred", depth != 64}});
   }
-  for (const Dim& rows : {some("some", 3000, 2900), some("many", 17200, 17000)}) {
-    op.example({{"x", {rows, 192}},
-                {"weight", {384, 192}, -0.1, 0.1},
+  for (const Dim& rows : {some("some", 3000, 2900), some("many", 8600, 8500)}) {
+    op.example({{"x", {rows, 24}},
+                {"weight", {384, 24}, -0.1, 0.1},
                 {"residual", {rows, 384}},
                 {"x_moments", {rows, 6}, 0.2, 0.4},
                 {"x_drift", {384}},

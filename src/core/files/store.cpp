@@ -127,10 +127,15 @@ void Store::make_folder(Kind kind) const {
   create_directory(folder_ / to_string(kind), ignored);
 }
 
+bool Store::is_outdated(const Path& entry) const {
+  const std::lock_guard lock(mutex_);
+  return fresh_ && !fresh_->contains(entry);
+}
+
 std::optional<Buffer> Store::read(Kind kind, std::string_view key) const {
   const Path path = path_of(kind, key, entry_extension);
   // Another process may add or remove the entry at any moment.
-  if (std::error_code ignored; is_afresh_ || !exists(path, ignored)) return std::nullopt;
+  if (std::error_code ignored; is_outdated(path) || !exists(path, ignored)) return std::nullopt;
   try {
     Buffer content = unseal(map_file(path));
     // Its time of modification is its last use. A read-only cache keeps none.
@@ -162,6 +167,7 @@ bool Store::put(Kind kind, std::string_view key,
   NewFile file = on_disk([&] { return NewFile(path, NewFile::Inputs::replace); });
   write_sealed([&](std::string_view bytes) { on_disk([&] { file.write(bytes); }); }, produce);
   on_disk([&] { file.commit(); });
+  if (const std::lock_guard lock(mutex_); fresh_) fresh_->insert(path);
   evict_for(path);
   return true;
 } catch (const Unwritable& error) {

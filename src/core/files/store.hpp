@@ -5,7 +5,9 @@
 #include <chrono>
 #include <cmath>
 #include <functional>
+#include <mutex>
 #include <optional>
+#include <set>
 
 #include "core/files/file_lock.hpp"
 #include "opweld/error.hpp"
@@ -43,8 +45,8 @@ class Store {
   const Path& folder() const { return folder_; }
   /// `$OPWELD_CACHE_SIZE`, else 10 GB. Storing an entry evicts others to stay within it.
   double max_bytes() const { return max_bytes_; }
-  /// From now on nothing is found, so that all is made and stored again.
-  void start_afresh() { is_afresh_ = true; }
+  /// From now on it finds only what it goes on to store, so that all is made again, once.
+  void start_afresh() { fresh_.emplace(); }
 
   /// The entry's content. A damaged entry is reported, and counts as absent.
   std::optional<Buffer> find(Kind kind, std::string_view key) const;
@@ -74,13 +76,15 @@ class Store {
 
  private:
   Path path_of(Kind kind, std::string_view key, std::string_view extension) const;
+  bool is_outdated(const Path& entry) const;
   void make_folder(Kind kind) const;
   void evict_for(const Path& newest) const;
 
   Path folder_;
   double max_bytes_;
   bool is_private_ = false;
-  bool is_afresh_ = false;
+  mutable std::mutex mutex_;
+  mutable std::optional<std::set<Path>> fresh_;  ///< What it has stored since `start_afresh`.
   mutable std::atomic<bool> warned_ = false;
 };
 

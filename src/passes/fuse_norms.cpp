@@ -60,8 +60,8 @@ float dot_product(const std::vector<float>& a, const std::vector<float>& b) {
 class NormFuser {
  public:
   // It changes nodes where they are, and `uses_` goes on describing the graph as it was.
-  NormFuser(GraphData& graph, const Target& target)
-      : graph_(graph), target_(target), uses_(graph) {}
+  NormFuser(GraphData& graph, const Target& target, TypicalSize size)
+      : graph_(graph), target_(target), size_(size), uses_(graph) {}
 
   void run() {
     std::vector<Node*> norms;
@@ -122,7 +122,7 @@ class NormFuser {
     if (weight_of(source).shape[0].value() < least_long_width ||
         readers_of(norm.input("x")).size() > 1)
       return 0;
-    return HopperProblem(weight_of(source), target_).best_long_span(typical_rows(source));
+    return HopperProblem(weight_of(source), target_).best_long_span(typical_rows(source), size_);
   }
 
   bool can_share(const Node& gemm) const {
@@ -276,6 +276,7 @@ class NormFuser {
 
   GraphData& graph_;
   const Target& target_;
+  TypicalSize size_;
   Uses uses_;
   std::set<Node*> sharers_;        ///< The GEMMs that can take a part.
   std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.
@@ -284,9 +285,9 @@ class NormFuser {
 
 }  // namespace
 
-void fuse_norms(GraphData& graph, const Target& target) {
+void fuse_norms(GraphData& graph, const Target& target, TypicalSize size) {
   if (target.architecture != 90 || std::ranges::none_of(graph.nodes, is_norm)) return;
-  NormFuser(graph, target).run();
+  NormFuser(graph, target, size).run();
   prune(graph);
 }
 

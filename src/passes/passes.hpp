@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "graph/editor.hpp"
+#include "schedule/size_class.hpp"
 
 namespace opweld {
 
@@ -26,7 +27,7 @@ GraphData with_linears(GraphData graph);
 /// The passes that join nodes, in their order.
 void fuse(GraphData& graph, const Target& target);
 /// Then those that depend most on the typical shapes, and so run for each class of sizes.
-void fuse_for_sizes(GraphData& graph, const Target& target);
+void fuse_for_sizes(GraphData& graph, const Target& target, TypicalSize size = TypicalSize::given);
 
 // Each group of rules has a file, whose first lines say what they do.
 Rules view_folding_rules();
@@ -122,7 +123,7 @@ void allow_tf32(GraphData& graph);
 void skip_padding(GraphData& graph, const Target& target);
 
 /// Leaves the work of a layer or RMS norm to the GEMMs of few rows around it.
-void fuse_norms(GraphData& graph, const Target& target);
+void fuse_norms(GraphData& graph, const Target& target, TypicalSize size = TypicalSize::given);
 
 /// Makes each of a user's formulas an `opweld::fused`, at the graph's own types, so that the graph
 /// needs no pack for it.

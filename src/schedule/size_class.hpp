@@ -22,6 +22,9 @@ struct SizeClass {
   static auto fields(auto& c) { return std::tie(c.count, c.least, c.most); }
 };
 
+/// Whether a plan is tuned at the size that the user gave, or at one that stands for its class.
+enum class TypicalSize { given, representative };
+
 /// As `batch*seq in 129..256`.
 std::string to_string(const SizeClass& sizes);
 

@@ -168,7 +168,7 @@ class HopperTactics : private HopperProblem {
 
   // Row 8 j + 2 q + c of a span in shared memory is row run q + 2 j + c of the weight's. With
   // paired columns, c picks the half of the weight instead, so that a thread has both of a pair.
-  Argument weight_map(const Tiling& tiling) const {
+  Argument weight_map(const Tiling& tiling, std::int64_t twins) const {
     const std::int64_t row = taps * channel_bytes;
     const std::int64_t span = 4 * run(tiling);
     const std::int64_t step = gemm_.epilogue.is_paired() ? row / 2 : row;
@@ -179,7 +179,7 @@ class HopperTactics : private HopperProblem {
       const TileMap::Axis runs{columns / run(tiling), q.stride_bytes, 4};
       return TileMap{row, {c, runs, j}}.of(weight_);
     }
-    return TileMap{row, {c, q, j, {columns / span, step * span, tiling.columns / span}}}.of(
+    return TileMap{row, {c, q, j, {columns / span, step * span, tiling.columns / span / twins}}}.of(
         weight_);
   }
 
@@ -232,6 +232,21 @@ class HopperTactics : private HopperProblem {
             residual_steps};
   }
 
+  // Deep, square tiles ask more of L2 than it gives, unless two blocks share their weights. That
+  // has gained only beside a norm, where no library's kernel can stand in.
+  std::int64_t twins_for(const Tiling& tiling) const {
+    const std::int64_t down = ceil_divide(typical_rows(), tiling.rows);
+    const auto rounds = [&](std::int64_t count) {
+      return ceil_divide(count * ceil_divide(columns, 128), target.multiprocessors);
+    };
+    const bool is_square = tiling.alternate() && tiling.rows == 128 && tiling.columns == 128;
+    const bool can_share =
+        !rows_.is_counted() && !has_cut_span(tiling) && target.multiprocessors % 2 == 0;
+    const bool gains =
+        gemm_.is_normed && is_square && chunks >= 12 && rounds(round_up(down, 2)) == rounds(down);
+    return can_share && gains ? 2 : 1;
+  }
+
   std::string config(const Tiling& tiling, const Stages& stages) const {
     const TensorDesc bias = t_.input("bias");
     return config_struct(
@@ -252,6 +267,7 @@ class HopperTactics : private HopperProblem {
                    {"stages", stages.count},
                    {"keeps_weights", stages.keep_weights},
                    {"split", tiling.split},
+                   {"twins", twins_for(tiling)},
                    {"scales", gemm_.scale ? 1 + gemm_.scale->rank() : 0},
                    {"biased", static_cast<bool>(bias)},
                    {"adds", adds()},
@@ -267,6 +283,7 @@ class HopperTactics : private HopperProblem {
 
   void launch(const Tiling& tiling) const {
     const Stages stages = stages_for(tiling);
+    const std::int64_t twins = twins_for(tiling);
     Shape sizes{rows_.most, columns, stages.steps, stages.early_steps,
                 tiling.persists() && !rows_.is_counted() ? backwards_symbol() : 0};
     if (const std::optional<Convolution>& c = gemm_.convolution) {
@@ -289,15 +306,16 @@ class HopperTactics : private HopperProblem {
                           has_windows ? x_.dim(3) : 1});
     t_.kernel("hopper_gemm")
         .source(with_hopper_parts({{"multiply_add", x_.dtype(), tiling.columns, is_f32}}, source))
-        .grid(tiling.persists() ? min(tiles(tiling), t_.multiprocessors())
-                                : ceil_divide(columns, tiling.columns) * tiling.split,
+        .grid(tiling.persists()
+                  ? min(twins * tiles({twins * tiling.rows, tiling.columns}), t_.multiprocessors())
+                  : ceil_divide(columns, tiling.columns) * tiling.split,
               tiling.persists() ? 1 : cdiv(rows_.most, tiling.rows))
         .block(128 * tiling.groups() +
                (is_f32 || tiling.strips() * tiling.columns >= 256 ? 128 : 32))
-        .cluster(static_cast<int>(tiling.split))
+        .cluster(static_cast<int>(tiling.split * twins))
         .shared_bytes(stages.shared_bytes)
         .overlap_previous()
-        .args(x_map(tiling), weight_map(tiling),
+        .args(x_map(tiling), weight_map(tiling, twins),
               stages.residual_steps > 0 ? row_map(*gemm_.residual, 2 * columns, tiling)
                                         : Argument(Shape{0}),
               sizes, rows_.counted, operands(), gemm_.epilogue.argument(), plain);

@@ -250,13 +250,13 @@ __global__ __launch_bounds__(128 * Config::groups + (is_wide || Config::is_f32 ?
                                                  const __grid_constant__ Epilogue epilogue,
                                                  const __grid_constant__ PlainOperands plain) {
   using T = Tiling;
-  Ring<T>().initialize(4 * T::readers, T::received_bytes);
+  Ring<T>().initialize(4 * T::readers * T::twins, T::received_bytes);
   if (T::is_f32) LowRing<T>().initialize(1, 0, LowRing<T>::splitters);
   if (threadIdx.x == 128 * T::groups) {
     prefetch(x);
     prefetch(weight);
   }
-  if (T::split > 1) {
+  if (T::split * T::twins > 1) {
     synchronize_cluster();
   } else {
     __syncthreads();

@@ -4,7 +4,8 @@
 // turn, and one stores while the other multiplies. With a `split`, a cluster shares out the depth
 // of one tile, and then the pieces of the result. A block that `keeps_weights` loads them only on
 // its first lap of the ring. With `residual_steps`, a tile's residual follows its last chunk
-// through the ring, in boxes of 64 columns. The tactic writes Config.
+// through the ring, in boxes of 64 columns. The two blocks of a cluster that are `twins` take
+// tiles one above the other, and each loads half of the weights for both. The tactic writes Config.
 struct Tiling : Config {
   static constexpr int readers = alternate ? 1 : groups;
   static constexpr int rows = 64 * strips * readers;
@@ -22,6 +23,7 @@ struct Tiling : Config {
   static constexpr int boxes = (columns + 63) / 64, box_bytes = rows * 128;
   static constexpr int stage_boxes = stage_bytes / box_bytes;
 
+  static int twin() { return blockIdx.x % twins; }
   static int rank() { return blockIdx.x % split; }
 };
 
@@ -30,6 +32,14 @@ template <class T>
 struct Ring : Pipeline<T::stages, T::stage_bytes> {
   u32 x(int chunk) const { return this->stage() + chunk * T::chunk_bytes; }
   u32 weight(int chunk) const { return x(chunk) + T::rows * 128; }
+  // A stage has room once all that read its weights have released it.
+  static void release(Barrier emptied) {
+    if constexpr (T::twins == 1) {
+      Pipeline<T::stages, T::stage_bytes>::release(emptied);
+    } else if (threadIdx.x % 32 < T::twins) {
+      emptied.arrive_in(threadIdx.x % 32);
+    }
+  }
   Barrier received() const { return this->spare(); }
 };
 
@@ -52,11 +62,12 @@ struct Tiles {
 
   int row(u32 tile) const {
     if (!T::persists) return blockIdx.y * T::rows;
-    const int last = u32(sizes.most_rows - 1) / T::rows, down = tile / across;
-    return (int(sizes.backwards) != 0 ? last - down : down) * T::rows;
+    const int last = u32(sizes.most_rows - 1) / (T::twins * T::rows),
+              down = tile / T::twins / across;
+    return ((int(sizes.backwards) != 0 ? last - down : down) * T::twins + T::twin()) * T::rows;
   }
   int span(u32 tile) const {
-    return (T::persists ? tile % across : blockIdx.x / T::split) * T::spans;
+    return (T::persists ? tile / T::twins % across : blockIdx.x / T::split) * T::spans;
   }
   // In a convolution with groups, where the tile's channels start in a pixel of x.
   int group_byte(u32 tile) const {
@@ -68,7 +79,7 @@ struct Tiles {
     wait_for_previous_kernel();
     release_next_kernel();
     rows = row_count(sizes.most_rows, counted_rows);
-    return (rows + T::rows - 1) / T::rows * across;
+    return (rows + T::twins * T::rows - 1) / (T::twins * T::rows) * T::twins * across;
   }
 };
 
@@ -111,10 +122,17 @@ Pixel window_corner(u32 pixel, const Sizes& sizes) {
 // that the rows past the end read as zeros. Each span then takes a copy of its own.
 template <class T>
 void load_weights(u32 to, const TensorMap& weight, Barrier done, int byte, int span) {
-  if constexpr (!T::has_cut_span) return load_spans(to, weight, done, byte, span);
+  constexpr int span_bytes = 4 * T::run * 128;
+  if constexpr (T::twins > 1) {
+    const int own = T::twin() * T::spans / 2;
+    share_spans(to + own * span_bytes, weight, done, byte, span + own);
+  } else if constexpr (T::has_cut_span) {
 #pragma unroll
-  for (int i = 0; i < T::spans; ++i)
-    load_rows(to + i * 4 * T::run * 128, weight, done, byte, 0, 4 * (span + i), 0);
+    for (int i = 0; i < T::spans; ++i)
+      load_rows(to + i * span_bytes, weight, done, byte, 0, 4 * (span + i), 0);
+  } else {
+    load_spans(to, weight, done, byte, span);
+  }
 }
 
 template <class T>
@@ -204,4 +222,6 @@ void produce(const TensorMap& x, const TensorMap& weight, const Residual& residu
     span = tiles.span(tile);
     if (Windows) corner = window_corner(row, sizes);
   }
+  // The block must stay for as long as its twin arrives at its barriers.
+  for (int i = 0; i < T::stages && T::twins > 1; ++i, ring.advance()) ring.await_room();
 }

@@ -59,7 +59,7 @@ Condition HopperProblem::is_worth_width(const Dim& rows, std::int64_t width) con
   return width > 128 ? 10 * busiest(width) <= 11 * busiest(128) : busiest(width) < busiest(128);
 }
 
-std::int64_t HopperProblem::best_long_span(std::int64_t rows) const {
+std::int64_t HopperProblem::best_long_span(std::int64_t rows, TypicalSize size) const {
   std::optional<Tiling> best;
   HopperProblem fixed = *this;
   for (const std::int64_t span : {64, 96, 128, 192}) {
@@ -68,7 +68,9 @@ std::int64_t HopperProblem::best_long_span(std::int64_t rows) const {
     if (columns % span == 0 && tiling && (!best || cycles(*tiling) < cycles(*best))) best = tiling;
   }
   if (best) return best->columns;
-  if (columns % 192 == 0 && (columns % 128 != 0 || is_worth_width(rows, 192).always())) return 192;
+  // At other sizes, the last round of wide tiles may leave most of the GPU idle.
+  const bool is_wide_faster = size == TypicalSize::given && is_worth_width(rows, 192).always();
+  if (columns % 192 == 0 && (columns % 128 != 0 || is_wide_faster)) return 192;
   return columns % 128 == 0 ? 128 : 0;
 }
 

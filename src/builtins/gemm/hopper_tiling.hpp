@@ -3,6 +3,7 @@
 
 #include "builtins/gemm/normed_linear.hpp"
 #include "operator/resolved.hpp"
+#include "schedule/size_class.hpp"
 
 namespace opweld {
 
@@ -65,7 +66,7 @@ struct HopperProblem {
   Condition is_worth_width(const Dim& rows, std::int64_t width) const;
 
   /// The long span with which it would best measure a norm; 0 if none divides its columns.
-  std::int64_t best_long_span(std::int64_t rows) const;
+  std::int64_t best_long_span(std::int64_t rows, TypicalSize size) const;
 
  private:
   std::int64_t cycles(const Tiling& tiling) const;

@@ -78,7 +78,8 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
   for (std::size_t i = 0; i < tuned.size(); ++i) {
     classes[i].sizes = tuned[i].sizes;
     classes[i].graph.typical = tuned[i].typical;
-    fuse_for_sizes(classes[i].graph, settings.target);
+    fuse_for_sizes(classes[i].graph, settings.target,
+                   i == 0 ? TypicalSize::given : TypicalSize::representative);
   }
   CompileAhead ahead(settings.target, store);
   if (settings.device && settings.target.is_cuda() && precedent == nullptr) {

@@ -21,6 +21,11 @@ struct Barrier {
   void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  // At the same barrier in a block of the cluster.
+  void arrive_in(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
+  }
   void arrive_and_expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -87,6 +92,14 @@ void load_spans(u32 to, const TensorMap& map, Barrier done, int byte, int span) 
   asm volatile(LOAD_TILE("5d", "") " [%0], [%1, {%3, 0, 0, 0, %4}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(byte), "r"(span)
                : "memory");
+}
+
+// The same into both blocks of a cluster, each of which has its barrier count the bytes.
+void share_spans(u32 to, const TensorMap& map, Barrier done, int byte, int span) {
+  asm volatile(
+      LOAD_TILE("5d", "") ".multicast::cluster [%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(byte), "r"(span), "h"(u16(3))
+      : "memory");
 }
 
 void prefetch_spans(const TensorMap& map, int byte, int span) {

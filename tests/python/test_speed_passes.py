@@ -458,3 +458,21 @@ def test_an_image_is_quantised_before_its_max_pool(to):
     steps = 2 * functional.max_pool2d(functional.conv2d(x.float(), weight.float()), 3, 2, 1)
     steps = steps.clamp(-128, 127) if to == "i8" else steps.clamp(-448, 448).to(torch.float8_e4m3fn)
     assert torch.equal(engine.run(x=x.half())["y"], steps.float() / 2)
+
+
+@needs_hopper
+@pytest.mark.parametrize("depth", [64, 128, 192, 256, 384])
+def test_a_residual_finds_room_beside_a_shallow_product(depth):
+    torch.manual_seed(0)
+    x, weight, other = (
+        torch.randn(8192, depth),
+        torch.randn(384, depth) / 16,
+        torch.randn(8192, 384),
+    )
+
+    def define(graph):
+        product = ops.linear(graph.input("x", "f32", x.shape), graph.constant(weight))
+        graph.output("y", product + graph.input("other", "f32", other.shape))
+
+    engine = opweld.open_engine(define, device="cuda", precision="fp16")
+    assert relative_error(engine.run(x=x, other=other)["y"], x @ weight.T + other) < 1e-3

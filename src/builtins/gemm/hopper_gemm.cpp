@@ -194,6 +194,18 @@ class HopperTactics : private HopperProblem {
     std::int64_t residual_steps;  ///< 0 if threads load the residual themselves.
   };
 
+  // A wide tile has no registers in which a residual could arrive behind its MMAs.
+  std::int64_t residual_steps_for(const Tiling& tiling, std::int64_t stage_bytes,
+                                  std::int64_t stages) const {
+    if (!adds() || is_f32 || gemm_.epilogue.is_paired() || run(tiling) != 8 ||
+        (!tiling.alternate() && tiling.columns <= 128))
+      return 0;
+    const std::int64_t steps =
+        ceil_divide(ceil_divide(tiling.columns, 64), stage_bytes / (tiling.rows * chunk_bytes));
+    // A group awaits all of it while it still holds its last chunk's stage.
+    return steps < stages ? steps : 0;
+  }
+
   Stages stages_for(const Tiling& tiling) const {
     const std::int64_t own = chunks / tiling.split;
     const std::int64_t extra =
@@ -212,13 +224,8 @@ class HopperTactics : private HopperProblem {
     const bool keep_weights = tiling.persists() && !is_f32 && 3 * (count % steps) <= count &&
                               t_.multiprocessors() % ceil_divide(columns, tiling.columns) == 0;
     if (keep_weights) count -= count % steps;
-    // A wide tile has no registers in which a residual could arrive behind its MMAs.
-    const bool streams = adds() && !is_f32 && !keep_weights && !gemm_.epilogue.is_paired() &&
-                         run(tiling) == 8 && (tiling.alternate() || tiling.columns > 128);
     const std::int64_t residual_steps =
-        streams ? ceil_divide(ceil_divide(tiling.columns, 64),
-                              each * bytes / (tiling.rows * chunk_bytes))
-                : 0;
+        keep_weights ? 0 : residual_steps_for(tiling, each * bytes, count);
     if (!tiling.persists()) count = std::min({room / each, max_stages, steps + residual_steps});
     const bool can_start_early = weight_.is_constant() && !rows_.is_counted();
     return {each,

@@ -202,15 +202,14 @@ class NormFuser {
   }
 
   int constant(const Node& gemm, const char* name, const std::vector<float>& values) {
-    const double limit = overflow_limit(graph_.values[gemm.input("weight")].operand.dtype);
+    const double limit = overflow_limit(weight_of(gemm).dtype);
     if (std::ranges::any_of(values,
                             [&](float x) { return std::isfinite(x) && std::abs(x) >= limit; })) {
       fail("{}: with the norm before it, {}; give EngineOptions::keep the glob '{}'", gemm.name,
            overflow_refusal, glob_for(gemm));
     }
     return graph_.add_value(constant_of(Tensor::of({std::ssize(values)}, values),
-                                        graph_.values[gemm.input("weight")].operand.dtype,
-                                        gemm.layer + name));
+                                        weight_of(gemm).dtype, gemm.layer + name));
   }
 
   // The norm's weight and bias, through the GEMM's weight.
@@ -257,8 +256,7 @@ class NormFuser {
     measure_for(source, norm);
     for (Node* reader : readers_of(norm.outputs[0])) {
       Node& gemm = normed(with_residual(*reader));
-      std::vector<float> shifts =
-          numbers(gemm.input("bias"), graph_.values[gemm.input("weight")].operand.shape[0].value());
+      std::vector<float> shifts = numbers(gemm.input("bias"), weight_of(gemm).shape[0].value());
       for (const std::string role : {"x", "residual"}) {
         if (gemm.input(role) != norm.outputs[0]) continue;
         gemm.input(role) = source.outputs[1];

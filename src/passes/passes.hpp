@@ -122,7 +122,7 @@ void allow_tf32(GraphData& graph);
 /// outputs: whatever follows from a GEMM holds zeros for those tokens.
 void skip_padding(GraphData& graph, const Target& target);
 
-/// Leaves the work of a layer or RMS norm to the GEMMs of few rows around it.
+/// Leaves the work of a layer or RMS norm to the GEMMs around it.
 void fuse_norms(GraphData& graph, const Target& target, TypicalSize size = TypicalSize::given);
 
 /// Makes each of a user's formulas an `opweld::fused`, at the graph's own types, so that the graph

@@ -212,16 +212,19 @@ class Queries {
   // Turns the scores into softmax weights, which are not yet normalised.
   void weigh(Tile& scores) {
     const float factor = 1.44269504f * (Scores::modifies ? 1 : problem_.scale);
+    // Unlike fmaxf, it keeps a NaN, whose tile must not count as negligible.
+    using primitive::maximum;
     float highest[4];
 #pragma unroll
     for (int i = 0; i < Config::keys / 2; ++i)
-      highest[i % 4] = i < 4 ? scores[i] : higher(highest[i % 4], scores[i]);
-    const float own[2] = {higher(highest[0], highest[1]), higher(highest[2], highest[3])};
+      highest[i % 4] = i < 4 ? scores[i] : maximum(highest[i % 4], scores[i]);
+    const float own[2] = {maximum(highest[0], highest[1]), maximum(highest[2], highest[3])};
     // A weight may be as large as 2^8, so the peaks seldom have to rise.
     const float slack = __fdividef(8, factor);
     has_risen_ = __any_sync(~0u, own[0] > peak_[0] + slack || own[1] > peak_[1] + slack);
     if (has_risen_) raise_peaks(own, factor);
     if (Scores::modifies && are_negligible(own, factor)) {
+      // This gives 0. For a constant, ptxas would take other registers, and spill.
 #pragma unroll
       for (float& weight : scores) weight = __saturatef(weight - infinity());
       return;
@@ -273,12 +276,6 @@ class Queries {
   static float power_of_two(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
-  }
-
-  // Unlike fmaxf, it keeps a NaN.
-  static float higher(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
   }
 
   // Whether all of a tile's weights would be stored as 0, and would add nothing to the totals.

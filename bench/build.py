@@ -1,6 +1,6 @@
 """Times building and opening engines, and takes the peak of host memory.
 
-Each figure is from a new process of the command. Weights are random, and the cache starts empty.
+Each figure is from a new process of the command. Weights are random, and the caches start empty.
 """
 
 import argparse
@@ -50,7 +50,8 @@ def build(model: Path, device: str, cache: str, *options: str | Path) -> tuple[f
     precision = "fp32" if device == "cpu" else "fp16"
     result = subprocess.run(
         [COMMAND, "build", model, "--device", device, "--precision", precision, "--json", *options],
-        env=os.environ | {"OPWELD_CACHE_DIR": cache},
+        # NVRTC keeps what it has compiled in the driver's cache, which must be as empty.
+        env=os.environ | {"OPWELD_CACHE_DIR": cache, "CUDA_CACHE_PATH": f"{cache}/cuda"},
         capture_output=True,
         check=True,
     )

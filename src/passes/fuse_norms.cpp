@@ -17,6 +17,7 @@
 #include "operator/overflow.hpp"
 #include "passes/formula_node.hpp"
 #include "passes/layers.hpp"
+#include "passes/neutral_norms.hpp"
 #include "passes/passes.hpp"
 #include "passes/tactics.hpp"
 
@@ -60,8 +61,8 @@ float dot_product(const std::vector<float>& a, const std::vector<float>& b) {
 class NormFuser {
  public:
   // It changes nodes where they are, and `uses_` goes on describing the graph as it was.
-  NormFuser(GraphData& graph, const Target& target, TypicalSize size)
-      : graph_(graph), target_(target), size_(size), uses_(graph) {}
+  NormFuser(GraphData& graph, const Target& target, TypicalSize size, FoldedNorms& folded)
+      : graph_(graph), target_(target), size_(size), folded_(folded), uses_(graph) {}
 
   void run() {
     std::vector<Node*> norms;
@@ -77,6 +78,7 @@ class NormFuser {
         graph_.resolve(*norm);
       }
     }
+    add_neutral_norms(graph_, sharers_);
   }
 
  private:
@@ -185,17 +187,6 @@ class NormFuser {
     return *takers_[&node];
   }
 
-  Node& normed(Node& gemm) {
-    if (gemm.is("linear")) {
-      const std::size_t own = gemm.definition->schema().inputs.size();
-      gemm.definition = own_operator("normed_linear");
-      gemm.inputs.insert(gemm.inputs.begin() + own, gemm.definition->schema().inputs.size() - own,
-                         -1);
-      gemm.attributes.erase("tf32");
-    }
-    return gemm;
-  }
-
   std::vector<float> numbers(int value, std::int64_t count) const {
     return value < 0 ? std::vector<float>(count)
                      : tensor_of(graph_.values[value]).to_vector<float>();
@@ -212,19 +203,26 @@ class NormFuser {
                                         weight_of(gemm).dtype, gemm.layer + name));
   }
 
-  // The norm's weight and bias, through the GEMM's weight.
-  void read_as_x(Node& gemm, const Node& norm, std::vector<float>& shifts) {
-    const GraphData::Value& weight = graph_.values[gemm.input("weight")];
+  FoldedNorm fold(const Node& norm, const GraphData::Value& weight) const {
+    const std::int64_t columns = weight.operand.shape[0].value();
     const std::int64_t depth = weight.operand.shape[1].value();
     const std::vector<float> factors = numbers(norm.input("weight"), depth);
     const std::vector<float> addends = numbers(norm.input("bias"), depth);
-    std::vector<float> drifts(shifts.size());
-    for_each_in_parallel(std::ssize(shifts), [&](std::int64_t row) {
+    FoldedNorm folded{std::vector<float>(columns), std::vector<float>(columns)};
+    for_each_in_parallel(columns, [&](std::int64_t row) {
       const std::vector<float> weights = stored_row(weight, row);
-      drifts[row] = dot_product(weights, factors);
-      shifts[row] += dot_product(weights, addends);
+      folded.drifts[row] = dot_product(weights, factors);
+      folded.shifts[row] = dot_product(weights, addends);
     });
-    gemm.input("x_drift") = constant(gemm, ".drift", drifts);
+    return folded;
+  }
+
+  void read_as_x(Node& gemm, const Node& norm, std::vector<float>& shifts) {
+    const int weight = gemm.input("weight");
+    FoldedNorm& folded = folded_[{norm.input("weight"), norm.input("bias"), weight}];
+    if (folded.drifts.empty()) folded = fold(norm, graph_.values[weight]);
+    std::ranges::transform(shifts, folded.shifts, shifts.begin(), std::plus<>());
+    gemm.input("x_drift") = constant(gemm, ".drift", folded.drifts);
   }
 
   void read_as_residual(Node& gemm, const Node& norm, std::vector<float>& shifts) const {
@@ -252,10 +250,10 @@ class NormFuser {
 
   void dissolve(Node& norm) {
     with_residual(norm);
-    Node& source = normed(*uses_.source(norm.input("x")));
+    Node& source = as_normed(*uses_.source(norm.input("x")));
     measure_for(source, norm);
     for (Node* reader : readers_of(norm.outputs[0])) {
-      Node& gemm = normed(with_residual(*reader));
+      Node& gemm = as_normed(with_residual(*reader));
       std::vector<float> shifts = numbers(gemm.input("bias"), weight_of(gemm).shape[0].value());
       for (const std::string role : {"x", "residual"}) {
         if (gemm.input(role) != norm.outputs[0]) continue;
@@ -275,6 +273,7 @@ class NormFuser {
   GraphData& graph_;
   const Target& target_;
   TypicalSize size_;
+  FoldedNorms& folded_;
   Uses uses_;
   std::set<Node*> sharers_;        ///< The GEMMs that can take a part.
   std::map<Node*, Node*> takers_;  ///< The one that can take each norm's residual.
@@ -283,9 +282,9 @@ class NormFuser {
 
 }  // namespace
 
-void fuse_norms(GraphData& graph, const Target& target, TypicalSize size) {
+void fuse_norms(GraphData& graph, const Target& target, TypicalSize size, FoldedNorms& folded) {
   if (target.architecture != 90 || std::ranges::none_of(graph.nodes, is_norm)) return;
-  NormFuser(graph, target, size).run();
+  NormFuser(graph, target, size, folded).run();
   prune(graph);
 }
 

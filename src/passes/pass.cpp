@@ -60,8 +60,8 @@ void fuse(GraphData& graph, const Target& target) {
   run_pass(graph, target, "packing", {packing_rules()});
 }
 
-void fuse_for_sizes(GraphData& graph, const Target& target, TypicalSize size) {
-  run_pass(graph, "norms", [&] { fuse_norms(graph, target, size); });
+void fuse_for_sizes(GraphData& graph, const Target& target, TypicalSize size, FoldedNorms& folded) {
+  run_pass(graph, "norms", [&] { fuse_norms(graph, target, size, folded); });
   run_pass(graph, target, "formulas", {formula_rules()});
 }
 

@@ -26,8 +26,17 @@ GraphData with_linears(GraphData graph);
 
 /// The passes that join nodes, in their order.
 void fuse(GraphData& graph, const Target& target);
+
+/// A norm's weight and its bias, each times the weight of a GEMM that reads the norm.
+struct FoldedNorm {
+  std::vector<float> drifts;
+  std::vector<float> shifts;
+};
+/// By the values of those three. The copies of one graph share it, to read each weight only once.
+using FoldedNorms = std::map<std::array<int, 3>, FoldedNorm>;
+
 /// Then those that depend most on the typical shapes, and so run for each class of sizes.
-void fuse_for_sizes(GraphData& graph, const Target& target, TypicalSize size = TypicalSize::given);
+void fuse_for_sizes(GraphData& graph, const Target& target, TypicalSize size, FoldedNorms& folded);
 
 // Each group of rules has a file, whose first lines say what they do.
 Rules view_folding_rules();
@@ -123,7 +132,7 @@ void allow_tf32(GraphData& graph);
 void skip_padding(GraphData& graph, const Target& target);
 
 /// Leaves the work of a layer or RMS norm to the GEMMs around it.
-void fuse_norms(GraphData& graph, const Target& target, TypicalSize size = TypicalSize::given);
+void fuse_norms(GraphData& graph, const Target& target, TypicalSize size, FoldedNorms& folded);
 
 /// Makes each of a user's formulas an `opweld::fused`, at the graph's own types, so that the graph
 /// needs no pack for it.

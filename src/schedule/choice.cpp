@@ -72,17 +72,18 @@ std::vector<ResolvedTactic> those_named(const std::vector<ResolvedTactic>& tacti
   return named;
 }
 
+bool needs_compiler(const Launch& launch, const Bundle& bundle) {
+  return !launch.source.empty() && !bundle.contains(bundle_entry(launch.entry, launch.source));
+}
+
 // Where there is no compiler, a pack still has the tactics whose kernels it carries.
 void keep_runnable(std::vector<ResolvedTactic>& tactics, const Bundle& bundle) {
-  const auto needs_compiler = [&](const ResolvedTactic& tactic) {
-    return std::any_of(tactic.launches.begin(), tactic.launches.end(), [&](const Launch& launch) {
-      return !launch.source.empty() && !bundle.contains(bundle_entry(launch.entry, launch.source));
-    });
+  const auto is_source = [&](const ResolvedTactic& tactic) {
+    return std::ranges::any_of(
+        tactic.launches, [&](const Launch& launch) { return needs_compiler(launch, bundle); });
   };
-  const auto count = std::count_if(tactics.begin(), tactics.end(), needs_compiler);
-  if (count > 0 && count < std::ssize(tactics) && !can_compile()) {
-    std::erase_if(tactics, needs_compiler);
-  }
+  const auto count = std::ranges::count_if(tactics, is_source);
+  if (count > 0 && count < std::ssize(tactics) && !can_compile()) std::erase_if(tactics, is_source);
 }
 
 }  // namespace
@@ -109,6 +110,10 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   const auto competes = [&](const ResolvedTactic& tactic) {
     return !tactic.last_resort && is_plausible(step, tactic) && tactic.guard.evaluate(typical_);
   };
+  if (wanted_) {
+    const auto others = std::ranges::stable_partition(tactics, competes);
+    return list_kernels(tactics, others.begin() - tactics.begin(), task.definition->bundle());
+  }
   const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
   if (!alone) note_departure(step);
   std::vector<std::tuple<double, bool, std::size_t>> costs;
@@ -126,6 +131,20 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
   std::vector<ResolvedTactic> chain = best_chain(ranked, typical_, class_);
   for (ResolvedTactic& tactic : chain) compile(tactic, *task.definition, step);
   return chain;
+}
+
+// Any of the first `competitors` may win, and then needs its fallbacks. The first stands in for it.
+std::vector<ResolvedTactic> Scheduler::list_kernels(const std::vector<ResolvedTactic>& tactics,
+                                                    std::size_t competitors,
+                                                    const Bundle& bundle) const {
+  for (std::size_t i = 0; i == 0 || i < competitors; ++i) {
+    for (const ResolvedTactic& tactic : with_fallbacks(tactics, i, typical_, class_).tactics) {
+      for (const Launch& launch : tactic.launches) {
+        if (needs_compiler(launch, bundle)) wanted_(launch);
+      }
+    }
+  }
+  return best_chain(tactics, typical_, class_);
 }
 
 // The typical value of a number that comes from the data is a guess, at which a step may make no

@@ -49,6 +49,10 @@ class Scheduler {
   /// Times nothing on the device, as while a stream is being captured.
   void use_only_stored_timings() { tuner_.value().use_only_stored_timings(); }
 
+  /// For a scheduler with no device: it compiles nothing, but tells `wanted` of the kernels that
+  /// one with a device is likely to compile. Its schedule cannot be run.
+  void rehearse(std::function<void(const Launch&)> wanted) { wanted_ = std::move(wanted); }
+
   /// Takes the current plan's tactics from some steps of an earlier schedule, and its kernels from
   /// that schedule, wherever it has them.
   void follow(const Schedule& earlier, std::span<const Step> steps) {
@@ -110,6 +114,8 @@ class Scheduler {
   Step step_for(const Task& task, Request request) const;
   void add_constraints(const ResolvedSignature& signature, Step& step);
   std::vector<ResolvedTactic> choose(const Task& task, const Step& step);
+  std::vector<ResolvedTactic> list_kernels(const std::vector<ResolvedTactic>& tactics,
+                                           std::size_t competitors, const Bundle& bundle) const;
   Image image_for(const Launch& launch, const Definition& definition, const Step& step);
   void note_departure(const Step& step);
   double cost_of(const Task& task, const Step& step, ResolvedTactic& tactic, bool alone);
@@ -134,6 +140,7 @@ class Scheduler {
   Target target_;
   const Store& store_;
   std::optional<Tuner> tuner_;
+  std::function<void(const Launch&)> wanted_;  ///< Null except in a rehearsal.
   std::optional<Precedent> precedent_;
   std::vector<std::string> departures_;
   Bindings typical_;

@@ -1,4 +1,5 @@
 #include "builtins/builtins.hpp"
+#include "core/text.hpp"
 #include "engine/precision/samples.hpp"
 #include "passes/passes.hpp"
 #include "support/support.hpp"
@@ -40,7 +41,7 @@ class DissolvingNorms : public testing::Test {
   std::int64_t norms_left(const Value& result) {
     graph.output("y", graph.call("copy", {result}));
     rewritten = state_of(graph);
-    fuse_norms(rewritten, cuda_target(90));
+    fuse_norms(rewritten, cuda_target(90), TypicalSize::given, folded);
     const auto run = [](const GraphData& data) {
       return values_of(on_cpu(data).run({{"x", noise({7, 64}, 0).converted(f16)}}).at("y"));
     };
@@ -53,6 +54,7 @@ class DissolvingNorms : public testing::Test {
 
   Graph graph;
   GraphData rewritten;
+  FoldedNorms folded;
   unsigned seed = 0;
 };
 
@@ -70,6 +72,46 @@ TEST_F(DissolvingNorms, KeepsTheSumForThoseBeforeEachBranch) {
   EXPECT_EQ(norms_left(x), 0);
 }
 
+// Which of the inputs for norms each GEMM of a width has.
+std::set<std::string> forms_of(const GraphData& graph, std::int64_t width) {
+  std::set<std::string> forms;
+  for (const GraphData::Node& node : graph.nodes) {
+    if (!node.is("linear|normed_linear") ||
+        graph.values[node.input("weight")].operand.shape[0].value() != width)
+      continue;
+    std::string form;
+    for (const char* input : {"x_moments", "residual_moments", "norm_weight"}) {
+      if (node.is("normed_linear") && node.input(input) >= 0) form += formatted("{} ", input);
+    }
+    forms.insert(form);
+  }
+  return forms;
+}
+
+TEST_F(DissolvingNorms, MakesTheEndsOfAStackOfPostNormLayersLikeItsMiddle) {
+  Value x = input();
+  for (int layer = 0; layer < 3; ++layer) x = norm(product(product(x, {}, 128, 0.1F)), x);
+  EXPECT_EQ(norms_left(x), 1);
+  EXPECT_THAT(forms_of(rewritten, 128), testing::ElementsAre("x_moments "));
+  EXPECT_THAT(forms_of(rewritten, 64), testing::ElementsAre("residual_moments norm_weight "));
+}
+
+TEST_F(DissolvingNorms, MakesTheEndsOfAStackOfPreNormLayersLikeItsMiddle) {
+  Value x = input();
+  for (int layer = 0; layer < 3; ++layer)
+    x = product(product(norm(x), {}, 128, 0.1F), x, 64, 0.05F);
+  EXPECT_EQ(norms_left(x), 1);
+  EXPECT_THAT(forms_of(rewritten, 128), testing::ElementsAre("x_moments "));
+  EXPECT_THAT(forms_of(rewritten, 64), testing::ElementsAre("norm_weight "));
+}
+
+TEST_F(DissolvingNorms, GivesNoNeutralNormsWhereMostGemmsHaveNone) {
+  Value x = norm(product(input()));
+  for (int layer = 0; layer < 3; ++layer) x = product(x, {}, 64, 0.05F);
+  EXPECT_EQ(norms_left(x), 0);
+  EXPECT_THAT(forms_of(rewritten, 64), testing::ElementsAre("", "norm_weight ", "x_moments "));
+}
+
 TEST_F(DissolvingNorms, OverflowsNoSoonerThanTheSum) {
   const Value sum = graph.call("linear", {input(), constant({64, 64}, 3000)});
   const Value normed = graph.call("layer_norm", {sum, constant({64}, 1, 6)});
@@ -80,7 +122,7 @@ TEST_F(DissolvingNorms, KeepsTheRuleOnAResidualsShape) {
   const Value other = graph.call("copy", {graph.input("other", f16, {{"others", 1, 5, 9}, 64})});
   graph.output("y", graph.call("copy", {product(norm(product(input(), other)))}));
   rewritten = state_of(graph);
-  fuse_norms(rewritten, cuda_target(90));
+  fuse_norms(rewritten, cuda_target(90), TypicalSize::given, folded);
   EXPECT_THAT(to_string(on_cpu(rewritten)), Not(HasSubstr("layer_norm")));
   EXPECT_REFUSED(
       on_cpu(rewritten).run({{"x", counting({7, 64}, f16)}, {"other", counting({6, 64}, f16)}}),

@@ -17,12 +17,12 @@ struct Spread {
   Vector<float, 2 * pairs> parts[Spans / (4 * pairs) + 1];
   float mean = 0, scale = 1, deviation = 1;
 
-  void fetch(const float* moments, int row) {
+  void fetch(const float* moments, int row, int row_step) {
     const int own = threadIdx.x % 4 * pairs;
 #pragma unroll
     for (int i = 0; 4 * pairs * i < Spans; ++i) {
       parts[i] = 4 * pairs * i + own < Spans
-                     ? load<2 * pairs>(moments + (i64(row) * Spans + own) * 2 + 8 * pairs * i)
+                     ? load<2 * pairs>(moments + i64(row) * row_step + own * 2 + 8 * pairs * i)
                      : Vector<float, 2 * pairs>{};
     }
   }
@@ -59,6 +59,7 @@ struct Operands {
   const Addend *residual_drift, *norm_weight;
   Addend* weighted;
   float* moments;
+  i64 x_moments_step, residual_moments_step;  // From a row's to the next row's.
   alignas(8) float epsilon;
   alignas(8) float sum_factor;
   alignas(8) float squares_factor;
@@ -132,8 +133,8 @@ struct Finish {
 #pragma unroll
     for (int k = 0; k < own_rows; ++k) {
       const int r = min(row_at(k), rows - 1);
-      x_spreads[k].fetch(given.x_moments, r);
-      residual_spreads[k].fetch(given.residual_moments, r);
+      x_spreads[k].fetch(given.x_moments, r, given.x_moments_step);
+      residual_spreads[k].fetch(given.residual_moments, r, given.residual_moments_step);
 #pragma unroll
       for (int span = 0; span < spans; ++span)
         added[span][k] = read(fetches_residual, given.residual + i64(r) * columns, span);

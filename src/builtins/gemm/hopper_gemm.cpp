@@ -110,6 +110,8 @@ class HopperTactics : private HopperProblem {
       add(has(name) ? std::optional(t_.input(name)) : std::nullopt);
     for (const char* name : {"weighted", "moments"})
       add(measures() ? std::optional(t_.output(name)) : std::nullopt);
+    for (const char* name : {"x_moments", "residual_moments"})
+      members.emplace_back(has(name) && t_.input(name).rank() > 1 ? 2 * spans_in(name) : 0);
     const double shrink = measures() ? t_.attr<float>("shrink") : 0;
     const auto span = static_cast<double>(std::max(moment_span, short_span));
     members.insert(members.end(), {measures() ? t_.attr<float>("epsilon") : 0,

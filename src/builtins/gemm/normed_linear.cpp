@@ -24,8 +24,8 @@ std::vector<float> row_of(const Call& call, const char* name, std::int64_t row =
   if (call.count(name) == 0) return {};
   const View& view = call.input(name);
   std::vector<float> values(view.dim(-1));
-  convert_run({values.data(), f32}, {element_at(view, row * view.dim(-1)), view.dtype},
-              view.dim(-1));
+  const std::int64_t first = view.shape.size() > 1 ? row * view.dim(-1) : 0;
+  convert_run({values.data(), f32}, {element_at(view, first), view.dtype}, view.dim(-1));
   return values;
 }
 
@@ -109,6 +109,14 @@ void add_examples(const Declaration& op) {
                   {"keeps_y", depth == 64},
                   {"centred", depth != 64}});
   }
+  const Dim few = some("rows", 70);
+  op.example({{"x", {few, 64}},
+              {"weight", {64, 64}, -0.1, 0.1},
+              {"residual", {few, 64}},
+              {"x_moments", {4}, 0.2, 0.4},
+              {"x_drift", {64}},
+              {"residual_moments", {4}, 0.2, 0.4},
+              {"residual_drift", {64}}});
   for (const Dim& rows : {some("some", 3000, 2900), some("many", 8600, 8500)}) {
     op.example({{"x", {rows, 24}},
                 {"weight", {384, 24}, -0.1, 0.1},

@@ -14,7 +14,7 @@
 //   Such a GEMM has no activation or epilogue.
 //
 // A row has a pair of moments for each `span` of its columns: the mean, or 0 for an RMS norm, and
-// the mean square plus epsilon.
+// the mean square plus epsilon. Moments of rank 1 are those of every row.
 #pragma once
 
 #include <cstdint>

@@ -17,6 +17,9 @@ namespace {
 constexpr std::string_view prefix = ".opweld-";
 constexpr std::string_view suffix = ".tmp";
 constexpr std::size_t max_write = 64 << 20;
+// The disk starts on each such piece while the next is made, which leaves `commit` less to wait
+// for.
+constexpr std::int64_t flushed_bytes = 16 << 20;
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
@@ -93,7 +96,12 @@ void NewFile::write(std::string_view bytes) {
     check_interruption();
     const ssize_t written = ::write(file_.get(), bytes.data(), std::min(bytes.size(), max_write));
     if (written < 0 && errno != EINTR) fail_on_file("write", path_);
-    if (written > 0) bytes.remove_prefix(written);
+    if (written <= 0) continue;
+    bytes.remove_prefix(written);
+    unflushed_bytes_ += written;
+    if (unflushed_bytes_ < flushed_bytes) continue;
+    ::sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    unflushed_bytes_ = 0;
   }
 }
 

@@ -33,6 +33,7 @@ class NewFile {
 
   Path path_;
   Path temporary_;  ///< Empty unless it exists.
+  std::int64_t unflushed_bytes_ = 0;
   Descriptor file_;
 };
 

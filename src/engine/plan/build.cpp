@@ -50,43 +50,35 @@ void run_shared_passes(GraphData& graph, const BuildSettings& settings) {
   fuse(graph, settings.target);
 }
 
-}  // namespace
-
-void run_passes(GraphData& graph, const BuildSettings& settings) {
-  run_shared_passes(graph, settings);
-  fuse_for_sizes(graph, settings.target);
-}
-
-BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
-  run_shared_passes(graph, settings);
-  BuiltPlan built;
-  Plan& plan = built.plan;
-  for (const auto& [name, typical] : graph.typical.values())
-    plan.symbols.push_back({name, typical});
-  Scheduler scheduler(settings.target, settings.device, store, graph.typical);
-  scheduler.copy_with(own_operator("copy"));
-  const Plan* precedent = settings.precedent;
-  if (precedent != nullptr) scheduler.follow(precedent->schedule, precedent->schedule.steps);
-  SharedPlacement shared(graph, scheduler, built);
-
+// Each starts as a copy of the graph.
+std::vector<ClassGraph> class_graphs(GraphData graph, const BuildSettings& settings) {
   const std::vector<TunedClass> tuned = settings.has_one_plan
                                             ? std::vector<TunedClass>{{{}, graph.typical}}
                                             : size_classes(graph, settings.target);
   std::vector<ClassGraph> classes(tuned.size());
   for (std::size_t i = 1; i < tuned.size(); ++i) classes[i].graph = graph;
   classes[0].graph = std::move(graph);
+  FoldedNorms folded;
   for (std::size_t i = 0; i < tuned.size(); ++i) {
     classes[i].sizes = tuned[i].sizes;
     classes[i].graph.typical = tuned[i].typical;
     fuse_for_sizes(classes[i].graph, settings.target,
-                   i == 0 ? TypicalSize::given : TypicalSize::representative);
+                   i == 0 ? TypicalSize::given : TypicalSize::representative, folded);
   }
-  CompileAhead ahead(settings.target, store);
-  if (settings.device && settings.target.is_cuda() && precedent == nullptr) {
-    for (auto& [sizes, own] : classes) ahead.add(own, sizes);
-    ahead.start();
-  }
+  return classes;
+}
 
+// The first `shared_values` are the same in all the graphs. The steps stay in the scheduler.
+BuiltPlan lower_classes(std::vector<ClassGraph>& classes, std::size_t shared_values,
+                        Scheduler& scheduler, const Plan* precedent) {
+  const GraphData& graph = classes[0].graph;
+  BuiltPlan built;
+  Plan& plan = built.plan;
+  for (const auto& [name, typical] : graph.typical.values())
+    plan.symbols.push_back({name, typical});
+  scheduler.copy_with(own_operator("copy"));
+  if (precedent != nullptr) scheduler.follow(precedent->schedule, precedent->schedule.steps);
+  SharedPlacement shared(graph, shared_values, scheduler, built);
   const auto steps = [&] { return static_cast<int>(scheduler.schedule().steps.size()); };
   for (auto& [sizes, own] : classes) {
     const int first = steps();
@@ -95,13 +87,41 @@ BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store
     lower_graph(own, scheduler, shared);
     if (classes.size() > 1) plan.classes.push_back({sizes, first, steps()});
   }
-  for (const GraphData::Port& output : classes[0].graph.outputs)
+  for (const GraphData::Port& output : graph.outputs)
     plan.outputs.push_back(shared.add_output(output));
-  plan.schedule = scheduler.finish();
-  plan_memory(plan);
+  return built;
+}
+
+}  // namespace
+
+void run_passes(GraphData& graph, const BuildSettings& settings) {
+  run_shared_passes(graph, settings);
+  FoldedNorms folded;
+  fuse_for_sizes(graph, settings.target, TypicalSize::given, folded);
+}
+
+BuiltPlan build_plan(GraphData graph, const BuildSettings& settings, const Store& store) {
+  run_shared_passes(graph, settings);
+  const std::size_t shared_values = graph.values.size();
+  std::vector<ClassGraph> classes = class_graphs(std::move(graph), settings);
+  const Bindings& typical = classes[0].graph.typical;
+
+  std::optional<CompileAhead> ahead;
+  if (settings.device && settings.target.is_cuda() && settings.precedent == nullptr) {
+    ahead.emplace(settings.target, store);
+    Scheduler rehearsal(settings.target, std::nullopt, store, typical);
+    rehearsal.rehearse([&](const Launch& launch) { ahead->add(launch); });
+    lower_classes(classes, shared_values, rehearsal, nullptr);
+    ahead->close();
+  }
+
+  Scheduler scheduler(settings.target, settings.device, store, typical);
+  BuiltPlan built = lower_classes(classes, shared_values, scheduler, settings.precedent);
+  built.plan.schedule = scheduler.finish();
+  plan_memory(built.plan);
   built.constants = scheduler.constants();
   built.departures = scheduler.departures();
-  built.warnings = slow_step_warnings(plan);
+  built.warnings = slow_step_warnings(built.plan);
   built.warnings.merge(classes[0].graph.warnings);
   return built;
 }

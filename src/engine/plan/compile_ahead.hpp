@@ -2,24 +2,25 @@
 // want.
 #pragma once
 
+#include <condition_variable>
 #include <set>
 #include <thread>
 #include <tuple>
 
 #include "core/files/store.hpp"
-#include "graph/graph_data.hpp"
-#include "schedule/size_class.hpp"
+#include "operator/resolved.hpp"
 
 namespace opweld {
 
 class CompileAhead {
  public:
-  CompileAhead(const Target& target, const Store& store) : target_(target), store_(store) {}
-
-  /// Lists the kernels of one plan. They are compiled in the order of the list.
-  void add(GraphData& graph, const SizeClass& sizes);
   /// The work goes on until the list or this object ends.
-  void start();
+  CompileAhead(const Target& target, const Store& store);
+
+  /// Lists a launch's kernel. Kernels are compiled in the order of the list.
+  void add(const Launch& launch);
+  /// Ends the list.
+  void close();
 
  private:
   struct ListedKernel {
@@ -31,10 +32,15 @@ class CompileAhead {
     }
   };
 
-  const Target& target_;
-  const Store& store_;
+  /// Waits for a kernel. Null once the work is over.
+  const ListedKernel* take(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
   std::set<ListedKernel> known_;
   std::vector<const ListedKernel*> listed_;
+  std::size_t taken_ = 0;
+  bool is_closed_ = false;
   std::jthread thread_;
 };
 

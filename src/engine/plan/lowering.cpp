@@ -29,6 +29,28 @@ std::vector<Condition> needs_of(const GraphData& graph, const Uses& uses) {
   return needs;
 }
 
+// For each node, globs for the layers whose tensors it stores in 16 bits, though the model states
+// f32. A node that has any must refuse an overflow.
+std::vector<std::set<std::string>> narrowed_layers_of(const GraphData& graph, const Uses& uses) {
+  std::vector<std::set<std::string>> layers(graph.nodes.size());
+  for (std::size_t i = layers.size(); i-- > 0;) {
+    // A tensor that a pass has added, as when it packs GEMMs, stands for those made from it.
+    std::set<std::string> later;
+    for (const int output : graph.nodes[i].outputs) {
+      const GraphData::Value& value = graph.values[output];
+      if (value.operand.dtype != f16 && value.operand.dtype != bf16) continue;
+      if (value.is_narrowed()) layers[i].insert(value.narrowed_in);
+      for (const Use& use : uses.of(output)) {
+        if (use.node == nullptr) continue;
+        const std::set<std::string>& readers = layers[use.node - graph.nodes.data()];
+        later.insert(readers.begin(), readers.end());
+      }
+    }
+    if (layers[i].empty()) layers[i] = std::move(later);
+  }
+  return layers;
+}
+
 class Lowering {
  public:
   Lowering(GraphData& graph, Scheduler& scheduler, SharedPlacement& shared)
@@ -154,26 +176,6 @@ class Lowering {
 };
 
 }  // namespace
-
-std::vector<std::set<std::string>> narrowed_layers_of(const GraphData& graph, const Uses& uses) {
-  std::vector<std::set<std::string>> layers(graph.nodes.size());
-  for (std::size_t i = layers.size(); i-- > 0;) {
-    // A tensor that a pass has added, as when it packs GEMMs, stands for those made from it.
-    std::set<std::string> later;
-    for (const int output : graph.nodes[i].outputs) {
-      const GraphData::Value& value = graph.values[output];
-      if (value.operand.dtype != f16 && value.operand.dtype != bf16) continue;
-      if (value.is_narrowed()) layers[i].insert(value.narrowed_in);
-      for (const Use& use : uses.of(output)) {
-        if (use.node == nullptr) continue;
-        const std::set<std::string>& readers = layers[use.node - graph.nodes.data()];
-        later.insert(readers.begin(), readers.end());
-      }
-    }
-    if (layers[i].empty()) layers[i] = std::move(later);
-  }
-  return layers;
-}
 
 void lower_graph(GraphData& graph, Scheduler& scheduler, SharedPlacement& shared) {
   Lowering(graph, scheduler, shared).run();

@@ -5,8 +5,9 @@
 
 namespace opweld {
 
-SharedPlacement::SharedPlacement(const GraphData& graph, Scheduler& scheduler, BuiltPlan& built)
-    : scheduler_(scheduler), built_(built), sources_(graph.values.size()) {
+SharedPlacement::SharedPlacement(const GraphData& graph, std::size_t shared_values,
+                                 Scheduler& scheduler, BuiltPlan& built)
+    : scheduler_(scheduler), built_(built), sources_(shared_values) {
   for (const GraphData::Port& input : graph.inputs)
     built.plan.inputs.push_back(add_input(input, graph.values[input.value].operand));
 }

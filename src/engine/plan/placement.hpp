@@ -6,11 +6,12 @@
 
 namespace opweld {
 
-/// Each plan's graph starts as a copy of one graph, whose values keep their numbers.
+/// Each plan's graph starts as a copy of one graph, whose `shared_values` keep their numbers.
 class SharedPlacement {
  public:
-  /// Places that graph's inputs, and adds the steps that convert them.
-  SharedPlacement(const GraphData& graph, Scheduler& scheduler, BuiltPlan& built);
+  /// Places the inputs, and adds the steps that convert them.
+  SharedPlacement(const GraphData& graph, std::size_t shared_values, Scheduler& scheduler,
+                  BuiltPlan& built);
 
   /// For a value that no node makes.
   Placed source(const GraphData& graph, int id);

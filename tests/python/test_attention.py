@@ -244,3 +244,25 @@ def test_an_engine_for_one_length_takes_the_others(size, typical):
         later = torch.ones(count, count).triu(1).bool().cuda()
         expected = attended(q, k, v, lambda s, hidden=later: s.masked_fill(hidden, -math.inf))
         assert relative_error(engine.run(q=q, k=k, v=v)["y"], expected) < TOLERANCES["f16"]
+
+
+@needs_hopper
+@pytest.mark.parametrize("size", [32, 64, 128])
+@pytest.mark.parametrize("most_queries", [8, 200])
+def test_short_sequences_have_kernels_of_their_own(size, most_queries):
+    def define(graph):
+        count, length = ("queries", 1, most_queries, most_queries), ("keys", 1, 200, 200)
+        q = graph.input("q", "f16", [2, 4, count, size])
+        k, v = (graph.input(name, "f16", [2, 2, length, size]) for name in "kv")
+        graph.output("y", ops.attention(q, k, v, mask=graph.input("mask", "bool", [2, length])))
+
+    engine = opweld.open_engine(define, device="cuda")
+    assert "hopper_short_64" in engine.steps()
+    assert "hopper_short_96" in engine.steps()
+    for keys in (1, 63, 64, 65, 96, 97):
+        for queries in {1, min(keys, most_queries), most_queries}:
+            q, k, v = heads("f16", 2, queries, keys, size)
+            mask = torch.arange(keys) <= torch.tensor([[keys], [keys // 2]])
+            found = engine.run(q=q, k=k, v=v, mask=mask)["y"]
+            hidden = torch.where(mask, 0, -math.inf)[:, None, None]
+            assert relative_error(found, attended(q, k, v, hidden.add)) < TOLERANCES["f16"]

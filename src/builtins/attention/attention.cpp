@@ -230,8 +230,10 @@ Declaration with_shared_parts(const Declaration& attention) {
     });
   };
   for (const std::int64_t queries : {128, 192, 256, 64})
-    add(formatted("hopper_{}", queries), launch_hopper_attention, HopperBlock{queries});
-  add("hopper_3x64", launch_hopper_attention, HopperBlock{64, 3});
+    add(formatted("hopper_{}", queries), launch_long_attention, HopperBlock{queries});
+  add("hopper_3x64", launch_long_attention, HopperBlock{64, 3});
+  for (const std::int64_t length : short_lengths)
+    add(formatted("hopper_short_{}", length), launch_short_attention, length);
   add("tiles", launch_tiled_attention);
   return attention.cuda("cudnn", attention_by_cudnn).cuda("warp_per_query", attention_in_warps);
 }

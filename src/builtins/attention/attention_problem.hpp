@@ -74,11 +74,20 @@ struct HopperBlock {
   std::int64_t queries;
   /// How many share a multiprocessor. Several take shorter tiles of keys, and only narrow heads.
   std::int64_t resident = 1;
+  std::int64_t most_keys = 128;  ///< In a tile.
 };
 
 /// For sm_90. The launch is guarded by the condition.
 Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& problem,
                                  const HopperBlock& block);
 void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, const HopperBlock& block);
+
+/// A tile takes as long for the keys past a sequence's end as for its own. So where lengths vary
+/// widely, those up to each of these have a kernel with shorter tiles.
+constexpr std::array<std::int64_t, 2> short_lengths{64, 96};
+/// Takes the sequences for which `length` is the least of those that is enough.
+void launch_short_attention(Tactic& t, const AttentionProblem& problem, std::int64_t length);
+/// Takes the rest.
+void launch_long_attention(Tactic& t, const AttentionProblem& problem, const HopperBlock& block);
 
 }  // namespace opweld

@@ -25,13 +25,22 @@ struct AttentionRings {
   std::int64_t registers() const { return tile.keys / 2 + tile.keys / 4 + tile.columns / 2; }
 };
 
+bool is_short(const HopperBlock& block) { return block.most_keys <= short_lengths.back(); }
+
+// Whether a sequence is within one of `short_lengths`, and other sequences may be longer.
+Condition is_within(const Tactic& t, const AttentionProblem& problem, std::int64_t length) {
+  const Dim longest = max(problem.queries, problem.keys);
+  const bool varies = problem.keys.max() > short_lengths.back();
+  return varies && t.input("q").dim(-1).value() <= 128 ? longest <= length : Condition(false);
+}
+
 std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem& problem,
                                         const HopperBlock& block) {
   const std::int64_t queries = block.queries;
   const std::int64_t size = t.input("q").dim(-1).value();
   const std::int64_t room = state_of(t).request.target.shared_bytes - reserved_shared_bytes;
-  AttentionRings rings{{queries, 128, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)},
-                       size};
+  AttentionRings rings{
+      {queries, block.most_keys, round_up(ceil_divide(size, ceil_divide(size, 256)), 16)}, size};
   if (block.resident > 1 && size > 32) return std::nullopt;
   const std::int64_t registers = block.resident > 1 || queries == 256 ? 80
                                  : queries == 192                     ? 128
@@ -43,7 +52,7 @@ std::optional<AttentionRings> rings_for(const Tactic& t, const AttentionProblem&
   const std::int64_t typical = t.typical(problem.keys);
   const std::int64_t keys = std::max<std::int64_t>(
       typical > 2 * rings.tile.keys && !problem.places ? typical : problem.keys.max(), 1);
-  if (keys < 1024)
+  if (keys < 1024 && !is_short(block))
     rings.tile.keys = round_up(ceil_divide(keys, ceil_divide(keys, rings.tile.keys)), 16);
   // One group is for little work, where a small block can start beside the kernel before it.
   if (queries == 64) return rings;
@@ -69,7 +78,7 @@ Condition suits_hopper_attention(const Tactic& t, const AttentionProblem& proble
   // Packed sequences with no keys have no queries either.
   Condition suits = problem.places ? Condition(true) : problem.keys > 0;
   // With narrow heads, small blocks are about as fast, and take over where large ones would idle.
-  if (block.queries > 64 && q.dim(-1).value() <= 32) {
+  if (block.queries > 64 && q.dim(-1).value() <= 32 && !is_short(block)) {
     const auto padded = [&](std::int64_t tile) { return cdiv(problem.queries, tile) * tile; };
     suits = suits && (problem.queries == t.typical(problem.queries) ||
                       10 * padded(block.queries) <= 11 * padded(64));
@@ -116,6 +125,19 @@ void launch_hopper_attention(Tactic& t, const AttentionProblem& problem, const H
       .overlap_previous()
       .args(map("q", 0, problem.queries, tile.queries), map("k", 1, problem.keys, tile.keys),
             map("v", 2, problem.keys, tile.keys), parts.problem, parts.scores);
+}
+
+void launch_short_attention(Tactic& t, const AttentionProblem& problem, std::int64_t length) {
+  t.guard(is_within(t, problem, length));
+  if (length > short_lengths.front()) t.guard(!is_within(t, problem, short_lengths.front()));
+  const bool has_one_group = std::min(length, problem.queries.max()) <= 64;
+  const bool is_small = length <= 64 && t.input("q").dim(-1).value() <= 32;
+  launch_hopper_attention(t, problem, {has_one_group ? 64 : 128, is_small ? 3 : 1, length});
+}
+
+void launch_long_attention(Tactic& t, const AttentionProblem& problem, const HopperBlock& block) {
+  t.guard(!is_within(t, problem, short_lengths.back()));
+  launch_hopper_attention(t, problem, block);
 }
 
 }  // namespace opweld

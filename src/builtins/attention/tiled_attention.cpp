@@ -8,6 +8,10 @@ namespace opweld {
 void launch_tiled_attention(Tactic& t, const AttentionProblem& problem) {
   const std::int64_t size = t.input("q").dim(-1).value();
   const std::int64_t element = size_of(t.input("q").dtype());
+  // On sm_90, its smaller tiles can win only where the others would be mostly empty.
+  if (size <= 128 && std::min(t.typical(problem.queries), t.typical(problem.keys)) >= 64 &&
+      !problem.places && suits_hopper_attention(t, problem, {64}).always())
+    t.last_resort();
   const auto pitch = [&](std::int64_t width) { return round_up(width * element, 32) + 16; };
   const auto bytes_for = [&](const AttentionTile& tile) {
     return (tile.queries + tile.keys) * pitch(size) + tile.keys * pitch(tile.columns);

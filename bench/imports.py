@@ -95,6 +95,8 @@ def main():
             jobs = zip(*itertools.product(MODELS, EXPORTERS), strict=True)
             list(pool.map(functools.partial(write, arguments.folder), *jobs))
         return
+    # NVRTC has a cache of its own, with which no build after the first would be cold.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
     print("| µs | Graph function | Traced | Build, s | Dynamo | Build, s |")
     for name, batch in itertools.product(MODELS, (1, 64)):
         compare(arguments.folder, name, batch, arguments.device)

@@ -144,7 +144,7 @@ ON_GPU = [
     Row("BERT-long", (1, 8192)),
     *(
         Row("MiniLM-L6", shape, others=DEFAULT)
-        for shape in [(1, 128), (64, 128), (3, 77), (17, 300)]
+        for shape in [(1, 128), (16, 128), (64, 128), (3, 77), (17, 300)]
     ),
     Row("BERT-mini", (32, 64)),
     Row("TinyBERT", (16, 128)),

@@ -129,7 +129,8 @@ if __name__ == "__main__":
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     device = parser.parse_args().device
     os.environ["OPWELD_THREADS"] = str(torch.get_num_threads())
-    # An empty cache, so that each first call compiles.
+    # An empty cache, and none for NVRTC, so that each first call compiles.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
     with tempfile.TemporaryDirectory() as os.environ["OPWELD_CACHE_DIR"]:
         bandwidths() if device == "cuda" else cpu_swiglu()
         call_costs(device)

@@ -46,13 +46,13 @@ class HopperTactics : private HopperProblem {
   void for_few_rows() {
     const std::optional<Tiling> tiling = best_in_one_wave(typical_rows());
     if (!tiling) return t_.guard(false);
-    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors());
+    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors() && !is_few_too_large());
     launch(*tiling);
   }
 
   void for_some_rows() {
-    t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
-    launch(is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96));
+    t_.guard((exceeds_few() || is_few_too_large()) && !rows_.is_counted() && !has_many_rows());
+    launch(tiling_for_some());
   }
 
   void for_many_rows(std::int64_t widest) {
@@ -80,6 +80,10 @@ class HopperTactics : private HopperProblem {
     std::int64_t width = std::min(widest, round_up(columns, columns > 16 ? 32 : 16));
     while (width > 32 && !stays_in_group(width)) width -= 32;
     return {rows, width, 1, is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
+  }
+
+  Tiling tiling_for_some() const {
+    return is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96);
   }
 
   Dim tiles(const Tiling& tiling) const {
@@ -124,6 +128,19 @@ class HopperTactics : private HopperProblem {
 
   Condition exceeds_few() const {
     return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
+  }
+
+  // Well below the typical rows, the large tiles that suit those leave much of the GPU idle.
+  Condition is_few_too_large() const {
+    const std::optional<Tiling> few = best_in_one_wave(typical_rows());
+    if (!few || few->rows * few->columns < 128 * 128 || gemm_.is_normed || rows_.is_counted())
+      return false;
+    const auto busiest = [&](const Tiling& tiling) {
+      return cdiv(tiles(tiling), t_.multiprocessors()) * tiling.rows * tiling.columns;
+    };
+    const Dim other =
+        select(has_many_rows(), busiest(persistent(128, 128)), busiest(tiling_for_some()));
+    return rows_.most < typical_rows() && 3 * other <= 2 * few->rows * few->columns;
   }
 
   Argument row_map(const TensorDesc& tensor, std::int64_t bytes, const Tiling& tiling) const {

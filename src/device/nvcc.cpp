@@ -24,6 +24,7 @@ constexpr std::string_view without_paths = R"(#undef __FILE__
 #else
 #define __FILE__ "kernel"
 #endif
+#define __builtin_FILE() __FILE__
 )";
 
 class ScratchFolder {

@@ -94,9 +94,14 @@ def test_nvcc_gives_each_kind_of_kernel_and_the_same_bytes_anywhere(tmp_path):
 
 
 @needs_nvcc
-def test_an_assert_in_a_header_of_the_system_leaves_no_path(tmp_path):
+@pytest.mark.parametrize(
+    "statement",
+    # The second is what the first becomes with a newer glibc.
+    ["assert(n)", 'if (!n) __assert_fail("n", __builtin_FILE(), 1, __PRETTY_FUNCTION__)'],
+)
+def test_an_assert_in_a_header_of_the_system_leaves_no_path(tmp_path, statement):
     (tmp_path / "system").mkdir()
-    header = "#include <cassert>\n__device__ void check(int n) { assert(n); }"
+    header = f"#include <cassert>\n__device__ void check(int n) {{ {statement}; }}"
     (tmp_path / "system/check.h").write_text(header)
     source = "#include <check.h>\n__global__ void k(int n) { check(n); }"
     bundle(tmp_path, source, "k", env=os.environ | {"CPATH": str(tmp_path / "system")})

@@ -61,8 +61,8 @@ print(engine.run(x=ones(2))["y"].sum())"""
 def test_the_wait_for_cuda_stops_and_the_engine_still_works(tmp_path):
     script = """
 import time
-engine = opweld.open_engine(lambda graph: attention(graph, 150_000), device="cuda")
-x = ones(150_000)
+engine = opweld.open_engine(lambda graph: attention(graph, 600_000), device="cuda")
+x = ones(600_000)
 stopped(lambda: engine.run(x=x))
 start = time.monotonic()
 print(engine.run(x=ones(2))["y"].sum(), time.monotonic() - start > 0.2)"""

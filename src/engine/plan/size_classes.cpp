@@ -132,6 +132,9 @@ std::vector<TunedClass> size_classes(const GraphData& graph, const Target& targe
     each.sizes = {count, own == counts.begin() ? 0 : *std::prev(own) + 1,
                   std::next(own) == counts.end() ? Dim::unbounded : *own};
   }
+  // Kernels for many rows take the longest to compile, so they should start early.
+  std::ranges::sort(classes.begin() + 1, classes.end(), std::greater(),
+                    [](const TunedClass& each) { return each.sizes.least; });
   return classes;
 }
 

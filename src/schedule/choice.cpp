@@ -111,8 +111,8 @@ std::vector<ResolvedTactic> Scheduler::choose(const Task& task, const Step& step
     return !tactic.last_resort && is_plausible(step, tactic) && tactic.guard.evaluate(typical_);
   };
   if (wanted_) {
-    const auto others = std::ranges::stable_partition(tactics, competes);
-    return list_kernels(tactics, others.begin() - tactics.begin(), task.definition->bundle());
+    const auto others = std::stable_partition(tactics.begin(), tactics.end(), competes);
+    return list_kernels(tactics, others - tactics.begin(), task.definition->bundle());
   }
   const bool alone = std::count_if(tactics.begin(), tactics.end(), competes) < 2;
   if (!alone) note_departure(step);

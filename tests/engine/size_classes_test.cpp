@@ -7,10 +7,11 @@
 namespace opweld::test {
 namespace {
 
-GraphData projection(const std::vector<Axis>& axes) {
+GraphData projection(const std::vector<Axis>& axes, std::int64_t columns = 2048) {
   Graph graph;
   const Value x = graph.input("x", f16, axes);
-  graph.output("y", graph.call("linear", {x, graph.constant(noise({64, 64}, 1).converted(f16))}));
+  graph.output("y",
+               graph.call("linear", {x, graph.constant(noise({columns, 64}, 1).converted(f16))}));
   return state_of(graph);
 }
 
@@ -29,6 +30,11 @@ TEST(SizeClasses, CoverEverySizeAndStartWithTheTypicalOne) {
   EXPECT_EQ(classes_of(graph, cuda_target(90))[0], "batch*seq in 513..1024");
   EXPECT_EQ(size_classes(graph, target_of(Device::cpu())).size(), 1);
   EXPECT_EQ(size_classes(projection({8, 128, 64}), cuda_target(90)).size(), 1);
+}
+
+TEST(SizeClasses, AreFewerWhereNarrowGemmsLeaveTheGpuIdle) {
+  EXPECT_THAT(classes_of(projection({{"rows", 1, 1024, 9000}, 64}, 256), cuda_target(90)),
+              ElementsAre("rows in 513..1024", "rows in 1025..", "rows in 1..512"));
 }
 
 TEST(SizeClasses, SettleOnlyConditionsOnTheirOwnCount) {

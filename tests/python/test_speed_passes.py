@@ -476,3 +476,19 @@ def test_a_residual_finds_room_beside_a_shallow_product(depth):
 
     engine = opweld.open_engine(define, device="cuda", precision="fp16")
     assert relative_error(engine.run(x=x, other=other)["y"], x @ weight.T + other) < 1e-3
+
+
+@needs_hopper
+def test_a_plan_for_many_rows_takes_fewer():
+    torch.manual_seed(0)
+    x, weight = torch.randn(8192, 1536).half(), (torch.randn(384, 1536) / 40).half()
+
+    def define(graph):
+        rows = graph.input("x", "f16", [("rows", 1, 8192, 8192), 1536])
+        graph.output("y", ops.tanh(ops.linear(rows, graph.constant(weight))))
+
+    engine = opweld.open_engine(define, device="cuda")
+    assert "hopper_fewest" in engine.steps()
+    expected = (x.float() @ weight.float().T).tanh()
+    for count in (1025, 2048, 2900, 5100, 5700, 8192):
+        assert relative_error(engine.run(x=x[:count])["y"], expected[:count]) < 1e-3

@@ -46,13 +46,21 @@ class HopperTactics : private HopperProblem {
   void for_few_rows() {
     const std::optional<Tiling> tiling = best_in_one_wave(typical_rows());
     if (!tiling) return t_.guard(false);
-    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors() && !is_few_too_large());
+    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors() && !fits_fewer(2));
+    launch(*tiling);
+  }
+
+  // Well below the typical rows, the large tiles that suit those would leave much of the GPU idle.
+  void for_fewer_rows(std::int64_t thirds) {
+    const std::optional<Tiling> tiling = tiling_for_fewer(thirds);
+    if (!tiling) return t_.guard(false);
+    t_.guard(fits_fewer(thirds) && !fits_fewer(thirds - 1));
     launch(*tiling);
   }
 
   void for_some_rows() {
-    t_.guard((exceeds_few() || is_few_too_large()) && !rows_.is_counted() && !has_many_rows());
-    launch(tiling_for_some());
+    t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
+    launch(is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96));
   }
 
   void for_many_rows(std::int64_t widest) {
@@ -80,10 +88,6 @@ class HopperTactics : private HopperProblem {
     std::int64_t width = std::min(widest, round_up(columns, columns > 16 ? 32 : 16));
     while (width > 32 && !stays_in_group(width)) width -= 32;
     return {rows, width, 1, is_f32 ? Tiling::Tiles::together : Tiling::Tiles::alternately};
-  }
-
-  Tiling tiling_for_some() const {
-    return is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96);
   }
 
   Dim tiles(const Tiling& tiling) const {
@@ -130,17 +134,20 @@ class HopperTactics : private HopperProblem {
     return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
   }
 
-  // Well below the typical rows, the large tiles that suit those leave much of the GPU idle.
-  Condition is_few_too_large() const {
+  // For some thirds of the typical rows. Up to 1024 rows, and in a plan that fuses norms into such
+  // tiles, the next plan is near enough to take those.
+  std::optional<Tiling> tiling_for_fewer(std::int64_t thirds) const {
     const std::optional<Tiling> few = best_in_one_wave(typical_rows());
-    if (!few || few->rows * few->columns < 128 * 128 || gemm_.is_normed || rows_.is_counted())
-      return false;
-    const auto busiest = [&](const Tiling& tiling) {
-      return cdiv(tiles(tiling), t_.multiprocessors()) * tiling.rows * tiling.columns;
-    };
-    const Dim other =
-        select(has_many_rows(), busiest(persistent(128, 128)), busiest(tiling_for_some()));
-    return rows_.most < typical_rows() && 3 * other <= 2 * few->rows * few->columns;
+    if (thirds == 0 || !few || few->rows * few->columns < 128 * 128 || typical_rows() <= 1024 ||
+        gemm_.is_normed || gemm_.convolution || rows_.is_counted())
+      return std::nullopt;
+    return best_in_one_wave(typical_rows() * thirds / 3);
+  }
+
+  Condition fits_fewer(std::int64_t thirds) const {
+    const std::optional<Tiling> tiling = tiling_for_fewer(thirds);
+    if (!tiling) return false;
+    return rows_.most < typical_rows() && tiles(*tiling) * tiling->split <= t_.multiprocessors();
   }
 
   Argument row_map(const TensorDesc& tensor, std::int64_t bytes, const Tiling& tiling) const {
@@ -375,6 +382,8 @@ void add_hopper_tactics(const Declaration& op, HopperGemm (*describe)(Tactic&)) 
     });
   };
   add("hopper_few", &HopperTactics::for_few_rows);
+  add("hopper_fewer", &HopperTactics::for_fewer_rows, 2);
+  add("hopper_fewest", &HopperTactics::for_fewer_rows, 1);
   add("hopper_some", &HopperTactics::for_some_rows);
   add("hopper_many_192", &HopperTactics::for_many_rows, 192);
   add("hopper_many_128", &HopperTactics::for_many_rows, 128);

@@ -15,6 +15,7 @@ namespace {
 // The most useful first, since a large graph gets only some.
 constexpr std::array<std::int64_t, 6> planned_rows{128, 8192, 512, 256, 1024, 64};
 constexpr std::int64_t many_rows = 4096;
+constexpr std::int64_t smallest_tile = std::int64_t{64} * 16;
 // The plans besides the first may have this many nodes, and kinds of GEMM to tune, in all.
 constexpr std::size_t most_nodes = 3000;
 constexpr std::size_t most_kinds = 80;
@@ -22,6 +23,7 @@ constexpr std::size_t most_kinds = 80;
 struct GemmSurvey {
   Dim rows = 1;  ///< Those with which the most work is done.
   std::size_t kinds = 0;
+  double widest = 0;  ///< The most columns or depth.
 };
 
 GemmSurvey survey_gemms(const GraphData& graph) {
@@ -37,6 +39,9 @@ GemmSurvey survey_gemms(const GraphData& graph) {
     const Dim rows = volume(shape);
     if (rows.is_constant()) continue;
     const double own = work[rows] += typical_volume(graph, shape) * typical_volume(graph, weight);
+    const double columns = typical_volume(graph, {weight[0]});
+    const double depth = typical_volume(graph, {weight.begin() + 1, weight.end()});
+    survey.widest = std::max({survey.widest, columns, depth});
     if (own > work[survey.rows]) survey.rows = rows;
   }
   survey.kinds = kinds.size();
@@ -122,7 +127,11 @@ std::vector<TunedClass> size_classes(const GraphData& graph, const Target& targe
   const std::size_t more = std::min(most_nodes / graph.nodes.size(), most_kinds / survey.kinds);
   std::set<std::int64_t> counts{count.evaluate(graph.typical)};
   for (const std::int64_t rows : planned_rows) {
-    const bool is_needless = rows > many_rows && survey.rows.evaluate(graph.typical) >= many_rows;
+    // While the smallest tiles do not fill the GPU, the plan for twice the rows has those too.
+    const bool is_needless =
+        rows > many_rows
+            ? survey.rows.evaluate(graph.typical) >= many_rows
+            : rows < 1024 && 2 * rows * survey.widest <= smallest_tile * target.multiprocessors;
     const Bindings& at = ladder.at_most(rows);
     if (classes.size() <= more && !is_needless && counts.insert(count.evaluate(at)).second)
       classes.emplace_back().typical = at;

@@ -24,14 +24,32 @@ bool is_lazily_negated(nb::handle array, const Tensor& tensor) {
          nb::cast<bool>(array.attr("is_neg")());
 }
 
-bool requires_gradient(nb::handle array, const Tensor& tensor) {
-  static const nb::handle name = PyUnicode_InternFromString("requires_grad");
-  return is_float(tensor.dtype()) && nb::getattr(array, name, Py_False).is(Py_True);
-}
+// A property of a type's instances, which is looked up once and not on each call.
+class Flag {
+ public:
+  Flag() = default;
+  Flag(nb::handle type, const char* name)
+      : descriptor_(nb::getattr(type, name, nb::none())),
+        get_(reinterpret_cast<descrgetfunc>(
+            PyType_GetSlot(Py_TYPE(descriptor_.ptr()), Py_tp_descr_get))) {}
 
-// PyTorch's module for forward-mode gradients, if PyTorch has been imported.
-nb::object forward_mode_module() {
-  return nb::module_::import_("sys").attr("modules").attr("get")("torch.autograd.forward_ad");
+  /// False if the type has no such property.
+  bool is_set_in(nb::handle instance) const {
+    if (get_ == nullptr) return false;
+    const nb::object value = nb::steal(get_(descriptor_.ptr(), instance.ptr(), nullptr));
+    if (!value.is_valid()) throw nb::python_error();
+    return value.is(Py_True);
+  }
+
+ private:
+  nb::object descriptor_;
+  descrgetfunc get_ = nullptr;
+};
+
+// The variables of PyTorch's module for forward-mode gradients, if PyTorch has been imported.
+nb::object forward_mode_variables() {
+  const nb::object modules = nb::module_::import_("sys").attr("modules");
+  return nb::getattr(modules.attr("get")("torch.autograd.forward_ad"), "__dict__", nb::none());
 }
 
 // An operator for positional arguments of certain Python types.
@@ -56,7 +74,9 @@ class QuickCall {
       if (is_input && !array_type_.is_valid()) array_type_ = types_.back();
       is_possible &= !is_input || array_type_.is(types_.back());
     }
-    if (is_possible && array_type_.is_valid()) api_ = api_of(array_type_);
+    if (!is_possible || !array_type_.is_valid()) return;
+    api_ = api_of(array_type_);
+    requires_grad_ = {array_type_, "requires_grad"};
   }
 
   bool is_for(const nb::tuple& arguments) const {
@@ -97,7 +117,7 @@ class QuickCall {
  private:
   bool may_have_tangents() const {
     static const nb::handle level = PyUnicode_InternFromString("_current_level");
-    return !forward_mode_.is_none() && nb::cast<int>(nb::getattr(forward_mode_, level)) >= 0;
+    return !forward_mode_.is_none() && nb::cast<int>(forward_mode_[level]) >= 0;
   }
 
   bool read_keywords(const nb::dict& keywords, Attributes& attributes, nb::handle& out) const {
@@ -122,7 +142,8 @@ class QuickCall {
       return false;
     }
     const Tensor& tensor = *tensors.emplace_back(borrowed_tensor(borrowed));
-    return !is_lazily_negated(array, tensor) && !requires_gradient(array, tensor);
+    return !is_lazily_negated(array, tensor) &&
+           !(is_float(tensor.dtype()) && requires_grad_.is_set_in(array));
   }
 
   nb::object run(const ExchangeApi& api, const std::vector<std::optional<Tensor>>& inputs,
@@ -161,8 +182,19 @@ class QuickCall {
     return nb::tuple(list);
   }
 
-  // The result may show its memory in another order, or show only the start of it.
   static nb::object to_python(const ExchangeApi& api, Managed memory, const Tensor& result) {
+    const nb::dlpack::dltensor& made = memory->tensor;
+    const bool is_as_made = std::ranges::equal(result.shape(), std::span(made.shape, made.ndim)) &&
+                            result.view().is_dense();
+    void* object = nullptr;
+    if (api.to_python(is_as_made ? memory.release() : shown_as(std::move(memory), result),
+                      &object) != 0)
+      throw nb::python_error();
+    return nb::steal(static_cast<PyObject*>(object));
+  }
+
+  // The result shows its memory in another order, or shows only the start of it.
+  static ManagedTensor* shown_as(Managed memory, const Tensor& result) {
     struct Shown {
       ManagedTensor managed;
       Managed memory;
@@ -174,16 +206,15 @@ class QuickCall {
     shown->managed.deleter = [](ManagedTensor* self) { delete static_cast<Shown*>(self->manager); };
     shown->managed.tensor.shape = &shown->shape[0];
     shown->managed.tensor.strides = &shown->strides[0];
-    void* object = nullptr;
-    if (api.to_python(&shown->managed, &object) != 0) throw nb::python_error();
-    return nb::steal(static_cast<PyObject*>(object));
+    return &shown->managed;
   }
 
   Operator op_;
   std::vector<nb::object> types_;
   std::vector<std::string> attributes_;  ///< For each position; empty for an input.
   nb::object array_type_;
-  nb::object forward_mode_ = forward_mode_module();
+  nb::object forward_mode_ = forward_mode_variables();
+  Flag requires_grad_;
   const ExchangeApi* api_ = nullptr;  ///< Null if there is no quick way.
 };
 

@@ -28,8 +28,8 @@ Reach reach_of(const Extents& shape, const Extents& strides) {
   Reach reach{0, 1};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const std::int64_t span = checked_multiply(shape[axis] - 1, strides[axis]);
-    std::int64_t& side = span < 0 ? reach.begin : reach.end;
-    side = checked_add(side, span);
+    reach = {checked_add(reach.begin, std::min<std::int64_t>(span, 0)),
+             checked_add(reach.end, std::max<std::int64_t>(span, 0))};
   }
   return reach;
 }

@@ -18,8 +18,8 @@ Tensor::Tensor(Buffer buffer, DType dtype, const Extents& shape, const Extents& 
                std::int64_t offset)
     : buffer_(std::move(buffer)), view_{buffer_.data, dtype, shape, strides} {
   if (strides.size() != shape.size()) fail("the strides {} do not fit {}", strides, view_);
-  if (volume(shape) == 0) return;
   const Reach reach = reach_of(shape, strides);
+  if (reach.begin == reach.end) return;
   const std::int64_t begin = checked_multiply(checked_add(offset, reach.begin), size_of(dtype));
   const std::int64_t end = checked_multiply(checked_add(offset, reach.end), size_of(dtype));
   if (begin < 0 || end > buffer_.bytes) {

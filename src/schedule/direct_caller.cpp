@@ -106,7 +106,7 @@ std::vector<Tensor> DirectCaller::call(const Given& inputs, const Attributes& at
 
   std::string key = shapes.take_key();
   key += bytes_of(device);
-  key += bytes_of(style.dense);
+  key += style.dense ? 'd' : '-';
   if (device.is_cuda()) key += bytes_of(Gpu::current_context());
   for (const auto& [name, value] : attributes) {
     const std::size_t position =

@@ -101,8 +101,8 @@ void ShapeClass::add_number(std::int64_t value) {
                                                 numbers_.begin());
   if (index == numbers_.size()) numbers_.push_back(value);
   key_ += {value < 0 ? 'm' : 'p', value % class_multiple == 0 ? 'a' : 'u',
-           static_cast<char>(std::bit_width(magnitude(value)))};
-  key_ += bytes_of(index);
+           static_cast<char>(std::bit_width(magnitude(value))), static_cast<char>(index),
+           static_cast<char>(index >> 8U)};
 }
 
 std::vector<Operand> ShapeClass::operands(const Fixed& fixed) const {

@@ -11,7 +11,10 @@ Bindings::Bindings(std::initializer_list<std::pair<std::string, std::int64_t>> v
 
 std::size_t Bindings::slot_of(std::string_view name) const {
   const std::size_t mask = slots_.size() - 1;
-  std::size_t slot = std::hash<std::string_view>()(name) & mask;
+  // Names have a few letters, for which this takes a fraction of the time of std::hash.
+  std::uint64_t hash = 0;
+  for (const unsigned char letter : name) hash = (hash + letter) * 0x9e3779b97f4a7c15;
+  std::size_t slot = (hash >> 32U) & mask;
   while (slots_[slot] >= 0 && values_[slots_[slot]].first != name) slot = (slot + 1) & mask;
   return slot;
 }

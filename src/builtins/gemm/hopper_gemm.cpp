@@ -59,6 +59,12 @@ class HopperTactics : private HopperProblem {
   }
 
   void for_some_rows() {
+    // There may be no such rows, which the guards alone would not show.
+    if (const std::optional<Tiling> few = best_in_one_wave(typical_rows())) {
+      const std::int64_t across = ceil_divide(columns, few->columns) * few->split;
+      if (are_many(target.multiprocessors / across * few->rows + 1).always())
+        return t_.guard(false);
+    }
     t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
     launch(is_f32 ? persistent(128, 64) : persistent(64, is_width_fixed() ? moment_span : 96));
   }
@@ -94,7 +100,10 @@ class HopperTactics : private HopperProblem {
     return cdiv(rows_.most, tiling.rows) * ceil_divide(columns, tiling.columns);
   }
 
-  Condition has_many_rows() const { return 2 * tiles({128, 128}) > t_.multiprocessors(); }
+  Condition are_many(const Dim& rows) const {
+    return 2 * cdiv(rows, 128) * ceil_divide(columns, 128) > t_.multiprocessors();
+  }
+  Condition has_many_rows() const { return are_many(rows_.most); }
 
   bool has(const char* norm_input) const { return gemm_.is_normed && t_.input(norm_input); }
   bool adds() const { return gemm_.residual && *gemm_.residual; }

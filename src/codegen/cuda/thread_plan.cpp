@@ -104,6 +104,13 @@ struct Planner {
     plan.is_resident =
         longest && steps <= (rereads ? most_steps : std::max<std::int64_t>(plan.steps, 9));
     if (!plan.is_resident) {
+      // With loads of one element, a warp alone takes too many turns over a long row.
+      const bool loads_singly = sizes.lanes == 1 && plan.across == 1 && !rereads;
+      while (loads_singly && plan.groups > 2 &&
+             2 * plan.along * plan.steps <= power_above(length)) {
+        plan.along *= 2;
+        plan.groups /= 2;
+      }
       plan.steps = std::min(plan.steps, ceil_divide(length, plan.along));
       return plan;
     }

@@ -19,12 +19,13 @@ class AlikeGemms {
   // `role` is x or residual.
   void read_norm_as(const std::string& role) const {
     const Node* model = usual_with(role + "_moments");
+    if (model == nullptr) return;
+    // Each span has a mean of 0 and a mean square of 1.
+    std::vector<float> pairs(
+        graph_.values[model->input(role + "_moments")].operand.shape.back().value());
+    for (std::size_t i = 1; i < pairs.size(); i += 2) pairs[i] = 1;
     for (Node* gemm : gemms_) {
-      if (model == nullptr || has(*gemm, role + "_moments")) continue;
-      const Operand moments = graph_.values[model->input(role + "_moments")].operand;
-      // Each span has a mean of 0 and a mean square of 1.
-      std::vector<float> pairs(moments.shape.back().value());
-      for (std::size_t i = 1; i < pairs.size(); i += 2) pairs[i] = 1;
+      if (has(*gemm, role + "_moments")) continue;
       as_normed(*gemm).input(role + "_moments") = constant(*gemm, pairs, f32);
       gemm->input(role + "_drift") = row_of(*gemm, 0);
       if (gemm->input("bias") < 0) gemm->input("bias") = gemm->input(role + "_drift");
@@ -34,8 +35,9 @@ class AlikeGemms {
 
   void measure_norm() const {
     const Node* model = usual_with("norm_weight");
+    if (model == nullptr) return;
     for (Node* gemm : gemms_) {
-      if (model == nullptr || has(*gemm, "norm_weight")) continue;
+      if (has(*gemm, "norm_weight")) continue;
       as_normed(*gemm).input("norm_weight") = row_of(*gemm, 1);
       for (const char* name : {"span", "keeps_y"})
         gemm->attributes[name] = model->attributes.at(name);

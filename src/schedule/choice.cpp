@@ -216,8 +216,8 @@ void Scheduler::note_departure(const Step& step) {
 
 Image Scheduler::image_for(const Launch& launch, const Definition& definition, const Step& step) {
   if (launch.binary) return *launch.binary;
-  const std::string entry = bundle_entry(launch.entry, launch.source);
-  if (launch.source.empty() || definition.bundle().contains(entry)) {
+  if (!needs_compiler(launch, definition.bundle())) {
+    const std::string entry = bundle_entry(launch.entry, launch.source);
     const int driver = tuner_ ? Gpu::driver_version() : std::numeric_limits<int>::max();
     return definition.bundle().find(entry, target_.architecture, driver);
   }

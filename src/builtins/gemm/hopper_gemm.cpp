@@ -39,15 +39,15 @@ class HopperTactics : private HopperProblem {
                                    : volume(leading(x_.shape(), 1))) {
     if (measures()) moment_span = t_.attr<int>("span");
     if (gemm_.convolution) group_columns = columns / gemm_.convolution->groups;
+    few_ = best_in_one_wave(typical_rows());
   }
 
   // Timed alone, small tilings rank otherwise than in a chain of different kernels. So `cycles`
   // chooses one for the typical rows, and the next tactic leaves those rows to it.
   void for_few_rows() {
-    const std::optional<Tiling> tiling = best_in_one_wave(typical_rows());
-    if (!tiling) return t_.guard(false);
-    t_.guard(tiles(*tiling) * tiling->split <= t_.multiprocessors() && !fits_fewer(2));
-    launch(*tiling);
+    if (!few_) return t_.guard(false);
+    t_.guard(is_one_wave(*few_) && !fits_fewer(2));
+    launch(*few_);
   }
 
   // Well below the typical rows, the large tiles that suit those would leave much of the GPU idle.
@@ -60,9 +60,9 @@ class HopperTactics : private HopperProblem {
 
   void for_some_rows() {
     // There may be no such rows, which the guards alone would not show.
-    if (const std::optional<Tiling> few = best_in_one_wave(typical_rows())) {
-      const std::int64_t across = ceil_divide(columns, few->columns) * few->split;
-      if (are_many(target.multiprocessors / across * few->rows + 1).always())
+    if (few_) {
+      const std::int64_t across = ceil_divide(columns, few_->columns) * few_->split;
+      if (are_many(target.multiprocessors / across * few_->rows + 1).always())
         return t_.guard(false);
     }
     t_.guard(exceeds_few() && !rows_.is_counted() && !has_many_rows());
@@ -98,6 +98,10 @@ class HopperTactics : private HopperProblem {
 
   Dim tiles(const Tiling& tiling) const {
     return cdiv(rows_.most, tiling.rows) * ceil_divide(columns, tiling.columns);
+  }
+
+  Condition is_one_wave(const Tiling& tiling) const {
+    return tiles(tiling) * tiling.split <= t_.multiprocessors();
   }
 
   Condition are_many(const Dim& rows) const {
@@ -139,15 +143,12 @@ class HopperTactics : private HopperProblem {
 
   std::int64_t typical_rows() const { return std::max<std::int64_t>(t_.typical(rows_.exact), 1); }
 
-  Condition exceeds_few() const {
-    return best_in_one_wave(typical_rows()) ? rows_.most > typical_rows() : Condition(true);
-  }
+  Condition exceeds_few() const { return few_ ? rows_.most > typical_rows() : Condition(true); }
 
   // For some thirds of the typical rows. Up to 1024 rows, and in a plan that fuses norms into such
   // tiles, the next plan is near enough to take those.
   std::optional<Tiling> tiling_for_fewer(std::int64_t thirds) const {
-    const std::optional<Tiling> few = best_in_one_wave(typical_rows());
-    if (thirds == 0 || !few || few->rows * few->columns < 128 * 128 || typical_rows() <= 1024 ||
+    if (thirds == 0 || !few_ || few_->rows * few_->columns < 128 * 128 || typical_rows() <= 1024 ||
         gemm_.is_normed || gemm_.convolution || rows_.is_counted())
       return std::nullopt;
     return best_in_one_wave(typical_rows() * thirds / 3);
@@ -156,7 +157,7 @@ class HopperTactics : private HopperProblem {
   Condition fits_fewer(std::int64_t thirds) const {
     const std::optional<Tiling> tiling = tiling_for_fewer(thirds);
     if (!tiling) return false;
-    return rows_.most < typical_rows() && tiles(*tiling) * tiling->split <= t_.multiprocessors();
+    return rows_.most < typical_rows() && is_one_wave(*tiling);
   }
 
   Argument row_map(const TensorDesc& tensor, std::int64_t bytes, const Tiling& tiling) const {
@@ -369,6 +370,7 @@ class HopperTactics : private HopperProblem {
   TensorDesc weight_;
   TensorDesc y_;
   RowCount rows_;
+  std::optional<Tiling> few_;  ///< For the typical rows, if they fit in one wave.
 };
 
 }  // namespace

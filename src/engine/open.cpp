@@ -69,8 +69,9 @@ class Opener {
 
  private:
   Engine open(EngineCache::Source source, const std::string& graph_digest) {
-    cache_.add_operators(source.graph, recipe_);
     const std::string weights = digest_of_weights(weights_);
+    cache_.add_software(recipe_);
+    cache_.add_operators(source.graph, recipe_);
     recipe_.content = {{"graph", graph_digest}, {"weights", weights}};
     recipe_.key = key_of(recipe_);
     source.check = [&] { require_unchanged(weights, digest_of_weights(weights_)); };

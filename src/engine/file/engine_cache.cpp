@@ -12,6 +12,7 @@
 #include "engine/precision/precision_search.hpp"
 #include "engine/precision/samples.hpp"
 #include "opweld/device.hpp"
+#include "vendor/cublas.hpp"
 
 namespace opweld {
 namespace {
@@ -49,11 +50,18 @@ std::vector<DefinitionPointer> operators_in(const std::vector<Pack>& packs) {
 EngineCache::EngineCache(const EngineOptions& options, FindTensorRt tensorrt)
     : options_(options), tensorrt_(std::move(tensorrt)), operators_(operators_in(options.packs)) {
   if (options.rebuild) start_afresh();
+  if (options.device.starts_with("cuda")) start_loading_libraries();
+}
+
+// cuBLASLt is by far the largest.
+void EngineCache::start_loading_libraries() {
+  if (!libraries_.valid()) libraries_ = std::async(std::launch::async, [] { cublas_version(); });
 }
 
 void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
   const bool is_tensorrt = recipe.backend == Backend::tensorrt;
-  const std::string version = is_tensorrt ? tensorrt_().version() : "";
+  // That TensorRT is missing is the first thing to say.
+  if (is_tensorrt) tensorrt_();
   device_ = is_tensorrt && name == "auto" ? find_gpu() : find_device(name);
   if (is_tensorrt && !tensorrt_().runs_on(device_)) fail("TensorRT does not run on {}", device_);
   if (is_tensorrt && (recipe.optimization_level < 0 || recipe.optimization_level > 5 ||
@@ -65,9 +73,14 @@ void EngineCache::choose_device(std::string_view name, Recipe& recipe) {
   }
   recipe.tf32 &= device_.is_cuda();
   recipe.target = target_of(device_);
-  recipe.software = software_for(device_.kind);
-  if (is_tensorrt) recipe.software.push_back({"TensorRT", version});
   check_device(recipe.numerics(), recipe.target);
+  if (device_.is_cuda()) start_loading_libraries();
+}
+
+void EngineCache::add_software(Recipe& recipe) const {
+  recipe.software = software_for(device_.kind);
+  if (recipe.backend == Backend::tensorrt)
+    recipe.software.push_back({"TensorRT", tensorrt_().version()});
 }
 
 void EngineCache::add_operators(const GraphData& graph, Recipe& recipe) {

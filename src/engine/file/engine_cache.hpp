@@ -1,6 +1,8 @@
 // The engines in the store, for one caller's options and one device.
 #pragma once
 
+#include <future>
+
 #include "engine/loaded_engine.hpp"
 #include "tensorrt/tensorrt.hpp"
 
@@ -29,9 +31,12 @@ class EngineCache {
   /// Those of the packs in the options and of any graph, besides opweld's own.
   const std::vector<DefinitionPointer>& operators() const { return operators_; }
 
-  /// Sets the device, and a recipe's target and software. Throws if it cannot be built there.
+  /// Sets the device, and a recipe's target. Throws if it cannot be built there.
   void choose_device(std::string_view name, Recipe& recipe);
   Device device() const { return device_; }
+  /// Sets a recipe's software. A GPU's libraries load on another thread until then, which takes as
+  /// long as reading a model's weights; so read those first.
+  void add_software(Recipe& recipe) const;
   /// Adds the code that a graph needs to a recipe. TensorRT's plugins are added too.
   void add_operators(const GraphData& graph, Recipe& recipe);
 
@@ -46,6 +51,7 @@ class EngineCache {
   Engine load(EngineFile file, bool was_built) const;
 
  private:
+  void start_loading_libraries();
   std::vector<Path> plugin_libraries() const;
   const TensorRt& tensorrt_with_plugins() const;
   /// It fills in the recipe's ranges.
@@ -56,6 +62,7 @@ class EngineCache {
   FindTensorRt tensorrt_;
   Store store_;
   Device device_;
+  std::future<void> libraries_;
   std::vector<DefinitionPointer> operators_;
 };
 

@@ -1,7 +1,6 @@
 // The engine in a file. A plan that does not suit this machine is tuned again where that is enough.
 // Otherwise the file's graph is built again, into the cache: the file itself is never changed.
 #include <algorithm>
-#include <future>
 
 #include "builtins/builtins.hpp"
 #include "core/digest.hpp"
@@ -15,7 +14,6 @@
 #include "engine/precision/samples.hpp"
 #include "engine/taps.hpp"
 #include "schedule/tuner.hpp"
-#include "vendor/cublas.hpp"
 
 namespace opweld {
 namespace {
@@ -54,23 +52,14 @@ std::string digest_of_constants(const GraphData& graph) {
   return hasher.add(digest_of_weights(stored)).digest();
 }
 
-// Loading cuBLASLt, whose version is in a GPU's key, takes as long as reading and checking the
-// file.
-EngineFile read_beside_libraries(const Path& path, const EngineOptions& options) {
-  std::future<void> loaded;
-  if (options.device.starts_with("cuda"))
-    loaded = std::async(std::launch::async, [] { cublas_version(); });
-  // With other weights, the engine keeps none of the file's memory.
-  return read_engine_file(path, has_other_weights(options) ? map_file : load_file);
-}
-
 class FileOpener {
  public:
   FileOpener(const Path& path, const EngineOptions& options, const FindTensorRt& tensorrt)
       : path_(path),
         options_(options),
-        file_(read_beside_libraries(path, options)),
         cache_(options, tensorrt),
+        // With other weights, the engine keeps none of the file's memory.
+        file_(read_engine_file(path, has_other_weights(options) ? map_file : load_file)),
         operators_(cache_.operators()) {
     operators_.insert(operators_.end(), own_operators().begin(), own_operators().end());
   }
@@ -132,6 +121,7 @@ class FileOpener {
                                : stays_on_cpu            ? "cpu"
                                                          : to_string(find_gpu());
     cache_.choose_device(device, now_);
+    cache_.add_software(now_);
     now_.content = then.content;
     std::erase_if(now_.content, [](const Property& each) { return each.name == "source engine"; });
     now_.content.push_back({"source engine", then.key});
@@ -286,8 +276,8 @@ class FileOpener {
 
   const Path& path_;
   const EngineOptions& options_;
-  EngineFile file_;
   EngineCache cache_;
+  EngineFile file_;
   std::vector<DefinitionPointer> operators_;
   Recipe now_;
   std::string other_weights_;  ///< Their digest.

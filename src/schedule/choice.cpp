@@ -5,6 +5,7 @@
 
 #include "bundle/compile.hpp"
 #include "core/digest.hpp"
+#include "core/dim/tautology.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
 #include "schedule/launch.hpp"
@@ -47,7 +48,7 @@ Chain with_fallbacks(const std::vector<ResolvedTactic>& ranked, std::size_t best
       continue;
     }
     chain.tactics.push_back(ranked[i]);
-    chain.covered = wider;
+    chain.covered = is_tautology(wider) ? Condition(true) : wider;
   }
   return chain;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bundle/bundle.hpp"
+#include "core/dim/tautology.hpp"
 #include "core/wire.hpp"
 
 namespace opweld {
@@ -34,7 +35,7 @@ std::vector<ResolvedTactic> chain_of(const Step& earlier, const Step& step,
   // Every shape that one of the offered tactics takes must still have a tactic.
   Condition covered = false;
   for (const ResolvedTactic& tactic : chain) covered = covered || sizes.within(tactic.guard);
-  if (!covered.always() && earlier.name != step.name) return {};
+  if (!is_tautology(covered) && earlier.name != step.name) return {};
   return chain;
 }
 

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "core/dim/dim_node.hpp"
+#include "core/dim/tautology.hpp"
 #include "support/support.hpp"
 
 namespace opweld::test {
@@ -193,6 +194,28 @@ TEST(DimProperties, SimplificationIntervalsAndStorageAgreeWithPlainArithmetic) {
     }
   }
   EXPECT_GT(compared, 25'000);
+}
+
+TEST(DimProperties, AConditionIsATautologyIfAndOnlyIfNoValuesBreakIt) {
+  const Shape symbols{Dim::symbol("a", 0, 9), Dim::symbol("b", 0, 9), Dim::symbol("c", 0, 9)};
+  std::mt19937 random(1);
+  const std::function<Condition(int)> draw = [&](int depth) {
+    const Condition first = depth == 0 ? symbols[random() % 3] > 4 : draw(depth - 1);
+    if (depth == 0) return random() % 2 == 0 ? first : !first;
+    const Condition second = draw(depth - 1);
+    return random() % 3 == 0 ? first && second : first || second;
+  };
+  int missed_by_always = 0;
+  for (int i = 0; i < 500; ++i) {
+    const Condition condition = draw(3);
+    bool holds = true;
+    for (const int bits : {0, 1, 2, 3, 4, 5, 6, 7})
+      holds &=
+          condition.evaluate({{"a", bits % 2 * 9}, {"b", bits / 2 % 2 * 9}, {"c", bits / 4 * 9}});
+    ASSERT_EQ(is_tautology(condition), holds) << to_string(condition);
+    if (holds && !condition.always()) ++missed_by_always;
+  }
+  EXPECT_GT(missed_by_always, 20);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "engine/plan/size_classes.hpp"
 
 #include "bundle/compile.hpp"
+#include "engine/loaded_engine.hpp"
 #include "engine/plan/build.hpp"
 #include "support/support.hpp"
 
@@ -64,6 +65,18 @@ TEST(SizeClasses, ShareTheWeightsAndTheArena) {
     const auto runs = [&](const Step& step) { return step.runs.evaluate({{"rows", rows}}); };
     EXPECT_EQ(std::ranges::count_if(ranged.schedule.steps, runs), 1) << rows;
   }
+}
+
+TEST(Fallbacks, EndOnceEveryShapeHasATactic) {
+  if (!can_compile()) GTEST_SKIP() << "NVRTC is not installed";
+  Graph graph;
+  // The caller's own buffers might be misaligned, which only `tiles` takes.
+  const Value x = graph.call("relu", {graph.input("x", f16, {1, 2, {"seq", 1, 128, 512}, 32})});
+  graph.output("y", graph.call("relu", {graph.call("attention", {x, x, x})}));
+  const std::string steps =
+      describe_steps(build_plan(state_of(graph), {cuda_target(90)}, Store()).plan);
+  EXPECT_THAT(steps, HasSubstr("hopper_short_96"));
+  EXPECT_THAT(steps, testing::Not(HasSubstr("tiles")));
 }
 
 TEST(SlowSteps, AreNamedByTheBuild) {

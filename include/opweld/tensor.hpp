@@ -128,6 +128,9 @@ class Tensor {
   }
 
  private:
+  friend struct Internals;
+  /// For a view that is known to lie within the buffer.
+  Tensor(Buffer&& buffer, const View& view);
   void expect_size(std::size_t count) const;
 
   Buffer buffer_;

@@ -116,8 +116,10 @@ class QuickCall {
 
  private:
   bool may_have_tangents() const {
-    static const nb::handle level = PyUnicode_InternFromString("_current_level");
-    return !forward_mode_.is_none() && nb::cast<int>(forward_mode_[level]) >= 0;
+    if (forward_mode_.is_none()) return false;
+    static PyObject* const name = PyUnicode_InternFromString("_current_level");
+    PyObject* level = PyDict_GetItemWithError(forward_mode_.ptr(), name);
+    return level == nullptr || nb::cast<int>(nb::handle(level)) >= 0;
   }
 
   bool read_keywords(const nb::dict& keywords, Attributes& attributes, nb::handle& out) const {

@@ -7,6 +7,7 @@
 
 #include "core/convert.hpp"
 #include "core/integer.hpp"
+#include "core/internals.hpp"
 #include "core/layout.hpp"
 
 namespace opweld {
@@ -41,11 +42,9 @@ std::int64_t dense_bytes(DType dtype, const Extents& shape) {
 Tensor adopt(const View& view, Device device, std::shared_ptr<void> owner, bool writable) {
   const Reach reach = reach_of(view.shape, view.strides);
   const std::int64_t bytes = checked_multiply(reach.end - reach.begin, size_of(view.dtype));
-  return {{element_at(view, reach.begin), bytes, device, std::move(owner), writable},
-          view.dtype,
-          view.shape,
-          view.strides,
-          -reach.begin};
+  return from_state<Tensor>(
+      Buffer{element_at(view, reach.begin), bytes, device, std::move(owner), writable},
+      View{view.data, view.dtype, view.shape, view.strides});
 }
 
 Tensor dense_view(const Tensor& tensor, const Extents& shape) {

@@ -15,7 +15,7 @@ inline std::int64_t address_bits(const void* address) {
 
 /// Whether its elements lie at multiples of their size.
 inline bool is_aligned(const Tensor& tensor) {
-  return address_bits(tensor.data()) % size_of(tensor.dtype()) == 0;
+  return (address_bits(tensor.data()) & (size_of(tensor.dtype()) - 1)) == 0;
 }
 
 /// Aligned host memory, not initialised.

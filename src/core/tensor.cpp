@@ -16,8 +16,7 @@ Tensor::Tensor(Buffer buffer, DType dtype, const Extents& shape)
 
 Tensor::Tensor(Buffer buffer, DType dtype, const Extents& shape, const Extents& strides,
                std::int64_t offset)
-    : buffer_(std::move(buffer)), view_{buffer_.data, dtype, shape, strides} {
-  if (strides.size() != shape.size()) fail("the strides {} do not fit {}", strides, view_);
+    : Tensor(std::move(buffer), View{buffer.data, dtype, shape, strides}) {
   const Reach reach = reach_of(shape, strides);
   if (reach.begin == reach.end) return;
   const std::int64_t begin = checked_multiply(checked_add(offset, reach.begin), size_of(dtype));
@@ -26,8 +25,12 @@ Tensor::Tensor(Buffer buffer, DType dtype, const Extents& shape, const Extents& 
     fail("{} with strides {} at offset {} reaches bytes {}..{}, outside its buffer of {} bytes",
          view_, strides, offset, begin, end, buffer_.bytes);
   }
-  if (buffer_.data == nullptr) fail("{} has elements, but a null pointer", view_);
   view_.data = element_at(view_, offset);
+}
+
+Tensor::Tensor(Buffer&& buffer, const View& view) : buffer_(std::move(buffer)), view_(view) {
+  if (strides().size() != shape().size()) fail("the strides {} do not fit {}", strides(), view_);
+  if (data() == nullptr && view_.size() > 0) fail("{} has elements, but a null pointer", view_);
 }
 
 Tensor Tensor::empty(DType dtype, const Extents& shape) {

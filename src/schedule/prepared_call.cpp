@@ -208,7 +208,11 @@ Tensor PreparedCall::memory_for(std::size_t index, const CallArguments& call,
 
 std::unique_ptr<PreparedCall::Context> PreparedCall::take_context() {
   const std::lock_guard lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Context>(schedule_, code_);
+  if (idle_.empty()) {
+    auto context = std::make_unique<Context>(schedule_, code_);
+    for (const std::string& address : addresses_) context->bindings.set(address, 0);
+    return context;
+  }
   std::unique_ptr<Context> context = std::move(idle_.back());
   idle_.pop_back();
   return context;
@@ -236,10 +240,11 @@ std::vector<Tensor> PreparedCall::run(const CallArguments& call) {
   for (std::size_t i = 0; i < schedule_.regions.size(); ++i) {
     void*& address = context->regions[i];
     if (i < addresses_.size()) {
+      const std::int64_t bits = address_bits(address);
       address = i >= call.inputs.size() ? outputs[i - call.inputs.size()].data()
                 : call.inputs[i]        ? call.inputs[i]->data()
                                         : nullptr;
-      bindings.set(addresses_[i], address_bits(address));
+      if (address_bits(address) != bits) bindings.set(addresses_[i], address_bits(address));
     } else {
       const std::int64_t bytes = schedule_.regions[i].bytes.evaluate(bindings);
       address = temporaries

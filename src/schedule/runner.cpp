@@ -28,7 +28,8 @@ struct Place {
   std::span<void* const> regions;
   const Bindings& bindings;
   Stream stream;
-  std::int64_t version;  ///< Of the bindings, but for addresses.
+  std::int64_t version;        ///< Of the bindings, but for addresses.
+  std::int64_t exact_version;  ///< Guards and launches may depend on an address's alignment too.
 };
 
 std::string message_in(const Step& step, std::string_view message) {
@@ -48,6 +49,8 @@ struct LoadedLaunch {
   void* kernel = nullptr;
   std::vector<std::int64_t> words;
   std::vector<void*> slots;
+  LaunchShape shape;
+  std::int64_t exact_version = -1;  ///< Of the bindings that the shape and the numbers are for.
 
   LoadedLaunch(const Launch& launch, const Code& code) {
     if (launch.is_memset()) return;
@@ -116,18 +119,13 @@ class Runner::StepRunner {
   StepRunner(const StepRunner&) = delete;
 
   void run(const Place& place) {
-    const ResolvedTactic* found = step_.tactic_at(place.bindings);
-    if (found == nullptr) {
-      fail("no tactic takes these shapes and addresses: {}",
-           join(step_.tactics, "; ",
-                [](const auto& t) { return formatted("{} needs {}", t.name, t.guard); }));
-    }
-    const ResolvedTactic& tactic = *found;
-    const std::size_t chosen = found - step_.tactics.data();
+    if (chosen_for_ != place.exact_version) choose(place);
+    const ResolvedTactic& tactic = step_.tactics[chosen_];
+    LoadedTactic& loaded = tactics_[chosen_];
     locate(tactic, place);
-    if (tactics_[chosen].body) call(tactic, tactics_[chosen], place);
+    if (loaded.body) call(tactic, loaded, place);
     for (std::size_t i = 0; i < tactic.launches.size(); ++i) {
-      launch(tactic.launches[i], tactics_[chosen].launches[i], place);
+      launch(tactic.launches[i], loaded.launches[i], place);
     }
     if (tactic.can_fault()) faulting_ = &tactic;
   }
@@ -141,6 +139,17 @@ class Runner::StepRunner {
   }
 
  private:
+  void choose(const Place& place) {
+    const ResolvedTactic* found = step_.tactic_at(place.bindings);
+    if (found == nullptr) {
+      fail("no tactic takes these shapes and addresses: {}",
+           join(step_.tactics, "; ",
+                [](const auto& t) { return formatted("{} needs {}", t.name, t.guard); }));
+    }
+    chosen_ = found - step_.tactics.data();
+    chosen_for_ = place.exact_version;
+  }
+
   void locate(const ResolvedTactic& tactic, const Place& place) {
     for (std::size_t i = 0; i < pointers_.size(); ++i) {
       const Location& location = step_.locations[i];
@@ -223,10 +232,13 @@ class Runner::StepRunner {
       if (number(1) < 0) fail("it sets {} bytes", number(1));
       return code_.gpu->fill(pointer(arguments[0], place), number(2), number(1), place.stream);
     }
-    const LaunchShape shape = evaluate_launch(launch, place.bindings, code_.max_shared_bytes);
-    if (shape.grid[0] == 0) return;
+    const bool has_numbers = std::exchange(loaded.exact_version, -1) == place.exact_version;
+    if (!has_numbers)
+      loaded.shape = evaluate_launch(launch, place.bindings, code_.max_shared_bytes);
+    if (loaded.shape.grid[0] == 0) return;
     const Locate locate = [&](const ArgumentData& argument) { return pointer(argument, place); };
     for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (has_numbers && arguments[i].kind <= ArgumentData::Kind::integers) continue;
       try {
         if (arguments[i].kind == ArgumentData::Kind::tensor_map) {
           pack_tensor_map(arguments[i], place.bindings, *code_.gpu,
@@ -239,7 +251,8 @@ class Runner::StepRunner {
         fail("argument {} of {}: {}", i + 1, launch.entry, error.what());
       }
     }
-    code_.gpu->launch(loaded.kernel, shape, loaded.slots.data(), place.stream);
+    loaded.exact_version = place.exact_version;
+    code_.gpu->launch(loaded.kernel, loaded.shape, loaded.slots.data(), place.stream);
   }
 
   const Step& step_;
@@ -248,6 +261,8 @@ class Runner::StepRunner {
   const ResolvedTactic* faulting_ = nullptr;
   std::vector<void*> pointers_;
   std::deque<LoadedTactic> tactics_;
+  std::size_t chosen_ = 0;
+  std::int64_t chosen_for_ = -1;  ///< An exact version.
 };
 
 Runner::Runner(const Schedule& schedule, const Code& code, Reserve reserve, const Buffer& spare)
@@ -289,7 +304,7 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
       if (!step.awaited.empty()) notice_changes(bindings);
       if (prepared_for_[i] != version_) prepare(step, bindings, stream);
       prepared_for_[i] = version_;
-      steps_[i].run({regions, bindings, stream, version_});
+      steps_[i].run({regions, bindings, stream, version_, exact_version_});
       assign(step, bindings);
     } catch (const Error& error) {
       // An earlier fault may have left the number that this step refuses.
@@ -301,13 +316,17 @@ void Runner::run(std::span<void* const> regions, Bindings& bindings, Stream stre
 }
 
 void Runner::notice_changes(const Bindings& bindings) {
-  bool has_changed = seen_.size() != bindings.values().size();
-  seen_.resize(bindings.values().size());
+  if (seen_.size() != bindings.values().size()) {
+    seen_.resize(bindings.values().size());
+    ++version_;
+    ++exact_version_;
+  }
   for (std::size_t i = 0; i < seen_.size(); ++i) {
     const auto& [name, value] = bindings.values()[i];
-    has_changed |= std::exchange(seen_[i], value) != value && !is_address_symbol(name);
+    if (std::exchange(seen_[i], value) == value) continue;
+    ++exact_version_;
+    if (!is_address_symbol(name)) ++version_;
   }
-  version_ += has_changed ? 1 : 0;
 }
 
 void Runner::prepare(const Step& step, const Bindings& bindings, Stream stream) const {

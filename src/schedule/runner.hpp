@@ -70,8 +70,9 @@ class Runner {
   Reserve reserve_;
   Buffer faults_;
   // What follows from the shapes is worked out again only once they have changed.
-  std::vector<std::int64_t> seen_;  ///< The bindings' values.
-  std::int64_t version_ = 0;
+  std::vector<std::int64_t> seen_;          ///< The bindings' values.
+  std::int64_t version_ = 0;                ///< Counts their changes, but for those of addresses.
+  std::int64_t exact_version_ = 0;          ///< Counts all their changes.
   std::vector<std::int64_t> prepared_for_;  ///< Each step's version.
   std::vector<std::int64_t> assigned_;
   std::vector<StepRunner> steps_;

@@ -1,5 +1,8 @@
 #include "serving/dlpack.hpp"
 
+#include <algorithm>
+#include <bit>
+
 #include "core/text.hpp"
 
 namespace opweld::serving {
@@ -20,12 +23,12 @@ DLDataType to_dlpack(DType dtype) {
 DLDevice to_dlpack(Device device) { return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index}; }
 
 DType from_dlpack(DLDataType dtype) {
-  static const auto known =
-      std::apply([](auto... zero) { return std::array{to_dlpack(dtype_of<decltype(zero)>())...}; },
-                 ElementTypes());
-  for (std::size_t i = 0; i < known.size() && dtype.lanes == 1; ++i) {
-    if (known[i].code == dtype.code && known[i].bits == dtype.bits) return static_cast<DType>(i);
-  }
+  static constexpr auto word = [](DLDataType each) { return std::bit_cast<std::uint32_t>(each); };
+  static const auto known = std::apply(
+      [](auto... zero) { return std::array{word(to_dlpack(dtype_of<decltype(zero)>()))...}; },
+      ElementTypes());
+  if (const auto* found = std::find(known.begin(), known.end(), word(dtype)); found != known.end())
+    return static_cast<DType>(found - known.begin());
   if (dtype.code == kDLComplex)
     fail("complex numbers are not supported; pass the real and imaginary parts");
   fail("its element type (DLPack code {}, {} bits) is not supported", int{dtype.code},

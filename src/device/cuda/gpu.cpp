@@ -173,7 +173,7 @@ class DriverGpu final : public Gpu, public std::enable_shared_from_this<DriverGp
   void launch(void* kernel, const LaunchShape& shape, void** arguments,
               Stream stream) const override {
     const Scope scope(this);
-    std::array<CUlaunchAttribute, 2> attributes{};
+    std::array<CUlaunchAttribute, 2> attributes;
     unsigned count = 0;
     if (shape.overlaps_previous) {
       attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -95,6 +95,22 @@ def test_a_graph_function_reads_weights_by_name(tmp_path, device):
     torch.testing.assert_close(y.cpu(), expected)
 
 
+def test_an_execution_follows_each_change_of_a_shape_or_an_alignment(device):
+    def double(graph):
+        graph.output("y", graph.input("x", "f32", [("count", 1, 4096, 4096)]) * 2)
+
+    execution = opweld.open_engine(double, device=device).execution()
+    for count, start in [(4096, 0), (4096, 1), (4096, 64), (7, 64), (7, 3), (4096, 3), (4096, 0)]:
+        x = torch.randn(5000, device=device)[start : start + count]
+        memory = torch.zeros(5000, device=device)
+        expected = memory.clone()
+        expected[start : start + count] = 2 * x
+        for _ in range(3):
+            execution.enqueue({"x": x, "y": memory[start : start + count]})
+        execution.synchronize()
+        assert torch.equal(memory, expected)
+
+
 def test_a_value_outlives_its_graph_function():
     kept = []
 

@@ -119,6 +119,7 @@ class QuickCall {
     if (forward_mode_.is_none()) return false;
     static PyObject* const name = PyUnicode_InternFromString("_current_level");
     PyObject* level = PyDict_GetItemWithError(forward_mode_.ptr(), name);
+    // If PyTorch no longer has the variable, the slow path must decide.
     return level == nullptr || nb::cast<int>(nb::handle(level)) >= 0;
   }
 

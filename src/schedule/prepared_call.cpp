@@ -210,6 +210,7 @@ std::unique_ptr<PreparedCall::Context> PreparedCall::take_context() {
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) {
     auto context = std::make_unique<Context>(schedule_, code_);
+    // Its regions start as null, and `run` binds only the alignments that change.
     for (const std::string& address : addresses_) context->bindings.set(address, 0);
     return context;
   }

@@ -1,3 +1,5 @@
+#include "builtins/gemm/hopper_tiling.hpp"
+
 #include "builtins/builtins.hpp"
 #include "support/support.hpp"
 
@@ -41,6 +43,16 @@ TEST(HopperTiling, LeavesFarFewerRowsThanTypicalToSmallerTiles) {
   EXPECT_THAT(those_for(tactics, 6000), testing::Contains("hopper_few"));
   EXPECT_THAT(those_for(tactics, 5100), testing::ElementsAre("hopper_fewer", "hopper_many_128"));
   EXPECT_THAT(those_for(tactics, 2048), testing::ElementsAre("hopper_fewest"));
+}
+
+TEST(HopperTiling, GivesANormWideTilesOnlyWhereTheySaveWorkAtTheGivenSize) {
+  Target h100 = cuda_target(90);
+  h100.multiprocessors = 132;
+  const HopperProblem problem(dense_operand(f16, {768, 3072}), h100);
+  // Three rounds of 192 columns against five of 128, and then two against three.
+  EXPECT_EQ(problem.best_long_span(12608, TypicalSize::given), 192);
+  EXPECT_EQ(problem.best_long_span(8192, TypicalSize::given), 128);
+  EXPECT_EQ(problem.best_long_span(12608, TypicalSize::representative), 128);
 }
 
 }  // namespace

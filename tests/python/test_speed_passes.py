@@ -380,7 +380,8 @@ def test_a_narrow_convolution_takes_several_pixels_as_one(
 @needs_hopper
 @pytest.mark.parametrize("is_normed", [False, True])
 @pytest.mark.parametrize(
-    ("typical", "width"), [(8192, 768), (8192, 384), (2048, 768), (20000, 640), (9000, 200)]
+    ("typical", "width"),
+    [(8192, 768), (12608, 768), (8192, 384), (2048, 768), (20000, 640), (9000, 200)],
 )
 def test_a_residual_is_right_in_every_tile_of_a_block(typical, width, is_normed):
     torch.manual_seed(0)

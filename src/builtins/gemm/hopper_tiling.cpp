@@ -49,14 +49,16 @@ std::optional<Tiling> HopperProblem::best_in_one_wave(std::int64_t rows) const {
   return best;
 }
 
+// The columns in all the tiles of the block that has the most.
+Dim HopperProblem::busiest(const Dim& rows, std::int64_t width) const {
+  return cdiv(cdiv(rows, 128) * ceil_divide(columns, width), target.multiprocessors) * width;
+}
+
 Condition HopperProblem::is_worth_width(const Dim& rows, std::int64_t width) const {
-  // The columns in all the tiles of the block that has the most.
-  const auto busiest = [&](std::int64_t own) {
-    return cdiv(cdiv(rows, 128) * ceil_divide(columns, own), target.multiprocessors) * own;
-  };
   if (width == 128) return true;
   // Wide tiles are a tenth faster, unless the last round of them leaves more of the GPU idle.
-  return width > 128 ? 10 * busiest(width) <= 11 * busiest(128) : busiest(width) < busiest(128);
+  return width > 128 ? 10 * busiest(rows, width) <= 11 * busiest(rows, 128)
+                     : busiest(rows, width) < busiest(rows, 128);
 }
 
 std::int64_t HopperProblem::best_long_span(std::int64_t rows, TypicalSize size) const {
@@ -68,8 +70,10 @@ std::int64_t HopperProblem::best_long_span(std::int64_t rows, TypicalSize size) 
     if (columns % span == 0 && tiling && (!best || cycles(*tiling) < cycles(*best))) best = tiling;
   }
   if (best) return best->columns;
-  // At other sizes, the last round of wide tiles may leave most of the GPU idle.
-  const bool is_wide_faster = size == TypicalSize::given && is_worth_width(rows, 192).always();
+  // A span fixes the tiles' width at all of a plan's sizes, and at some the last round of wide
+  // tiles leaves most of the GPU idle. So they must save work at a size that the user asked for.
+  const bool is_wide_faster =
+      size == TypicalSize::given && (busiest(rows, 192) < busiest(rows, 128)).always();
   if (columns % 192 == 0 && (columns % 128 != 0 || is_wide_faster)) return 192;
   return columns % 128 == 0 ? 128 : 0;
 }

@@ -69,6 +69,7 @@ struct HopperProblem {
   std::int64_t best_long_span(std::int64_t rows, TypicalSize size) const;
 
  private:
+  Dim busiest(const Dim& rows, std::int64_t width) const;
   std::int64_t cycles(const Tiling& tiling) const;
 };
 
